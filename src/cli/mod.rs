@@ -1,0 +1,143 @@
+//! The command line. Every command but `serve` goes through the library's [`Client`].
+
+mod import;
+mod lines;
+mod read;
+mod serve;
+mod status;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::client::{Client, DEFAULT_ADDRESS};
+
+/// The flight recorder of a cluster: a persistent event log and query server on Postgres.
+#[derive(Parser)]
+#[command(name = "annals", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a server, with a private Postgres or on your own
+    Serve(serve::Options),
+    /// Append the frames in files or standard input; safe to run again
+    Import(import::Options),
+    /// Print the stored events that match, and end
+    Replay(read::Options),
+    /// Print new events as they come, or from --index, --after or --since on
+    Tail(read::Options),
+    /// Show the server, its log and its sources; fails if appends cannot succeed
+    Status(status::Options),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Server")]
+struct Connection {
+    /// The server's address
+    #[arg(long, env = "ANNALS_ADDR", default_value = DEFAULT_ADDRESS, value_name = "URL", hide_env_values = true)]
+    addr: String,
+    /// A bearer token
+    #[arg(long, env = "ANNALS_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+impl Connection {
+    /// Asks for the status too, so that a wrong address fails at once rather than being retried.
+    async fn open(&self) -> Result<(Client, crate::Status)> {
+        let mut client = Client::new(if self.addr.is_empty() { DEFAULT_ADDRESS } else { &self.addr })?;
+        if let Some(token) = self.token.as_deref().filter(|token| !token.is_empty()) {
+            client = client.with_token(token)?;
+        }
+        let status = client.status().await?;
+        Ok((client, status))
+    }
+}
+
+/// Runs the command that the process's arguments give.
+pub fn main() -> ExitCode {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(cli.command, &matches));
+        // A thread that still waits for standard input must not keep the process.
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has what it wanted, as with `| head`.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
+    if !matches!(command, Command::Serve(_)) {
+        // The client says when it retries.
+        logs("annals=info")?.without_time().with_target(false).init();
+    }
+    match command {
+        Command::Serve(options) => serve::run(options, matches.subcommand_matches("serve").unwrap_or(matches)).await,
+        Command::Import(options) => import::run(options).await,
+        Command::Replay(options) => read::replay(options).await,
+        Command::Tail(options) => read::tail(options).await,
+        Command::Status(options) => status::run(options).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "annals", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    }
+}
+
+type Logs = tracing_subscriber::fmt::SubscriberBuilder<
+    tracing_subscriber::fmt::format::DefaultFields,
+    tracing_subscriber::fmt::format::Format,
+    EnvFilter,
+    fn() -> io::Stderr,
+>;
+
+fn logs(filter: &str) -> Result<Logs> {
+    let logs = tracing_subscriber::fmt().log_internal_errors(false).with_ansi(has_colour(&io::stderr()));
+    Ok(logs.with_env_filter(EnvFilter::try_new(filter)?).with_writer(io::stderr as fn() -> io::Stderr))
+}
+
+fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// "1 frame", "1,334 events".
+fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_serve_flag_has_its_variable() {
+        let cli = Cli::command();
+        cli.clone().debug_assert();
+        for flag in cli.find_subcommand("serve").unwrap().get_arguments() {
+            let expected = format!("ANNALS_{}", flag.get_long().unwrap().to_uppercase().replace('-', "_"));
+            assert_eq!(flag.get_env().and_then(|name| name.to_str()), Some(expected.as_str()));
+        }
+    }
+}

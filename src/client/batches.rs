@@ -1,0 +1,155 @@
+//! A stream of batches that outlives its connections.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::stream::{BoxStream, Stream, StreamExt};
+use reqwest::{Method, Response};
+
+use super::{Backoff, Client};
+use crate::error::{Error, Result};
+use crate::model::answers::{End, Progress};
+use crate::model::batch::{Batch, Cursor};
+use crate::model::limits::{MIB, REQUEST_BYTES};
+use crate::model::query::Query;
+
+/// Several heartbeats. A connection that is silent for this long is dead.
+const SILENCE: Duration = Duration::from_secs(45);
+/// The largest request, and room for the fields that the server fills in.
+const LINE_BYTES: usize = 2 * REQUEST_BYTES;
+
+/// The batches of a [`replay`](Client::replay) or a [`tail`](Client::tail), in position order. An
+/// error is its last item. Nothing is requested until it is polled.
+#[must_use = "a stream does nothing unless it is polled"]
+pub struct Batches(BoxStream<'static, Result<Batch>>);
+
+impl Batches {
+    pub(super) fn replay(client: Client, query: Query) -> Self {
+        Self::new(client, query, false)
+    }
+
+    pub(super) fn tail(client: Client, query: Query) -> Self {
+        Self::new(client, query, true)
+    }
+
+    fn new(client: Client, query: Query, follow: bool) -> Self {
+        let backoff = if follow { Backoff::endless() } else { Backoff::bounded() };
+        let reader = Reader { client, query: query.or_everything(), follow, started: false, lines: None, backoff };
+        let next = async |mut reader: Reader| Ok(reader.next().await?.map(|batch| (batch, reader)));
+        Self(futures_util::stream::try_unfold(reader, next).fuse().boxed())
+    }
+}
+
+impl Stream for Batches {
+    type Item = Result<Batch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+impl std::fmt::Debug for Batches {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Batches").finish_non_exhaustive()
+    }
+}
+
+struct Reader {
+    client: Client,
+    /// Always asks for exactly what has not been given yet.
+    query: Query,
+    follow: bool,
+    /// Whether the server has ever answered.
+    started: bool,
+    lines: Option<Lines>,
+    backoff: Backoff,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Option<Batch>> {
+        loop {
+            match self.read().await {
+                Ok(batch) => return Ok(batch),
+                // A replay from an address where nothing answers should say so at once.
+                Err(error) if !self.started && !self.follow => return Err(error),
+                Err(error) => {
+                    self.lines = None;
+                    self.backoff.after(error).await?;
+                }
+            }
+        }
+    }
+
+    async fn read(&mut self) -> Result<Option<Batch>> {
+        loop {
+            let lines = match &mut self.lines {
+                Some(lines) => lines,
+                None => self.lines.insert(Lines::open(&self.client, &self.query, self.follow).await?),
+            };
+            let line = lines.next(&self.client).await?;
+            self.started = true;
+            // Inside a string, the quotes would be escaped.
+            if memchr::memmem::find(&line, b"\"Events\":").is_some() {
+                let batch: Batch = self.client.parse(&line)?;
+                self.resume_after(batch.cursor());
+                return Ok(Some(batch));
+            }
+            match self.client.parse(&line)? {
+                Progress { error: Some(problem), .. } => return Err(problem.into()),
+                Progress { end: Some(End::Head | End::UntilIndex), .. } => return Ok(None),
+                // A position would win over an index that the source has yet to reach.
+                _ if self.query.after.is_none() && self.query.counts_indexes() => self.backoff.succeeded(),
+                Progress { cursor, .. } => self.resume_after(cursor),
+            }
+        }
+    }
+
+    fn resume_after(&mut self, cursor: Cursor) {
+        self.query = std::mem::take(&mut self.query).after_checked(cursor.position, cursor.hash);
+        self.backoff.succeeded();
+    }
+}
+
+/// The lines of one connection.
+struct Lines {
+    response: Response,
+    buffer: BytesMut,
+    /// How much of the buffer is known to hold no newline.
+    searched: usize,
+}
+
+impl Lines {
+    async fn open(client: &Client, query: &Query, follow: bool) -> Result<Self> {
+        let request = client.request(Method::GET, "event/stream").query(&query.to_parameters());
+        let response = heard(client, client.send(request.query(&[("follow", follow), ("progress", true)]))).await??;
+        Ok(Self { response, buffer: BytesMut::new(), searched: 0 })
+    }
+
+    /// A stream that is complete says so in its last line. Any other end is a failure.
+    async fn next(&mut self, client: &Client) -> Result<BytesMut> {
+        loop {
+            if let Some(offset) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
+                return Ok(self.buffer.split_to(std::mem::take(&mut self.searched) + offset + 1));
+            }
+            self.searched = self.buffer.len();
+            if self.searched > LINE_BYTES {
+                return Err(Error::too_large(format!(
+                    "{} sent a line of over {} MiB",
+                    client.origin(),
+                    LINE_BYTES / MIB
+                )));
+            }
+            match heard(client, self.response.chunk()).await?.map_err(|error| client.unreachable(&error))? {
+                Some(chunk) => self.buffer.extend_from_slice(&chunk),
+                None => return Err(Error::unavailable(format!("{} ended the stream early", client.origin()))),
+            }
+        }
+    }
+}
+
+async fn heard<T>(client: &Client, answer: impl Future<Output = T>) -> Result<T> {
+    let silent = |_| Error::unavailable(format!("{} has been silent for {} s", client.origin(), SILENCE.as_secs()));
+    tokio::time::timeout(SILENCE, answer).await.map_err(silent)
+}

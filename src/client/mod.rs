@@ -1,0 +1,179 @@
+//! The HTTP client. It knows no SQL.
+
+mod backoff;
+mod batches;
+
+use std::time::Duration;
+
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+pub(crate) use self::backoff::Backoff;
+pub use self::batches::Batches;
+use crate::error::{Error, Result, excerpt, root_cause};
+use crate::model::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt, Status};
+use crate::model::frame::Append;
+use crate::model::limits::MIB;
+use crate::model::problem::{self, Problem};
+use crate::model::query::Query;
+
+pub(crate) const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4650";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For answers that end. The largest append can take this long on a slow disk.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+/// Of an answer that is not a stream.
+const ANSWER_BYTES: usize = 4 * MIB;
+
+/// A client of one annals server, or of a proxy before several. It is cheap to clone.
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    address: Url,
+    token: Option<HeaderValue>,
+}
+
+impl Client {
+    /// A client of the server at `address`, such as `http://127.0.0.1:4650`. It does not connect yet.
+    pub fn new(address: &str) -> Result<Self> {
+        let with_scheme = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
+        let address = (Url::parse(&with_scheme).ok().filter(|url| matches!(url.scheme(), "http" | "https")))
+            .ok_or_else(|| Error::invalid(format!("the server's address must be a URL such as {DEFAULT_ADDRESS}")))?;
+        // Fails only if the program has chosen a provider already, which is then used.
+        _ = crate::tls::provider().install_default();
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("annals/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
+        if address.scheme() == "http" {
+            // Loading the system's roots takes time, and fails where it has none.
+            builder = builder.tls_certs_only([]);
+        }
+        let http =
+            builder.build().map_err(|error| Error::invalid(format!("cannot set up TLS: {}", root_cause(&error))))?;
+        Ok(Self { http, address, token: None })
+    }
+
+    /// A client of the server in `ANNALS_ADDR`, or else on this machine, with the token in `ANNALS_TOKEN`.
+    pub fn from_env() -> Result<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let client = Self::new(variable("ANNALS_ADDR").as_deref().unwrap_or(DEFAULT_ADDRESS))?;
+        variable("ANNALS_TOKEN").map_or(Ok(client.clone()), |token| client.with_token(&token))
+    }
+
+    /// Sends a bearer token with each request.
+    pub fn with_token(self, token: &str) -> Result<Self> {
+        let header = HeaderValue::from_str(&format!("Bearer {}", token.trim()));
+        let mut header = header.map_err(|_| Error::invalid("the token holds characters that a header cannot"))?;
+        header.set_sensitive(true);
+        Ok(Self { token: Some(header), ..self })
+    }
+
+    /// Stores frames, and answers once they are durable.
+    ///
+    /// It tries once. After a [retryable](Error::is_retryable) error the frames may be stored
+    /// nonetheless, so repeat only a request that has an idempotency key, or an index on each frame.
+    pub async fn append(&self, append: &Append) -> Result<Receipt> {
+        let mut body = Vec::new();
+        for frame in &append.frames {
+            serde_json::to_writer(&mut body, frame).map_err(|error| Error::invalid(error.to_string()))?;
+            body.push(b'\n');
+        }
+        let mut request = self.request(Method::POST, "events").header(CONTENT_TYPE, "application/x-ndjson").body(body);
+        request = request
+            .query(&[("source", &append.source)])
+            .query(&[("epoch", append.epoch)])
+            .query(&[("cas", append.cas)]);
+        if let Some(key) = &append.idempotency_key {
+            request = request.header(IDEMPOTENCY_HEADER, key);
+        }
+        let response = self.send(request.timeout(ANSWER_TIMEOUT)).await?;
+        let replayed = response.headers().contains_key(REPLAYED_HEADER);
+        Ok(Receipt { replayed, ..self.json(response).await? })
+    }
+
+    /// The batches that match, up to the head of the log. A broken connection is resumed at its
+    /// position; if the server stays away, the stream ends with the error.
+    pub fn replay(&self, query: Query) -> Batches {
+        Batches::replay(self.clone(), query)
+    }
+
+    /// The batches that match, and then each new one: all of them, once, in order.
+    ///
+    /// It reconnects at its position for as long as it takes. It ends only after
+    /// [`until_index`](Query::until_index), or with an error that no retry can mend: the cursor is
+    /// below retention, say, or the log was replaced.
+    pub fn tail(&self, query: Query) -> Batches {
+        Batches::tail(self.clone(), query)
+    }
+
+    /// The state of the server and its log.
+    pub async fn status(&self) -> Result<Status> {
+        self.json(self.send(self.request(Method::GET, "status").timeout(ANSWER_TIMEOUT)).await?).await
+    }
+
+    /// The server's address, without any login that it holds.
+    pub(crate) fn origin(&self) -> String {
+        self.address.origin().ascii_serialization()
+    }
+
+    fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        let mut url = self.address.clone();
+        url.set_path(&format!("{}/v1/{route}", self.address.path().trim_end_matches('/')));
+        let request =
+            self.http.request(method, url).header(ACCEPT, format!("application/json, {}", problem::CONTENT_TYPE));
+        self.token.iter().fold(request, |request, token| request.header(reqwest::header::AUTHORIZATION, token))
+    }
+
+    /// Gives only a response that is a success.
+    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = self.body(response).await?;
+        let foreign =
+            |_| format!("{} answered {status}: {}", self.origin(), excerpt(String::from_utf8_lossy(&body).trim()));
+        let problem = serde_json::from_slice(&body).map_err(foreign);
+        Err(problem.unwrap_or_else(|detail| Problem::from_status(status.as_u16(), detail)).into())
+    }
+
+    async fn json<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
+        self.parse(&self.body(response).await?)
+    }
+
+    async fn body(&self, mut response: Response) -> Result<Vec<u8>> {
+        let mut body = Vec::new();
+        while body.len() < ANSWER_BYTES
+            && let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(&error))?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> Error {
+        if error.is_builder() {
+            return Error::invalid(format!("cannot make the request: {}", root_cause(error)));
+        }
+        let (origin, cause) = (self.origin(), root_cause(error));
+        Error::unavailable(if error.is_connect() {
+            format!("cannot reach {origin} ({cause}): is `annals serve` running there?")
+        } else {
+            format!("lost the connection to {origin}: {cause}")
+        })
+    }
+
+    fn parse<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T> {
+        let foreign = |error| Error::internal(format!("{} does not answer as annals does: {error}", self.origin()));
+        serde_json::from_slice(json).map_err(foreign)
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Client").field(&self.origin()).finish()
+    }
+}

@@ -1,0 +1,82 @@
+//! `POST /v1/events`
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue};
+use axum::response::{IntoResponse, Response};
+
+use super::App;
+use super::body::Received;
+use super::error::{Failure, unknown_parameter};
+use super::openapi::{AppendBody, Failed};
+use crate::error::{Error, Result};
+use crate::log::write;
+use crate::model::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
+use crate::model::frame::Append;
+use crate::model::query::{once, read_parameters};
+use crate::model::{decode, limits, parse, source};
+
+/// A larger body is parsed on another thread, so that it delays no other request.
+const INLINE_BYTES: usize = 64 * 1024;
+
+/// Append frames
+///
+/// The body is a frame, a bare event, an array of either, or one after another. It may be gzip or
+/// zstd. The request is stored whole or not at all, and is answered once it is durable.
+#[utoipa::path(post, path = "/v1/events", tag = "Events", request_body = AppendBody,
+    params(
+        ("source" = Option<String>, Query, description = "Puts every frame in this source"),
+        ("epoch" = Option<u32>, Query, minimum = 1, description = "Puts every frame in this epoch. A higher one starts it"),
+        ("cas" = Option<u64>, Query, description = "Answers 409 unless this is the source's last index"),
+        ("Idempotency-Key" = Option<String>, Header, description = "A retry with the same key gets the first answer"),
+    ),
+    responses(
+        (status = 200, description = "Stored, now or before", body = Receipt,
+            headers(("Idempotent-Replayed" = bool, description = "Present if this repeats an earlier answer"))),
+        (status = "default", response = Failed),
+    ),
+)]
+pub async fn append(State(app): State<Arc<App>>, request: Request) -> Result<Response, Failure> {
+    let (head, body) = request.into_parts();
+    let body = Received::read(&head.headers, body, app.body_budget.clone()).await?;
+    let options = options(head.uri.query().unwrap_or_default(), &head.headers)?;
+
+    let inline = body.bytes.len() <= INLINE_BYTES && decode::is_plain(&body.bytes);
+    let prepare = move || {
+        let Received { bytes, share, .. } = body.decode()?;
+        write::Request::from_append(Append { frames: parse::parse_body(&bytes)?, ..options })
+            .map(|request| request.holding(share))
+    };
+    let request = if inline {
+        prepare()?
+    } else {
+        tokio::task::spawn_blocking(prepare)
+            .await
+            .map_err(|error| Error::internal(format!("parsing the body: {error}")))??
+    };
+
+    let receipt = app.log.submit(request).await?;
+    let mut response = Json(&receipt).into_response();
+    if receipt.replayed {
+        response.headers_mut().insert(REPLAYED_HEADER, HeaderValue::from_static("true"));
+    }
+    Ok(response)
+}
+
+fn options(query: &str, headers: &HeaderMap) -> Result<Append> {
+    let mut append = Append::default();
+    read_parameters(query, |name, value| match name {
+        "source" => once(&mut append.source, source::parse_name(value)?),
+        "epoch" => once(&mut append.epoch, limits::whole_number(value, 1..=limits::EPOCH)?),
+        "cas" => once(&mut append.cas, limits::whole_number(value, 0..=limits::INDEX)?),
+        _ => Err(unknown_parameter(&["source", "epoch", "cas"])),
+    })?;
+    let key = headers.get(IDEMPOTENCY_HEADER).map(|key| match str::from_utf8(key.as_bytes()) {
+        Ok(key) if !key.is_empty() => limits::check_name(key).map(|()| key.to_owned()),
+        _ => Err(Error::invalid("must be UTF-8 text, and not empty")),
+    });
+    append.idempotency_key = key.transpose().map_err(|error| error.about("Idempotency-Key"))?;
+    Ok(append)
+}

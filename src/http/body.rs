@@ -1,0 +1,107 @@
+//! Reads a request's body within the limits, for one request and for all together.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::http::HeaderMap;
+use axum::http::header::{CONTENT_ENCODING, EXPECT};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::error::{Error, ErrorKind, Result, excerpt, root_cause};
+use crate::model::decode;
+use crate::model::limits::{MIB, REQUEST_BYTES};
+
+/// The bodies of all appends that are not yet answered.
+pub const BUDGET_BYTES: usize = 3 * REQUEST_BYTES;
+/// A sender that stalls must not keep its share of the budget.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A body, which holds its share of the budget.
+pub struct Received {
+    pub bytes: Vec<u8>,
+    pub share: Option<OwnedSemaphorePermit>,
+    budget: Arc<Semaphore>,
+}
+
+impl Received {
+    pub async fn read(headers: &HeaderMap, body: Body, budget: Arc<Semaphore>) -> Result<Self> {
+        let declared = body.size_hint().lower();
+        let mut chunks = body.into_data_stream();
+        let mut received = Self { bytes: Vec::new(), share: None, budget };
+        let result = match check_head(headers, declared) {
+            // This client has sent no body yet, and need not.
+            Err(error) if headers.contains_key(EXPECT) => return Err(error),
+            Err(error) => Err(error),
+            Ok(()) => received.take_all(&mut chunks).await,
+        };
+        let result = result.and(Ok(received));
+        if result.is_err() {
+            // To hang up on a client that is still sending would keep it from reading the answer.
+            _ = tokio::time::timeout(DISCARD_TIMEOUT, chunks.try_for_each(async |_| Ok(()))).await;
+        }
+        result
+    }
+
+    async fn take_all(&mut self, chunks: &mut axum::body::BodyDataStream) -> Result<()> {
+        let stalled = |_| Error::invalid(format!("the body stalled for {} s", IDLE_TIMEOUT.as_secs()));
+        while let Some(chunk) = tokio::time::timeout(IDLE_TIMEOUT, chunks.next()).await.map_err(stalled)? {
+            self.push(
+                &chunk.map_err(|error| Error::invalid(format!("cannot read the body: {}", root_cause(&error))))?,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, chunk: &[u8]) -> Result<()> {
+        if self.bytes.len() + chunk.len() > REQUEST_BYTES {
+            return Err(too_large());
+        }
+        let Ok(more) = self.budget.clone().try_acquire_many_owned(chunk.len() as u32) else {
+            return Err(Error::new(ErrorKind::Busy, "too many large appends are in progress; nothing was stored"));
+        };
+        match &mut self.share {
+            Some(share) => share.merge(more),
+            None => self.share = Some(more),
+        }
+        self.bytes.extend_from_slice(chunk);
+        Ok(())
+    }
+
+    /// Decompresses the body and makes it UTF-8. It stops at the limit, however much more there is.
+    pub fn decode(self) -> Result<Self> {
+        if decode::is_plain(&self.bytes) {
+            return Ok(self);
+        }
+        let damaged = |error| Error::invalid(format!("cannot decompress the body: {error}"));
+        let mut input = decode::decode(self.bytes.as_slice()).map_err(damaged)?;
+        let mut decoded = Self { bytes: Vec::new(), share: None, budget: self.budget.clone() };
+        let mut buffer = vec![0; MIB / 16];
+        loop {
+            match input.read(&mut buffer).map_err(damaged)? {
+                0 => return Ok(decoded),
+                length => decoded.push(&buffer[..length])?,
+            }
+        }
+    }
+}
+
+fn check_head(headers: &HeaderMap, declared_bytes: u64) -> Result<()> {
+    let encoding = headers.get(CONTENT_ENCODING).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
+    if let Some(encoding) =
+        encoding.filter(|encoding| !["identity", "gzip", "x-gzip", "zstd"].contains(&encoding.as_str()))
+    {
+        return Err(Error::invalid(format!("Content-Encoding: must be gzip or zstd, not {}", excerpt(&encoding))));
+    }
+    if declared_bytes > REQUEST_BYTES as u64 { Err(too_large()) } else { Ok(()) }
+}
+
+fn too_large() -> Error {
+    Error::too_large(format!(
+        "the body is past the limit of {} MiB after decompression: split it, or use annals import",
+        REQUEST_BYTES / MIB
+    ))
+}

@@ -1,0 +1,79 @@
+//! How an [`Error`] becomes a response.
+
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+
+use crate::error::{Error, ErrorKind, excerpt};
+use crate::model::problem::{self, Problem};
+
+/// The two ways to write an error.
+#[derive(Clone, Copy)]
+pub enum Style {
+    Problem,
+    /// Nomad's clients show the body as it is.
+    Text,
+}
+
+impl Style {
+    /// Plain text on Nomad's routes, unless the client asks for a problem document.
+    pub fn of(uri: &Uri, headers: &HeaderMap) -> Self {
+        let nomads = uri.path().starts_with("/v1/event/");
+        if nomads && !super::accepts(headers, problem::CONTENT_TYPE) { Self::Text } else { Self::Problem }
+    }
+
+    pub fn respond(self, error: &Error) -> Response {
+        if error.kind() == ErrorKind::Internal {
+            tracing::error!(%error, "a request failed");
+        }
+        let mut response = self.render(Problem::from(error));
+        if error.is_retryable() {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+
+    fn render(self, problem: Problem) -> Response {
+        let status = StatusCode::from_u16(problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        match self {
+            Self::Problem => (status, [(CONTENT_TYPE, problem::CONTENT_TYPE)], axum::Json(problem)).into_response(),
+            Self::Text => (status, problem.detail).into_response(),
+        }
+    }
+}
+
+pub async fn no_route(uri: Uri, headers: HeaderMap) -> Response {
+    let message = format!("there is no route {}: /v1/openapi.json lists them", excerpt(uri.path()));
+    Style::of(&uri, &headers).respond(&Error::new(ErrorKind::NotFound, message))
+}
+
+pub async fn wrong_method(method: Method, uri: Uri, headers: HeaderMap) -> Response {
+    Style::of(&uri, &headers).render(Problem {
+        title: "Method not allowed".into(),
+        code: "invalid".into(),
+        ..Problem::from_status(405, format!("Invalid method: {} does not take {method}", uri.path()))
+    })
+}
+
+/// The error of a handler on one of our own routes.
+pub struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        Style::Problem.respond(&self.0)
+    }
+}
+
+/// On our own routes, a misspelt parameter must not give an unfiltered answer.
+pub fn unknown_parameter(known: &[&str]) -> Error {
+    match known {
+        [] => Error::invalid("is not known: this route takes none"),
+        _ => Error::invalid(format!("is not one of {}", known.join(", "))),
+    }
+}

@@ -1,0 +1,78 @@
+//! The routes. Handlers parse, call the log and render; they hold no SQL.
+
+mod append;
+mod body;
+mod error;
+mod guard;
+mod observe;
+mod openapi;
+mod page;
+mod status;
+mod stream;
+
+use std::sync::Arc;
+
+use axum::http::{Extensions, HeaderMap, StatusCode, Version};
+use axum::{Router, middleware};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tower_http::CompressionLevel;
+use tower_http::compression::CompressionLayer;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use self::guard::Hosts;
+use self::observe::Observer;
+use crate::log::Log;
+
+struct App {
+    log: Log,
+    hosts: Hosts,
+    observer: Observer,
+    openapi: utoipa::openapi::OpenApi,
+    /// Bytes of request bodies that may yet be taken into memory.
+    body_budget: Arc<Semaphore>,
+    /// Streams and long polls that may yet be opened.
+    readers: Arc<Semaphore>,
+    stopping: CancellationToken,
+}
+
+/// Marks an answer that ends by itself. Only those are compressed: a compressor holds data back.
+#[derive(Clone, Copy)]
+struct Finite;
+
+pub fn router(log: Log, hosts: Hosts, stopping: CancellationToken) -> Router {
+    let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())
+        .routes(routes!(append::append, page::page))
+        .routes(routes!(stream::stream))
+        .routes(routes!(status::status))
+        .routes(routes!(status::health))
+        .routes(routes!(status::home))
+        .routes(routes!(observe::metrics))
+        .routes(routes!(openapi::document))
+        .split_for_parts();
+    let app = Arc::new(App {
+        observer: Observer::new(&log),
+        body_budget: Arc::new(Semaphore::new(body::BUDGET_BYTES)),
+        readers: Arc::new(Semaphore::new(stream::MOST_READERS)),
+        log,
+        hosts,
+        openapi,
+        stopping,
+    });
+    let finite =
+        |_: StatusCode, _: Version, _: &HeaderMap, extensions: &Extensions| extensions.get::<Finite>().is_some();
+    router
+        .fallback(error::no_route)
+        .method_not_allowed_fallback(error::wrong_method)
+        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(finite))
+        .layer(middleware::from_fn_with_state(app.clone(), guard::guard))
+        .layer(middleware::from_fn_with_state(app.clone(), observe::observe))
+        .with_state(app)
+}
+
+/// Whether an `Accept` header names this media type.
+fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
+    let mut values = headers.get_all(axum::http::header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    values.any(|value| value.split([',', ';']).any(|part| part.trim().eq_ignore_ascii_case(media_type)))
+}

@@ -1,0 +1,55 @@
+//! Routes that say how the server is.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{RawQuery, State};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::App;
+use super::error::{Failure, unknown_parameter};
+use super::openapi::Failed;
+use crate::model::answers::Status;
+use crate::model::query::read_parameters;
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct Health {
+    /// Always true: otherwise the answer is an error.
+    healthy: bool,
+}
+
+/// Whether appends can succeed
+#[utoipa::path(get, path = "/v1/health", tag = "Operations", responses(
+    (status = 200, description = "They can", body = Health),
+    (status = "default", response = Failed),
+))]
+pub async fn health(State(app): State<Arc<App>>) -> Result<Json<Health>, Failure> {
+    app.log.health()?;
+    Ok(Json(Health { healthy: true }))
+}
+
+/// The log's ends and its sources
+#[utoipa::path(get, path = "/v1/status", tag = "Operations", responses(
+    (status = 200, description = "The state of the server and its log", body = Status),
+    (status = "default", response = Failed),
+))]
+pub async fn status(State(app): State<Arc<App>>, RawQuery(query): RawQuery) -> Result<Json<Status>, Failure> {
+    read_parameters(&query.unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
+    Ok(Json(app.log.status().await?))
+}
+
+/// Where to start
+#[utoipa::path(get, path = "/", tag = "Operations", responses((status = 200, description = "A list of routes", body = String)))]
+pub async fn home() -> &'static str {
+    concat!(
+        "annals ",
+        env!("CARGO_PKG_VERSION"),
+        "\n\nGET  /v1/events?order=desc   the newest batches\
+         \nGET  /v1/event/stream        replay, then tail\
+         \nPOST /v1/events              append\
+         \nGET  /v1/status              the log and its sources\
+         \nGET  /v1/openapi.json        every route\n"
+    )
+}

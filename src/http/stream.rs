@@ -1,0 +1,195 @@
+//! `GET /v1/event/stream`: Nomad's route.
+//!
+//! Nomad's clients parse every line as a frame or `{}`, and take a clean end for completeness. So
+//! no other line is sent unless the client asks, and a stream that fails is cut.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
+use axum::http::{HeaderMap, Uri};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::error::Style;
+use super::openapi::Selecting;
+use super::{App, Finite};
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::log::read::tail::{Line, Tail};
+use crate::model::answers::{End, Progress};
+use crate::model::batch::Batch;
+use crate::model::query::{Query, once, read_parameters};
+
+/// Open streams and waiting pages together.
+pub const MOST_READERS: usize = 20_000;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// Cutting a connection discards what has not left yet, such as the line that says why.
+const FLUSH_PAUSE: Duration = Duration::from_millis(50);
+const EVENT_STREAM: &str = "text/event-stream";
+
+/// Replay, then tail
+///
+/// Nomad's event stream, with its defaults: the namespace `default` and the default source. Each
+/// line is a frame or the heartbeat `{}`. Parameters that are not known are ignored, as in Nomad.
+#[utoipa::path(get, path = "/v1/event/stream", tag = "Events",
+    params(
+        Selecting,
+        ("follow" = Option<bool>, Query, description = "false ends the stream at the head"),
+        ("progress" = Option<bool>, Query, description = "true adds the position to heartbeats, and a last line that says why the stream ends"),
+        ("Last-Event-ID" = Option<u64>, Header, description = "A position to start after. It wins over after and index"),
+    ),
+    responses(
+        (status = 200, description = "One frame a line, or server-sent events", content((Batch = "application/json"), (String = "text/event-stream"))),
+        (status = "default", description = "The cause, as plain text", body = String),
+    ),
+)]
+pub async fn stream(State(app): State<Arc<App>>, uri: Uri, headers: HeaderMap) -> Response {
+    open(&app, &uri, &headers).await.unwrap_or_else(|error| Style::of(&uri, &headers).respond(&error))
+}
+
+async fn open(app: &App, uri: &Uri, headers: &HeaderMap) -> Result<Response> {
+    let (mut query, mut follow, mut progress) = (Query::new(), None, None);
+    read_parameters(uri.query().unwrap_or_default(), |name, value| match name {
+        "follow" => once(&mut follow, flag(value)?),
+        "progress" => once(&mut progress, flag(value)?),
+        _ if Query::PARAMETERS.contains(&name) => query.set(name, value),
+        _ => Ok(()),
+    })?;
+    query.namespace.get_or_insert_with(|| "default".to_owned());
+    if let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) {
+        let position = id.to_str().ok().and_then(|id| id.parse().ok());
+        query = query.after(position.ok_or_else(|| Error::invalid("Last-Event-ID: must be a position"))?);
+    }
+
+    let (seat, follow) = (seat(app)?, follow.unwrap_or(true));
+    let selection = app.log.select(query).await?;
+    let sender = Sender {
+        tail: if follow { app.log.follow(selection) } else { app.log.replay(selection) },
+        sse: super::accepts(headers, EVENT_STREAM),
+        follow,
+        progress: progress.unwrap_or(false),
+        next_heartbeat: Instant::now(),
+        phase: Phase::Open,
+        stopping: app.stopping.clone(),
+        _seat: seat,
+    };
+    let headers = [
+        (CONTENT_TYPE, if sender.sse { EVENT_STREAM } else { "application/json" }),
+        (CACHE_CONTROL, "no-cache"),
+        // Asks nginx to pass each line on at once.
+        (HeaderName::from_static("x-accel-buffering"), "no"),
+    ];
+    let chunks = futures_util::stream::unfold(sender, async |mut sender| Some((sender.next().await?, sender)));
+    let mut response = (headers, Body::from_stream(chunks.fuse())).into_response();
+    if !follow {
+        response.extensions_mut().insert(Finite);
+    }
+    Ok(response)
+}
+
+pub fn seat(app: &App) -> Result<OwnedSemaphorePermit> {
+    let busy = |_| Error::new(ErrorKind::Busy, format!("the server has its limit of {MOST_READERS} open readers"));
+    app.readers.clone().try_acquire_owned().map_err(busy)
+}
+
+fn flag(value: &str) -> Result<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "true" | "1" | "" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err(Error::invalid(format!("must be true or false, not {}", excerpt(value)))),
+    }
+}
+
+/// Makes the body, a chunk at a time and only when the client has taken the one before.
+struct Sender {
+    tail: Tail,
+    sse: bool,
+    follow: bool,
+    progress: bool,
+    next_heartbeat: Instant,
+    phase: Phase,
+    stopping: CancellationToken,
+    _seat: OwnedSemaphorePermit,
+}
+
+enum Phase {
+    Open,
+    Complete,
+    Failed(Error),
+}
+
+impl Sender {
+    async fn next(&mut self) -> Option<Result<Bytes>> {
+        loop {
+            let (end, phase) = match &self.phase {
+                Phase::Complete => return None,
+                Phase::Failed(error) => {
+                    tokio::time::sleep(FLUSH_PAUSE).await;
+                    return Some(Err(error.clone()));
+                }
+                Phase::Open if Instant::now() >= self.next_heartbeat => {
+                    self.next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
+                    return Some(Ok(self.heartbeat(None)));
+                }
+                Phase::Open if let Some(end) = self.tail.ended() => (end, Phase::Complete),
+                Phase::Open => {
+                    match self.stopping.run_until_cancelled(self.tail.step(usize::MAX, self.next_heartbeat)).await {
+                        Some(Ok(lines)) if lines.is_empty() => continue,
+                        Some(Ok(lines)) => return Some(Ok(self.frames(lines))),
+                        // A tail outlasts the database's absence, with heartbeats.
+                        Some(Err(error)) if error.is_retryable() && self.follow => {
+                            tokio::time::sleep(RETRY_PAUSE).await;
+                            continue;
+                        }
+                        Some(Err(error)) => {
+                            tracing::warn!(%error, "cutting a stream");
+                            (End::Error, Phase::Failed(error))
+                        }
+                        None => (End::Shutdown, Phase::Failed(Error::unavailable("the server is stopping"))),
+                    }
+                }
+            };
+            self.phase = phase;
+            if self.progress {
+                return Some(Ok(self.heartbeat(Some(end))));
+            }
+        }
+    }
+
+    fn frames(&self, lines: Vec<Line>) -> Bytes {
+        if let ([line], false) = (&lines[..], self.sse) {
+            return line.text.clone();
+        }
+        let mut chunk = Vec::with_capacity(lines.iter().map(|line| line.text.len() + 32).sum());
+        for Line { position, text } in lines {
+            if self.sse {
+                chunk.extend_from_slice(format!("id: {position}\ndata: ").as_bytes());
+            }
+            chunk.extend_from_slice(&text);
+            chunk.extend(self.sse.then_some(b'\n'));
+        }
+        chunk.into()
+    }
+
+    fn heartbeat(&self, end: Option<End>) -> Bytes {
+        if !self.progress {
+            // A comment, which an EventSource does not hand to its page.
+            return Bytes::from_static(if self.sse { b": {}\n\n" } else { b"{}\n" });
+        }
+        let error = if let Phase::Failed(error) = &self.phase { Some(error.into()) } else { None };
+        let json =
+            serde_json::to_string(&Progress { cursor: self.tail.cursor(), end, error }).expect("only string keys");
+        match end {
+            _ if !self.sse => format!("{json}\n").into(),
+            Some(_) => format!("event: end\ndata: {json}\n\n").into(),
+            None => format!("event: progress\ndata: {json}\n\n").into(),
+        }
+    }
+}

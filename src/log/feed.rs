@@ -1,0 +1,150 @@
+//! The newest batches, read once and encoded once for all of this server's tails.
+//!
+//! The feed never waits for a tail. One that falls out of the ring reads Postgres by itself until
+//! it has caught up.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use sqlx::PgPool;
+use tokio::sync::{Notify, watch};
+
+use super::metrics::Metrics;
+use super::read::meta;
+use super::read::scan::{self, Order};
+use crate::error::Result;
+use crate::model::batch::{Batch, Cursor};
+use crate::model::filter::Filter;
+use crate::model::limits::MIB;
+
+const RING_BYTES: usize = 32 * MIB;
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// With no tail to serve, the feed only notes the head, and no more often than this.
+const IDLE_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Entry {
+    pub batch: Batch,
+    pub line: Bytes,
+}
+
+impl Entry {
+    fn size(&self) -> usize {
+        self.batch.size() + self.line.len()
+    }
+}
+
+/// The batches that end at `head`, without a hole.
+#[derive(Default)]
+pub struct Ring {
+    entries: VecDeque<Arc<Entry>>,
+    bytes: usize,
+    pub head: Cursor,
+    /// Rises when the ring starts anew. Each tail must then ask the database whether it has merely
+    /// more to read, or the log is another.
+    pub generation: u64,
+}
+
+impl Ring {
+    /// The entries after `position`, or nothing if the ring starts too late for that.
+    pub fn after(&self, position: u64) -> Option<impl Iterator<Item = &Arc<Entry>>> {
+        let count = usize::try_from(self.head.position.saturating_sub(position)).ok()?;
+        Some(self.entries.range(self.entries.len().checked_sub(count)?..))
+    }
+
+    fn push(&mut self, entry: Entry) {
+        self.head = entry.batch.cursor();
+        self.bytes += entry.size();
+        self.entries.push_back(Arc::new(entry));
+        // The newest stays however large it is, or every tail would fetch its own copy.
+        while self.bytes > RING_BYTES && self.entries.len() > 1 {
+            self.bytes -= self.entries.pop_front().map_or(0, |oldest| oldest.size());
+        }
+    }
+}
+
+pub struct Feed {
+    ring: watch::Sender<Ring>,
+    woken: Notify,
+    subscribed: Notify,
+    metrics: Arc<Metrics>,
+}
+
+impl Feed {
+    pub fn new(head: Cursor, metrics: Arc<Metrics>) -> Self {
+        metrics.head.set(head.position.cast_signed());
+        let ring = watch::Sender::new(Ring { head, ..Ring::default() });
+        Self { ring, woken: Notify::new(), subscribed: Notify::new(), metrics }
+    }
+
+    /// Says that the log may have grown.
+    pub fn wake(&self) {
+        self.woken.notify_one();
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Ring> {
+        let ring = self.ring.subscribe();
+        self.subscribed.notify_one();
+        ring
+    }
+
+    pub async fn run(self: Arc<Self>, pool: PgPool, poll_interval: Duration) {
+        let mut pace = scan::Pace::default();
+        loop {
+            _ = tokio::time::timeout(poll_interval, self.woken.notified()).await;
+            while let Err(error) = self.advance(&pool, &mut pace).await {
+                tracing::debug!(%error, "the feed cannot read the log");
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            self.metrics.head.set(self.ring.borrow().head.position.cast_signed());
+            if self.ring.is_closed() {
+                _ = tokio::time::timeout(IDLE_PAUSE, self.subscribed.notified()).await;
+            }
+        }
+    }
+
+    /// Brings the ring up to the head of the log.
+    async fn advance(&self, pool: &PgPool, pace: &mut scan::Pace) -> Result<()> {
+        let mut log_head = None;
+        loop {
+            let cursor = self.ring.borrow().head;
+            if !self.ring.is_closed() {
+                self.metrics.scans.inc();
+                let read =
+                    scan::read(pool, &Filter::default(), cursor.position, u64::MAX, Order::Ascending, pace).await?;
+                if continues(cursor, &read.batches) {
+                    let entries: Vec<_> =
+                        read.batches.into_iter().map(|batch| Entry { line: batch.to_line(), batch }).collect();
+                    self.ring.send_modify(|ring| entries.into_iter().for_each(|entry| ring.push(entry)));
+                    if read.complete {
+                        return Ok(());
+                    }
+                    log_head = None;
+                    continue;
+                }
+            }
+            match log_head {
+                // The head has moved, and a read after that found no way to it, or nobody tails.
+                Some(head) => {
+                    self.ring
+                        .send_modify(|ring| *ring = Ring { head, generation: ring.generation + 1, ..Ring::default() });
+                    return Ok(());
+                }
+                None => log_head = Some(meta::bounds(pool).await?.head),
+            }
+            if log_head == Some(cursor) {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Whether there are batches, and they are the next links of the chain.
+fn continues(cursor: Cursor, batches: &[Batch]) -> bool {
+    let previous = std::iter::once(cursor).chain(batches.iter().map(Batch::cursor));
+    let follows = |(batch, previous): (&Batch, Cursor)| {
+        batch.position == previous.position + 1 && batch.prev_hash == previous.hash
+    };
+    !batches.is_empty() && batches.iter().zip(previous).all(follows)
+}

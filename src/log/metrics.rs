@@ -1,0 +1,79 @@
+//! What the log counts. No label comes from an event, so that their number stays small.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+pub(crate) struct Metrics {
+    pub writable: Gauge,
+    pub head: Gauge,
+    pub batches: Counter,
+    pub events: Counter,
+    pub duplicates: Counter,
+    pub queued: Gauge,
+    pub commit_seconds: Histogram,
+    pub listening: Gauge,
+    pub notifications: Counter,
+    pub tails: Gauge,
+    pub tails_behind: Gauge,
+    pub scans: Counter,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        Self {
+            writable: Gauge::default(),
+            head: Gauge::default(),
+            batches: Counter::default(),
+            events: Counter::default(),
+            duplicates: Counter::default(),
+            queued: Gauge::default(),
+            commit_seconds: Histogram::new(exponential_buckets(0.0005, 2.0, 15)),
+            listening: Gauge::default(),
+            notifications: Counter::default(),
+            tails: Gauge::default(),
+            tails_behind: Gauge::default(),
+            scans: Counter::default(),
+        }
+    }
+
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register("writable", "1 while appends can succeed", self.writable.clone());
+        registry.register("head_position", "The newest position that this server knows of", self.head.clone());
+        registry.register("appended_batches", "Batches that this server stored", self.batches.clone());
+        registry.register("appended_events", "Events that this server stored", self.events.clone());
+        registry.register("duplicate_frames", "Frames that had been stored before", self.duplicates.clone());
+        registry.register("queued_appends", "Appends that wait for their commit", self.queued.clone());
+        registry.register(
+            "commit_seconds",
+            "Time of a commit, with the wait for its turn",
+            self.commit_seconds.clone(),
+        );
+        registry.register("listening", "1 while the LISTEN connection is up", self.listening.clone());
+        registry.register("notifications", "Notifications from other servers", self.notifications.clone());
+        registry.register("tails", "Readers that follow the log", self.tails.clone());
+        registry.register(
+            "tails_behind",
+            "Of those, the ones that are reading from Postgres",
+            self.tails_behind.clone(),
+        );
+        registry.register("scans", "Queries for batches", self.scans.clone());
+    }
+}
+
+/// Counts one in a gauge while it lives.
+pub(crate) struct Counted(Gauge);
+
+impl Counted {
+    pub fn new(gauge: &Gauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

@@ -1,0 +1,88 @@
+//! The log: one sequence of batches, shared by every server on the database.
+//!
+//! # Order
+//!
+//! A writer locks the empty table `turn`, reads the newest batch, inserts the next positions, and
+//! commits, which frees the lock. So positions are given in commit order, without holes:
+//!
+//! ```text
+//! server A   lock ── head is 6 ── insert 7, 8 ── commit
+//! server B        lock ····························· ── head is 8 ── insert 9 ── commit
+//! a reader   sees 1..=6                             sees 1..=8                   sees 1..=9
+//! ```
+//!
+//! With a sequence, B could commit 9 while 7 was still open, and a reader at 9 would never see 7.
+//! Here a cursor is one number: whoever has read up to P has missed nothing, and needs no timeout
+//! to know it. Each batch's hash covers the one before, so a position with its hash also tells
+//! this log from one that has replaced it.
+//!
+//! # Promises
+//!
+//! `tests/it/promises.rs` has a test of each name.
+//!
+//! 1. `an_acknowledged_batch_is_durable`: the answer follows a synchronous commit.
+//! 2. `whoever_saw_a_position_could_see_all_below`: as above.
+//! 3. `replay_and_tail_agree`: SQL only narrows, and one [`Filter`](crate::model::filter::Filter) decides.
+//! 4. `a_payload_comes_back_as_it_went_in`: it is stored as text.
+//! 5. `state_and_its_event_commit_together`: [`objects`] change in the batch's transaction.
+//! 6. `loss_is_never_silent`: the floor and the cursor's hash are checked after each read.
+//! 7. `anyone_can_recompute_the_hash`: see `docs/format.md`.
+
+mod epochs;
+mod feed;
+pub mod metrics;
+mod notify;
+pub mod objects;
+mod partitions;
+pub mod read;
+pub mod write;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::feed::Feed;
+use self::metrics::Metrics;
+use self::write::Queue;
+use crate::error::Result;
+use crate::postgres::{Database, Settings};
+
+/// A handle on the log, cheap to clone.
+#[derive(Clone)]
+pub struct Log {
+    database: Database,
+    queue: Queue,
+    feed: Arc<Feed>,
+    metrics: Arc<Metrics>,
+    tasks: TaskTracker,
+    closing: CancellationToken,
+}
+
+impl Log {
+    /// Migrates the database, and starts the writer, the listener and the feed. The feed looks for
+    /// new batches every `poll_interval` even if no notification comes.
+    pub async fn open(settings: &Settings, poll_interval: Duration) -> Result<Self> {
+        let database = Database::open(settings).await?;
+        let (metrics, tasks, closing) = (Arc::new(Metrics::new()), TaskTracker::new(), CancellationToken::new());
+        let feed = Arc::new(Feed::new(read::meta::bounds(&database.pool).await?.head, metrics.clone()));
+        let (queue, writer, commits) = write::Writer::connect(database.clone(), feed.clone(), metrics.clone()).await?;
+        tasks.spawn(writer.run(closing.clone()));
+        tasks.spawn(notify::run(database.clone(), feed.clone(), metrics.clone(), commits));
+        tasks.spawn(closing.clone().run_until_cancelled_owned(feed.clone().run(database.pool.clone(), poll_interval)));
+        tasks.close();
+        Ok(Self { database, queue, feed, metrics, tasks, closing })
+    }
+
+    /// Commits what is queued, tells the other servers, and disconnects.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.tasks.wait().await;
+        _ = tokio::time::timeout(Duration::from_secs(1), self.database.pool.close()).await;
+    }
+
+    pub(crate) fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+}

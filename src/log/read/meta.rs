@@ -1,0 +1,108 @@
+//! What is known about the log as a whole: its ends, its id and its default source.
+
+use sqlx::PgPool;
+
+use super::timed;
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::{Log, epochs};
+use crate::model::answers::{SourceStatus, Status};
+use crate::model::batch::Cursor;
+use crate::model::hash::Hash;
+use crate::model::source::{self, SourceKind};
+
+pub struct Bounds {
+    /// The highest position that retention has taken.
+    pub floor: u64,
+    pub head: Cursor,
+    pub log_id: uuid::Uuid,
+    pub default_source: String,
+}
+
+pub async fn bounds(pool: &PgPool) -> Result<Bounds> {
+    let sql = "SELECT floor, log_id, default_source, position, hash FROM annals.meta
+               LEFT JOIN (SELECT position, hash FROM annals.log ORDER BY position DESC LIMIT 1) head ON true";
+    type Row = (i64, uuid::Uuid, Option<String>, Option<i64>, Option<Vec<u8>>);
+    let (floor, log_id, default_source, position, hash): Row = timed(sqlx::query_as(sql).fetch_one(pool)).await?;
+    let head = Cursor { position: position.unwrap_or(0).cast_unsigned(), hash: stored_hash(hash)?.unwrap_or_default() };
+    let default_source = default_source.unwrap_or_else(|| source::LOCAL.to_owned());
+    Ok(Bounds { floor: floor.cast_unsigned(), head, log_id, default_source })
+}
+
+/// The cursor at `position`, which must be in the log, or just below its oldest batch.
+pub async fn cursor_at(pool: &PgPool, position: u64) -> Result<Cursor> {
+    let (_, [hash, _]) = probe(pool, [position; 2]).await?;
+    hash.map(|hash| Cursor { position, hash }).ok_or_else(|| replaced(position))
+}
+
+/// Confirms a read that went from `cursor` to `position`, and gives the cursor there.
+///
+/// It must come after the read: retention and a restore can take rows away during one.
+pub async fn confirm(pool: &PgPool, cursor: Cursor, position: u64) -> Result<Cursor> {
+    match probe(pool, [cursor.position, position]).await? {
+        (floor, _) if floor > cursor.position => Err(pruned(floor)),
+        (_, [Some(start), Some(hash)]) if start == cursor.hash => Ok(Cursor { position, hash }),
+        _ => Err(replaced(cursor.position)),
+    }
+}
+
+/// The floor, and the chain's hash at two positions.
+async fn probe(pool: &PgPool, positions: [u64; 2]) -> Result<(u64, [Option<Hash>; 2])> {
+    let sql = "SELECT floor,
+                   coalesce((SELECT hash FROM annals.log WHERE position = $1 LIMIT 1),
+                            (SELECT prev_hash FROM annals.log WHERE position = $1 + 1 LIMIT 1)),
+                   coalesce((SELECT hash FROM annals.log WHERE position = $2 LIMIT 1),
+                            (SELECT prev_hash FROM annals.log WHERE position = $2 + 1 LIMIT 1))
+               FROM annals.meta";
+    let query = sqlx::query_as(sql).bind(positions[0].cast_signed()).bind(positions[1].cast_signed());
+    let (floor, first, second): (i64, _, _) = timed(query.fetch_one(pool)).await?;
+    let at = |position, hash| if position == 0 { Ok(Some(Hash::default())) } else { stored_hash(hash) };
+    Ok((floor.cast_unsigned(), [at(positions[0], first)?, at(positions[1], second)?]))
+}
+
+fn stored_hash(bytes: Option<Vec<u8>>) -> Result<Option<Hash>> {
+    bytes.as_deref().map(Hash::from_stored).transpose()
+}
+
+pub fn pruned(floor: u64) -> Error {
+    let oldest = floor + 1;
+    let message =
+        format!("the cursor is below retention: the oldest position kept is {oldest}, so continue with after={floor}");
+    Error::new(ErrorKind::Pruned { oldest }, message)
+}
+
+pub fn replaced(position: u64) -> Error {
+    let message = format!("the batch at position {position} is not the one that was read before: the log was replaced");
+    Error::new(ErrorKind::Replaced, message)
+}
+
+impl Log {
+    pub(crate) async fn status(&self) -> Result<Status> {
+        let epochs = epochs::load(&self.database.pool, None).await?;
+        let Bounds { floor, head, log_id, default_source } = bounds(&self.database.pool).await?;
+        let current = epochs.chunk_by(|a, b| a.name == b.name).filter_map(<[_]>::last);
+        let sources = current.map(|epoch| SourceStatus {
+            name: epoch.name.clone(),
+            kind: SourceKind::from_stored(&epoch.kind),
+            epoch: epoch.epoch,
+            index: epoch.last_index,
+            position: epoch.position.map(i64::cast_unsigned),
+            time: epoch.time,
+        });
+        Ok(Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            healthy: self.health().is_ok(),
+            log_id: log_id.to_string(),
+            head: head.position,
+            oldest: floor + 1,
+            default_source,
+            sources: sources.collect(),
+        })
+    }
+
+    /// Stores the source that Nomad's routes use when none is named, for every server.
+    pub(crate) async fn set_default_source(&self, name: &str) -> Result<()> {
+        timed(sqlx::query("UPDATE annals.meta SET default_source = $1").bind(name).execute(&self.database.pool))
+            .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! One page of frames, forwards or backwards.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::meta;
+use super::scan::{self, Order, Pace};
+use super::select::Selection;
+use super::tail::Line;
+use crate::error::Result;
+use crate::log::Log;
+use crate::model::limits;
+
+pub struct Paging {
+    pub limit: usize,
+    pub order: Order,
+    /// Only positions below this.
+    pub before: Option<u64>,
+    /// How long a page that would be empty waits for a match.
+    pub wait: Duration,
+}
+
+pub struct Page {
+    pub lines: Vec<Line>,
+    /// The next page's `after`, or going backwards its `before`.
+    pub next: u64,
+    pub head: u64,
+    pub more: bool,
+}
+
+/// Collects lines until the page is full or has searched long enough.
+struct Collector {
+    lines: Vec<Line>,
+    bytes: usize,
+    limit: usize,
+    deadline: Instant,
+}
+
+impl Collector {
+    fn new(paging: &Paging) -> Self {
+        Self {
+            lines: Vec::new(),
+            bytes: 0,
+            limit: paging.limit,
+            deadline: Instant::now() + limits::PAGE_SEARCH.max(paging.wait),
+        }
+    }
+
+    fn room(&self) -> usize {
+        self.limit - self.lines.len()
+    }
+
+    fn is_done(&self) -> bool {
+        self.room() == 0 || self.bytes >= limits::PAGE_BYTES || Instant::now() >= self.deadline
+    }
+
+    fn add(&mut self, lines: Vec<Line>) {
+        self.bytes += lines.iter().map(|line| line.text.len()).sum::<usize>();
+        self.lines.extend(lines);
+    }
+}
+
+impl Log {
+    /// `interrupt` makes a page answer at once with what it has.
+    pub(crate) async fn page(
+        &self,
+        selection: Selection,
+        paging: &Paging,
+        interrupt: &CancellationToken,
+    ) -> Result<Page> {
+        match paging.order {
+            Order::Ascending => self.page_forwards(selection, paging, interrupt).await,
+            Order::Descending => self.page_backwards(selection, paging).await,
+        }
+    }
+
+    async fn page_forwards(
+        &self,
+        selection: Selection,
+        paging: &Paging,
+        interrupt: &CancellationToken,
+    ) -> Result<Page> {
+        let mut tail = if paging.wait.is_zero() { self.replay(selection) } else { self.follow(selection) };
+        if let Some(before) = paging.before {
+            tail.end_at(before.saturating_sub(1));
+        }
+        let (mut page, waited) = (Collector::new(paging), Instant::now() + paging.wait);
+        loop {
+            let more = tail.ended().is_none() && tail.cursor().position < tail.head();
+            let waiting = tail.ended().is_none() && page.lines.is_empty() && Instant::now() < waited;
+            if !(more || waiting) || page.is_done() || interrupt.is_cancelled() {
+                return Ok(Page { lines: page.lines, next: tail.cursor().position, head: tail.head(), more });
+            }
+            let deadline = if waiting { waited } else { Instant::now() };
+            if let Some(lines) = interrupt.run_until_cancelled(tail.step(page.room(), deadline)).await {
+                page.add(lines?);
+            }
+        }
+    }
+
+    async fn page_backwards(&self, Selection { filter, start, head, end }: Selection, paging: &Paging) -> Result<Page> {
+        let pool = &self.database.pool;
+        let (mut page, mut pace) = (Collector::new(paging), Pace::default());
+        // The highest position that is yet to be read.
+        let mut last = paging.before.map_or(head, |before| before.saturating_sub(1)).min(end.unwrap_or(head)).min(head);
+        let mut lowest_needed = last.max(1);
+        while last > start.position && !page.is_done() {
+            let after = last.saturating_sub(pace.window).max(start.position);
+            self.metrics.scans.inc();
+            let read = scan::read(pool, &filter, after, last, Order::Descending, &mut pace).await?;
+            let (lines, reached) = read.into_lines(&filter, page.room());
+            page.add(lines);
+            lowest_needed = reached.unwrap_or(after + 1);
+            last = lowest_needed - 1;
+        }
+        let floor = meta::bounds(pool).await?.floor;
+        if lowest_needed <= floor {
+            return Err(meta::pruned(floor));
+        }
+        Ok(Page { lines: page.lines, next: last + 1, head, more: last > start.position })
+    }
+}

@@ -1,0 +1,171 @@
+//! The query for batches. It only narrows: what it returns still goes through the filter.
+//!
+//! It reads a window of positions at a time. Over the whole log, the planner must guess whether a
+//! key is rare or common, and a wrong guess takes seconds. Within a window, either plan is quick.
+
+use futures_util::TryStreamExt;
+use sqlx::postgres::PgRow;
+use sqlx::{PgPool, Postgres, QueryBuilder, Row};
+
+use super::timed;
+use crate::error::{Error, Result};
+use crate::model::batch::Batch;
+use crate::model::event::Event;
+use crate::model::filter::Filter;
+use crate::model::hash::Hash;
+use crate::model::limits::MIB;
+use crate::model::payload::Payload;
+
+/// A read ends with the batch that crosses this.
+const READ_BYTES: usize = 2 * MIB;
+const MOST_ROWS: usize = 4096;
+const FIRST_WINDOW_POSITIONS: u64 = 256;
+const MOST_WINDOW_POSITIONS: u64 = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Ascending,
+    Descending,
+}
+
+/// What a reader has learnt from its earlier reads about how much to ask for.
+pub struct Pace {
+    pub window: u64,
+    rows: usize,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { window: FIRST_WINDOW_POSITIONS, rows: 128 }
+    }
+}
+
+pub struct Read {
+    /// In the order asked for, each with all of its events that can match.
+    pub batches: Vec<Batch>,
+    /// Whether the range holds no more. If it may, there is at least one batch.
+    pub complete: bool,
+}
+
+/// Reads from the positions above `after`, up to and with `last`.
+pub async fn read(
+    pool: &PgPool,
+    filter: &Filter,
+    after: u64,
+    last: u64,
+    order: Order,
+    pace: &mut Pace,
+) -> Result<Read> {
+    let mut query = QueryBuilder::new(
+        "SELECT position, ord, index, source, epoch, time, recorded_at, system, actor, prev_hash, hash,
+                topic, type, key, namespace, filter_keys, payload
+         FROM annals.log WHERE position > ",
+    );
+    query.push_bind(after.cast_signed()).push(" AND position <= ").push_bind(i64::try_from(last).unwrap_or(i64::MAX));
+    narrow(&mut query, filter);
+    query.push(if order == Order::Ascending { " ORDER BY position" } else { " ORDER BY position DESC" });
+    // The ties are the rest of the last batch.
+    query.push(" FETCH FIRST (").push_bind(pace.rows as i64).push(") ROWS WITH TIES");
+
+    let (mut batches, mut rows, mut bytes) = (Vec::<(Batch, Vec<(i32, Event)>)>::new(), 0, 0);
+    let drained = timed(async {
+        let mut stream = query.build().fetch(pool);
+        while let Some(row) = stream.try_next().await? {
+            let position = row.try_get::<i64, _>(0)?.cast_unsigned();
+            let event = (row.try_get(1)?, event(&row).map_err(|error| damaged(position, error))?);
+            let size = event.1.size();
+            match batches.last_mut() {
+                Some((batch, events)) if batch.position == position => events.push(event),
+                _ if bytes >= READ_BYTES => return Ok(false),
+                _ => batches.push((header(&row)?, vec![event])),
+            }
+            (rows, bytes) = (rows + 1, bytes + size);
+        }
+        Ok::<_, Error>(true)
+    })
+    .await?;
+
+    let complete = drained && rows < pace.rows;
+    if complete {
+        pace.window = MOST_WINDOW_POSITIONS.min(pace.window * 4);
+    } else {
+        // Aim below the limit in bytes: the rows past it are sent for nothing.
+        pace.rows = (rows * (READ_BYTES / 4 * 3) / bytes).clamp(1, MOST_ROWS.min(pace.rows * 4));
+    }
+    let batches = batches.into_iter().map(|(batch, mut events)| {
+        events.sort_unstable_by_key(|(ord, _)| *ord);
+        Batch { events: events.into_iter().map(|(_, event)| event).collect(), ..batch }
+    });
+    Ok(Read { batches: batches.collect(), complete })
+}
+
+/// Adds a condition for each part of the filter that an index or a cheap comparison can serve.
+/// Parts that are absent add nothing, since `$1 IS NULL OR …` would keep the planner from indexes.
+fn narrow(query: &mut QueryBuilder<Postgres>, filter: &Filter) {
+    if let Some(source) = &filter.source {
+        query.push(" AND source = ").push_bind(source);
+    }
+    if let Some(since) = filter.since {
+        query.push(" AND time >= ").push_bind(since);
+    }
+    if let Some(until) = filter.until {
+        query.push(" AND time < ").push_bind(until);
+    }
+    if let Some(namespace) = &filter.namespace {
+        query.push(" AND namespace IN ('', ").push_bind(namespace).push(")");
+    }
+    if !filter.types.is_empty() {
+        query.push(" AND type = ANY (").push_bind(&filter.types).push(")");
+    }
+    if filter.topics.is_empty() {
+        return;
+    }
+    // Only a single topic lets its index give the order too.
+    match filter.topics.iter().map(|it| it.topic.as_deref()).collect::<Option<Vec<_>>>().as_deref() {
+        Some([topic]) => _ = query.push(" AND topic = ").push_bind(topic),
+        Some(topics) => _ = query.push(" AND topic = ANY (").push_bind(topics).push(")"),
+        None => {}
+    }
+    let keys: Vec<_> = filter.topics.iter().filter_map(|it| it.key.as_deref()).collect();
+    let keyless: Option<Vec<_>> =
+        filter.topics.iter().filter(|it| it.key.is_none()).map(|it| it.topic.as_deref()).collect();
+    if let Some(whole_topics) = keyless.filter(|_| !keys.is_empty()) {
+        query.push(" AND (array_prepend(key, filter_keys) && ").push_bind(keys);
+        if !whole_topics.is_empty() {
+            query.push(" OR topic = ANY (").push_bind(whole_topics).push(")");
+        }
+        query.push(")");
+    }
+}
+
+fn header(row: &PgRow) -> Result<Batch> {
+    Ok(Batch {
+        position: row.try_get::<i64, _>(0)?.cast_unsigned(),
+        index: row.try_get::<i64, _>(2)?.cast_unsigned(),
+        source: row.try_get(3)?,
+        epoch: row.try_get::<i32, _>(4)?.cast_unsigned(),
+        time: row.try_get(5)?,
+        recorded_at: row.try_get(6)?,
+        system: row.try_get(7)?,
+        actor: row.try_get(8)?,
+        prev_hash: Hash::from_stored(row.try_get(9)?)?,
+        hash: Hash::from_stored(row.try_get(10)?)?,
+        events: Vec::new(),
+    })
+}
+
+fn event(row: &PgRow) -> Result<Event> {
+    Ok(Event {
+        index: row.try_get::<i64, _>(2)?.cast_unsigned(),
+        topic: row.try_get(11)?,
+        kind: row.try_get(12)?,
+        key: row.try_get(13)?,
+        namespace: row.try_get(14)?,
+        filter_keys: row.try_get(15)?,
+        payload: Payload::from_stored(row.try_get(16)?)?,
+    })
+}
+
+fn damaged(position: u64, cause: Error) -> Error {
+    Error::internal(format!("the batch at position {position} is damaged: {cause}"))
+}

@@ -1,0 +1,119 @@
+//! Resolves a query against the log: which source it means, and at which position it starts.
+
+use sqlx::PgPool;
+
+use super::meta::{self, Bounds};
+use super::timed;
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::{Log, epochs};
+use crate::model::batch::Cursor;
+use crate::model::filter::{Filter, Mark};
+use crate::model::query::{ANY, After, Query};
+use crate::model::source;
+
+pub struct Selection {
+    pub filter: Filter,
+    /// Nothing at or below this is wanted.
+    pub start: Cursor,
+    /// The head when the query was resolved.
+    pub head: u64,
+    /// The last position that can match, if the source has already gone past `until_index`.
+    pub end: Option<u64>,
+}
+
+impl Log {
+    /// A query without a source reads the default one, and one without a namespace reads all.
+    pub(crate) async fn select(&self, query: Query) -> Result<Selection> {
+        let pool = &self.database.pool;
+        let bounds = meta::bounds(pool).await?;
+        let source = match query.source.as_deref() {
+            Some(ANY) => None,
+            Some(source::GLOBAL) if epochs::load(pool, Some(source::GLOBAL)).await?.is_empty() => {
+                Some(bounds.default_source.clone())
+            }
+            Some(name) => Some(name.to_owned()),
+            None => Some(bounds.default_source.clone()),
+        };
+        let (first, last) = marks(pool, &query, source.as_deref(), &bounds).await?;
+        let filter = Filter {
+            source,
+            first,
+            last,
+            since: query.since,
+            until: query.until,
+            topics: query.topics,
+            types: query.types,
+            namespace: query.namespace.filter(|namespace| namespace != ANY),
+            expression: query.expression,
+        };
+
+        let head = bounds.head.position;
+        let position = match (query.after, filter.source.as_deref().zip(first)) {
+            (Some(After::Position(position)), _) if position > head => {
+                let message =
+                    format!("position {position} is past the head, {head}: the log was replaced, or this is another");
+                return Err(Error::new(ErrorKind::Replaced, message));
+            }
+            (Some(After::Position(position)), _) if position < bounds.floor => return Err(meta::pruned(bounds.floor)),
+            (Some(After::Position(position)), _) => position,
+            (Some(After::Now), _) => head,
+            (None, Some((source, first))) => {
+                before(pool, source, first).await?.unwrap_or(head).clamp(bounds.floor.min(head), head)
+            }
+            (None, None) => bounds.floor,
+        };
+        let start = if position == head { bounds.head } else { meta::cursor_at(pool, position).await? };
+        match query.after_hash {
+            Some(_) if !matches!(query.after, Some(After::Position(_))) => {
+                Err(Error::invalid("after_hash needs the position that it belongs to, in after"))
+            }
+            Some(hash) if hash != start.hash => Err(meta::replaced(position)),
+            _ => Ok(Selection { end: end(pool, &filter).await?, filter, start, head }),
+        }
+    }
+}
+
+/// Places `index` and `until_index` in their epochs.
+async fn marks(
+    pool: &PgPool,
+    query: &Query,
+    source: Option<&str>,
+    bounds: &Bounds,
+) -> Result<(Option<Mark>, Option<Mark>)> {
+    // Nomad's clients always send an index, and these two mean the oldest kept.
+    let index = query.index.filter(|index| *index > 1);
+    if index.is_none() && query.epoch.is_none() && query.until_index.is_none() {
+        return Ok((None, None));
+    }
+    let Some(source) = source else {
+        return Err(Error::invalid(
+            "index, epoch and until_index count within one source: name it, or use after with source=*",
+        ));
+    };
+    let epochs = epochs::load(pool, Some(source)).await?;
+    let epoch = query.epoch.or(index.map(|index| epochs::reaching(&epochs, index - 1)));
+    let first = epoch.filter(|_| query.after.is_none()).map(|epoch| Mark { epoch, index: index.unwrap_or(0) });
+    if index.is_some() && first.is_some_and(|first| epochs::pruned_from(&epochs, first)) {
+        return Err(meta::pruned(bounds.floor));
+    }
+    let last =
+        query.until_index.map(|index| Mark { epoch: epoch.unwrap_or_else(|| epochs::reaching(&epochs, index)), index });
+    Ok((first, last))
+}
+
+/// The last position that can match, once the filter's source has gone past its last mark.
+pub async fn end(pool: &PgPool, filter: &Filter) -> Result<Option<u64>> {
+    match filter.source.as_deref().zip(filter.last) {
+        Some((source, last)) => before(pool, source, Mark { index: last.index + 1, ..last }).await,
+        None => Ok(None),
+    }
+}
+
+/// The position just before the source's first batch at or after `mark`.
+async fn before(pool: &PgPool, source: &str, mark: Mark) -> Result<Option<u64>> {
+    let sql = "SELECT position - 1 FROM annals.log WHERE source = $1 AND ord = 0 AND (epoch, index) >= ($2, $3)
+               ORDER BY epoch, index, position LIMIT 1";
+    let index = i64::try_from(mark.index).unwrap_or(i64::MAX);
+    let query = sqlx::query_scalar(sql).bind(source).bind(mark.epoch.cast_signed()).bind(index);
+    Ok(timed(query.fetch_optional(pool)).await?.map(i64::cast_unsigned))
+}

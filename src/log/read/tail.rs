@@ -1,0 +1,231 @@
+//! One reader's way forward through the log: from Postgres while it is behind, then from the feed.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::meta;
+use super::scan::{self, Order, Pace};
+use super::select::{self, Selection};
+use crate::error::Result;
+use crate::log::Log;
+use crate::log::feed::{Entry, Ring};
+use crate::log::metrics::Counted;
+use crate::model::answers::End;
+use crate::model::batch::{Batch, Cursor};
+use crate::model::filter::{Filter, Passed};
+use crate::model::limits::MIB;
+
+/// What one step takes from the feed. A stalled client pins no more than this and one batch.
+const STEP_BYTES: usize = MIB / 4;
+
+/// A frame that passed the filter, as a line of JSON.
+pub struct Line {
+    pub position: u64,
+    pub text: Bytes,
+}
+
+impl Line {
+    /// What passes of a batch. `whole` gives the line of all of it.
+    fn of(batch: &Batch, filter: &Filter, whole: impl FnOnce() -> Bytes) -> Option<Self> {
+        let text = match filter.apply(batch) {
+            Passed::Nothing => return None,
+            Passed::Whole => whole(),
+            Passed::Part(part) => part.to_line(),
+        };
+        Some(Self { position: batch.position, text })
+    }
+}
+
+impl scan::Read {
+    /// At most `limit` lines, and the last position that they account for, unless that is the end
+    /// of the range.
+    pub(super) fn into_lines(self, filter: &Filter, limit: usize) -> (Vec<Line>, Option<u64>) {
+        let passed = self.batches.iter().filter_map(|batch| Line::of(batch, filter, || batch.to_line()));
+        let lines: Vec<_> = passed.take(limit).collect();
+        let reached = match self.batches.last() {
+            _ if lines.len() == limit => lines.last().map(|line| line.position),
+            Some(last) if !self.complete => Some(last.position),
+            _ => None,
+        };
+        (lines, reached)
+    }
+}
+
+/// Every match up to the cursor has been given, once and in order. An error changes nothing, so a
+/// step can be tried again.
+pub struct Tail {
+    log: Log,
+    filter: Filter,
+    cursor: Cursor,
+    /// The newest position known to exist.
+    head: u64,
+    /// The last position to read, and why.
+    end: Option<(u64, End)>,
+    state: State,
+    /// Absent for a reader that ends at the head.
+    following: Option<Following>,
+}
+
+enum State {
+    /// Reading Postgres, up to `head`.
+    CatchingUp {
+        pace: Pace,
+        _counted: Option<Counted>,
+    },
+    Live,
+}
+
+struct Following {
+    ring: watch::Receiver<Ring>,
+    /// The ring's generation before the cursor was last checked against the database.
+    generation: Option<u64>,
+    _counted: Counted,
+}
+
+impl Log {
+    /// Reads the selection up to the head as it was then.
+    pub(crate) fn replay(&self, selection: Selection) -> Tail {
+        Tail::new(self, selection, None)
+    }
+
+    /// Reads the selection, and then whatever is appended.
+    pub(crate) fn follow(&self, selection: Selection) -> Tail {
+        let following =
+            Following { ring: self.feed.subscribe(), generation: None, _counted: Counted::new(&self.metrics.tails) };
+        Tail::new(self, selection, Some(following))
+    }
+}
+
+impl Tail {
+    fn new(log: &Log, Selection { filter, start, head, end }: Selection, following: Option<Following>) -> Self {
+        let end = end.map(|end| (end, End::UntilIndex)).or(following.is_none().then_some((head, End::Head)));
+        let mut tail = Self { log: log.clone(), filter, cursor: start, head, end, state: State::Live, following };
+        tail.fall_behind(head);
+        tail
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    pub fn head(&self) -> u64 {
+        self.head
+    }
+
+    /// Reads nothing above `position`.
+    pub fn end_at(&mut self, position: u64) {
+        if self.end.is_none_or(|(end, _)| position < end) {
+            self.end = Some((position, End::Head));
+        }
+    }
+
+    /// Why nothing more will come, if that is so.
+    pub fn ended(&self) -> Option<End> {
+        self.end.filter(|(end, _)| self.cursor.position >= *end).map(|(_, why)| why)
+    }
+
+    /// Takes one bounded step, which gives at most `limit` lines and may give none. At the head it
+    /// waits for a batch, until `deadline`.
+    pub async fn step(&mut self, limit: usize, deadline: Instant) -> Result<Vec<Line>> {
+        match self.state {
+            _ if self.ended().is_some() => Ok(Vec::new()),
+            State::CatchingUp { .. } if self.cursor.position < self.head => self.read_database(limit).await,
+            _ => {
+                self.state = State::Live;
+                self.read_feed(limit, deadline).await
+            }
+        }
+    }
+
+    async fn read_database(&mut self, limit: usize) -> Result<Vec<Line>> {
+        let State::CatchingUp { pace, .. } = &mut self.state else {
+            return Ok(Vec::new());
+        };
+        let (pool, after) = (&self.log.database.pool, self.cursor.position);
+        let last = (after + pace.window).min(self.head).min(self.end.map_or(u64::MAX, |(end, _)| end));
+        self.log.metrics.scans.inc();
+        let read = scan::read(pool, &self.filter, after, last, Order::Ascending, pace).await?;
+        let (lines, reached) = read.into_lines(&self.filter, limit);
+        self.cursor = meta::confirm(pool, self.cursor, reached.unwrap_or(last)).await?;
+        Ok(lines)
+    }
+
+    async fn read_feed(&mut self, limit: usize, deadline: Instant) -> Result<Vec<Line>> {
+        let Some(following) = &mut self.following else {
+            return Ok(Vec::new());
+        };
+        let entries = loop {
+            match following.entries_after(self.cursor, &mut self.head) {
+                None => return self.ask_database().await.map(|()| Vec::new()),
+                Some(entries) if !entries.is_empty() => break entries,
+                Some(_) if tokio::time::timeout_at(deadline, following.ring.changed()).await.is_err() => {
+                    return Ok(Vec::new());
+                }
+                Some(_) => {}
+            }
+        };
+        let mut lines = Vec::new();
+        for Entry { batch, line } in entries.iter().map(|entry| &**entry) {
+            if self.filter.ends_at(batch) {
+                self.end = Some((self.cursor.position, End::UntilIndex));
+            }
+            if lines.len() == limit || self.ended().is_some() {
+                break;
+            }
+            lines.extend(Line::of(batch, &self.filter, || line.clone()));
+            self.cursor = batch.cursor();
+        }
+        // A tail that matches nothing would otherwise run through the ring without a pause.
+        tokio::task::consume_budget().await;
+        Ok(lines)
+    }
+
+    /// Finds out how far behind the cursor is, and whether it still belongs to this log.
+    async fn ask_database(&mut self) -> Result<()> {
+        let pool = &self.log.database.pool;
+        // It may be the feed that is out of date.
+        self.log.feed.wake();
+        let generation = self.following.as_ref().map(|following| following.ring.borrow().generation);
+        let head = meta::bounds(pool).await?.head.position;
+        meta::confirm(pool, self.cursor, self.cursor.position).await?;
+        if let Some(end) = select::end(pool, &self.filter).await? {
+            self.end = self.end.filter(|(earlier, _)| *earlier < end).or(Some((end, End::UntilIndex)));
+        }
+        if let Some(following) = &mut self.following {
+            following.generation = generation;
+        }
+        self.fall_behind(head);
+        Ok(())
+    }
+
+    fn fall_behind(&mut self, head: u64) {
+        let counted = self.following.as_ref().map(|_| Counted::new(&self.log.metrics.tails_behind));
+        self.head = head;
+        self.state = State::CatchingUp { pace: Pace::default(), _counted: counted };
+    }
+}
+
+impl Following {
+    /// The next entries, or nothing if only the database can say what follows the cursor.
+    fn entries_after(&mut self, cursor: Cursor, head: &mut u64) -> Option<Vec<Arc<Entry>>> {
+        let ring = self.ring.borrow_and_update();
+        *head = ring.head.position.max(*head);
+        let mut bytes = 0;
+        let fits = |entry: &&Arc<Entry>| {
+            let fits = bytes < STEP_BYTES;
+            bytes += entry.line.len();
+            fits
+        };
+        let entries: Vec<_> = ring.after(cursor.position)?.take_while(fits).cloned().collect();
+        let linked = entries.first().map_or(ring.head == cursor, |next| next.batch.prev_hash == cursor.hash);
+        if linked {
+            self.generation = Some(ring.generation);
+        }
+        // The feed has yet to come to a cursor that the database has confirmed.
+        let ahead = self.generation == Some(ring.generation) && ring.head.position <= cursor.position;
+        (linked || ahead).then_some(entries)
+    }
+}

@@ -1,0 +1,135 @@
+//! A request made ready for the writer. Checks and digests happen here, on the caller's time, so
+//! that the turn is short and a bad request never reaches its neighbours.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::error::{Error, Result};
+use crate::log::objects::{Change, ObjectId, Operation};
+use crate::model::event::Event;
+use crate::model::frame::{Append, Frame};
+use crate::model::hash::Hash;
+use crate::model::{limits, source};
+
+pub struct Request {
+    /// At least one.
+    pub(super) frames: Vec<ReadyFrame>,
+    pub(super) cas: Option<u64>,
+    /// In the first frame's source.
+    pub(super) key: Option<Key>,
+    pub(super) system: bool,
+    pub(super) actor: String,
+    pub(super) operations: Vec<(ObjectId, Operation)>,
+    /// About how many bytes it takes.
+    pub(super) size: usize,
+    /// Its share of the memory for appends, which it keeps even if its sender goes away.
+    _share: Option<OwnedSemaphorePermit>,
+}
+
+/// A name that a sender gave to a request or a frame, and what it sent under that name.
+pub(super) struct Key {
+    pub id: KeyId,
+    pub fingerprint: Hash,
+}
+
+/// A source, and a key within it.
+pub(super) type KeyId = (Arc<str>, String);
+
+pub(super) struct ReadyFrame {
+    pub source: Arc<str>,
+    pub epoch: Option<u32>,
+    pub index: Option<u64>,
+    pub time: Option<DateTime<Utc>>,
+    pub key: Option<Key>,
+    pub line: Option<u64>,
+    pub digest: Hash,
+    pub events: Vec<ReadyEvent>,
+}
+
+pub(super) struct ReadyEvent {
+    pub event: Event,
+    pub payload_digest: Hash,
+    pub clean: Option<String>,
+    /// As an array literal, since Postgres has no arrays of arrays of different lengths.
+    pub filter_keys: Option<String>,
+}
+
+impl Request {
+    /// Takes frames that the parser has checked.
+    pub fn from_append(Append { frames, source, epoch, cas, idempotency_key }: Append) -> Result<Self> {
+        let (mut ready, mut size, mut fingerprint) = (Vec::<ReadyFrame>::new(), 0, Hash::default());
+        for frame in frames {
+            let frame = Frame { source: source.clone().or(frame.source), epoch: epoch.or(frame.epoch), ..frame };
+            let (name, digest) = (frame.source.as_deref().unwrap_or(source::LOCAL), frame.digest());
+            if idempotency_key.is_some() {
+                fingerprint = frame.fingerprint(fingerprint, digest);
+            }
+            let source = match ready.last() {
+                Some(previous) if *previous.source == *name => previous.source.clone(),
+                Some(_) if cas.is_some() => {
+                    return Err(Error::invalid("cas needs all frames to be of one source").at_line(frame.line));
+                }
+                _ => Arc::from(name),
+            };
+            size += frame.events.iter().map(Event::size).sum::<usize>();
+            // The prefixes keep the two kinds of key apart.
+            let key =
+                frame.dedupe_key.map(|key| Key { id: (source.clone(), format!("frame:{key}")), fingerprint: digest });
+            let events = frame.events.into_iter().map(ReadyEvent::new).collect();
+            let Frame { epoch, index, time, line, .. } = frame;
+            ready.push(ReadyFrame { source, epoch, index, time, key, line, digest, events });
+        }
+        let first = ready.first().ok_or_else(|| Error::invalid("the body holds no event"))?;
+        let key = idempotency_key.map(|key| Key { id: (first.source.clone(), format!("request:{key}")), fingerprint });
+        Ok(Self {
+            frames: ready,
+            cas,
+            key,
+            system: false,
+            actor: String::new(),
+            operations: Vec::new(),
+            size,
+            _share: None,
+        })
+    }
+
+    pub fn from_change(Change { actor, events, operations }: Change) -> Result<Self> {
+        if events.is_empty() {
+            return Err(Error::internal("a change needs an event"));
+        }
+        let of_events =
+            events.iter().flat_map(|event| event.keys().chain([&*event.topic, &event.kind, &event.namespace]));
+        let of_objects = operations.iter().flat_map(|(id, _)| [&*id.kind, &id.namespace, &id.name]);
+        of_events.chain(of_objects).try_for_each(limits::check_name).map_err(|error| error.about("a name"))?;
+        Ok(Self { system: true, actor, operations, ..Self::from_append(Append::new([Frame::new(events)]))? })
+    }
+
+    pub fn holding(self, share: Option<OwnedSemaphorePermit>) -> Self {
+        Self { _share: share, ..self }
+    }
+
+    /// The keys of the request and of its frames.
+    pub(super) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.key.iter().chain(self.frames.iter().filter_map(|frame| frame.key.as_ref()))
+    }
+}
+
+impl ReadyEvent {
+    fn new(event: Event) -> Self {
+        Self {
+            payload_digest: Hash::of(event.payload.as_str().as_bytes()),
+            clean: event.payload.cleaned_for_jsonb(),
+            filter_keys: event.filter_keys.as_deref().map(array_literal),
+            event,
+        }
+    }
+}
+
+/// Every element is quoted, so that only quotes and backslashes mean anything inside it.
+fn array_literal(texts: &[String]) -> String {
+    let quoted: Vec<_> =
+        texts.iter().map(|text| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""))).collect();
+    format!("{{{}}}", quoted.join(","))
+}

@@ -1,0 +1,326 @@
+//! The writer's transaction. It takes two round trips, each a pipeline of statements: one to lock
+//! and read the head, one to insert and commit. Settings are local to the transaction and statements
+//! are unnamed, so nothing depends on the session.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, try_join, try_join_all};
+use tokio_postgres::error::{Severity, SqlState};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Row};
+
+use super::plan::{Head, Known, PlacedBatch, SourceHead, Writes};
+use super::request::{Key, ReadyEvent, Request};
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::epochs;
+use crate::log::objects::{ObjectId, Operation};
+use crate::model::answers::Receipt;
+use crate::model::batch::Cursor;
+use crate::model::filter::Mark;
+use crate::model::hash::Hash;
+use crate::model::source::SourceKind;
+
+/// How long a turn with little to write may take, the wait for the lock included.
+pub const TIMEOUT: Duration = Duration::from_secs(6);
+
+const BEGIN: &str = "
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL lock_timeout = '2s';
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') NOT IN ('on', 'remote_apply');
+    LOCK annals.turn IN EXCLUSIVE MODE";
+
+const HEAD: &str =
+    "SELECT position, hash, recorded_at FROM annals.log WHERE position >= $1 ORDER BY position DESC LIMIT 1";
+
+/// A server that froze in the middle of a statement is beyond the idle timeout's reach.
+const END_FROZEN_HOLDER: &str = "
+    ROLLBACK;
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE relation = 'annals.turn'::regclass AND granted AND mode = 'ExclusiveLock'
+      AND datname = current_database() AND usename = current_user
+      AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '5s'";
+
+type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+type Sent<'a> = BoxFuture<'a, Result<(), tokio_postgres::Error>>;
+
+/// An open transaction that holds the append lock. After an error, the connection must be dropped.
+pub struct Turn<'c> {
+    client: &'c Client,
+    pub head: Head,
+}
+
+impl<'c> Turn<'c> {
+    /// `seen` is a position that the log has had, which saves looking in older partitions.
+    pub async fn take(client: &'c Client, seen: u64) -> Result<Self> {
+        let head = async |from: u64| client.query_typed_opt(HEAD, &[(&from.cast_signed(), Type::INT8)]).await;
+        let row = match try_join(client.batch_execute(BEGIN), head(seen)).await {
+            Ok(((), None)) if seen > 0 => head(0).await?,
+            Ok(((), row)) => row,
+            Err(error)
+                if matches!(
+                    error.code(),
+                    Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::IN_FAILED_SQL_TRANSACTION)
+                ) =>
+            {
+                client.batch_execute(END_FROZEN_HOLDER).await?;
+                return Err(Error::new(ErrorKind::Busy, "another connection holds the append lock"));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let head = match row {
+            Some(row) => Head {
+                cursor: Cursor { position: number(&row, 0)?, hash: hash(&row, 1)? },
+                recorded_at: row.try_get(2)?,
+            },
+            None => Head::default(),
+        };
+        Ok(Self { client, head })
+    }
+
+    /// Whether the log holds this very batch.
+    pub async fn holds(&self, Cursor { position, hash }: Cursor) -> Result<bool> {
+        let sql = "SELECT FROM annals.log WHERE position = $1 AND ord = 0 AND hash = $2";
+        let parameters: [Parameter; _] = [(&position.cast_signed(), Type::INT8), (&hash.as_bytes(), Type::BYTEA)];
+        Ok(self.client.query_typed_opt(sql, &parameters).await?.is_some())
+    }
+
+    pub async fn give_up(self) -> Result<()> {
+        Ok(self.client.batch_execute("ROLLBACK").await?)
+    }
+
+    /// Reads what the requests need. Plain appends to a known source need nothing.
+    pub async fn look_up(&self, requests: &[&Request], known: &mut Known) -> Result<()> {
+        self.look_up_sources(requests, known).await?;
+        self.look_up_batches(requests, known).await?;
+        self.look_up_receipts(requests, known).await?;
+        self.look_up_versions(requests, known).await
+    }
+
+    async fn look_up_sources(&self, requests: &[&Request], known: &mut Known) -> Result<()> {
+        let named = requests.iter().flat_map(|request| &request.frames).map(|frame| &*frame.source);
+        let missing: HashSet<_> = named.filter(|name| !known.sources.contains_key(*name)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        for row in self.client.query_typed(epochs::QUERY, &[(&Vec::from_iter(&missing), Type::TEXT_ARRAY)]).await? {
+            let last =
+                Mark { epoch: row.try_get::<_, i32>("epoch")?.cast_unsigned(), index: number(&row, "last_index")? };
+            let kind = SourceKind::from_stored(row.try_get("kind")?);
+            known.sources.insert(row.try_get::<_, &str>("name")?.into(), SourceHead { kind, last });
+        }
+        if missing.iter().any(|name| !known.sources.contains_key(*name)) {
+            known.source_count =
+                number(&self.client.query_typed_one("SELECT count(*) FROM annals.sources", &[]).await?, 0)? as usize;
+        }
+        Ok(())
+    }
+
+    /// Finds the stored batches that frames with an index at or below the last may repeat.
+    async fn look_up_batches(&self, requests: &[&Request], known: &mut Known) -> Result<()> {
+        let mut wanted = HashMap::<(&Arc<str>, u32), (Vec<i64>, Vec<&[u8]>)>::new();
+        for frame in requests.iter().flat_map(|request| &request.frames) {
+            if let Some((index, source)) = frame.index.zip(known.sources.get(&frame.source))
+                && let epoch = frame.epoch.unwrap_or(source.last.epoch)
+                && (Mark { epoch, index }) <= source.last
+            {
+                let (indexes, digests) = wanted.entry((&frame.source, epoch)).or_default();
+                indexes.push(index.cast_signed());
+                digests.push(frame.digest.as_bytes());
+            }
+        }
+        let sql = "SELECT index, digest, position FROM annals.log
+                   WHERE source = $1 AND epoch = $2 AND ord = 0 AND index = ANY ($3) AND digest = ANY ($4)";
+        for ((source, epoch), (indexes, digests)) in wanted {
+            let parameters: [Parameter; _] = [
+                (&&**source, Type::TEXT),
+                (&epoch.cast_signed(), Type::INT4),
+                (&indexes, Type::INT8_ARRAY),
+                (&digests, Type::BYTEA_ARRAY),
+            ];
+            for row in self.client.query_typed(sql, &parameters).await? {
+                known.batches.insert(
+                    (source.clone(), Mark { epoch, index: number(&row, 0)? }, hash(&row, 1)?),
+                    number(&row, 2)?,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn look_up_receipts(&self, requests: &[&Request], known: &mut Known) -> Result<()> {
+        let ids = requests.iter().flat_map(|request| request.keys()).map(|key| (&*key.id.0, &*key.id.1));
+        let (sources, keys): (Vec<_>, Vec<_>) = ids.unzip();
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let sql = "SELECT source, key, fingerprint, last_source, index, position, appended, duplicates
+                   FROM unnest($1, $2) wanted (source, key) JOIN annals.receipts USING (source, key)";
+        for row in self.client.query_typed(sql, &[(&sources, Type::TEXT_ARRAY), (&keys, Type::TEXT_ARRAY)]).await? {
+            let receipt = Receipt {
+                source: row.try_get(3)?,
+                index: number(&row, 4)?,
+                position: number(&row, 5)?,
+                appended: number(&row, 6)?,
+                duplicates: number(&row, 7)?,
+                replayed: false,
+            };
+            known.receipts.insert((row.try_get::<_, &str>(0)?.into(), row.try_get(1)?), (hash(&row, 2)?, receipt));
+        }
+        Ok(())
+    }
+
+    async fn look_up_versions(&self, requests: &[&Request], known: &mut Known) -> Result<()> {
+        let sql = "SELECT modify_index FROM annals.objects WHERE kind = $1 AND namespace = $2 AND name = $3";
+        let operations = requests.iter().flat_map(|request| &request.operations);
+        let reads =
+            operations.filter(|(_, operation)| matches!(operation, Operation::Expect(_))).map(async |(id, _)| {
+                let row = self.client.query_typed_opt(sql, &object_key(id)).await?;
+                Ok::<_, Error>((id.clone(), row.map_or(Ok(0), |row| number(&row, 0))?))
+            });
+        known.versions.extend(try_join_all(reads.collect::<Vec<_>>()).await?);
+        Ok(())
+    }
+
+    /// Sends everything at once. If a statement fails, Postgres turns the COMMIT into a rollback.
+    pub async fn commit(self, writes: &Writes<'_>) -> Result<(), tokio_postgres::Error> {
+        let mut statements: Vec<Sent> = Vec::new();
+        if !writes.epochs.is_empty() {
+            statements.push(self.insert_epochs(&writes.epochs).boxed());
+        }
+        if !writes.batches.is_empty() {
+            statements.push(self.insert_batches(&writes.batches).boxed());
+        }
+        if !writes.receipts.is_empty() {
+            statements.push(self.insert_receipts(&writes.receipts).boxed());
+        }
+        statements.extend(
+            writes.operations.iter().map(|(id, operation, batch)| self.write_object(id, operation, batch).boxed()),
+        );
+        statements.push(self.client.batch_execute("COMMIT").boxed());
+        pipeline(statements).await
+    }
+
+    async fn execute(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<(), tokio_postgres::Error> {
+        self.client.execute_typed(sql, parameters).map_ok(drop).await
+    }
+
+    async fn insert_epochs(&self, epochs: &[(&str, u32)]) -> Result<(), tokio_postgres::Error> {
+        let sql = "WITH new_sources AS (INSERT INTO annals.sources SELECT unnest($1), 'direct' ON CONFLICT DO NOTHING)
+                   INSERT INTO annals.epochs (source, epoch) SELECT * FROM unnest($1, $2)";
+        let (sources, numbers) =
+            (column(epochs, |(source, _)| source), column(epochs, |(_, epoch)| epoch.cast_signed()));
+        self.execute(sql, &[(&sources, Type::TEXT_ARRAY), (&numbers, Type::INT4_ARRAY)]).await
+    }
+
+    async fn insert_batches(&self, batches: &[PlacedBatch<'_>]) -> Result<(), tokio_postgres::Error> {
+        let rows: Vec<(&PlacedBatch, i32, &ReadyEvent)> = batches
+            .iter()
+            .flat_map(|batch| (0..).zip(&batch.frame.events).map(move |(ord, event)| (batch, ord, event)))
+            .collect();
+        let parameters: [Parameter; _] = [
+            (&column(&rows, |(batch, ..)| batch.header.position.cast_signed()), Type::INT8_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.index.cast_signed()), Type::INT8_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.time), Type::TIMESTAMPTZ_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.recorded_at), Type::TIMESTAMPTZ_ARRAY),
+            (&column(&rows, |(_, ord, _)| ord), Type::INT4_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.epoch.cast_signed()), Type::INT4_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.system), Type::BOOL_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.source), Type::TEXT_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.actor), Type::TEXT_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.prev_hash.as_bytes()), Type::BYTEA_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.hash.as_bytes()), Type::BYTEA_ARRAY),
+            (&column(&rows, |(batch, ord, _)| (*ord == 0).then(|| batch.frame.digest.as_bytes())), Type::BYTEA_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.event.topic), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.event.kind), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.event.key), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.event.namespace), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.filter_keys), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| ready.event.payload.as_str()), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.clean), Type::TEXT_ARRAY),
+        ];
+        self.execute(include_str!("insert.sql"), &parameters).await
+    }
+
+    async fn insert_receipts(&self, receipts: &[(&Key, Receipt)]) -> Result<(), tokio_postgres::Error> {
+        let sql =
+            "INSERT INTO annals.receipts (source, key, fingerprint, last_source, index, position, appended, duplicates)
+                   SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8)";
+        let parameters: [Parameter; _] = [
+            (&column(receipts, |(key, _)| &*key.id.0), Type::TEXT_ARRAY),
+            (&column(receipts, |(key, _)| &key.id.1), Type::TEXT_ARRAY),
+            (&column(receipts, |(key, _)| key.fingerprint.as_bytes()), Type::BYTEA_ARRAY),
+            (&column(receipts, |(_, receipt)| &receipt.source), Type::TEXT_ARRAY),
+            (&column(receipts, |(_, receipt)| receipt.index.cast_signed()), Type::INT8_ARRAY),
+            (&column(receipts, |(_, receipt)| receipt.position.cast_signed()), Type::INT8_ARRAY),
+            (&column(receipts, |(_, receipt)| receipt.appended.cast_signed()), Type::INT8_ARRAY),
+            (&column(receipts, |(_, receipt)| receipt.duplicates.cast_signed()), Type::INT8_ARRAY),
+        ];
+        self.execute(sql, &parameters).await
+    }
+
+    async fn write_object(
+        &self,
+        id: &ObjectId,
+        operation: &Operation,
+        batch: &Receipt,
+    ) -> Result<(), tokio_postgres::Error> {
+        let Operation::Put { value, private } = operation else {
+            return self
+                .execute("DELETE FROM annals.objects WHERE kind = $1 AND namespace = $2 AND name = $3", &object_key(id))
+                .await;
+        };
+        let sql = "INSERT INTO annals.objects (kind, namespace, name, create_index, modify_index, position, value, private)
+                   VALUES ($1, $2, $3, $4, $4, $5, $6, $7)
+                   ON CONFLICT (kind, namespace, name) DO UPDATE SET modify_index = $4, position = $5, value = $6, private = $7";
+        let (index, position) = (batch.index.cast_signed(), batch.position.cast_signed());
+        let version: [Parameter; _] =
+            [(&index, Type::INT8), (&position, Type::INT8), (value, Type::TEXT), (private, Type::BYTEA)];
+        self.execute(sql, &[&object_key(id)[..], &version].concat()).await
+    }
+}
+
+/// Sends the statements in order without waiting, then takes their answers in order, so that the
+/// error is that of the first to fail. A statement is sent when its future is first polled.
+async fn pipeline(statements: Vec<Sent<'_>>) -> Result<(), tokio_postgres::Error> {
+    let mut unanswered = Vec::new();
+    for mut statement in statements {
+        match futures_util::poll!(&mut statement) {
+            std::task::Poll::Ready(result) => result?,
+            std::task::Poll::Pending => unanswered.push(statement),
+        }
+    }
+    for statement in unanswered {
+        statement.await?;
+    }
+    Ok(())
+}
+
+/// Whether Postgres itself refused the transaction. After any other error it may have committed.
+pub fn is_refusal(error: &tokio_postgres::Error) -> bool {
+    error.as_db_error().is_some_and(|error| error.parsed_severity() == Some(Severity::Error))
+}
+
+pub async fn check_writable(client: &Client) -> Result<()> {
+    let row =
+        client.query_typed_one("SELECT current_setting('transaction_read_only')::bool FROM annals.meta", &[]).await?;
+    if row.try_get(0)? { Err(Error::unavailable("the database is read-only")) } else { Ok(()) }
+}
+
+fn object_key(id: &ObjectId) -> [Parameter<'_>; 3] {
+    [(&id.kind, Type::TEXT), (&id.namespace, Type::TEXT), (&id.name, Type::TEXT)]
+}
+
+fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(value).collect()
+}
+
+fn number(row: &Row, column: impl tokio_postgres::row::RowIndex + std::fmt::Display) -> Result<u64> {
+    Ok(row.try_get::<_, i64>(column)?.cast_unsigned())
+}
+
+fn hash(row: &Row, column: usize) -> Result<Hash> {
+    Hash::from_stored(row.try_get(column)?)
+}

@@ -1,0 +1,5 @@
+//! The `annals` command.
+
+fn main() -> std::process::ExitCode {
+    annals::internal::main()
+}

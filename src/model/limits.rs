@@ -1,0 +1,62 @@
+//! The limits that clients can meet. `docs/api.md` lists them for users.
+
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+pub const MIB: usize = 1 << 20;
+
+/// An append's body, after decompression.
+pub const REQUEST_BYTES: usize = 64 * MIB;
+/// Bounds how long one request holds the append lock, which the bytes alone do not.
+pub const REQUEST_EVENTS: usize = 100_000;
+/// A topic, type, key, filter key or namespace. Postgres cannot index much more.
+pub const NAME_BYTES: usize = 1024;
+pub const FILTER_KEYS: usize = 256;
+pub const PAYLOAD_DEPTH: usize = 128;
+/// Beyond this, a reader that holds numbers as doubles would confuse neighbours.
+pub const INDEX: u64 = 1 << 53;
+pub const EPOCH: u32 = i32::MAX as u32;
+pub const SOURCE_NAME_BYTES: usize = 128;
+pub const SOURCES: usize = 1000;
+
+/// Values of one repeatable parameter.
+pub const QUERY_VALUES: usize = 256;
+pub const EXPRESSION_BYTES: usize = 4096;
+pub const EXPRESSION_DEPTH: usize = 32;
+/// A compiled regular expression.
+pub const PATTERN_BYTES: usize = MIB;
+
+pub const PAGE_BATCHES: usize = 10_000;
+pub const PAGE_DEFAULT_BATCHES: usize = 100;
+/// A page ends with the read that crosses this, so it always holds at least one batch.
+pub const PAGE_BYTES: usize = 8 * MIB;
+/// How long a page searches for matches before it answers with what it has.
+pub const PAGE_SEARCH: Duration = Duration::from_secs(5);
+pub const PAGE_WAIT: Duration = Duration::from_secs(300);
+
+/// Checks text that is stored in a column, or compared with one.
+pub fn check_name(text: &str) -> Result<()> {
+    if text.len() > NAME_BYTES {
+        return Err(Error::invalid(format!("is {} bytes long, and the limit is {NAME_BYTES}", text.len())));
+    }
+    if text.contains('\0') {
+        return Err(Error::invalid("must not contain NUL (\\u0000)"));
+    }
+    Ok(())
+}
+
+/// Reads a whole number within `range`.
+pub fn whole_number<T>(text: &str, range: std::ops::RangeInclusive<T>) -> Result<T>
+where
+    T: std::str::FromStr + PartialOrd + std::fmt::Display,
+{
+    text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+        Error::invalid(format!(
+            "must be a whole number from {} to {}, not {}",
+            range.start(),
+            range.end(),
+            crate::error::excerpt(text)
+        ))
+    })
+}

@@ -1,0 +1,160 @@
+//! An event's payload, kept as the text that was sent.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::json::{self, Json, Kind, Tokens};
+use super::limits;
+use crate::error::{Error, Result};
+
+/// Any JSON value, as its producer wrote it: key order, big numbers and escapes are kept, and only
+/// the white space between tokens is not. The default is `null`.
+#[derive(Clone, Default, Serialize)]
+#[serde(transparent)]
+pub struct Payload(Box<RawValue>);
+
+impl Payload {
+    /// Serializes `value` as a payload.
+    pub fn new(value: &impl Serialize) -> Result<Self> {
+        Self::from_raw(&serde_json::value::to_raw_value(value).map_err(invalid)?)
+    }
+
+    /// The payload's JSON text, on one line.
+    pub fn as_str(&self) -> &str {
+        self.0.get()
+    }
+
+    /// Deserializes the payload.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        serde_json::from_str(self.as_str()).map_err(invalid)
+    }
+
+    pub(crate) fn from_raw(raw: &RawValue) -> Result<Self> {
+        let (mut depth, mut length) = (0, 0);
+        for token in Tokens::new(raw.get()) {
+            length += token.len();
+            match token {
+                "{" | "[" if depth == limits::PAYLOAD_DEPTH => {
+                    return Err(Error::invalid(format!("nesting is deeper than the limit of {depth} levels")));
+                }
+                "{" | "[" => depth += 1,
+                "}" | "]" => depth -= 1,
+                _ => {}
+            }
+        }
+        if length == raw.get().len() {
+            return Ok(Self(raw.to_owned()));
+        }
+        Self::from_stored(Tokens::new(raw.get()).collect())
+    }
+
+    /// Takes text that was a payload before, and so is within the limits.
+    pub(crate) fn from_stored(text: String) -> Result<Self> {
+        RawValue::from_string(text).map(Self).map_err(invalid)
+    }
+
+    pub(crate) fn json(&self) -> Json<'_> {
+        Json::new(&self.0)
+    }
+
+    /// A stand-in that Postgres can cast to `jsonb`, if it could not cast the payload itself.
+    pub(crate) fn cleaned_for_jsonb(&self) -> Option<String> {
+        // With more tokens than this, the binary form may pass jsonb's 256 MB.
+        const JSONB_TOKENS: usize = 8_000_000;
+
+        let tokens = Tokens::new(self.as_str());
+        if self.as_str().len() > JSONB_TOKENS && tokens.clone().count() > JSONB_TOKENS {
+            return Some(r#""too large for jsonb: read payload_text""#.to_owned());
+        }
+        let refused = tokens.clone().any(|token| jsonb_stand_in(token).is_some());
+        refused.then(|| tokens.map(|token| jsonb_stand_in(token).map_or(Cow::Borrowed(token), Cow::Owned)).collect())
+    }
+}
+
+/// `jsonb` has no NUL and no lone surrogate, which become U+FFFD, and its numbers have a range,
+/// outside of which they become strings.
+#[inline]
+fn jsonb_stand_in(token: &str) -> Option<String> {
+    // Well inside the range of `numeric`, in digits and in exponent together.
+    const NUMBER_DIGITS: usize = 1000;
+
+    match Kind::of(token) {
+        Kind::String if token.as_bytes().contains(&b'\\') => {
+            let bytes = json::unescape(token);
+            (bytes.contains(&0) || str::from_utf8(&bytes).is_err())
+                .then(|| serde_json::Value::from(json::unquote(token).replace('\0', "\u{fffd}")).to_string())
+        }
+        Kind::Number => {
+            let exponent = token.split_once(['e', 'E']).map_or(Ok(0), |(_, exponent)| exponent.parse::<isize>());
+            let fits = token.len() <= NUMBER_DIGITS && exponent.is_ok_and(|e| e.unsigned_abs() <= NUMBER_DIGITS);
+            (!fits).then(|| format!("\"{token}\""))
+        }
+        _ => None,
+    }
+}
+
+fn invalid(error: serde_json::Error) -> Error {
+    Error::invalid(error.to_string())
+}
+
+impl FromStr for Payload {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::from_raw(serde_json::from_str(text).map_err(invalid)?)
+    }
+}
+
+impl<'de> Deserialize<'de> for Payload {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_raw(&Box::<RawValue>::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
+/// Payloads are equal if their text is.
+impl PartialEq for Payload {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl Eq for Payload {}
+
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loses_only_white_space_between_tokens() {
+        let payload: Payload =
+            "{ \"z\" : [ 1.0 ,\r\n\t18446744073709551616 ], \"a\": \" \\\" \\u0000\" }".parse().unwrap();
+        assert_eq!(payload.as_str(), r#"{"z":[1.0,18446744073709551616],"a":" \" \u0000"}"#);
+    }
+
+    #[test]
+    fn nesting_stops_at_the_limit() {
+        let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth)).parse::<Payload>();
+        assert!(nested(128).is_ok());
+        assert_eq!(nested(129).unwrap_err().to_string(), "nesting is deeper than the limit of 128 levels");
+    }
+
+    #[test]
+    fn cleans_only_what_jsonb_refuses() {
+        let cleaned = |text: &str| text.parse::<Payload>().unwrap().cleaned_for_jsonb();
+        assert_eq!(cleaned(r#"["\\u0000","\ud83d\ude00",1e308,-2.5E-7]"#), None);
+        assert_eq!(
+            cleaned(r#"{"a\u0000":["\udc00\n",1e131072,1]}"#).unwrap(),
+            "{\"a\u{fffd}\":[\"\u{fffd}\\n\",\"1e131072\",1]}"
+        );
+    }
+}

@@ -1,0 +1,86 @@
+//! Brings the schema up to date, safely when several servers start together.
+//!
+//! sqlx would take an advisory lock, which any SQL reader can hold against it. Here all of the work
+//! is one transaction that locks the migrations table instead. Servers that race to create that
+//! table collide in the catalog, and the losers try again.
+
+use std::time::Duration;
+
+use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::{Executor, PgPool};
+use tokio::time::Instant;
+
+use crate::error::{Error, Result};
+
+/// How long to keep trying beside another server's migration or an analyst's query.
+const PATIENCE: Duration = Duration::from_secs(600);
+const PAUSE: Duration = Duration::from_millis(200);
+
+const BEGIN: &str = "
+    -- Every append and read would wait behind a migration that waits for a lock.
+    SET LOCAL lock_timeout = '100ms';
+    SET LOCAL statement_timeout = 0;
+    SET LOCAL client_min_messages = warning;
+    DO $$
+    BEGIN
+        -- IF NOT EXISTS would need the right to create schemas even when this one exists.
+        IF to_regnamespace('annals') IS NULL THEN
+            CREATE SCHEMA annals;
+        END IF;
+        IF to_regclass('annals.migrations') IS NOT NULL THEN
+            LOCK annals.migrations IN EXCLUSIVE MODE;
+        END IF;
+    END $$";
+
+pub async fn run(pool: &PgPool) -> Result<()> {
+    let mut migrator = sqlx::migrate!();
+    migrator.set_locking(false).dangerous_set_table_name("annals.migrations");
+    let deadline = Instant::now() + PATIENCE;
+    let mut waiting = false;
+    loop {
+        let Err(error) = attempt(&migrator, pool).await else {
+            return Ok(());
+        };
+        // A lock timeout, a deadlock, or an object that the other server created first.
+        let contended = matches!(sqlstate(&error).as_deref(), Some("55P03" | "40P01" | "23505" | "42P06" | "42P07"));
+        if !contended || Instant::now() > deadline {
+            return Err(explain(error));
+        }
+        if !std::mem::replace(&mut waiting, true) {
+            tracing::info!(%error, "waiting to migrate the database");
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+async fn attempt(migrator: &Migrator, pool: &PgPool) -> Result<(), MigrateError> {
+    let mut transaction = pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+    transaction.execute(BEGIN).await?;
+    migrator.run_direct(None, &mut *transaction, false).await?;
+    Ok(transaction.commit().await?)
+}
+
+fn sqlstate(error: &MigrateError) -> Option<String> {
+    let (MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _)) = error else {
+        return None;
+    };
+    Some(error.as_database_error()?.code()?.into_owned())
+}
+
+fn explain(error: MigrateError) -> Error {
+    let denied = sqlstate(&error).as_deref() == Some("42501");
+    match error {
+        MigrateError::VersionMissing(version) => Error::invalid(format!(
+            "the database's schema (migration {version}) is newer than annals {} knows: upgrade annals",
+            env!("CARGO_PKG_VERSION")
+        )),
+        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) if denied => Error::invalid(format!(
+            "{}: the role must own the schema annals, or have the CREATE right on the database",
+            Error::from(error)
+        )),
+        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => {
+            Error::from(error).about("migrating")
+        }
+        error => Error::internal(format!("migrating: {error}")),
+    }
+}

@@ -1,0 +1,280 @@
+//! Reads a database URL once, and configures both drivers alike. Left to themselves they disagree
+//! about parameters, variables and TLS.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use tokio_postgres::config::SslMode;
+
+use super::tls::{Tls, TlsMode};
+use crate::error::{Error, Result, excerpt};
+use crate::model::limits;
+
+/// The parameters of a URL, and the libpq variables that stand in for missing ones.
+const PARAMETERS: [(&str, &str); 16] = [
+    ("host", "PGHOST"),
+    ("hostaddr", "PGHOSTADDR"),
+    ("port", "PGPORT"),
+    ("user", "PGUSER"),
+    ("password", "PGPASSWORD"),
+    ("dbname", "PGDATABASE"),
+    ("sslmode", "PGSSLMODE"),
+    ("sslrootcert", "PGSSLROOTCERT"),
+    ("sslcert", "PGSSLCERT"),
+    ("sslkey", "PGSSLKEY"),
+    ("options", "PGOPTIONS"),
+    ("application_name", "PGAPPNAME"),
+    ("connect_timeout", "PGCONNECT_TIMEOUT"),
+    ("channel_binding", "PGCHANNELBINDING"),
+    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
+    ("gssencmode", "PGGSSENCMODE"),
+];
+const DEFAULT_PORT: u16 = 5432;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Where a database is and how to log in. It has no `Debug`, and prints without its password.
+#[derive(Clone)]
+pub struct Settings {
+    /// A name, an address, or the directory of a socket.
+    host: String,
+    hostaddr: Option<IpAddr>,
+    port: u16,
+    user: String,
+    password: Option<String>,
+    dbname: String,
+    options: Option<String>,
+    application_name: String,
+    connect_timeout: Duration,
+    pub(super) tls: Tls,
+}
+
+impl Settings {
+    /// Reads a `postgres://` URL. Errors never quote it, since it may hold a password.
+    pub fn from_url(url: &str) -> Result<Self> {
+        let variables = PARAMETERS.iter().filter_map(|(name, variable)| Some((*name, std::env::var(variable).ok()?)));
+        let mut values: BTreeMap<_, _> = variables.collect();
+        url_values(url)
+            .and_then(|given| {
+                values.extend(given);
+                Self::from_values(values)
+            })
+            .map_err(|error| error.about("the database URL"))
+    }
+
+    /// A database behind the socket in `directory`, which needs no password.
+    pub(super) fn socket(directory: &Path, user: &str, dbname: &str) -> Result<Self> {
+        let values = [("host", &*directory.to_string_lossy()), ("user", user), ("dbname", dbname)];
+        Self::from_values(values.into_iter().map(|(name, value)| (name, value.to_owned())).collect())
+    }
+
+    fn from_values(mut values: BTreeMap<&str, String>) -> Result<Self> {
+        let mut take = |name| values.remove(name).filter(|value| !value.is_empty());
+        let mut only = |name, allowed: &[&str]| match take(name) {
+            Some(value) if !allowed.contains(&value.as_str()) => {
+                Err(Error::invalid(format!("{name}={value} is not supported: use {}", allowed.join(" or "))))
+            }
+            _ => Ok(()),
+        };
+        only("channel_binding", &["prefer", "disable"])?;
+        only("gssencmode", &["prefer", "disable"])?;
+        only("target_session_attrs", &["any", "read-write", "primary"])?;
+
+        // sqlx knows where this system keeps its sockets, and who the user is.
+        let defaults = PgConnectOptions::new_without_pgpass();
+        let host = take("host").unwrap_or_else(|| defaults.get_host().to_owned());
+        if host.contains(',') {
+            return Err(Error::invalid(
+                "names several hosts: give one, such as a name or proxy that follows the primary",
+            ));
+        }
+        let user = take("user").unwrap_or_else(|| defaults.get_username().to_owned());
+        let number = |name: &str, text: Option<String>| {
+            text.map(|text| limits::whole_number(&text, 1..=u16::MAX).map_err(|error| error.about(name))).transpose()
+        };
+        let root = take("sslrootcert");
+        let mode = match take("sslmode").as_deref() {
+            _ if host.starts_with('/') => TlsMode::Disable,
+            Some("disable" | "allow") => TlsMode::Disable,
+            None if root.as_deref() == Some("system") => TlsMode::VerifyFull,
+            None | Some("prefer") => TlsMode::Prefer,
+            // As in libpq, a root certificate that is given is used.
+            Some("require") if root.is_none() => TlsMode::Require,
+            Some("require" | "verify-ca") => TlsMode::VerifyCa,
+            Some("verify-full") => TlsMode::VerifyFull,
+            Some(other) => {
+                let modes = "disable, prefer, require, verify-ca or verify-full";
+                return Err(Error::invalid(format!("sslmode must be {modes}, not {}", excerpt(other))));
+            }
+        };
+        let identity = match (take("sslcert"), take("sslkey")) {
+            (Some(certificate), Some(key)) => Some((certificate.into(), key.into())),
+            (None, None) => None,
+            _ => return Err(Error::invalid("sslcert and sslkey must be given together")),
+        };
+        let hostaddr = take("hostaddr").map(|address| address.parse()).transpose();
+        Ok(Self {
+            hostaddr: hostaddr.map_err(|_| Error::invalid("hostaddr must be one IP address"))?,
+            port: number("port", take("port"))?.unwrap_or(DEFAULT_PORT),
+            password: take("password"),
+            dbname: take("dbname").unwrap_or_else(|| user.clone()),
+            options: take("options"),
+            application_name: take("application_name").unwrap_or_else(|| "annals".to_owned()),
+            connect_timeout: number("connect_timeout", take("connect_timeout").filter(|seconds| seconds != "0"))?
+                .map_or(CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
+            tls: Tls { mode, root: root.filter(|root| root != "system").map(PathBuf::from), identity },
+            host,
+            user,
+        })
+    }
+
+    pub(super) fn for_tokio_postgres(&self) -> tokio_postgres::Config {
+        let mut config = tokio_postgres::Config::new();
+        config.host(&self.host).port(self.port).user(&self.user).dbname(&self.dbname);
+        config.application_name(&self.application_name).connect_timeout(self.connect_timeout);
+        config.keepalives_idle(Duration::from_secs(15)).ssl_mode(match self.tls.mode {
+            TlsMode::Disable => SslMode::Disable,
+            TlsMode::Prefer => SslMode::Prefer,
+            TlsMode::Require | TlsMode::VerifyCa | TlsMode::VerifyFull => SslMode::Require,
+        });
+        if let Some(address) = self.hostaddr {
+            config.hostaddr(address);
+        }
+        if let Some(password) = &self.password {
+            config.password(password);
+        }
+        if let Some(options) = &self.options {
+            config.options(options);
+        }
+        config
+    }
+
+    pub(super) fn for_sqlx(&self) -> PgConnectOptions {
+        // Only its URL parser takes `options` as one string.
+        let mut url = url::Url::parse("postgres://").expect("a valid URL");
+        url.query_pairs_mut().extend_pairs(self.options.iter().map(|options| ("options", options)));
+        let mut options = PgConnectOptions::from_url(&url).expect("only known parameters");
+        options = options.host(&self.host).port(self.port).username(&self.user).database(&self.dbname);
+        options = options.password(self.password.as_deref().unwrap_or_default());
+        options = options.application_name(&self.application_name).extra_float_digits(None).disable_statement_logging();
+        options = options.ssl_mode(match self.tls.mode {
+            TlsMode::Disable => PgSslMode::Disable,
+            TlsMode::Prefer => PgSslMode::Prefer,
+            TlsMode::Require => PgSslMode::Require,
+            TlsMode::VerifyCa => PgSslMode::VerifyCa,
+            TlsMode::VerifyFull => PgSslMode::VerifyFull,
+        });
+        if let Some(address) = self.hostaddr {
+            options = options.hostaddr(address);
+        }
+        // Without this, sqlx would take PGSSLROOTCERT=system for a file.
+        options = match &self.tls.root {
+            Some(root) => options.ssl_root_cert(root),
+            None => options.ssl_root_cert_from_pem(Vec::new()),
+        };
+        if let Some((certificate, key)) = &self.tls.identity {
+            options = options.ssl_client_cert(certificate).ssl_client_key(key);
+        }
+        options
+    }
+}
+
+fn url_values(url: &str) -> Result<Vec<(&'static str, String)>> {
+    let url = url.trim();
+    let rest = url.strip_prefix("postgres://").or(url.strip_prefix("postgresql://"));
+    let rest = rest.ok_or_else(|| Error::invalid("must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE"))?;
+    // Taken apart as libpq does. A web URL's rules would refuse `user@/db`, and cut a password at `#`.
+    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let (authority, dbname) = rest.split_once('/').unwrap_or((rest, ""));
+    let (login, address) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let (host, port) = address.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((address, ""));
+    if dbname.contains('@') || !port.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Err(Error::invalid(
+            "the port is no number, or the password has a '/' or '?' that is not percent-encoded",
+        ));
+    }
+    let host = host.trim_start_matches('[').trim_end_matches(']');
+    let mut values = vec![("host", host), ("port", port), ("user", user), ("password", password), ("dbname", dbname)];
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let Some((name, _)) = PARAMETERS.iter().find(|(known, _)| *known == name) else {
+            // What looks like a parameter may be the rest of a password.
+            let name = if query.contains('@') { "a parameter".to_owned() } else { excerpt(name) };
+            let known: Vec<_> = PARAMETERS.iter().map(|(name, _)| *name).collect();
+            return Err(Error::invalid(format!("{name} is not one of {}", known.join(", "))));
+        };
+        values.push((name, value));
+    }
+    (values.into_iter().filter(|(_, value)| !value.is_empty()))
+        .map(|(name, value)| match percent_decode_str(value).decode_utf8() {
+            Ok(value) => Ok((name, value.into_owned())),
+            Err(_) => Err(Error::invalid(format!("{name} is not UTF-8"))),
+        })
+        .collect()
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { user, host, port, dbname, .. } = self;
+        if host.starts_with('/') {
+            write!(f, "postgres://{user}@:{port}/{dbname}?host={host}")
+        } else if host.contains(':') {
+            write!(f, "postgres://{user}@[{host}]:{port}/{dbname}")
+        } else {
+            write!(f, "postgres://{user}@{host}:{port}/{dbname}")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> Result<Settings> {
+        Settings::from_values(url_values(url)?.into_iter().collect())
+    }
+
+    #[test]
+    fn reads_urls_as_libpq_does() {
+        for (url, printed, password) in [
+            ("postgres://u:p%40ss+#@db:6432/log", "postgres://u@db:6432/log", Some("p@ss+#")),
+            ("postgresql://u@[::1]/log?password=a+b", "postgres://u@[::1]:5432/log", Some("a+b")),
+            ("postgres://u@/log?host=/run/pg", "postgres://u@:5432/log?host=/run/pg", None),
+            ("postgres://u@%2Frun%2Fpg:5433", "postgres://u@:5433/u?host=/run/pg", None),
+        ] {
+            let settings = parse(url).unwrap();
+            assert_eq!((settings.to_string().as_str(), settings.password.as_deref()), (printed, password));
+        }
+    }
+
+    #[test]
+    fn a_root_certificate_is_used_when_tls_is_required() {
+        let mode = |query: &str| parse(&format!("postgres://u@db/log?{query}")).unwrap().tls.mode;
+        assert_eq!(mode(""), TlsMode::Prefer);
+        assert_eq!(mode("sslmode=require"), TlsMode::Require);
+        assert_eq!(mode("sslmode=require&sslrootcert=ca.pem"), TlsMode::VerifyCa);
+        assert_eq!(mode("sslrootcert=system"), TlsMode::VerifyFull);
+    }
+
+    #[test]
+    fn errors_name_the_cause_and_never_the_password() {
+        for (url, cause) in [
+            ("mysql://u:hunter2@db/log", "must look like"),
+            ("postgres://u:hunter2@a:5432,b:5432/log", "several hosts"),
+            ("postgres://u:hunter2/x@db/log", "percent-encoded"),
+            ("postgres://u:1?hunter2@db/log", "a parameter is not one of"),
+            ("postgres://u:hunter2@db/log?sslmod=require", "\"sslmod\" is not one of"),
+            ("postgres://u:hunter2@db/log?sslmode=on", "sslmode must be"),
+            ("postgres://u:hunter2@db/log?channel_binding=require", "not supported"),
+        ] {
+            let message = parse(url).err().unwrap().to_string();
+            assert!(message.contains(cause) && !message.contains("hunter2"), "{url}: {message}");
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Wires a server together, and takes it apart in the order that loses nothing.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Error, Result};
+use crate::http::{self, Hosts};
+use crate::log::Log;
+use crate::postgres::Settings;
+use crate::postgres::managed::ManagedPostgres;
+
+/// How long requests in progress get to finish. Queued appends are committed however long it takes.
+const GRACE: Duration = Duration::from_secs(5);
+/// Room for every tail to reconnect at once.
+const BACKLOG_CONNECTIONS: u32 = 4096;
+
+pub struct Config {
+    pub listen: SocketAddr,
+    pub allowed_hosts: Vec<String>,
+    pub storage: Storage,
+    pub default_source: Option<String>,
+    pub poll_interval: Duration,
+}
+
+pub enum Storage {
+    Managed { data_dir: PathBuf, postgres_bin: Option<PathBuf> },
+    External(Box<Settings>),
+}
+
+/// A server that is ready, and has yet to answer its first request.
+pub struct Server {
+    pub address: SocketAddr,
+    pub postgres: Option<ManagedPostgres>,
+    listener: TcpListener,
+    hosts: Hosts,
+    log: Log,
+}
+
+impl Server {
+    pub async fn start(config: &Config) -> Result<Self> {
+        // Each tail holds a socket, and the usual soft limit is 1,024.
+        let files = getrlimit(Resource::Nofile);
+        _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum.map(|most| most.min(1 << 20)), ..files });
+
+        let (postgres, settings) = match &config.storage {
+            Storage::External(settings) => (None, Settings::clone(settings)),
+            Storage::Managed { data_dir, postgres_bin } => {
+                let postgres = ManagedPostgres::start(data_dir, postgres_bin.as_deref()).await?;
+                let settings = postgres.settings()?;
+                (Some(postgres), settings)
+            }
+        };
+        let log = Log::open(&settings, config.poll_interval).await?;
+        let (listener, address) = listen(config.listen).map_err(|error| {
+            Error::invalid(format!("cannot listen on {}: {error}; give another address with --listen", config.listen))
+        })?;
+        if let Some(name) = &config.default_source {
+            log.set_default_source(name).await?;
+        }
+        Ok(Self { address, postgres, listener, hosts: Hosts::new(address.ip(), &config.allowed_hosts), log })
+    }
+
+    /// Serves until `stop`. Then streams end, appends finish, and Postgres stops, in that order.
+    pub async fn run(self, stop: CancellationToken) {
+        let router = http::router(self.log.clone(), self.hosts, stop.clone());
+        let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
+        let serving = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
+        let mut serving = tokio::spawn(serving.into_future());
+        stop.cancelled().await;
+        tracing::info!("stopping");
+
+        // A client that has stalled must not hold the server for ever.
+        let finished = tokio::time::timeout(GRACE, &mut serving).await.is_ok();
+        self.log.close().await;
+        if !finished {
+            _ = tokio::time::timeout(Duration::from_millis(500), serving).await;
+        }
+        _ = tokio::task::spawn_blocking(|| drop(self.postgres)).await;
+    }
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let address = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG_CONNECTIONS)?, address))
+}
