@@ -1,0 +1,224 @@
+//! The commands, as a user runs them.
+
+use std::path::Path;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::support::*;
+
+async fn import(server: &Server, path: &Path, content: impl AsRef<[u8]>) -> Output {
+    std::fs::write(path, content).unwrap();
+    server.run(&["import", path.to_str().unwrap()]).await
+}
+
+#[tokio::test]
+async fn importing_frames_without_indexes_is_safe_to_repeat() {
+    let (server, _database) = Server::fresh().await;
+    let folder = tempfile::tempdir().unwrap();
+    let (file, text) = (folder.path().join("events.ndjson"), event("a") + &event("a") + &event("b"));
+    assert_contains(&import(&server, &file, &text).await.ok(), "stored 3 frames with 3 events");
+    assert_contains(&import(&server, &file, text.replace('\n', "\r\n")).await.ok(), "stored 0 of 3 frames");
+    assert_contains(&import(&server, &folder.path().join("copy"), &text).await.ok(), "stored 0 of 3 frames");
+    let grown = gzip((text + &event("c")).as_bytes());
+    assert_contains(
+        &import(&server, &folder.path().join("events.ndjson.gz"), grown).await.ok(),
+        "stored 1 of 4 frames",
+    );
+    // Another file that happens to start alike.
+    assert_contains(
+        &import(&server, &folder.path().join("other"), event("a") + &event("d")).await.ok(),
+        "stored 2 frames",
+    );
+    assert_eq!(keys(&server.replay("").await), ["a", "a", "b", "c", "a", "d"]);
+}
+
+#[tokio::test]
+async fn a_large_import_goes_on_after_a_bad_line_is_mended() {
+    let (server, database) = Server::fresh().await;
+    let folder = tempfile::tempdir().unwrap();
+    let (file, good) = (
+        folder.path().join("big"),
+        (1..=40).map(|number| large_event(number, 300_000 * (number % 7))).collect::<String>(),
+    );
+    let output = import(&server, &file, format!("{good}{{\"Topic\":7}}\n")).await;
+    assert_contains(&output.stdout, "stored 3");
+    assert_contains(&output.failed(), "big: line 41: Topic: must be a string");
+    import(&server, &file, good + &event("mended")).await.ok();
+    assert_eq!(database.query("SELECT count(*), count(DISTINCT key) FROM annals.events").await, "41|41");
+}
+
+#[tokio::test]
+async fn a_broken_capture_gives_its_whole_frames_and_a_warning() {
+    let (server, _database) = Server::fresh().await;
+    let capture: String = gunzip(CAPTURE).split_inclusive('\n').take(6).collect();
+    let (text, packed) = ("subscription closed by server, client should resubscribe", gzip(capture.as_bytes()));
+    let cases: [(Vec<u8>, _, _); _] = [
+        (capture[..capture.len() - 100].into(), 4, "line 6: the input is cut short"),
+        (format!("{}\r\n", &capture[..capture.len() - 100]).into(), 4, "line 6: the input is cut short"),
+        (format!("{capture}{text}").into(), 5, "line 7: Nomad ended the stream with \"subscription closed"),
+        (format!("{capture}rpc error: no leader").into(), 5, "line 7: Nomad ended the stream with \"rpc error"),
+        (format!("{capture}event dropped from buffer{capture}").into(), 5, "later events may be missing"),
+        (packed[..packed.len() - 4].into(), 5, "the compressed data is cut short"),
+    ];
+    for (number, (input, stored, warning)) in cases.into_iter().enumerate() {
+        let output = run(&mut server.command(&["import", "-", &format!("--source=s{number}")]), &input).await;
+        assert_contains(&output.stderr, warning);
+        output.ok();
+        assert_eq!(server.replay(&format!("source=s{number}")).await.len(), stored, "{warning}");
+    }
+}
+
+#[tokio::test]
+async fn a_bad_file_is_refused_with_its_own_line() {
+    let (server, _database) = Server::fresh().await;
+    server.append(r#"{"Topic":"T","Index":10}"#).await;
+    for (input, cause) in [
+        ("hello", "standard input: line 1: expected a frame or an event"),
+        ("{\"Topic\":\"T\"}\nnot json\n", "line 2: expected a frame"),
+        (
+            "{\"Topic\":\"T\"}\n{\"Topic\":\"T\",\"Payload\":\n{\"Topic\":\"T\"}\n{\"Topic\":\"T\"}\n",
+            "line 4: invalid JSON",
+        ),
+        (
+            "{}\n\n{\"Topic\":\"T\"}\n\n{\"Topic\":\"T\",\n\"Index\":3}",
+            "line 5: Index: 3 is below the last index of local, 11",
+        ),
+    ] {
+        assert_contains(&run(&mut server.command(&["import"]), input.as_bytes()).await.failed(), cause);
+    }
+    assert_contains(&server.run(&["import", CAPTURE, "no-such-file"]).await.failed(), "no-such-file: No such file");
+    assert_eq!(server.replay("").await.len(), 1);
+}
+
+#[tokio::test]
+async fn an_export_imports_again() {
+    let ((from, _a), (to, _b)) = (Server::fresh().await, Server::fresh().await);
+    from.append(r#"{"Topic":"T","Source":"p","Index":9} {"Topic":"T"} {"Topic":"T","Source":"p","Epoch":2,"Index":4}"#)
+        .await;
+    let export = from.run(&["replay", "--json"]).await.ok();
+    let with_membership = format!("{export}{}", r#"{"Source":"annals","Index":1,"Events":[{"Topic":"Server"}]}"#);
+    let report = run(&mut to.command(&["import"]), with_membership.as_bytes()).await.ok();
+    assert_contains(&report, "stored 3 frames with 3 events; skipped 1 frame of the source annals");
+
+    let kept = |frames: Vec<serde_json::Value>| -> Vec<_> {
+        frames
+            .iter()
+            .map(|frame| ["Source", "Epoch", "Index", "Time", "Events"].map(|name| frame[name].clone()))
+            .collect()
+    };
+    assert_eq!(kept(to.replay("source=*").await), kept(frames(&export)));
+    assert_contains(&run(&mut from.command(&["import"]), export.as_bytes()).await.ok(), "stored 0 of 3");
+}
+
+#[tokio::test]
+async fn a_slow_pipe_is_imported_as_it_comes() {
+    let (server, _database) = Server::fresh().await;
+    let (mut tail, mut child) = (server.stream("").await, server.command(&["import"]).spawn().unwrap());
+    for key in ["a", "b"] {
+        child.stdin.as_mut().unwrap().write_all(event(key).as_bytes()).await.unwrap();
+        assert_eq!(keys(&tail.frames(1).await), [key]);
+    }
+    assert!(child.wait().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn replay_prints_readable_lines_that_cannot_act_on_a_terminal() {
+    let (server, _database) = Server::fresh().await;
+    server.run(&["import", "--source=demo", CAPTURE]).await.ok();
+    let failed = r#"Payload.Allocation.ClientStatus == "failed""#;
+    let lines = server
+        .run(&["replay", "--source=demo", "--topic=Allocation", "--filter", failed, "--until-index=200"])
+        .await
+        .ok();
+    assert!(
+        lines.lines().count() > 0
+            && lines.lines().all(|line| line.contains(" Allocation ") && line.contains(", failed")),
+        "{lines}"
+    );
+
+    server.append(r#"{"Time":"2026-12-25T05:00:00Z","Topic":"T","Type":"\u001b[2J","Key":"a\nb","Namespace":"n","Payload":{"x":1}}"#).await;
+    assert_eq!(
+        server.run(&["replay", "--after=637"]).await.ok(),
+        "2026-12-25T05:00:00.000Z local      1  T          \\u{1b}[2J           n/a\\nb  {\"x\":1}\n"
+    );
+    assert_contains(&server.run(&["replay", "--since=soon"]).await.failed(), "--since: must be a time");
+    assert_contains(&server.run(&["replay", "--source=dmeo"]).await.stderr, "--source takes demo, local");
+}
+
+#[tokio::test]
+async fn tail_reconnects_and_ends_with_its_pipe() {
+    let (mut server, database) = Server::fresh().await;
+    server.append(event("old")).await;
+    let mut child = server.command(&["tail", "--json"]).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    server.until_metric("annals_tails", 1.0).await;
+    for key in ["a", "b"] {
+        server.append(event(key)).await;
+        assert_eq!(keys(&frames(&in_time("a line", lines.next_line()).await.unwrap().unwrap())), [key]);
+        server.kill().await;
+        server = Server::on(&database.url, &[&server.listen()]).await;
+    }
+    drop(lines);
+    assert!(in_time("tail ends", child.wait()).await.unwrap().success());
+}
+
+#[tokio::test]
+async fn a_closed_pipe_is_no_error() {
+    let (server, _database) = Server::fresh().await;
+    server.append(large_event("a", 1 << 20)).await;
+    for arguments in [&["replay", "--json"][..], &["status"], &["completions", "bash"]] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = run(server.command(arguments).stdout(writer), b"").await;
+        assert!(output.success && output.stderr.is_empty(), "{arguments:?}: {output:?}");
+    }
+}
+
+#[tokio::test]
+async fn status_shows_the_sources() {
+    let (mut server, _database) = Server::fresh().await;
+    server.append(r#"{"Topic":"T","Source":"prod","Index":42,"Time":"2026-12-25T05:00:00Z"}"#).await;
+    let text = server.run(&["status"]).await.ok();
+    assert_contains(&text, "Positions  1 to 1\n");
+    assert_contains(&text, "prod    direct          1          42  2026-12-25T05:00:00Z\n");
+    let status: annals::Status = serde_json::from_str(&server.run(&["status", "--json"]).await.ok()).unwrap();
+    assert_eq!(status, server.client().status().await.unwrap());
+
+    server.stop().await;
+    for command in ["status", "tail", "replay", "import"] {
+        assert_contains(&server.run(&[command]).await.failed(), "is `annals serve` running there?");
+    }
+}
+
+#[tokio::test]
+async fn completions_know_the_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert_contains(&run(&mut annals(&["completions", shell]), b"").await.ok(), "until-index");
+    }
+}
+
+#[tokio::test]
+async fn a_flag_wins_over_a_variable_and_that_over_the_file() {
+    let (database, folder) = (TestDatabase::new().await, tempfile::tempdir().unwrap());
+    let path = folder.path().join("annals.toml");
+    std::fs::write(&path, format!("\u{feff}database_url = '{}'\r\ndefault_source = 'file'\r\n", database.url)).unwrap();
+    let serve = || annals(&["serve", "--config", path.to_str().unwrap()]);
+    let default_source = async |command: &mut tokio::process::Command| {
+        Server::start(command).await.client().status().await.unwrap().default_source
+    };
+    assert_eq!(default_source(&mut serve()).await, "file");
+    assert_eq!(default_source(serve().env("ANNALS_DEFAULT_SOURCE", "variable")).await, "variable");
+    assert_eq!(
+        default_source(serve().env("ANNALS_DEFAULT_SOURCE", "variable").arg("--default-source=flag")).await,
+        "flag"
+    );
+    // It is stored.
+    assert_eq!(default_source(annals(&["serve"]).env("DATABASE_URL", database.url.as_str())).await, "flag");
+
+    std::fs::write(&path, "\ndatabase_uri = 'postgres://u:hunter2@db'").unwrap();
+    let error = run(&mut serve(), b"").await.failed();
+    assert!(
+        error.contains("annals.toml: line 2: unknown field `database_uri`") && !error.contains("hunter2"),
+        "{error}"
+    );
+}

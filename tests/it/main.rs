@@ -1,0 +1,18 @@
+//! The one integration test binary. Each test runs the real `annals` on a database of its own.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod agreement;
+mod append;
+mod capture;
+mod cli;
+mod client;
+mod database;
+mod faults;
+mod http;
+mod managed;
+mod peers;
+mod promises;
+mod scripts;
+mod stream;
+mod support;

@@ -1,0 +1,80 @@
+//! What the tests share.
+
+mod cluster;
+mod database;
+mod proxy;
+mod server;
+
+use std::io::Read;
+use std::time::Duration;
+
+use serde_json::Value;
+
+pub use self::cluster::{OwnCluster, open_temp_dir};
+pub use self::database::TestDatabase;
+pub use self::proxy::{Fault, Proxy};
+pub use self::server::{Answer, Lines, Output, Server, annals, run};
+
+/// Only a failing test waits this long.
+const DEADLINE: Duration = Duration::from_secs(90);
+
+pub const CAPTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/nomad-cluster.ndjson.gz");
+
+pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(|_| panic!("timed out: {what}"))
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    in_time(what, async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+}
+
+pub fn gunzip(path: &str) -> String {
+    let mut text = String::new();
+    flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap()).read_to_string(&mut text).unwrap();
+    text
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    flate2::read::GzEncoder::new(bytes, flate2::Compression::fast()).read_to_end(&mut packed).unwrap();
+    packed
+}
+
+/// The frames among lines of JSON.
+pub fn frames(text: &str) -> Vec<Value> {
+    let values = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    values.filter(|value| value.get("Events").is_some()).collect()
+}
+
+pub fn events(frame: &Value) -> &[Value] {
+    frame["Events"].as_array().unwrap()
+}
+
+/// The key of each event of the frames.
+pub fn keys(frames: &[Value]) -> Vec<&str> {
+    frames.iter().flat_map(events).map(|event| event["Key"].as_str().unwrap()).collect()
+}
+
+pub fn position(frame: &Value) -> u64 {
+    frame["Position"].as_u64().unwrap()
+}
+
+/// A bare event.
+pub fn event(key: impl std::fmt::Display) -> String {
+    format!("{{\"Topic\":\"Test\",\"Key\":\"{key}\"}}\n")
+}
+
+/// A bare event with a payload of about this size.
+pub fn large_event(key: impl std::fmt::Display, bytes: usize) -> String {
+    format!("{{\"Topic\":\"Test\",\"Key\":\"{key}\",\"Payload\":\"{}\"}}\n", "x".repeat(bytes))
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{}", text.chars().take(2000).collect::<String>());
+}
