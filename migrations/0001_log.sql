@@ -57,7 +57,13 @@ CREATE TABLE annals.log (
 ) PARTITION BY RANGE (position);
 
 -- Compress payloads in place rather than move them out of line, so that a replay reads one table.
-ALTER TABLE annals.log ALTER payload SET STORAGE MAIN;
+-- The other columns must not keep the default, or Postgres would move them out of line first.
+ALTER TABLE annals.log
+    ALTER payload SET STORAGE MAIN,
+    ALTER source SET STORAGE MAIN, ALTER topic SET STORAGE MAIN, ALTER type SET STORAGE MAIN,
+    ALTER key SET STORAGE MAIN, ALTER namespace SET STORAGE MAIN, ALTER filter_keys SET STORAGE MAIN,
+    ALTER actor SET STORAGE MAIN,
+    ALTER prev_hash SET STORAGE PLAIN, ALTER hash SET STORAGE PLAIN, ALTER digest SET STORAGE PLAIN;
 DO $$
 BEGIN
     ALTER TABLE annals.log ALTER payload SET COMPRESSION lz4;

@@ -67,8 +67,8 @@ impl Log {
         let database = Database::open(settings).await?;
         let (metrics, tasks, closing) = (Arc::new(Metrics::new()), TaskTracker::new(), CancellationToken::new());
         let feed = Arc::new(Feed::new(read::meta::bounds(&database.pool).await?.head, metrics.clone()));
-        let (queue, writer, commits) = write::Writer::connect(database.clone(), feed.clone(), metrics.clone()).await?;
-        tasks.spawn(writer.run(closing.clone()));
+        let (writer, queue, commits) = write::Writer::new(database.clone(), feed.clone(), metrics.clone());
+        writer.spawn(&tasks, closing.clone())?;
         tasks.spawn(notify::run(database.clone(), feed.clone(), metrics.clone(), commits));
         tasks.spawn(closing.clone().run_until_cancelled_owned(feed.clone().run(database.pool.clone(), poll_interval)));
         tasks.close();

@@ -38,7 +38,7 @@ impl<'a> Tokens<'a> {
 impl<'a> Iterator for Tokens<'a> {
     type Item = &'a str;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<&'a str> {
         let text = self.rest.trim_ascii_start();
         let bytes = text.as_bytes();
@@ -47,7 +47,7 @@ impl<'a> Iterator for Tokens<'a> {
             b'"' => {
                 let mut at = 1;
                 loop {
-                    at += memchr::memchr2(b'"', b'\\', &bytes[at..])?;
+                    at += find_quote_or_escape(&bytes[at..])?;
                     if bytes[at] == b'"' {
                         break at + 1;
                     }
@@ -60,6 +60,26 @@ impl<'a> Iterator for Tokens<'a> {
         self.rest = rest;
         Some(token)
     }
+}
+
+/// Most strings end sooner than a call of `memchr` pays off, so their start is searched here,
+/// eight bytes at a time.
+#[inline(always)]
+fn find_quote_or_escape(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // Sets the high bit of the first byte that equals `byte`, and of none before it.
+    let marks = |word: u64, byte: u8| {
+        let difference = word ^ (ONES * u64::from(byte));
+        difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+    };
+    let mut at = 0;
+    for word in bytes.as_chunks().0.iter().take(6).map(|chunk| u64::from_le_bytes(*chunk)) {
+        match marks(word, b'"') | marks(word, b'\\') {
+            0 => at += 8,
+            found => return Some(at + found.trailing_zeros() as usize / 8),
+        }
+    }
+    Some(at + memchr::memchr2(b'"', b'\\', &bytes[at..])?)
 }
 
 /// One valid JSON value, with no white space around it.
@@ -193,8 +213,15 @@ impl<'a> Canonical<'a, '_> {
     }
 
     /// The first token of the next key or value, or nothing at a closing bracket.
+    #[inline(always)]
     fn next_value(&mut self) -> Option<&'a str> {
-        self.tokens.find(|token| !matches!(*token, "," | ":")).filter(|token| !matches!(*token, "]" | "}"))
+        loop {
+            match self.tokens.next()? {
+                "," | ":" => {}
+                "]" | "}" => return None,
+                first => return Some(first),
+            }
+        }
     }
 }
 
@@ -208,12 +235,12 @@ pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
 /// Appends a number as its significant digits and a power of ten, so that 1.50 equals 15e-1.
 fn write_number(token: &str, out: &mut Vec<u8>) {
     out.push(b'#');
-    let (mantissa, exponent) = token.split_once(['e', 'E']).unwrap_or((token, "0"));
+    let (mantissa, exponent) = split_exponent(token);
     let Ok(exponent) = exponent.parse::<i32>() else {
         out.extend_from_slice(token.as_bytes());
         return out.push(b'!');
     };
-    let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    let decimals = mantissa.bytes().rev().position(|byte| byte == b'.').unwrap_or(0);
     let mut exponent = i64::from(exponent) - decimals as i64;
     let start = out.len();
     out.extend(mantissa.bytes().filter(u8::is_ascii_digit).skip_while(|digit| *digit == b'0'));
@@ -227,7 +254,17 @@ fn write_number(token: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(&exponent.to_be_bytes());
 }
 
+/// A number token's digits, and its power of ten.
+#[inline]
+pub fn split_exponent(token: &str) -> (&str, &str) {
+    token
+        .bytes()
+        .position(|byte| matches!(byte, b'e' | b'E'))
+        .map_or((token, "0"), |at| (&token[..at], &token[at + 1..]))
+}
+
 /// The bytes of a string token: UTF-8, but that a lone surrogate is encoded like any other code.
+#[inline]
 pub fn unescape(token: &str) -> Cow<'_, [u8]> {
     struct Bytes;
     impl Visitor<'_> for Bytes {
@@ -243,7 +280,7 @@ pub fn unescape(token: &str) -> Cow<'_, [u8]> {
     }
 
     let inner = &token.as_bytes()[1..token.len() - 1];
-    if !inner.contains(&b'\\') {
+    if find_quote_or_escape(&token.as_bytes()[1..]) == Some(inner.len()) {
         return Cow::Borrowed(inner);
     }
     serde_json::Deserializer::from_str(token).deserialize_bytes(Bytes).map_or(Cow::Borrowed(inner), Cow::Owned)

@@ -15,7 +15,12 @@ use crate::error::{Error, Result};
 /// the white space between tokens is not. The default is `null`.
 #[derive(Clone, Default, Serialize)]
 #[serde(transparent)]
-pub struct Payload(Box<RawValue>);
+pub struct Payload {
+    raw: Box<RawValue>,
+    /// Known to need no cleaning for `jsonb`, which saves most appends a pass over the text.
+    #[serde(skip)]
+    ordinary: bool,
+}
 
 impl Payload {
     /// Serializes `value` as a payload.
@@ -25,7 +30,7 @@ impl Payload {
 
     /// The payload's JSON text, on one line.
     pub fn as_str(&self) -> &str {
-        self.0.get()
+        self.raw.get()
     }
 
     /// Deserializes the payload.
@@ -35,30 +40,32 @@ impl Payload {
 
     pub(crate) fn from_raw(raw: &RawValue) -> Result<Self> {
         let (mut depth, mut length) = (0, 0);
+        let mut ordinary = memchr::memmem::find(raw.get().as_bytes(), b"\\u").is_none();
         for token in Tokens::new(raw.get()) {
             length += token.len();
-            match token {
-                "{" | "[" if depth == limits::PAYLOAD_DEPTH => {
+            match token.as_bytes()[0] {
+                b'{' | b'[' if depth == limits::PAYLOAD_DEPTH => {
                     return Err(Error::invalid(format!("nesting is deeper than the limit of {depth} levels")));
                 }
-                "{" | "[" => depth += 1,
-                "}" | "]" => depth -= 1,
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
+                b'-' | b'0'..=b'9' if token.len() > "1e999".len() => ordinary &= fits_jsonb(token),
                 _ => {}
             }
         }
         if length == raw.get().len() {
-            return Ok(Self(raw.to_owned()));
+            return Ok(Self { raw: raw.to_owned(), ordinary });
         }
-        Self::from_stored(Tokens::new(raw.get()).collect())
+        Ok(Self { ordinary, ..Self::from_stored(Tokens::new(raw.get()).collect())? })
     }
 
     /// Takes text that was a payload before, and so is within the limits.
     pub(crate) fn from_stored(text: String) -> Result<Self> {
-        RawValue::from_string(text).map(Self).map_err(invalid)
+        Ok(Self { raw: RawValue::from_string(text).map_err(invalid)?, ordinary: false })
     }
 
     pub(crate) fn json(&self) -> Json<'_> {
-        Json::new(&self.0)
+        Json::new(&self.raw)
     }
 
     /// A stand-in that Postgres can cast to `jsonb`, if it could not cast the payload itself.
@@ -70,31 +77,31 @@ impl Payload {
         if self.as_str().len() > JSONB_TOKENS && tokens.clone().count() > JSONB_TOKENS {
             return Some(r#""too large for jsonb: read payload_text""#.to_owned());
         }
-        let refused = tokens.clone().any(|token| jsonb_stand_in(token).is_some());
+        let refused = !self.ordinary && tokens.clone().any(|token| jsonb_stand_in(token).is_some());
         refused.then(|| tokens.map(|token| jsonb_stand_in(token).map_or(Cow::Borrowed(token), Cow::Owned)).collect())
     }
 }
 
 /// `jsonb` has no NUL and no lone surrogate, which become U+FFFD, and its numbers have a range,
 /// outside of which they become strings.
-#[inline]
 fn jsonb_stand_in(token: &str) -> Option<String> {
-    // Well inside the range of `numeric`, in digits and in exponent together.
-    const NUMBER_DIGITS: usize = 1000;
-
     match Kind::of(token) {
-        Kind::String if token.as_bytes().contains(&b'\\') => {
-            let bytes = json::unescape(token);
+        Kind::String => {
+            let Cow::Owned(bytes) = json::unescape(token) else { return None };
             (bytes.contains(&0) || str::from_utf8(&bytes).is_err())
                 .then(|| serde_json::Value::from(json::unquote(token).replace('\0', "\u{fffd}")).to_string())
         }
-        Kind::Number => {
-            let exponent = token.split_once(['e', 'E']).map_or(Ok(0), |(_, exponent)| exponent.parse::<isize>());
-            let fits = token.len() <= NUMBER_DIGITS && exponent.is_ok_and(|e| e.unsigned_abs() <= NUMBER_DIGITS);
-            (!fits).then(|| format!("\"{token}\""))
-        }
+        Kind::Number if !fits_jsonb(token) => Some(format!("\"{token}\"")),
         _ => None,
     }
+}
+
+fn fits_jsonb(number: &str) -> bool {
+    // Well inside the range of `numeric`, in digits and in exponent together.
+    const DIGITS: usize = 1000;
+
+    let exponent = json::split_exponent(number).1.parse::<isize>();
+    number.len() <= DIGITS && exponent.is_ok_and(|exponent| exponent.unsigned_abs() <= DIGITS)
 }
 
 fn invalid(error: serde_json::Error) -> Error {

@@ -174,17 +174,21 @@ async fn the_log_grows_into_new_partitions_beside_an_analyst() {
     let analyst = database.connect().await;
     analyst.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM annals.events").await.unwrap();
     // As if the log had long been running, and had no partition ready.
-    database.execute("UPDATE annals.log SET position = 99998; UPDATE annals.meta SET floor = 99997").await;
+    database
+        .execute("UPDATE annals.log SET position = 99998, hash = sha256(hash); UPDATE annals.meta SET floor = 99997")
+        .await;
 
     assert_eq!(server.append(event("a").repeat(5)).await["Position"], 100_003);
     let placed = "SELECT relname, count(*) FROM annals.log JOIN pg_class c ON c.oid = log.tableoid GROUP BY 1 ORDER BY min(position)";
     assert_eq!(database.query(placed).await, "log_1|3\nlog_100001|3");
     assert!(server.replay("topic=Test:a").await.iter().map(position).eq(99_999..=100_003));
 
-    database.execute("UPDATE annals.log SET position = 160000 WHERE position = 100003").await;
+    database.execute("UPDATE annals.log SET position = 160000, hash = sha256(hash) WHERE position = 100003").await;
     server.append(event("b")).await;
-    until("a partition is ready ahead", async || database.query("SELECT to_regclass('annals.log_200001')").await != "")
-        .await;
+    until("a partition is ready ahead", async || {
+        database.query("SELECT to_regclass('annals.log_200001') IS NOT NULL").await == "t"
+    })
+    .await;
     let indexes = "SELECT count(*) FROM pg_indexes WHERE tablename = 'log_200001'";
     assert_eq!(database.query(indexes).await, database.query(&indexes.replace("log_200001", "log")).await);
 }

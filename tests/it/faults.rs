@@ -22,6 +22,7 @@ async fn without_postgres_appends_get_503_and_tails_wait() {
     let replay = server.stream("follow=false").await;
 
     proxy.set(Fault::Down);
+    server.until_health(503).await;
     let answer = server.post("/v1/events", event("refused")).await;
     answer.refused(503, "nothing was stored");
     assert_eq!(answer.header("retry-after"), Some("1"));

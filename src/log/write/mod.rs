@@ -2,8 +2,9 @@
 //! a lone append waits for nobody, and under load many share the cost of a commit.
 //!
 //! [`request`] does all that can be done before queueing, [`plan`] decides what a request means
-//! given the log, and [`turn`] holds the SQL.
+//! given the log, [`commit`] sees a group through faults, and [`turn`] holds the SQL.
 
+mod commit;
 mod plan;
 mod request;
 mod turn;
@@ -14,27 +15,23 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use self::plan::{Head, Known, Plan, Sources};
+use self::commit::{Committer, Outcome};
 pub(crate) use self::request::Request;
-use self::turn::Turn;
+use super::Log;
 use super::feed::Feed;
 use super::metrics::{Counted, Metrics};
-use super::{Log, partitions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::answers::Receipt;
 use crate::model::limits::MIB;
-use crate::postgres::{Connection, Database, within};
+use crate::postgres::Database;
 
 const QUEUE_REQUESTS: usize = 16_384;
 /// A group closes with the request that crosses this, so that other servers get their turn.
 const GROUP_BYTES: usize = 4 * MIB;
-/// How often an idle writer checks that it could write.
+/// How often the writer checks that it could write.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long a group waits for its turn, or to learn the fate of its commit.
-const PATIENCE: Duration = Duration::from_secs(10);
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 struct Job {
     request: Request,
@@ -68,47 +65,36 @@ impl Log {
 }
 
 pub(super) struct Writer {
-    database: Database,
-    connection: Option<Connection>,
     jobs: mpsc::Receiver<Job>,
-    /// The log as our last turn left it. While its head is the same, so are its sources.
-    seen: (Head, Sources),
-    /// The first position that is not known to have a partition.
-    covered: u64,
+    committer: Committer,
     health: watch::Sender<Result<()>>,
     commits: watch::Sender<()>,
     feed: Arc<Feed>,
     metrics: Arc<Metrics>,
 }
 
-/// What a commit will have done, if it goes through.
-struct Outcome {
-    answers: Vec<Result<Receipt>>,
-    head: Head,
-    sources: Sources,
-    batches: u64,
-    events: u64,
-}
-
 impl Writer {
     /// Also gives a signal of its commits, which closes when the writer ends.
-    pub async fn connect(
-        database: Database,
-        feed: Arc<Feed>,
-        metrics: Arc<Metrics>,
-    ) -> Result<(Queue, Self, watch::Receiver<()>)> {
-        let connection = Some(database.connect(drop).await?);
+    pub fn new(database: Database, feed: Arc<Feed>, metrics: Arc<Metrics>) -> (Self, Queue, watch::Receiver<()>) {
         let (sender, jobs) = mpsc::channel(QUEUE_REQUESTS);
         let (health, commits) = (watch::Sender::new(Ok(())), watch::Sender::new(()));
         let (queue, committed) = (Queue { jobs: sender, health: health.subscribe() }, commits.subscribe());
         metrics.writable.set(1);
-        let writer =
-            Self { database, connection, jobs, seen: Default::default(), covered: 0, health, commits, feed, metrics };
-        Ok((queue, writer, committed))
+        (Self { jobs, committer: Committer::new(database), health, commits, feed, metrics }, queue, committed)
+    }
+
+    /// Runs on a thread of its own. Among the request handlers, each of its steps would wait for
+    /// all of theirs, and Postgres would stand idle meanwhile.
+    pub fn spawn(self, tasks: &TaskTracker, closing: CancellationToken) -> Result<()> {
+        let work = tasks.track_future(self.run(closing));
+        let thread = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+            std::thread::Builder::new().name("writer".to_owned()).spawn(move || runtime.block_on(work))
+        });
+        thread.map(drop).map_err(|error| Error::internal(format!("cannot start the writer: {error}")))
     }
 
     /// After `closing`, takes no more jobs and finishes those that are queued.
-    pub async fn run(mut self, closing: CancellationToken) {
+    async fn run(mut self, closing: CancellationToken) {
         let mut next_probe = Instant::now();
         loop {
             tokio::select! {
@@ -124,7 +110,7 @@ impl Writer {
                 () = tokio::time::sleep_until(next_probe) => {}
             }
             if Instant::now() >= next_probe {
-                let health = within(PROBE_TIMEOUT, self.probe()).await;
+                let health = self.committer.probe().await;
                 self.report(health);
                 next_probe = Instant::now() + PROBE_INTERVAL;
             }
@@ -171,128 +157,32 @@ impl Writer {
         }
     }
 
-    /// Tries until the requests are stored, or are known not to be, or patience runs out.
     async fn commit(&mut self, requests: &[&Request]) -> Result<Vec<Result<Receipt>>> {
         let started = Instant::now();
-        let bytes: usize = requests.iter().map(|request| request.size).sum();
-        let limit = turn::TIMEOUT + Duration::from_secs((bytes / MIB) as u64);
-        let mut in_doubt = None;
-        let outcome = loop {
-            let was_connected = self.connection.is_some();
-            let error = match within(limit, self.attempt(requests, &mut in_doubt)).await {
-                Ok(outcome) => break outcome,
-                Err(error) => error,
-            };
-            // A connection that had gone stale deserves one more try, and a database that is down none.
-            let hopeful = in_doubt.is_some() || was_connected || error.kind() == ErrorKind::Busy;
-            self.connection = None;
-            if !error.is_retryable() && in_doubt.is_none() {
-                return Err(error);
-            }
-            if !hopeful || started.elapsed() > PATIENCE + limit - turn::TIMEOUT {
+        let Outcome { answers, batches, events, .. } = self.committer.commit(requests).await.inspect_err(|error| {
+            if error.is_retryable() {
                 self.report(Err(error.clone()));
-                let fate = match in_doubt {
-                    Some(_) => {
-                        "the request may have been stored, so repeat it only with an Index or an Idempotency-Key"
-                    }
-                    None => "nothing was stored",
-                };
-                return Err(Error::unavailable(format!("{error}; {fate}")));
             }
-            if !was_connected {
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-        };
-
+        })?;
         self.report(Ok(()));
         self.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
-        self.metrics.batches.inc_by(outcome.batches);
-        self.metrics.events.inc_by(outcome.events);
-        let fresh = outcome.answers.iter().flatten().filter(|receipt| !receipt.replayed);
+        self.metrics.batches.inc_by(batches);
+        self.metrics.events.inc_by(events);
+        let fresh = answers.iter().flatten().filter(|receipt| !receipt.replayed);
         self.metrics.duplicates.inc_by(fresh.map(|receipt| receipt.duplicates).sum());
-        if outcome.batches > 0 {
+        if batches > 0 {
             self.feed.wake();
             self.commits.send_replace(());
         }
-        self.seen = (outcome.head, outcome.sources);
-        Ok(outcome.answers)
+        Ok(answers)
     }
 
-    /// One turn. From when a commit is sent until its answer is heard, `in_doubt` holds its outcome.
-    async fn attempt(&mut self, requests: &[&Request], in_doubt: &mut Option<Outcome>) -> Result<Outcome> {
-        let connection = connected(&mut self.connection, &self.database).await?;
-        let (seen, sources) = &mut self.seen;
-        let frames: usize = requests.iter().map(|request| request.frames.len()).sum();
-        let turn = loop {
-            let turn = Turn::take(connection, seen.cursor.position).await?;
-            // With the turn ours, the earlier transaction has ended, and the log shows how.
-            if let Some(earlier) = in_doubt
-                && earlier.batches > 0
-                && turn.holds(earlier.head.cursor).await?
-            {
-                turn.give_up().await?;
-                return in_doubt.take().ok_or_else(|| Error::internal("no commit is in doubt"));
-            }
-            *in_doubt = None;
-            let last = turn.head.cursor.position + frames as u64;
-            if last < self.covered {
-                break turn;
-            }
-            turn.give_up().await?;
-            // Most likely another server is attaching the same partition.
-            let covered = partitions::cover(connection, last).await;
-            self.covered =
-                covered.map_err(|error| Error::new(ErrorKind::Busy, format!("attaching a partition: {error}")))?;
-        };
-
-        let sources = Some(std::mem::take(sources)).filter(|_| turn.head == *seen).unwrap_or_default();
-        let mut known = Known { sources, ..Known::default() };
-        turn.look_up(requests, &mut known).await?;
-        let mut plan = Plan::new(turn.head, known);
-        let answers = requests.iter().map(|request| plan.add(request)).collect();
-        let (head, sources, writes) = plan.finish();
-        let events = writes.batches.iter().map(|batch| batch.frame.events.len() as u64).sum();
-        *in_doubt = Some(Outcome { answers, head, sources, batches: writes.batches.len() as u64, events });
-        match turn.commit(&writes).await {
-            Ok(()) => in_doubt.take().ok_or_else(|| Error::internal("no commit is in doubt")),
-            Err(error) => {
-                in_doubt.take_if(|_| turn::is_refusal(&error));
-                Err(error.into())
-            }
-        }
-    }
-
-    /// Checks that the database takes writes, and keeps a partition ready.
-    async fn probe(&mut self) -> Result<()> {
-        let connection = connected(&mut self.connection, &self.database).await?;
-        turn::check_writable(connection).await?;
-        let wanted = self.seen.0.cursor.position + partitions::HEADROOM_POSITIONS;
-        if wanted >= self.covered {
-            match partitions::cover(connection, wanted).await {
-                Ok(covered) => self.covered = covered,
-                Err(error) => tracing::warn!(%error, "cannot attach the next partition yet"),
-            }
-        }
-        Ok(())
-    }
-
-    fn report(&mut self, health: Result<()>) {
-        if health.is_err() {
-            // What comes back may be another database.
-            (self.connection, self.covered) = (None, 0);
-        }
+    fn report(&self, health: Result<()>) {
+        self.metrics.writable.set(health.is_ok().into());
         match (self.health.send_replace(health.clone()), health) {
             (Ok(()), Err(error)) => tracing::error!(%error, "appends cannot succeed"),
             (Err(_), Ok(())) => tracing::info!("appends can succeed again"),
-            _ => return,
+            _ => {}
         }
-        self.metrics.writable.set(self.health.borrow().is_ok().into());
-    }
-}
-
-async fn connected<'c>(slot: &'c mut Option<Connection>, database: &Database) -> Result<&'c Connection> {
-    match slot.take().filter(|connection| !connection.is_closed()) {
-        Some(connection) => Ok(slot.insert(connection)),
-        None => Ok(slot.insert(database.connect(drop).await?)),
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::plan::Sources;
 use crate::error::{Error, Result};
 use crate::log::objects::{Change, ObjectId, Operation};
 use crate::model::event::Event;
@@ -108,6 +109,17 @@ impl Request {
 
     pub fn holding(self, share: Option<OwnedSemaphorePermit>) -> Self {
         Self { _share: share, ..self }
+    }
+
+    /// Whether it only adds batches to these sources, so that planning it needs nothing else.
+    pub(super) fn is_plain(&self, sources: &Sources) -> bool {
+        let is_new = |frame: &ReadyFrame| {
+            sources.get(&frame.source).is_some_and(|source| {
+                frame.epoch.is_none_or(|epoch| epoch == source.last.epoch)
+                    && frame.index.is_none_or(|index| index > source.last.index)
+            })
+        };
+        self.keys().next().is_none() && self.operations.is_empty() && self.frames.iter().all(is_new)
     }
 
     /// The keys of the request and of its frames.

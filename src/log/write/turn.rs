@@ -1,15 +1,13 @@
 //! The writer's transaction. It takes two round trips, each a pipeline of statements: one to lock
-//! and read the head, one to insert and commit. Settings are local to the transaction and statements
-//! are unnamed, so nothing depends on the session.
+//! and read the head, one to insert and commit. If the head is assumed, they become one.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, try_join, try_join_all};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, join, try_join, try_join_all};
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Row};
+use tokio_postgres::{Client, Row, Statement};
 
 use super::plan::{Head, Known, PlacedBatch, SourceHead, Writes};
 use super::request::{Key, ReadyEvent, Request};
@@ -21,12 +19,11 @@ use crate::model::batch::Cursor;
 use crate::model::filter::Mark;
 use crate::model::hash::Hash;
 use crate::model::source::SourceKind;
-
-/// How long a turn with little to write may take, the wait for the lock included.
-pub const TIMEOUT: Duration = Duration::from_secs(6);
+use crate::postgres::{Connection, Database};
 
 const BEGIN: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL plan_cache_mode = force_generic_plan;
     SET LOCAL lock_timeout = '2s';
     SET LOCAL idle_in_transaction_session_timeout = '5s';
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') NOT IN ('on', 'remote_apply');
@@ -46,29 +43,40 @@ const END_FROZEN_HOLDER: &str = "
 type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 type Sent<'a> = BoxFuture<'a, Result<(), tokio_postgres::Error>>;
 
-/// An open transaction that holds the append lock. After an error, the connection must be dropped.
-pub struct Turn<'c> {
-    client: &'c Client,
-    pub head: Head,
+/// A connection, with the statements of every turn prepared.
+pub struct Session {
+    pub client: Connection,
+    head: Statement,
+    insert: Statement,
 }
 
-impl<'c> Turn<'c> {
-    /// `seen` is a position that the log has had, which saves looking in older partitions.
-    pub async fn take(client: &'c Client, seen: u64) -> Result<Self> {
-        let head = async |from: u64| client.query_typed_opt(HEAD, &[(&from.cast_signed(), Type::INT8)]).await;
-        let row = match try_join(client.batch_execute(BEGIN), head(seen)).await {
-            Ok(((), None)) if seen > 0 => head(0).await?,
-            Ok(((), row)) => row,
-            Err(error)
-                if matches!(
-                    error.code(),
-                    Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::IN_FAILED_SQL_TRANSACTION)
-                ) =>
-            {
-                client.batch_execute(END_FROZEN_HOLDER).await?;
-                return Err(Error::new(ErrorKind::Busy, "another connection holds the append lock"));
-            }
-            Err(error) => return Err(error.into()),
+/// A transaction that holds the append lock, or will. After an error, its session must be dropped.
+pub struct Turn<'s> {
+    client: &'s Client,
+    insert: &'s Statement,
+    pub head: Head,
+    /// The transaction has not begun, and `head` is a guess.
+    assumed: bool,
+}
+
+impl Session {
+    pub async fn open(database: &Database) -> Result<Self> {
+        let client = database.connect(drop).await?;
+        let (head, insert) = try_join(client.prepare(HEAD), client.prepare(include_str!("insert.sql"))).await?;
+        Ok(Self { client, head, insert })
+    }
+
+    /// `seen` is a head that the log has had, which saves looking in older partitions.
+    pub async fn take_turn(&self, seen: Head) -> Result<Turn<'_>> {
+        let head = async |from: u64| self.client.query_opt(&self.head, &[&from.cast_signed()]).await;
+        let (begun, row) = join(self.client.batch_execute(BEGIN), head(seen.cursor.position)).await;
+        if begun.as_ref().is_err_and(is_lock_timeout) {
+            self.client.batch_execute(END_FROZEN_HOLDER).await?;
+            return Err(Error::new(ErrorKind::Busy, "another connection holds the append lock"));
+        }
+        let row = match begun.and(row)? {
+            None => head(0).await?,
+            row => row,
         };
         let head = match row {
             Some(row) => Head {
@@ -77,9 +85,22 @@ impl<'c> Turn<'c> {
             },
             None => Head::default(),
         };
-        Ok(Self { client, head })
+        Ok(Turn { assumed: false, ..self.assume_turn(head) })
     }
 
+    /// Only for [plain](Request::is_plain) requests: if the guess is wrong, only the insert of
+    /// batches notices.
+    pub fn assume_turn(&self, head: Head) -> Turn<'_> {
+        Turn { client: &self.client, insert: &self.insert, head, assumed: true }
+    }
+
+    pub async fn check_writable(&self) -> Result<()> {
+        let row = self.client.query_typed_one("SELECT current_setting('transaction_read_only')::bool", &[]).await?;
+        if row.try_get(0)? { Err(Error::unavailable("the database is read-only")) } else { Ok(()) }
+    }
+}
+
+impl Turn<'_> {
     /// Whether the log holds this very batch.
     pub async fn holds(&self, Cursor { position, hash }: Cursor) -> Result<bool> {
         let sql = "SELECT FROM annals.log WHERE position = $1 AND ord = 0 AND hash = $2";
@@ -184,14 +205,22 @@ impl<'c> Turn<'c> {
         Ok(())
     }
 
-    /// Sends everything at once. If a statement fails, Postgres turns the COMMIT into a rollback.
-    pub async fn commit(self, writes: &Writes<'_>) -> Result<(), tokio_postgres::Error> {
+    /// Sends everything at once: if a statement fails, Postgres turns the COMMIT into a rollback.
+    /// Gives false, with nothing written, if the turn could not be had as assumed.
+    pub async fn commit(self, writes: &Writes<'_>) -> Result<bool, tokio_postgres::Error> {
+        if self.assumed && writes.batches.is_empty() {
+            return Ok(false);
+        }
+        let mut inserted = true;
         let mut statements: Vec<Sent> = Vec::new();
-        if !writes.epochs.is_empty() {
-            statements.push(self.insert_epochs(&writes.epochs).boxed());
+        if self.assumed {
+            statements.push(self.client.batch_execute(BEGIN).boxed());
         }
         if !writes.batches.is_empty() {
-            statements.push(self.insert_batches(&writes.batches).boxed());
+            statements.push(self.insert_batches(&writes.batches).map_ok(|rows| inserted = rows > 0).boxed());
+        }
+        if !writes.epochs.is_empty() {
+            statements.push(self.insert_epochs(&writes.epochs).boxed());
         }
         if !writes.receipts.is_empty() {
             statements.push(self.insert_receipts(&writes.receipts).boxed());
@@ -200,7 +229,10 @@ impl<'c> Turn<'c> {
             writes.operations.iter().map(|(id, operation, batch)| self.write_object(id, operation, batch).boxed()),
         );
         statements.push(self.client.batch_execute("COMMIT").boxed());
-        pipeline(statements).await
+        match pipeline(statements).await {
+            Err(error) if self.assumed && is_lock_timeout(&error) => Ok(false),
+            result => result.map(|()| inserted),
+        }
     }
 
     async fn execute(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<(), tokio_postgres::Error> {
@@ -215,33 +247,36 @@ impl<'c> Turn<'c> {
         self.execute(sql, &[(&sources, Type::TEXT_ARRAY), (&numbers, Type::INT4_ARRAY)]).await
     }
 
-    async fn insert_batches(&self, batches: &[PlacedBatch<'_>]) -> Result<(), tokio_postgres::Error> {
+    async fn insert_batches(&self, batches: &[PlacedBatch<'_>]) -> Result<u64, tokio_postgres::Error> {
         let rows: Vec<(&PlacedBatch, i32, &ReadyEvent)> = batches
             .iter()
             .flat_map(|batch| (0..).zip(&batch.frame.events).map(move |(ord, event)| (batch, ord, event)))
             .collect();
-        let parameters: [Parameter; _] = [
-            (&column(&rows, |(batch, ..)| batch.header.position.cast_signed()), Type::INT8_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.index.cast_signed()), Type::INT8_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.time), Type::TIMESTAMPTZ_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.recorded_at), Type::TIMESTAMPTZ_ARRAY),
-            (&column(&rows, |(_, ord, _)| ord), Type::INT4_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.epoch.cast_signed()), Type::INT4_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.system), Type::BOOL_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.source), Type::TEXT_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.actor), Type::TEXT_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.prev_hash.as_bytes()), Type::BYTEA_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.hash.as_bytes()), Type::BYTEA_ARRAY),
-            (&column(&rows, |(batch, ord, _)| (*ord == 0).then(|| batch.frame.digest.as_bytes())), Type::BYTEA_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.event.topic), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.event.kind), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.event.key), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.event.namespace), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.filter_keys), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| ready.event.payload.as_str()), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.clean), Type::TEXT_ARRAY),
+        let parameters: [&(dyn ToSql + Sync); _] = [
+            &column(&rows, |(batch, ..)| batch.header.position.cast_signed()),
+            &column(&rows, |(batch, ..)| batch.header.index.cast_signed()),
+            &column(&rows, |(batch, ..)| batch.header.time),
+            &column(&rows, |(batch, ..)| batch.header.recorded_at),
+            &column(&rows, |(_, ord, _)| ord),
+            &column(&rows, |(batch, ..)| batch.header.epoch.cast_signed()),
+            &column(&rows, |(batch, ..)| batch.header.system),
+            &column(&rows, |(batch, ..)| batch.header.source),
+            &column(&rows, |(batch, ..)| batch.header.actor),
+            &column(&rows, |(batch, ..)| batch.header.prev_hash.as_bytes()),
+            &column(&rows, |(batch, ..)| batch.hash.as_bytes()),
+            &column(&rows, |(batch, ord, _)| (*ord == 0).then(|| batch.frame.digest.as_bytes())),
+            &column(&rows, |(.., ready)| &ready.event.topic),
+            &column(&rows, |(.., ready)| &ready.event.kind),
+            &column(&rows, |(.., ready)| &ready.event.key),
+            &column(&rows, |(.., ready)| &ready.event.namespace),
+            &column(&rows, |(.., ready)| &ready.filter_keys),
+            &column(&rows, |(.., ready)| ready.event.payload.as_str()),
+            &column(&rows, |(.., ready)| &ready.clean),
+            &self.assumed,
+            &self.head.cursor.position.cast_signed(),
+            &(self.head.cursor.position > 0).then(|| self.head.cursor.hash.as_bytes()),
         ];
-        self.execute(include_str!("insert.sql"), &parameters).await
+        self.client.execute(self.insert, &parameters).await
     }
 
     async fn insert_receipts(&self, receipts: &[(&Key, Receipt)]) -> Result<(), tokio_postgres::Error> {
@@ -303,10 +338,8 @@ pub fn is_refusal(error: &tokio_postgres::Error) -> bool {
     error.as_db_error().is_some_and(|error| error.parsed_severity() == Some(Severity::Error))
 }
 
-pub async fn check_writable(client: &Client) -> Result<()> {
-    let row =
-        client.query_typed_one("SELECT current_setting('transaction_read_only')::bool FROM annals.meta", &[]).await?;
-    if row.try_get(0)? { Err(Error::unavailable("the database is read-only")) } else { Ok(()) }
+fn is_lock_timeout(error: &tokio_postgres::Error) -> bool {
+    error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)
 }
 
 fn object_key(id: &ObjectId) -> [Parameter<'_>; 3] {

@@ -18,7 +18,7 @@ pub enum Fault {
     LoseAnswer,
     /// Once: cuts the connection instead of delivering a COMMIT.
     LoseCommit,
-    /// Once: delivers half of an INSERT and then nothing, as a server that freezes does.
+    /// Once: delivers an INSERT up to the word "frozen" and then nothing, as a server that freezes does.
     FreezeInInsert,
 }
 
@@ -92,7 +92,7 @@ async fn relay(
             continue;
         }
         let (bytes, fault) = (&up[..length], *state.fault.borrow());
-        let trigger = if fault == Fault::FreezeInInsert { "INSERT INTO annals.log" } else { "\0\0\0\x0bCOMMIT\0" };
+        let trigger = if fault == Fault::FreezeInInsert { "frozen" } else { "\0\0\0\x0bCOMMIT\0" };
         let Some(at) = memchr::memmem::find(bytes, trigger.as_bytes()).filter(|_| fault != Fault::None) else {
             server.write_all(bytes).await?;
             continue;
@@ -100,7 +100,7 @@ async fn relay(
         state.fault.send_replace(Fault::None);
         let delivered = match fault {
             Fault::LoseAnswer => length,
-            Fault::FreezeInInsert => memchr::memmem::find(bytes, b"unnest($19)").unwrap() + 200,
+            Fault::FreezeInInsert => at,
             _ => at - 1,
         };
         server.write_all(&bytes[..delivered]).await?;

@@ -1,0 +1,176 @@
+//! Commits a group of requests exactly once, whatever happens to the connection.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::plan::{Head, Known, Plan, Sources};
+use super::request::Request;
+use super::turn::{self, Session, Turn};
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::partitions;
+use crate::model::answers::Receipt;
+use crate::model::limits::MIB;
+use crate::postgres::{Database, within};
+
+/// How long an attempt may take, the wait for the lock included.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(6);
+/// How long a group waits for its turn, or to learn the fate of its commit.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Added to both of the above.
+const TIME_PER_MIB: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Committer {
+    database: Database,
+    link: Option<Link>,
+}
+
+/// A connection, and what was learnt over it. The next one may lead to another database.
+struct Link {
+    session: Session,
+    /// The log as our last turn left it. While its head is the same, so are its sources.
+    head: Head,
+    sources: Sources,
+    /// Whether our last turn found that nobody else had written since the one before.
+    alone: bool,
+    /// The first position that is not known to have a partition.
+    covered: u64,
+}
+
+/// What a commit has done, or will have done if it goes through.
+pub struct Outcome {
+    /// One for each request.
+    pub answers: Vec<Result<Receipt>>,
+    pub batches: u64,
+    pub events: u64,
+    head: Head,
+}
+
+impl Committer {
+    pub fn new(database: Database) -> Self {
+        Self { database, link: None }
+    }
+
+    /// Tries until the requests are stored, or are known not to be, or patience runs out.
+    pub async fn commit(&mut self, requests: &[&Request]) -> Result<Outcome> {
+        let extra = TIME_PER_MIB * (requests.iter().map(|request| request.size).sum::<usize>() / MIB) as u32;
+        let deadline = Instant::now() + PATIENCE + extra;
+        // The commits that were sent and never answered.
+        let mut in_doubt = Vec::new();
+        loop {
+            let was_connected = self.link.is_some();
+            let attempt = async { self.link().await?.commit(requests, &mut in_doubt).await };
+            let error = match within(ATTEMPT_TIMEOUT + extra, attempt).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) => error,
+            };
+            self.link = None;
+            if !error.is_retryable() && in_doubt.is_empty() {
+                return Err(error);
+            }
+            // A connection that had gone stale deserves one more try, and a database that is down none.
+            let hopeful = !in_doubt.is_empty() || was_connected || error.kind() == ErrorKind::Busy;
+            if !hopeful || Instant::now() > deadline {
+                let fate = match in_doubt[..] {
+                    [] => "nothing was stored",
+                    _ => "the request may have been stored, so repeat it only with an Index or an Idempotency-Key",
+                };
+                return Err(Error::unavailable(format!("{error}; {fate}")));
+            }
+            if !was_connected {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+
+    /// Checks that the database takes writes, and keeps a partition ready.
+    pub async fn probe(&mut self) -> Result<()> {
+        let probe = async {
+            let link = self.link().await?;
+            link.session.check_writable().await?;
+            if let Err(error) = link.cover(link.head.cursor.position + partitions::HEADROOM_POSITIONS).await {
+                tracing::warn!(%error, "the next partition is not ready yet");
+            }
+            Ok::<_, Error>(())
+        };
+        within(PROBE_TIMEOUT, probe).await.inspect_err(|_| self.link = None)
+    }
+
+    async fn link(&mut self) -> Result<&mut Link> {
+        let link = match self.link.take().filter(|link| !link.session.client.is_closed()) {
+            Some(link) => link,
+            None => {
+                let session = Session::open(&self.database).await?;
+                Link { session, head: Head::default(), sources: Sources::new(), alone: false, covered: 0 }
+            }
+        };
+        Ok(self.link.insert(link))
+    }
+}
+
+impl Link {
+    async fn commit(&mut self, requests: &[&Request], in_doubt: &mut Vec<Outcome>) -> Result<Outcome> {
+        let frames = requests.iter().map(|request| request.frames.len() as u64).sum::<u64>();
+        loop {
+            self.cover(self.head.cursor.position + frames).await?;
+            // A server that writes alone knows the head, and saves the round trip that would read it.
+            let guess =
+                self.alone && in_doubt.is_empty() && requests.iter().all(|request| request.is_plain(&self.sources));
+            let turn =
+                if guess { self.session.assume_turn(self.head) } else { self.session.take_turn(self.head).await? };
+            self.alone = turn.head == self.head;
+            if !self.alone {
+                (self.head, self.sources) = (turn.head, Sources::new());
+            }
+            if let Some(outcome) = settle(&turn, in_doubt).await? {
+                // The answer is known, even if the connection should fail again.
+                _ = turn.give_up().await;
+                return Ok(outcome);
+            }
+            if self.head.cursor.position + frames >= self.covered {
+                turn.give_up().await?;
+                continue;
+            }
+
+            let mut known = Known { sources: std::mem::take(&mut self.sources), ..Known::default() };
+            turn.look_up(requests, &mut known).await?;
+            let mut plan = Plan::new(turn.head, known);
+            let answers = requests.iter().map(|request| plan.add(request)).collect();
+            let (head, sources, writes) = plan.finish();
+            let events = writes.batches.iter().map(|batch| batch.frame.events.len() as u64).sum();
+            in_doubt.push(Outcome { answers, batches: writes.batches.len() as u64, events, head });
+            let committed = turn.commit(&writes).await;
+            let answered = committed.as_ref().err().is_none_or(turn::is_refusal);
+            let outcome = in_doubt.pop_if(|_| answered);
+            if let (true, Some(outcome)) = (committed?, outcome) {
+                (self.head, self.sources) = (head, sources);
+                return Ok(outcome);
+            }
+            self.alone = false;
+        }
+    }
+
+    /// Makes sure that `position` has a partition.
+    async fn cover(&mut self, position: u64) -> Result<()> {
+        if position >= self.covered {
+            // Most likely another server is attaching the same one.
+            let busy = |error| Error::new(ErrorKind::Busy, format!("attaching a partition: {error}"));
+            self.covered = partitions::cover(&self.session.client, position).await.map_err(busy)?;
+        }
+        Ok(())
+    }
+}
+
+/// The commit in doubt that went through, if one did. With the turn ours, none is still under way,
+/// and one that arrives late will find that the head has moved.
+async fn settle(turn: &Turn<'_>, in_doubt: &mut Vec<Outcome>) -> Result<Option<Outcome>> {
+    for (number, outcome) in in_doubt.iter().enumerate() {
+        // One without batches changed nothing that a second try would change again.
+        if outcome.batches > 0 && turn.holds(outcome.head.cursor).await? {
+            return Ok(Some(in_doubt.swap_remove(number)));
+        }
+    }
+    Ok(None)
+}
