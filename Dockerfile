@@ -1,0 +1,22 @@
+ARG RUST_IMAGE=rust:1.95-bookworm
+ARG RUNTIME_IMAGE=debian:bookworm-slim
+
+FROM ${RUST_IMAGE} AS build
+WORKDIR /src
+# The dependencies get a layer of their own, which a change to the source leaves as it is.
+COPY Cargo.toml Cargo.lock ./
+RUN mkdir src benches && echo 'fn main() {}' | tee src/main.rs >benches/append.rs && cargo build --release --locked
+COPY . .
+RUN touch src/main.rs && cargo build --release --locked
+
+FROM ${RUNTIME_IMAGE}
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /src/target/release/annals /usr/local/bin/
+USER 65532:65532
+# The image holds no Postgres, and has no access control: run it with ANNALS_DATABASE_URL and
+# ANNALS_INSECURE=true, and publish the port only where it is safe.
+ENV ANNALS_LISTEN=0.0.0.0:4650
+EXPOSE 4650
+HEALTHCHECK --interval=5s --timeout=5s --start-period=30s CMD ["annals", "status"]
+ENTRYPOINT ["annals"]
+CMD ["serve"]

@@ -1,0 +1,51 @@
+# Each target installs what it needs, if that is missing. ARGS goes to the command that it runs.
+.PHONY: run test test-peers test-docker test-install lint bench
+
+VENV := target/venv
+
+# A server that is given a database needs no Postgres here.
+OWN_DATABASE := $(ANNALS_DATABASE_URL)$(DATABASE_URL)$(findstring --database-url,$(ARGS))
+
+run:
+	@scripts/install cc $(if $(OWN_DATABASE),,postgres)
+	cargo run --release --locked -- serve $(ARGS)
+
+test:
+	@scripts/install cc postgres
+	cargo test --locked $(ARGS)
+
+# The tests that need other real programs. A plain `cargo test` lists them as ignored.
+test-peers: $(VENV)/installed
+	@scripts/install cc postgres
+	ANNALS_TEST_PYTHON=$(abspath $(VENV))/bin/python cargo test --locked --test it peers:: -- --ignored $(ARGS)
+
+# The tests on a Postgres container, then the Dockerfile and the compose file.
+test-docker:
+	@scripts/install cc postgres compose
+	ANNALS_TEST_DATABASE=container cargo test --locked --test it promises::
+	scripts/check-compose
+
+# Installs annals outside the checkout, from git and from the packaged crate, and runs it.
+test-install:
+	@scripts/install cc postgres
+	scripts/check-install
+
+lint: $(VENV)/installed
+	@scripts/install cc shellcheck
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	@! grep -q '^name = "aws-lc' Cargo.lock || { echo "aws-lc is in Cargo.lock, beside ring: turn off the feature that brings it"; exit 1; }
+	shellcheck $$(git grep -l '^#!/.*sh$$' -- scripts .ci tests)
+	$(VENV)/bin/ruff check --no-cache tests
+	$(VENV)/bin/ruff format --no-cache --check tests
+	$(VENV)/bin/mypy --strict --cache-dir $(VENV)/mypy tests
+
+bench:
+	@scripts/install cc postgres
+	cargo bench --locked $(ARGS)
+
+$(VENV)/installed: tests/peers/requirements.txt
+	@scripts/install python
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	@touch $@
