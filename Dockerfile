@@ -5,9 +5,10 @@ FROM ${RUST_IMAGE} AS build
 WORKDIR /src
 # The dependencies get a layer of their own, which a change to the source leaves as it is.
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir src benches && echo 'fn main() {}' | tee src/main.rs >benches/append.rs && cargo build --release --locked
+RUN mkdir src benches && touch src/lib.rs && echo 'fn main() {}' | tee src/main.rs >benches/append.rs \
+    && cargo build --release --locked
 COPY . .
-RUN touch src/main.rs && cargo build --release --locked
+RUN touch src/lib.rs src/main.rs && cargo build --release --locked
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
