@@ -48,6 +48,12 @@ impl Server {
         let files = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum.map(|most| most.min(1 << 20)), ..files });
 
+        // A port that is taken should show before a database is made, but connections must be refused
+        // until they can be served.
+        let cannot_listen = |error| {
+            Error::invalid(format!("cannot listen on {}: {error}; give another address with --listen", config.listen))
+        };
+        let socket = bind(config.listen).map_err(cannot_listen)?;
         let (postgres, settings) = match &config.storage {
             Storage::External(settings) => (None, Settings::clone(settings)),
             Storage::Managed { data_dir, postgres_bin } => {
@@ -57,12 +63,11 @@ impl Server {
             }
         };
         let log = Log::open(&settings, config.poll_interval).await?;
-        let (listener, address) = listen(config.listen).map_err(|error| {
-            Error::invalid(format!("cannot listen on {}: {error}; give another address with --listen", config.listen))
-        })?;
         if let Some(name) = &config.default_source {
             log.set_default_source(name).await?;
         }
+        let address = socket.local_addr().map_err(cannot_listen)?;
+        let listener = socket.listen(BACKLOG_CONNECTIONS).map_err(cannot_listen)?;
         Ok(Self { address, postgres, listener, hosts: Hosts::new(address.ip(), &config.allowed_hosts), log })
     }
 
@@ -85,10 +90,9 @@ impl Server {
     }
 }
 
-fn listen(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
+fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    let address = socket.local_addr()?;
-    Ok((socket.listen(BACKLOG_CONNECTIONS)?, address))
+    Ok(socket)
 }

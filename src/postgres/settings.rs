@@ -205,7 +205,11 @@ fn url_values(url: &str) -> Result<Vec<(&'static str, String)>> {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         let Some((name, _)) = PARAMETERS.iter().find(|(known, _)| *known == name) else {
             // What looks like a parameter may be the rest of a password.
-            let name = if query.contains('@') { "a parameter".to_owned() } else { excerpt(name) };
+            let name = if query.contains('@') || query.contains("password=") {
+                "a parameter".to_owned()
+            } else {
+                excerpt(name)
+            };
             let known: Vec<_> = PARAMETERS.iter().map(|(name, _)| *name).collect();
             return Err(Error::invalid(format!("{name} is not one of {}", known.join(", "))));
         };
@@ -268,6 +272,7 @@ mod tests {
             ("mysql://u:hunter2@db/log", "must look like"),
             ("postgres://u:hunter2@a:5432,b:5432/log", "several hosts"),
             ("postgres://u:hunter2/x@db/log", "percent-encoded"),
+            ("postgres://u@db/log?password=a&hunter2=b", "a parameter is not one of"),
             ("postgres://u:1?hunter2@db/log", "a parameter is not one of"),
             ("postgres://u:hunter2@db/log?sslmod=require", "\"sslmod\" is not one of"),
             ("postgres://u:hunter2@db/log?sslmode=on", "sslmode must be"),

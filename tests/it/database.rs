@@ -2,9 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::process::Stdio;
 
-use annals::internal::Installation;
 use futures_util::future::join_all;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustix::process::{Pid, Signal, kill_process};
@@ -97,30 +95,8 @@ async fn each_sslmode_checks_what_it_says() {
     write("pg_hba.conf", "hostssl all certified 127.0.0.1/32 cert\nhostssl all annals 127.0.0.1/32 scram-sha-256");
 
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let mut command = tokio::process::Command::new(Installation::find(None, None).unwrap().program("postgres"));
-    command.arg("-D").arg(&data).args([
-        "-h",
-        "127.0.0.1",
-        "-p",
-        &port.to_string(),
-        "-k",
-        "",
-        "-l",
-        "-c",
-        "ssl_ca_file=right.crt",
-    ]);
-    let mut postgres = command
-        .uid(owner.uid())
-        .gid(owner.gid())
-        .current_dir("/")
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    until("Postgres is ready", async || {
-        fs::read_to_string(data.join("postmaster.pid")).is_ok_and(|text| text.contains("ready"))
-    })
-    .await;
+    let tls_only = ["-h", "127.0.0.1", "-p", &port.to_string(), "-k", "", "-l", "-c", "ssl_ca_file=right.crt"];
+    let mut postgres = cluster.run_by_hand(&tls_only).await;
 
     let url = |login: &str, host: &str, query: &str| -> Url {
         format!("postgres://{login}@{host}:{port}/annals?{}", query.replace('~', data.to_str().unwrap()))

@@ -2,17 +2,15 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 
-use annals::internal::Installation;
 use rustix::process::{Signal, kill_process};
 use tokio::process::Command;
 
 use crate::support::*;
 
 fn serve(data_dir: &Path) -> Command {
-    annals(&["serve", "--data-dir", data_dir.to_str().unwrap()])
+    annals(&["serve", "--listen=127.0.0.1:0", "--data-dir", data_dir.to_str().unwrap()])
 }
 
 /// Connects as the banner says that psql can.
@@ -36,6 +34,10 @@ async fn it_is_private_and_durable_and_stops_with_the_server() {
     }
 
     assert_contains(&run(&mut serve(&data_dir), b"").await.failed(), "is in use by another annals server");
+    let unmade = home.path().join("unmade");
+    let mut same_port = annals(&["serve", &server.listen(), "--data-dir", unmade.to_str().unwrap()]);
+    assert_contains(&run(&mut same_port, b"").await.failed(), "give another address with --listen");
+    assert!(!unmade.exists());
     server.append(event("b")).await;
     server.stop().await;
     assert_eq!(OwnCluster::pid_in(&data_dir), None);
@@ -72,28 +74,29 @@ async fn it_recovers_from_kills_under_a_long_and_private_path() {
 }
 
 #[tokio::test]
-async fn a_postgres_left_running_is_stopped_first() {
+async fn a_postgres_left_running_is_stopped_but_one_started_by_hand_is_not() {
     let mut cluster = OwnCluster::start().await;
     cluster.stop();
-    let (data, program) = (cluster.data(), Installation::find(None, None).unwrap().program("postgres"));
-    let (owner, socket) = (fs::metadata(&data).unwrap(), data.parent().unwrap());
-    let mut command = std::process::Command::new(program);
-    command
-        .arg("-D")
-        .arg(&data)
-        .arg("-k")
-        .arg(socket)
-        .args(["-h", ""])
-        .uid(owner.uid())
-        .gid(owner.gid())
-        .current_dir("/");
-    let mut leftover = Command::from(command).stderr(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
-    until("the leftover listens", async || socket.join(".s.PGSQL.5432").exists()).await;
+    let data = cluster.data();
+    let (home, data_dir) = (data.parent().unwrap(), data.ancestors().nth(2).unwrap());
 
-    let mut server = Server::start(&mut serve(socket.parent().unwrap())).await;
+    let mut by_hand = cluster.run_by_hand(&["-h", "", "-k", data.to_str().unwrap()]).await;
+    let pid = OwnCluster::pid_in(data_dir);
+    assert_contains(&run(&mut serve(data_dir), b"").await.failed(), "\"postmaster.pid\" already exists");
+    assert_eq!(OwnCluster::pid_in(data_dir), pid);
+    kill_process(pid.unwrap(), Signal::INT).unwrap();
+    assert!(by_hand.wait().await.unwrap().success());
+
+    let mut leftover = cluster.run_by_hand(&["-h", "", "-k", home.to_str().unwrap()]).await;
+    let mut server = Server::start(&mut serve(data_dir)).await;
     assert!(leftover.wait().await.unwrap().success());
-    server.append(event("a")).await;
     server.stop().await;
+
+    // After a reboot, the id in an old lock file can be that of any process.
+    let mut bystander = cluster.as_owner("sleep").arg("600").spawn().unwrap();
+    fs::write(data.join("postmaster.pid"), format!("{}\n", bystander.id().unwrap())).unwrap();
+    Server::start(&mut serve(data_dir)).await.stop().await;
+    assert_eq!(bystander.try_wait().unwrap(), None);
 }
 
 #[tokio::test]
@@ -109,6 +112,16 @@ async fn a_missing_or_broken_postgres_is_explained() {
 
     fs::write(data.join("PG_VERSION"), "99\n").unwrap();
     assert_contains(&run(&mut serve(data_dir), b"").await.failed(), "made by Postgres 99, which alone can open it");
+
+    let used = open_temp_dir();
+    fs::create_dir_all(used.path().join("postgres/notes")).unwrap();
+    let mode = || fs::metadata(used.path().join("postgres")).unwrap().mode();
+    let before = mode();
+    assert_contains(
+        &run(&mut serve(used.path()), b"").await.failed(),
+        "postgres/notes is no part of a whole annals database",
+    );
+    assert_eq!(mode(), before);
 
     let empty = open_temp_dir();
     let error = run(serve(empty.path()).arg("--postgres-bin").arg(empty.path()), b"").await.failed();

@@ -36,6 +36,18 @@ struct Account {
 
 impl Home {
     pub fn open(path: &Path) -> Result<Self> {
+        // The directory is about to be closed to others, and under root to change hands.
+        let is_ours = |entry: &fs::DirEntry| {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            ["data.new", "postgres.log", SOCKET].iter().any(|own| name.starts_with(own))
+        };
+        if !path.join("data/PG_VERSION").exists()
+            && let Some(foreign) = fs::read_dir(path).into_iter().flatten().flatten().find(|entry| !is_ours(entry))
+        {
+            let message =
+                format!("{} is no part of a whole annals database: give another --data-dir", foreign.path().display());
+            return Err(Error::invalid(message));
+        }
         let create = || {
             DirBuilder::new().recursive(true).mode(0o700).create(path)?;
             fs::set_permissions(path, Permissions::from_mode(0o700))?;

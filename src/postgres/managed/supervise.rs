@@ -92,10 +92,10 @@ fn stop_with_parent(command: &mut Command) {
 #[cfg(not(target_os = "linux"))]
 fn stop_with_parent(_: &mut Command) {}
 
-/// Ends the Postgres that a killed server left, and clears its lock files.
+/// Ends the Postgres that a killed server left.
 ///
-/// Their process id may belong to anything by now, so it is never signalled: only whoever listens
-/// on the socket is. Postgres itself still refuses to start while an old process holds its memory.
+/// The id in its lock file may belong to any process by now, so it is never signalled: only whoever
+/// listens on our socket is. A Postgres that someone started by hand keeps its lock.
 pub async fn stop_leftover(home: &Home) -> Result<()> {
     let socket = home.socket_directory().join(SOCKET);
     let (pid_file, deadline) = (home.path().join("data/postmaster.pid"), Instant::now() + LEFTOVER_TIMEOUT);
@@ -113,8 +113,13 @@ pub async fn stop_leftover(home: &Home) -> Result<()> {
         }
         tokio::time::sleep(CHECK_INTERVAL).await;
     }
-    for lock in [pid_file, home.path().join(format!("{SOCKET}.lock"))] {
-        _ = fs::remove_file(lock);
+    // Postgres takes any process with that id, even one that is dead and not yet reaped, for a rival.
+    let pid = fs::read_to_string(&pid_file).ok().and_then(|text| text.lines().next()?.parse::<u32>().ok());
+    let stat = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/stat")).ok());
+    if stat.is_some_and(|stat| stat.contains(") Z ") || !stat.contains(" (post")) {
+        for lock in [pid_file, home.path().join(format!("{SOCKET}.lock"))] {
+            _ = fs::remove_file(lock);
+        }
     }
     Ok(())
 }

@@ -1,12 +1,15 @@
 //! A whole Postgres for one test, which may crash it or change its roles and settings.
 
+use std::ffi::OsStr;
 use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
-use annals::internal::ManagedPostgres;
+use annals::internal::{Installation, ManagedPostgres};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use tokio::process::{Child, Command};
 
 use super::TestDatabase;
 use super::database::{socket_url, try_connect};
@@ -53,5 +56,21 @@ impl OwnCluster {
     /// Stops Postgres and keeps its files.
     pub fn stop(&mut self) {
         self.postgres = None;
+    }
+
+    /// A program, under the account that owns the cluster.
+    pub fn as_owner(&self, program: impl AsRef<OsStr>) -> Command {
+        let (owner, mut command) = (self.data().metadata().unwrap(), Command::new(program));
+        command.uid(owner.uid()).gid(owner.gid()).current_dir("/").stderr(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    /// Starts the stopped cluster with other settings, and waits until it is ready.
+    pub async fn run_by_hand(&self, arguments: &[&str]) -> Child {
+        let mut command = self.as_owner(Installation::find(None, None).unwrap().program("postgres"));
+        let child = command.arg("-D").arg(self.data()).args(arguments).spawn().unwrap();
+        let status = || std::fs::read_to_string(self.data().join("postmaster.pid")).unwrap_or_default();
+        super::until("Postgres is ready", async || status().contains("ready")).await;
+        child
     }
 }
