@@ -11,6 +11,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::client::{Client, DEFAULT_ADDRESS};
@@ -116,6 +118,18 @@ type Logs = tracing_subscriber::fmt::SubscriberBuilder<
 fn logs(filter: &str) -> Result<Logs> {
     let logs = tracing_subscriber::fmt().log_internal_errors(false).with_ansi(has_colour(&io::stderr()));
     Ok(logs.with_env_filter(EnvFilter::try_new(filter)?).with_writer(io::stderr as fn() -> io::Stderr))
+}
+
+fn stop_on_signal() -> io::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
 }
 
 fn has_colour(stream: &impl IsTerminal) -> bool {

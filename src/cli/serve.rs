@@ -10,8 +10,6 @@ use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, ValueEnum};
 use serde::Deserialize;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use crate::client::DEFAULT_ADDRESS;
 use crate::model::{decode, source, time};
@@ -90,7 +88,7 @@ pub async fn run(options: Options, matches: &ArgMatches) -> Result<()> {
     }
     let config = options.into_config()?;
 
-    let stop = stop_on_signal()?;
+    let stop = super::stop_on_signal()?;
     let Some(server) = stop.run_until_cancelled(Server::start(&config)).await.transpose()? else {
         return Ok(());
     };
@@ -198,18 +196,6 @@ fn default_data_dir() -> Result<PathBuf> {
     let xdg = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let data = xdg.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
     Ok(data.context("there is no home directory: give --data-dir")?.join("annals"))
-}
-
-fn stop_on_signal() -> io::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            stop.cancel();
-        });
-    }
-    Ok(stop)
 }
 
 fn banner(server: &Server, storage: &Storage) -> String {

@@ -12,13 +12,11 @@ use super::{Backoff, Client};
 use crate::error::{Error, Result};
 use crate::model::answers::{End, Progress};
 use crate::model::batch::{Batch, Cursor};
-use crate::model::limits::{MIB, REQUEST_BYTES};
+use crate::model::limits::{FRAME_TEXT_BYTES, MIB};
 use crate::model::query::Query;
 
 /// Several heartbeats. A connection that is silent for this long is dead.
 const SILENCE: Duration = Duration::from_secs(45);
-/// The largest request, and room for the fields that the server fills in.
-const LINE_BYTES: usize = 2 * REQUEST_BYTES;
 
 /// The batches of a [`replay`](Client::replay) or a [`tail`](Client::tail), in position order. An
 /// error is its last item. Nothing is requested until it is polled.
@@ -134,11 +132,11 @@ impl Lines {
                 return Ok(self.buffer.split_to(std::mem::take(&mut self.searched) + offset + 1));
             }
             self.searched = self.buffer.len();
-            if self.searched > LINE_BYTES {
+            if self.searched > FRAME_TEXT_BYTES {
                 return Err(Error::too_large(format!(
                     "{} sent a line of over {} MiB",
                     client.origin(),
-                    LINE_BYTES / MIB
+                    FRAME_TEXT_BYTES / MIB
                 )));
             }
             match heard(client, self.response.chunk()).await?.map_err(|error| client.unreachable(&error))? {

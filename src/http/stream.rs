@@ -24,7 +24,7 @@ use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::log::read::tail::{Line, Tail};
 use crate::model::answers::{End, Progress};
 use crate::model::batch::Batch;
-use crate::model::query::{Query, once, read_parameters};
+use crate::model::query::{After, Query, once, read_parameters};
 
 /// Open streams and waiting pages together.
 pub const MOST_READERS: usize = 20_000;
@@ -69,10 +69,13 @@ async fn open(app: &App, uri: &Uri, headers: &HeaderMap) -> Result<Response> {
     }
 
     let (seat, follow) = (seat(app)?, follow.unwrap_or(true));
+    let (sse, from_now) = (super::accepts(headers, EVENT_STREAM), query.after == Some(After::Now));
     let selection = app.log.select(query).await?;
+    // An EventSource that lost its connection before any frame would otherwise start at a later now.
+    let first_id = (sse && from_now).then(|| Ok(format!("id: {}\n\n", selection.start.position).into()));
     let sender = Sender {
         tail: if follow { app.log.follow(selection) } else { app.log.replay(selection) },
-        sse: super::accepts(headers, EVENT_STREAM),
+        sse,
         follow,
         progress: progress.unwrap_or(false),
         next_heartbeat: Instant::now(),
@@ -87,7 +90,8 @@ async fn open(app: &App, uri: &Uri, headers: &HeaderMap) -> Result<Response> {
         (HeaderName::from_static("x-accel-buffering"), "no"),
     ];
     let chunks = futures_util::stream::unfold(sender, async |mut sender| Some((sender.next().await?, sender)));
-    let mut response = (headers, Body::from_stream(chunks.fuse())).into_response();
+    let mut response =
+        (headers, Body::from_stream(futures_util::stream::iter(first_id).chain(chunks).fuse())).into_response();
     if !follow {
         response.extensions_mut().insert(Finite);
     }

@@ -1,11 +1,12 @@
 //! What a producer sends: frames, and the options of the request that carries them.
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
 use super::event::Event;
 use super::hash::{Hash, Hasher};
+use super::payload::Payload;
 use super::{json, time};
 
 /// A batch that is yet to be stored.
@@ -19,6 +20,7 @@ pub struct Frame {
     pub index: Option<u64>,
     /// At least one event.
     #[schema(min_items = 1)]
+    #[serde(serialize_with = "serialize_tersely")]
     pub events: Vec<Event>,
     /// Without it, `local`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,6 +84,31 @@ impl Frame {
         hasher.field(self.time.map(time::format).unwrap_or_default()).field(digest.as_bytes());
         hasher.finish()
     }
+}
+
+/// Leaves out what the server fills in, so that a batch near the size limit can be sent again.
+fn serialize_tersely<S: Serializer>(events: &[Event], serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Terse<'a> {
+        topic: &'a str,
+        #[serde(rename = "Type", skip_serializing_if = "str::is_empty")]
+        kind: &'a str,
+        #[serde(skip_serializing_if = "str::is_empty")]
+        key: &'a str,
+        #[serde(skip_serializing_if = "str::is_empty")]
+        namespace: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        filter_keys: Option<&'a [String]>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        payload: Option<&'a Payload>,
+    }
+    serializer.collect_seq(events.iter().map(
+        |Event { topic, kind, key, namespace, filter_keys, payload, index: _ }| {
+            let payload = Some(payload).filter(|payload| payload.as_str() != "null");
+            Terse { topic, kind, key, namespace, filter_keys: filter_keys.as_deref(), payload }
+        },
+    ))
 }
 
 impl From<Event> for Frame {

@@ -10,11 +10,15 @@ pub const MIB: usize = 1 << 20;
 pub const REQUEST_BYTES: usize = 64 * MIB;
 /// Bounds how long one request holds the append lock, which the bytes alone do not.
 pub const REQUEST_EVENTS: usize = 100_000;
+/// In memory, a short key takes ten times its share of the body.
+pub const REQUEST_FILTER_KEYS: usize = 1_000_000;
+/// A frame as clients read it: the largest request, and room for the fields that the server fills in.
+pub const FRAME_TEXT_BYTES: usize = 2 * REQUEST_BYTES;
 /// A topic, type, key, filter key or namespace. Postgres cannot index much more.
 pub const NAME_BYTES: usize = 1024;
 pub const FILTER_KEYS: usize = 256;
 pub const PAYLOAD_DEPTH: usize = 128;
-/// Beyond this, a reader that holds numbers as doubles would confuse neighbours.
+/// A given index. Beyond this, a reader that holds numbers as doubles would confuse neighbours.
 pub const INDEX: u64 = 1 << 53;
 pub const EPOCH: u32 = i32::MAX as u32;
 pub const SOURCE_NAME_BYTES: usize = 128;
@@ -24,8 +28,8 @@ pub const SOURCES: usize = 1000;
 pub const QUERY_VALUES: usize = 256;
 pub const EXPRESSION_BYTES: usize = 4096;
 pub const EXPRESSION_DEPTH: usize = 32;
-/// A compiled regular expression.
-pub const PATTERN_BYTES: usize = MIB;
+/// All of an expression's regular expressions, compiled.
+pub const PATTERN_BYTES: usize = 4 * MIB;
 
 pub const PAGE_BATCHES: usize = 10_000;
 pub const PAGE_DEFAULT_BATCHES: usize = 100;

@@ -26,9 +26,10 @@ pub fn serialize<S: Serializer>(time: &DateTime<Utc>, serializer: S) -> Result<S
     serializer.serialize_str(&format(*time))
 }
 
-/// Reads RFC 3339.
+/// Reads RFC 3339, or the same with a zone that lacks its colon, as `date +%z` writes it.
 pub fn parse(text: &str) -> Result<DateTime<Utc>> {
-    DateTime::parse_from_rfc3339(text).ok().and_then(|time| storable(time.to_utc())).ok_or_else(|| {
+    let time = DateTime::parse_from_rfc3339(text).or_else(|_| DateTime::parse_from_str(text, "%Y-%m-%dT%H:%M:%S%.f%z"));
+    time.ok().and_then(|time| storable(time.to_utc())).ok_or_else(|| {
         Error::invalid(format!(
             "must be an RFC 3339 time with its zone, such as 2026-12-25T05:00:00Z, not {}",
             excerpt(text)
@@ -66,6 +67,7 @@ mod tests {
             ("2026-12-25T05:00:00.123456789Z", "2026-12-25T05:00:00.123456Z"),
             ("2026-12-25T05:00:00+02:00", "2026-12-25T03:00:00.000000Z"),
             ("2026-12-25T05:00:00 02:00", "2026-12-25T03:00:00.000000Z"),
+            ("2026-12-25T05:00:00.5-0130", "2026-12-25T06:30:00.500000Z"),
             ("2016-12-31T23:59:60Z", "2017-01-01T00:00:00.000000Z"),
             ("2026-12-24", "2026-12-24T00:00:00.000000Z"),
             ("2h", "2026-12-25T04:00:00.000000Z"),

@@ -21,7 +21,7 @@ async fn files_as_people_save_them_are_the_same_events() {
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let (first, second) = clean.split_at(clean.find('\n').unwrap());
     let terse = r#"{"index":3,"time":null,"events":[{"topic":"Job","type":null,"key":"café 😀","payload":{"a":[1]}}]}
-                   {"INDEX":5,"topic":"Node","type":"Up","filter_keys":["k"],"Time":"0001-01-01T00:00:00Z","Source":""}"#;
+                   {"INDEX":5.0,"topic":"Node","type":"Up","filter_keys":["k"],"Time":"0001-01-01T00:00:00Z","Source":""}"#;
     let variants: [(&str, Vec<u8>); _] = [
         ("clean", clean.into()),
         ("bom-crlf", windows.clone().into()),
@@ -105,9 +105,21 @@ async fn a_body_is_taken_up_to_its_limit() {
         .post("/v1/events", event("a").repeat(100_001))
         .await
         .refused(413, "line 100001: a request holds at most 100000 events");
+    let keyed = json!({"Topic": "T", "FilterKeys": vec![""; 250]}).to_string();
+    server.post("/v1/events", keyed.repeat(4001)).await.refused(413, "at most 1000000 filter keys");
     let packed = gzip(event("a").repeat(100).as_bytes());
     server.post("/v1/events", packed[..packed.len() - 9].to_vec()).await.refused(400, "cannot decompress");
     assert_eq!(server.get("/v1/events?after=now").await.ok()["Head"], 1);
+}
+
+#[tokio::test]
+async fn a_batch_whose_export_is_past_the_limit_imports_again() {
+    let (server, _database) = Server::fresh().await;
+    let event = format!(r#"{{"Topic":"T","Payload":"{}"}}"#, "x".repeat(64 * 1024 - 30));
+    server.append(format!(r#"{{"Events":[{}]}}"#, vec![event; 1024].join(","))).await;
+    let export = server.run(&["replay", "--json"]).await.ok();
+    assert!(export.len() > 64 * MIB);
+    assert_contains(&run(&mut server.command(&["import"]), export.as_bytes()).await.ok(), "1 duplicate");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::support::*;
@@ -18,18 +19,19 @@ async fn importing_frames_without_indexes_is_safe_to_repeat() {
     let (file, text) = (folder.path().join("events.ndjson"), event("a") + &event("a") + &event("b"));
     assert_contains(&import(&server, &file, &text).await.ok(), "stored 3 frames with 3 events");
     assert_contains(&import(&server, &file, text.replace('\n', "\r\n")).await.ok(), "stored 0 of 3 frames");
-    assert_contains(&import(&server, &folder.path().join("copy"), &text).await.ok(), "stored 0 of 3 frames");
+    assert_contains(
+        &run(&mut server.command(&["import", "--source=local"]), text.as_bytes()).await.ok(),
+        "stored 0 of 3",
+    );
     let grown = gzip((text + &event("c")).as_bytes());
-    assert_contains(
-        &import(&server, &folder.path().join("events.ndjson.gz"), grown).await.ok(),
-        "stored 1 of 4 frames",
-    );
-    // Another file that happens to start alike.
-    assert_contains(
-        &import(&server, &folder.path().join("other"), event("a") + &event("d")).await.ok(),
-        "stored 2 frames",
-    );
-    assert_eq!(keys(&server.replay("").await), ["a", "a", "b", "c", "a", "d"]);
+    assert_contains(&import(&server, &folder.path().join("renamed.gz"), grown).await.ok(), "stored 1 of 4 frames");
+
+    // Other files that happen to start alike lose nothing, and are safe to repeat too.
+    let timed = |time| format!(r#"{}{{"Topic":"Test","Key":"d","Time":"2026-01-0{time}T00:00:00Z"}}"#, event("a"));
+    for (text, report) in [(timed(1), "stored 2 frames"), (timed(2), "stored 2 frames"), (timed(1), "stored 0 of 2")] {
+        assert_contains(&import(&server, &file, text).await.ok(), report);
+    }
+    assert_eq!(keys(&server.replay("").await), ["a", "a", "b", "c", "a", "d", "a", "d"]);
 }
 
 #[tokio::test]
@@ -56,8 +58,10 @@ async fn a_broken_capture_gives_its_whole_frames_and_a_warning() {
         (capture[..capture.len() - 100].into(), 4, "line 6: the input is cut short"),
         (format!("{}\r\n", &capture[..capture.len() - 100]).into(), 4, "line 6: the input is cut short"),
         (format!("{capture}{text}").into(), 5, "line 7: Nomad ended the stream with \"subscription closed"),
-        (format!("{capture}rpc error: no leader").into(), 5, "line 7: Nomad ended the stream with \"rpc error"),
+        (format!("{capture}rpc error: no leader\r\n").into(), 5, "line 7: Nomad ended the stream with \"rpc error"),
         (format!("{capture}event dropped from buffer{capture}").into(), 5, "later events may be missing"),
+        (format!("{capture}some newer message").into(), 5, "Nomad ended the stream with \"some newer message"),
+        (Vec::new(), 0, "it holds no frame"),
         (packed[..packed.len() - 4].into(), 5, "the compressed data is cut short"),
     ];
     for (number, (input, stored, warning)) in cases.into_iter().enumerate() {
@@ -71,9 +75,10 @@ async fn a_broken_capture_gives_its_whole_frames_and_a_warning() {
 #[tokio::test]
 async fn a_bad_file_is_refused_with_its_own_line() {
     let (server, _database) = Server::fresh().await;
+    let folder = tempfile::tempdir().unwrap();
     server.append(r#"{"Topic":"T","Index":10}"#).await;
     for (input, cause) in [
-        ("hello", "standard input: line 1: expected a frame or an event"),
+        ("hello", "bad: line 1: expected a frame or an event"),
         ("{\"Topic\":\"T\"}\nnot json\n", "line 2: expected a frame"),
         (
             "{\"Topic\":\"T\"}\n{\"Topic\":\"T\",\"Payload\":\n{\"Topic\":\"T\"}\n{\"Topic\":\"T\"}\n",
@@ -84,7 +89,7 @@ async fn a_bad_file_is_refused_with_its_own_line() {
             "line 5: Index: 3 is below the last index of local, 11",
         ),
     ] {
-        assert_contains(&run(&mut server.command(&["import"]), input.as_bytes()).await.failed(), cause);
+        assert_contains(&import(&server, &folder.path().join("bad"), input).await.failed(), cause);
     }
     assert_contains(&server.run(&["import", CAPTURE, "no-such-file"]).await.failed(), "no-such-file: No such file");
     assert_eq!(server.replay("").await.len(), 1);
@@ -111,14 +116,30 @@ async fn an_export_imports_again() {
 }
 
 #[tokio::test]
-async fn a_slow_pipe_is_imported_as_it_comes() {
-    let (server, _database) = Server::fresh().await;
+async fn a_pipe_is_imported_as_it_comes() {
+    let (server, database) = Server::fresh().await;
     let (mut tail, mut child) = (server.stream("").await, server.command(&["import"]).spawn().unwrap());
-    for key in ["a", "b"] {
-        child.stdin.as_mut().unwrap().write_all(event(key).as_bytes()).await.unwrap();
+    let mut pipe = child.stdin.take().unwrap();
+    for (key, bytes) in [("small", 1), ("large", 3 << 20)] {
+        pipe.write_all(large_event(key, bytes).as_bytes()).await.unwrap();
         assert_eq!(keys(&tail.frames(1).await), [key]);
     }
-    assert!(child.wait().await.unwrap().success());
+    // Input that never pauses is not held back either, and a signal loses none of it.
+    let mut sent = 2;
+    until("a frame of a steady pipe is stored", async || {
+        pipe.write_all(event(sent).as_bytes()).await.unwrap();
+        sent += 1;
+        server.metric("annals_appended_batches_total").await > 2.0
+    })
+    .await;
+    kill_process(Pid::from_raw(child.id().unwrap().cast_signed()).unwrap(), Signal::INT).unwrap();
+    assert!(!child.wait().await.unwrap().success());
+    assert_eq!(database.query("SELECT count(*) FROM annals.events").await, sent.to_string());
+
+    // Nor does a bad line, since a pipe cannot be read again.
+    let output = run(&mut server.command(&["import", "--source=cut"]), b"{\"Topic\":\"T\"}\n<html>\n").await;
+    assert_contains(&output.failed(), "standard input: line 2: expected a frame");
+    assert_eq!(server.replay("source=cut").await.len(), 1);
 }
 
 #[tokio::test]

@@ -93,6 +93,11 @@ async fn server_sent_events_carry_positions_as_ids() {
     let names: Vec<_> = answer.text().lines().filter(|line| line.starts_with("event: ")).collect();
     assert_eq!(names, ["event: progress", "event: end"]);
     assert!(answer.text().ends_with("\"End\":\"head\"}\n\n"));
+
+    // "Now" is given an id at once, so that a reconnect resumes from the same moment.
+    let from_now =
+        server.request(Method::GET, "/v1/event/stream?follow=false&after=now").header("accept", "text/event-stream");
+    assert_eq!(Answer::of(from_now).await.text(), "id: 2\n\n: {}\n\n");
 }
 
 #[tokio::test]

@@ -1,33 +1,35 @@
 //! `annals import`: sends files of any size, a piece at a time, in a way that is safe to repeat.
-//!
-//! The server knows a frame with an index again by that index. A frame without one is given a key
-//! made of the file's name and of all frames up to it. So a second run, even on a file that has
-//! grown, stores only what is new, while equal lines within a file stay separate events.
 
+mod keys;
 mod reader;
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::fs::{File, Metadata};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use futures_util::FutureExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
+use self::keys::{Keys, Place};
 use self::reader::Item;
-use super::{Connection, count};
+use super::{Connection, count, stop_on_signal};
 use crate::client::Backoff;
-use crate::model::hash::{Hash, Hasher};
 use crate::model::limits::{self, MIB};
 use crate::model::source;
-use crate::{Append, Client, Frame};
+use crate::{Append, Client, ErrorKind, Frame};
 
 /// One request. A frame that is larger goes alone.
 const PIECE_BYTES: usize = 4 * MIB;
-/// When a pipe pauses this long, what has come is sent.
-const PAUSE: Duration = Duration::from_millis(200);
+/// A frame from a pipe waits no longer than this for others to join it.
+const LINGER: Duration = Duration::from_millis(200);
+/// After a signal, time to send what a pipe has brought, since that cannot be read again.
+const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Options {
@@ -58,10 +60,14 @@ pub async fn run(mut options: Options) -> Result<()> {
         }
     }
     let (client, _) = options.connection.open().await?;
+    let stop = stop_on_signal()?;
     for path in &options.files {
         let name = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
-        let mut import = Import::new(&client, &options, path);
-        let result = import.run(path, &name).await;
+        let mut import = Import::new(&client, &options);
+        let result = tokio::select! {
+            result = import.run(path, &name) => result,
+            () = stop.cancelled().then(|()| tokio::time::sleep(GRACE)) => Err(anyhow!("interrupted")),
+        };
         import.bar.finish_and_clear();
         if result.is_ok() || import.totals.frames > 0 {
             // Nobody reading the report is no reason to leave the other files out.
@@ -77,12 +83,8 @@ struct Import<'a> {
     client: &'a Client,
     options: &'a Options,
     bar: ProgressBar,
-    /// The file's name, without its folder and any ending that compression added.
-    stem: Vec<u8>,
-    /// Of all frames so far, and of those before the piece.
-    fingerprint: Hash,
-    sent_fingerprint: Hash,
-    piece: Vec<Frame>,
+    keys: Keys,
+    piece: Vec<(Frame, Option<Place>)>,
     piece_bytes: usize,
     totals: Totals,
 }
@@ -96,30 +98,15 @@ struct Totals {
 }
 
 impl<'a> Import<'a> {
-    fn new(client: &'a Client, options: &'a Options, path: &Path) -> Self {
-        let compressed = path.extension().is_some_and(|ending| ending == "gz" || ending == "zst");
-        let stem = if compressed { path.file_stem() } else { path.file_name() };
-        Self {
-            client,
-            options,
-            bar: ProgressBar::no_length(),
-            stem: stem.unwrap_or_default().as_encoded_bytes().to_vec(),
-            fingerprint: Hash::default(),
-            sent_fingerprint: Hash::default(),
-            piece: Vec::new(),
-            piece_bytes: 0,
-            totals: Totals::default(),
-        }
+    fn new(client: &'a Client, options: &'a Options) -> Self {
+        let (bar, keys) = (ProgressBar::no_length(), Keys::new(options.epoch));
+        Self { client, options, bar, keys, piece: Vec::new(), piece_bytes: 0, totals: Totals::default() }
     }
 
     async fn run(&mut self, path: &Path, name: &str) -> Result<()> {
-        let (input, length): (Box<dyn Read + Send>, _) = if path == Path::new("-") {
-            (Box::new(io::stdin()), None)
-        } else {
-            let file = File::open(path)?;
-            let length = Some(file.metadata()?).filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
-            (Box::new(file), length)
-        };
+        let input =
+            if path == Path::new("-") { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
+        let length = Some(input.metadata()?).filter(Metadata::is_file).map(|metadata| metadata.len());
         let template = if length.is_some() {
             "{wide_bar} {bytes}/{total_bytes} {msg}, {eta} left"
         } else {
@@ -133,31 +120,44 @@ impl<'a> Import<'a> {
         let input = self.bar.wrap_read(input);
         let reading =
             tokio::task::spawn_blocking(move || reader::read(input, |items| sender.blocking_send(items).is_ok()));
+        let (is_pipe, mut due) = (length.is_none(), None);
         loop {
-            let pause = if length.is_some() { Duration::MAX } else { PAUSE };
-            let items = match tokio::time::timeout(pause, items.recv()).await {
-                Ok(Some(items)) => items,
-                Ok(None) => break,
-                Err(_) => {
+            tokio::select! {
+                biased;
+                () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                     self.send().await?;
-                    continue;
+                    due = None;
                 }
-            };
-            for item in items {
-                match item {
-                    Item::Frame(frame) => self.add(frame).await?,
-                    Item::Warning(warning) => {
-                        self.bar.suspend(|| _ = writeln!(io::stderr(), "warning: {name}: {warning}"))
+                items = items.recv() => {
+                    let Some(items) = items else { break };
+                    for item in items {
+                        match item {
+                            Item::Frame(frame) => self.add(frame).await?,
+                            Item::Warning(warning) => self.warn(name, &warning),
+                        }
                     }
+                    due = due.or(is_pipe.then(|| Instant::now() + LINGER));
                 }
             }
         }
-        // After bad input the last piece is left unsent, so that a small file goes in whole or not at all.
-        reading.await??;
-        self.send().await
+        // A file can be mended and read again, so a small one goes in whole or not at all. What a
+        // pipe brought before its bad line would be gone.
+        let read = reading.await?;
+        if read.is_ok() || is_pipe {
+            self.send().await?;
+        }
+        read?;
+        if self.totals.frames + self.totals.skipped == 0 {
+            self.warn(name, "it holds no frame");
+        }
+        Ok(())
     }
 
-    async fn add(&mut self, mut frame: Frame) -> Result<()> {
+    fn warn(&self, name: &str, warning: &str) {
+        self.bar.suspend(|| _ = writeln!(io::stderr(), "warning: {name}: {warning}"));
+    }
+
+    async fn add(&mut self, frame: Frame) -> Result<()> {
         if frame.source.as_deref() == Some(source::ANNALS) {
             self.totals.skipped += 1;
             return Ok(());
@@ -166,51 +166,40 @@ impl<'a> Import<'a> {
         if self.piece_bytes + size > PIECE_BYTES {
             self.send().await?;
         }
-        if frame.index.is_none() && frame.dedupe_key.is_none() {
-            self.fingerprint = frame.fingerprint(self.fingerprint, frame.digest());
-            frame.dedupe_key = Some(self.key(&self.stem));
-        }
-        self.piece.push(frame);
+        let place = self.keys.place(&frame);
+        self.piece.push((frame, place));
         self.piece_bytes += size;
         Ok(())
-    }
-
-    fn key(&self, scope: &[u8]) -> String {
-        let mut hasher = Hasher::after(self.fingerprint);
-        hasher.field(scope).number(self.options.epoch.unwrap_or(0).into());
-        hex::encode(&hasher.finish().as_bytes()[..16])
     }
 
     async fn send(&mut self) -> Result<()> {
         if self.piece.is_empty() {
             return Ok(());
         }
-        // This key leaves the name out, so that a renamed copy of a file is known too.
-        let all_keyed =
-            self.piece.iter().all(|frame| frame.index.is_none()) && self.fingerprint != self.sent_fingerprint;
-        let append = Append {
-            idempotency_key: all_keyed.then(|| format!("import-{}", self.key(self.sent_fingerprint.as_bytes()))),
-            frames: std::mem::take(&mut self.piece),
-            source: self.options.source.clone(),
-            epoch: self.options.epoch,
-            cas: None,
-        };
-        (self.piece_bytes, self.sent_fingerprint) = (0, self.fingerprint);
-
+        let (frames, places): (Vec<Frame>, Vec<Option<Place>>) = self.piece.drain(..).unzip();
+        self.piece_bytes = 0;
+        let mut append =
+            Append { frames, source: self.options.source.clone(), epoch: self.options.epoch, ..Append::default() };
         let mut backoff = Backoff::bounded();
         let receipt = loop {
-            match self.client.append(&append).await {
+            for (frame, place) in append.frames.iter_mut().zip(&places) {
+                frame.dedupe_key = place.map(|place| self.keys.key(place)).or(frame.dedupe_key.take());
+            }
+            let error = match self.client.append(&append).await {
                 Ok(receipt) => break receipt,
-                // The request has one frame a line, and the user knows only the file's lines.
-                Err(error) => {
-                    let line = error.line().and_then(|line| append.frames.get(line.checked_sub(1)? as usize)?.line);
-                    backoff.after(error.at_line(line)).await?;
-                }
+                Err(error) => error,
+            };
+            // The request has one frame a line, and the user knows only the file's lines.
+            let at_fault =
+                error.line().and_then(|line| append.frames.iter().zip(&places).nth(line.checked_sub(1)? as usize));
+            match at_fault {
+                Some((_, Some(place))) if error.kind() == ErrorKind::Conflict && self.keys.part_at(*place) => {}
+                _ => backoff.after(error.at_line(at_fault.and_then(|(frame, _)| frame.line))).await?,
             }
         };
         self.totals.frames += append.frames.len() as u64;
         self.totals.events += append.frames.iter().map(|frame| frame.events.len() as u64).sum::<u64>();
-        self.totals.appended += if receipt.replayed { 0 } else { receipt.appended };
+        self.totals.appended += receipt.appended;
         self.bar.set_message(count(self.totals.events, "event"));
         Ok(())
     }

@@ -5,12 +5,13 @@ use std::io::{self, Read};
 use crate::error::{Error, Result, excerpt};
 use crate::model::decode::decode;
 use crate::model::frame::Frame;
-use crate::model::limits::{MIB, REQUEST_BYTES};
+use crate::model::limits::{FRAME_TEXT_BYTES, MIB, REQUEST_BYTES};
 use crate::model::parse::{self, Parsed, Parser};
 
 const READ_BYTES: usize = MIB;
-/// What Nomad writes, bare and with no newline, before it ends a stream.
-const NOMAD_ERRORS: [&str; 4] = [
+/// How the messages start that Nomad writes, bare and with no newline, before it ends a stream.
+const NOMAD_ERRORS: [&str; 5] = [
+    "rpc error: ",
     "subscription closed by server, client should resubscribe",
     "event dropped from buffer",
     "ACL token expired",
@@ -22,7 +23,8 @@ pub enum Item {
     Warning(String),
 }
 
-/// Gives `take` what each read brings, until the input ends or `take` says no.
+/// Gives `take` what each read brings, until the input ends or `take` says no. The frames before a
+/// bad line are given too.
 pub fn read(input: impl Read + Send, mut take: impl FnMut(Vec<Item>) -> bool) -> Result<()> {
     let mut input = decode(input).map_err(unreadable)?;
     let (mut parser, mut buffer, mut any_json) = (Parser::default(), Vec::new(), false);
@@ -37,72 +39,78 @@ pub fn read(input: impl Read + Send, mut take: impl FnMut(Vec<Item>) -> bool) ->
             }
             Err(error) => return Err(unreadable(error)),
         };
+        any_json |= buffer.contains(&b'{');
         let mut rest = buffer.as_slice();
-        any_json |= rest.contains(&b'{');
-        loop {
-            let parsed = parser.next(&mut rest)?;
-            let line = parser.line();
-            let warning = match parsed {
-                Parsed::Frame(frame) => {
-                    items.push(Item::Frame(frame));
-                    continue;
-                }
-                Parsed::Empty => break,
-                Parsed::Incomplete if rest.len() > REQUEST_BYTES => {
-                    return Err(Error::too_large(format!(
-                        "the frame is past the limit of {} MiB",
-                        REQUEST_BYTES / MIB
-                    ))
-                    .at_line(line));
-                }
-                Parsed::Incomplete if at_end => {
-                    items.push(Item::Warning(format!(
-                        "line {line}: the input is cut short here; only whole frames are stored"
-                    )));
-                    break;
-                }
-                Parsed::Incomplete => break,
-                Parsed::Text => match nomad_error(rest, at_end).filter(|_| any_json) {
-                    Some(text) => text,
-                    None if !at_end && rest.len() < READ_BYTES && !rest.contains(&b'\n') => break,
-                    None => return Err(parse::not_a_frame(rest).at_line(line)),
-                },
-            };
-            items.push(Item::Warning(format!(
-                "line {line}: Nomad ended the stream with {}; later events may be missing",
-                excerpt(warning)
-            )));
-            parser.skip(&mut rest, warning.len());
-        }
+        let parsed = parse_all(&mut parser, &mut rest, Context { at_end, any_json }, &mut items);
         buffer.drain(..buffer.len() - rest.len());
-        if !take(items) || at_end {
-            return Ok(());
+        if !take(items) || at_end || parsed.is_err() {
+            return parsed;
+        }
+    }
+}
+
+struct Context {
+    at_end: bool,
+    /// Without any, text is not the end of a capture but the wrong file.
+    any_json: bool,
+}
+
+/// Takes as much of `rest` as is whole.
+fn parse_all(parser: &mut Parser, rest: &mut &[u8], context: Context, items: &mut Vec<Item>) -> Result<()> {
+    loop {
+        let parsed = parser.next(rest)?;
+        let line = parser.line();
+        match parsed {
+            Parsed::Frame(frame) => items.push(Item::Frame(frame)),
+            Parsed::Incomplete if rest.len() > FRAME_TEXT_BYTES => {
+                return Err(Error::too_large(format!("the frame is past the limit of {} MiB", REQUEST_BYTES / MIB))
+                    .at_line(line));
+            }
+            Parsed::Incomplete if context.at_end => {
+                items.push(Item::Warning(format!(
+                    "line {line}: the input is cut short here; only whole frames are stored"
+                )));
+                return Ok(());
+            }
+            Parsed::Incomplete | Parsed::Empty => return Ok(()),
+            // The rest of the line may yet come.
+            Parsed::Text if !context.at_end && rest.len() < READ_BYTES && !rest.contains(&b'\n') => return Ok(()),
+            Parsed::Text => {
+                let text = nomad_error(rest).filter(|_| context.any_json);
+                let text = text.ok_or_else(|| parse::not_a_frame(rest).at_line(line))?;
+                let (quoted, length) = (excerpt(text.trim_end()), text.len());
+                items.push(Item::Warning(format!(
+                    "line {line}: Nomad ended the stream with {quoted}; later events may be missing"
+                )));
+                parser.skip(rest, length);
+            }
         }
     }
 }
 
 /// Reads once, and says whether the input has ended. An unfinished frame is parsed again from its
-/// start, so behind a large one this reads on until there is twice as much.
+/// start, so behind a large one this reads on until it seems to have ended, or there is twice as much.
 fn fill(input: &mut impl Read, buffer: &mut Vec<u8>, scratch: &mut [u8]) -> io::Result<bool> {
-    let wanted = if buffer.len() > READ_BYTES { (2 * buffer.len()).min(REQUEST_BYTES + 1) } else { 0 };
+    let wanted = if buffer.len() > READ_BYTES { (2 * buffer.len()).min(FRAME_TEXT_BYTES + 1) } else { 0 };
     loop {
-        let length = match input.read(scratch) {
+        let chunk = match input.read(scratch) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            length => length?,
+            length => &scratch[..length?],
         };
-        buffer.extend_from_slice(&scratch[..length]);
-        if length == 0 || buffer.len() >= wanted {
-            return Ok(length == 0);
+        buffer.extend_from_slice(chunk);
+        let seems_ended = chunk.ends_with(b"\n") || memchr::memmem::find(chunk, b"\n{").is_some();
+        if chunk.is_empty() || buffer.len() >= wanted || seems_ended {
+            return Ok(chunk.is_empty());
         }
     }
 }
 
 /// A known message, which another capture may follow, or any words that end the input as those do.
-fn nomad_error(rest: &[u8], at_end: bool) -> Option<&str> {
-    let known = NOMAD_ERRORS.into_iter().find(|text| rest.starts_with(text.as_bytes()));
-    known.or(str::from_utf8(rest)
-        .ok()
-        .filter(|text| at_end && text.starts_with(char::is_alphabetic) && !text.contains(['\n', '{'])))
+fn nomad_error(rest: &[u8]) -> Option<&str> {
+    let length = memchr::memchr2(b'\n', b'{', rest).unwrap_or(rest.len());
+    let text = str::from_utf8(&rest[..length]).ok()?;
+    let known = NOMAD_ERRORS.iter().any(|start| text.starts_with(start));
+    (known || length == rest.len() && text.starts_with(char::is_alphabetic)).then_some(text)
 }
 
 fn unreadable(error: io::Error) -> Error {

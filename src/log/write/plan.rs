@@ -191,9 +191,6 @@ impl<'r> Draft<'_, 'r> {
             _ if name == source::LOCAL && epoch > 1 => {
                 format!("Epoch: {name} has only epoch 1: append to {another_source}")
             }
-            _ if index > limits::INDEX => {
-                format!("Index: {name} has reached the highest index, 2^53: append to {another_source} or a new epoch")
-            }
             Some(last) if epoch < last.epoch => format!(
                 "Epoch: {name} has gone on to epoch {}, and these events are not stored in epoch {epoch}: append to {another_source}",
                 last.epoch

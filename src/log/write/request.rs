@@ -62,13 +62,14 @@ impl Request {
     pub fn from_append(Append { frames, source, epoch, cas, idempotency_key }: Append) -> Result<Self> {
         let (mut ready, mut size, mut fingerprint) = (Vec::<ReadyFrame>::new(), 0, Hash::default());
         for frame in frames {
-            let frame = Frame { source: source.clone().or(frame.source), epoch: epoch.or(frame.epoch), ..frame };
-            let (name, digest) = (frame.source.as_deref().unwrap_or(source::LOCAL), frame.digest());
+            let name = source.clone().or(frame.source).unwrap_or_else(|| source::LOCAL.to_owned());
+            let frame = Frame { source: Some(name.clone()), epoch: epoch.or(frame.epoch), ..frame };
+            let digest = frame.digest();
             if idempotency_key.is_some() {
                 fingerprint = frame.fingerprint(fingerprint, digest);
             }
             let source = match ready.last() {
-                Some(previous) if *previous.source == *name => previous.source.clone(),
+                Some(previous) if *previous.source == name => previous.source.clone(),
                 Some(_) if cas.is_some() => {
                     return Err(Error::invalid("cas needs all frames to be of one source").at_line(frame.line));
                 }
@@ -76,8 +77,10 @@ impl Request {
             };
             size += frame.events.iter().map(Event::size).sum::<usize>();
             // The prefixes keep the two kinds of key apart.
-            let key =
-                frame.dedupe_key.map(|key| Key { id: (source.clone(), format!("frame:{key}")), fingerprint: digest });
+            let key = frame.dedupe_key.as_ref().map(|key| Key {
+                id: (source.clone(), format!("frame:{key}")),
+                fingerprint: frame.fingerprint(Hash::default(), digest),
+            });
             let events = frame.events.into_iter().map(ReadyEvent::new).collect();
             let Frame { epoch, index, time, line, .. } = frame;
             ready.push(ReadyFrame { source, epoch, index, time, key, line, digest, events });

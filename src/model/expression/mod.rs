@@ -240,6 +240,8 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Expression>().unwrap_err().to_string(), expected, "{text}");
         }
+        let large = |count| vec![r"Key matches `\w{20}`"; count].join(" or ").parse::<Expression>();
+        assert!(large(1).is_ok() && large(100).unwrap_err().to_string().contains("exceeds size limit"));
         let deep = "(".repeat(2000).parse::<Expression>().unwrap_err();
         assert!(deep.to_string().contains("deeper than the limit of 32"), "{deep}");
     }

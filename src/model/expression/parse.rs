@@ -189,7 +189,10 @@ impl<'a> Parser<'a> {
 
     fn pattern(&mut self) -> Result<regex::Regex> {
         let start = self.next;
-        regex::RegexBuilder::new(&self.literal()?.text).size_limit(limits::PATTERN_BYTES).build().map_err(|error| {
+        let patterns = self.tokens.iter().filter(|(_, token)| *token == Token::Word("matches")).count();
+        let share = limits::PATTERN_BYTES / patterns;
+        let mut builder = regex::RegexBuilder::new(&self.literal()?.text);
+        builder.size_limit(share).dfa_size_limit(share).build().map_err(|error| {
             // A syntax error comes as a drawing, whose last line is the cause.
             let text = error.to_string();
             let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");

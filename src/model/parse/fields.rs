@@ -4,6 +4,8 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -51,8 +53,11 @@ const FIELDS: [(&str, Field); 11] = [
 ];
 const FRAME_ONLY: [Field; 4] = [Field::Source, Field::Epoch, Field::Time, Field::DedupeKey];
 
-/// Keys that the server adds to frames and heartbeats. An export holds them; an append cannot set them.
-const ADDED: [&str; 8] = ["position", "recordedat", "system", "actor", "prevhash", "hash", "end", "error"];
+const EVENT_ONLY: [Field; 6] =
+    [Field::Topic, Field::Type, Field::Key, Field::Namespace, Field::FilterKeys, Field::Payload];
+
+/// Keys that the server adds to frames. An export holds them; an append cannot set them.
+const ADDED: [&str; 6] = ["position", "recordedat", "system", "actor", "prevhash", "hash"];
 
 fn is_named(name: &str, lower_case: &str) -> bool {
     name.bytes()
@@ -61,8 +66,24 @@ fn is_named(name: &str, lower_case: &str) -> bool {
         .eq(lower_case.bytes())
 }
 
-pub fn too_many_events() -> Error {
-    Error::too_large(format!("a request holds at most {} events: send them in several", limits::REQUEST_EVENTS))
+/// Counts what one request may hold only so much of.
+#[derive(Default)]
+pub struct Tally {
+    events: usize,
+    filter_keys: usize,
+}
+
+impl Tally {
+    pub fn add(&mut self, event: &Event) -> Result<()> {
+        self.events += 1;
+        self.filter_keys += event.filter_keys.as_ref().map_or(0, Vec::len);
+        let (limit, what) = match self {
+            _ if self.events > limits::REQUEST_EVENTS => (limits::REQUEST_EVENTS, "events"),
+            _ if self.filter_keys > limits::REQUEST_FILTER_KEYS => (limits::REQUEST_FILTER_KEYS, "filter keys"),
+            _ => return Ok(()),
+        };
+        Err(Error::too_large(format!("a request holds at most {limit} {what}: send them in several")))
+    }
 }
 
 /// A frame, a bare event or a heartbeat, with its values still unread.
@@ -72,38 +93,23 @@ pub struct Object<'a> {
     events: Option<Vec<Object<'a>>>,
     /// The first member that is not known.
     unknown: Option<(String, &'a RawValue)>,
+    /// The first of the keys that the server adds.
+    added: Option<&'static str>,
 }
 
 impl<'a> Object<'a> {
     /// Gives nothing for a heartbeat.
     pub fn into_frame(self) -> Result<Option<Frame>, Fault<'a>> {
         let events = match &self.events {
-            None if self.first_value().is_none() => return Ok(None),
+            None if self.is_heartbeat() => return Ok(None),
             None => vec![self.event()?],
-            Some(_) if self.values[Field::Topic as usize].is_some() => {
-                return Err(self.fault(Error::invalid("has both Events and Topic: send a frame or a bare event")));
-            }
-            Some(events) if events.is_empty() => {
-                return Err(self.fault(Error::invalid("Events: must hold at least one event")));
-            }
-            Some(events) if events.len() > limits::REQUEST_EVENTS => return Err(self.fault(too_many_events())),
-            Some(events) => (events.iter().enumerate())
-                .map(|(number, event)| {
-                    event
-                        .inner_event()
-                        .map_err(|fault| Fault { error: fault.error.inside(format_args!("Events[{number}]")), ..fault })
-                })
-                .collect::<Result<_, _>>()?,
+            Some(events) => self.inner_events(events)?,
         };
         let go_zero_time = |time: &chrono::DateTime<chrono::Utc>| time.timestamp() == -62_135_596_800;
         Ok(Some(Frame {
             events,
-            index: self
-                .read(Field::Index, |raw| limits::whole_number(raw.get(), 0..=limits::INDEX))?
-                .filter(|n| *n > 0),
-            epoch: self
-                .read(Field::Epoch, |raw| limits::whole_number(raw.get(), 0..=limits::EPOCH))?
-                .filter(|n| *n > 0),
+            index: self.read(Field::Index, |raw| whole_number(raw, 0..=limits::INDEX))?.filter(|n| *n > 0),
+            epoch: self.read(Field::Epoch, |raw| whole_number(raw, 0..=limits::EPOCH))?.filter(|n| *n > 0),
             source: self.read_text(Field::Source, source::parse_name)?,
             time: self.read_text(Field::Time, time::parse)?.filter(|time| !go_zero_time(time)),
             dedupe_key: self.read_text(Field::DedupeKey, |key| Ok(key.to_owned()))?,
@@ -111,14 +117,38 @@ impl<'a> Object<'a> {
         }))
     }
 
+    /// `{}`, or a heartbeat or the last line of a stream with `progress=true`.
+    fn is_heartbeat(&self) -> bool {
+        let is_empty = self.values.iter().all(Option::is_none);
+        is_empty && self.unknown.as_ref().is_none_or(|(name, _)| name == "End" && self.added == Some("position"))
+    }
+
+    fn inner_events(&self, objects: &[Self]) -> Result<Vec<Event>, Fault<'a>> {
+        self.refuse(&EVENT_ONLY, "belongs to an event, inside Events")?;
+        if objects.is_empty() {
+            return Err(self.fault(Error::invalid("Events: must hold at least one event")));
+        }
+        let (mut events, mut tally) = (Vec::new(), Tally::default());
+        for (number, object) in objects.iter().enumerate() {
+            let inside =
+                |fault: Fault<'a>| Fault { error: fault.error.inside(format_args!("Events[{number}]")), ..fault };
+            let event = object.inner_event().map_err(inside)?;
+            tally.add(&event).map_err(|error| object.fault(error))?;
+            events.push(event);
+        }
+        Ok(events)
+    }
+
     fn inner_event(&self) -> Result<Event, Fault<'a>> {
-        if self.events.is_some() {
-            return Err(self.fault(Error::invalid("Events: an event cannot hold events")));
+        if let Some(name) = self.events.as_ref().map(|_| "events").or(self.added) {
+            return Err(self.fault(not_a_field(name)));
         }
-        for field in FRAME_ONLY {
-            self.read(field, |_| Err::<(), _>(Error::invalid("belongs to the frame, beside Events")))?;
-        }
+        self.refuse(&FRAME_ONLY, "belongs to the frame, beside Events")?;
         self.event()
+    }
+
+    fn refuse(&self, fields: &[Field], why: &str) -> Result<(), Fault<'a>> {
+        fields.iter().try_for_each(|field| self.read(*field, |_| Err::<(), _>(Error::invalid(why))).map(drop))
     }
 
     fn event(&self) -> Result<Event, Fault<'a>> {
@@ -127,13 +157,8 @@ impl<'a> Object<'a> {
         if topic.is_empty() {
             return Err(self.fault(Error::invalid("Topic: is required")));
         }
-        // Dropping a field in silence would lose what the producer meant to record.
         if let Some((unknown, raw)) = &self.unknown {
-            let error = Error::invalid(format!(
-                "{}: is not a field of an event (Topic, Type, Key, Namespace, FilterKeys, Index, Payload): put your own in Payload",
-                excerpt(unknown)
-            ));
-            return Err(Fault { error, near: Some(raw.get()) });
+            return Err(Fault { error: not_a_field(unknown), near: Some(raw.get()) });
         }
         Ok(Event {
             topic,
@@ -171,6 +196,12 @@ impl<'a> Object<'a> {
     }
 }
 
+/// To drop the field in silence would lose what the producer meant to record.
+fn not_a_field(name: &str) -> Error {
+    let fields = "Topic, Type, Key, Namespace, FilterKeys, Index, Payload";
+    Error::invalid(format!("{}: is not a field of an event ({fields}): put your own in Payload", excerpt(name)))
+}
+
 fn name(value: Json<'_>) -> Result<String> {
     if value.kind() != Kind::String {
         return Err(wrong_kind("a string", value));
@@ -179,6 +210,15 @@ fn name(value: Json<'_>) -> Result<String> {
         serde_json::from_str(value.text()).map_err(|_| Error::invalid("must not contain a lone surrogate"))?;
     limits::check_name(&text)?;
     Ok(text)
+}
+
+fn whole_number<T: FromStr + PartialOrd + fmt::Display>(raw: &RawValue, range: RangeInclusive<T>) -> Result<T> {
+    let value = Json::new(raw);
+    if value.kind() != Kind::Number {
+        return Err(wrong_kind("a number", value));
+    }
+    // Data frames turn a column of numbers into floats when one is missing.
+    limits::whole_number(value.text().strip_suffix(".0").unwrap_or(value.text()), range)
 }
 
 fn filter_keys(value: Json<'_>) -> Result<Vec<String>> {
@@ -231,8 +271,9 @@ impl<'de> Visitor<'de> for Object<'de> {
                 self.events.replace(events.0).is_some()
             } else {
                 let value = map.next_value()?;
-                if self.unknown.is_none() && !ADDED.iter().any(|added| is_named(&name, added)) {
-                    self.unknown = Some((name.into_owned(), value));
+                match ADDED.into_iter().find(|added| is_named(&name, added)) {
+                    Some(added) => _ = self.added.get_or_insert(added),
+                    None => _ = self.unknown.get_or_insert_with(|| (name.into_owned(), value)),
                 }
                 continue;
             };

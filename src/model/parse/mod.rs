@@ -3,21 +3,21 @@
 
 mod fields;
 
-use self::fields::{Fault, Object};
+use self::fields::{Fault, Object, Tally};
 use super::frame::Frame;
-use super::limits;
 use crate::error::{Error, Result, excerpt};
 
 /// Reads the whole body of an append.
 pub fn parse_body(mut body: &[u8]) -> Result<Vec<Frame>> {
-    let (mut parser, mut frames, mut events) = (Parser::default(), Vec::new(), 0);
+    let (mut parser, mut frames, mut tally) = (Parser::default(), Vec::new(), Tally::default());
     loop {
         match parser.next(&mut body)? {
             Parsed::Frame(frame) => {
-                events += frame.events.len();
-                if events > limits::REQUEST_EVENTS {
-                    return Err(fields::too_many_events().at_line(frame.line));
-                }
+                frame
+                    .events
+                    .iter()
+                    .try_for_each(|event| tally.add(event))
+                    .map_err(|error| error.at_line(frame.line))?;
                 frames.push(frame);
             }
             Parsed::Empty => return Ok(frames),
