@@ -2,6 +2,8 @@
 .PHONY: run test test-peers test-docker test-install lint bench
 
 VENV := target/venv
+# The last release under the MPL.
+NOMAD := target/nomad-1.6.3/bin/nomad
 
 # A server that is given a database needs no Postgres here.
 OWN_DATABASE := $(ANNALS_DATABASE_URL)$(DATABASE_URL)$(findstring --database-url,$(ARGS))
@@ -15,9 +17,10 @@ test:
 	cargo test --locked $(ARGS)
 
 # The tests that need other real programs. A plain `cargo test` lists them as ignored.
-test-peers: $(VENV)/installed
-	@scripts/install cc postgres
-	ANNALS_TEST_PYTHON=$(abspath $(VENV))/bin/python cargo test --locked --test it peers:: -- --ignored $(ARGS)
+test-peers: $(VENV)/installed $(NOMAD)
+	@scripts/install cc postgres curl
+	ANNALS_TEST_PYTHON=$(abspath $(VENV))/bin/python ANNALS_TEST_NOMAD=$(abspath $(NOMAD)) \
+		cargo test --locked --test it peers:: -- --ignored $(ARGS)
 
 # The tests on a Postgres container, then the Dockerfile and the compose file.
 test-docker:
@@ -49,3 +52,9 @@ $(VENV)/installed: tests/peers/requirements.txt
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
 	@touch $@
+
+CONDA = $(firstword $(shell for name in micromamba mamba conda; do command -v $$name || true; done))
+
+$(NOMAD):
+	@test -n "$(CONDA)" || { echo "Nomad 1.6.3 comes from conda-forge: install micromamba, or give NOMAD=PATH"; exit 1; }
+	$(CONDA) create --yes --quiet --prefix $(abspath $(@D)/..) --override-channels --channel conda-forge nomad=1.6.3

@@ -19,6 +19,8 @@
 //! # }
 //! ```
 
+mod analytics;
+mod archive;
 mod cli;
 mod client;
 mod error;
@@ -26,12 +28,14 @@ mod http;
 mod log;
 mod model;
 mod postgres;
+mod secrets;
 mod server;
+mod sources;
 mod tls;
 
 pub use client::{Batches, Client};
 pub use error::{Error, ErrorKind, Result};
-pub use model::answers::{Receipt, SourceStatus, Status};
+pub use model::answers::{Receipt, SourceState, SourceStatus, Status};
 pub use model::batch::Batch;
 pub use model::event::Event;
 pub use model::frame::{Append, Frame};

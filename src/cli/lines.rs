@@ -4,6 +4,9 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use crate::model::json::{Json, Kind};
+use crate::model::notices::ConfigChange;
+use crate::model::subject;
+use crate::model::text::{harmless, shorten};
 use crate::{Batch, Event, Status};
 
 const SUMMARY_CHARACTERS: usize = 100;
@@ -47,35 +50,29 @@ impl Style {
     }
 }
 
-/// For Nomad's payloads, which hold one object under the topic's name, its telling fields. For
-/// others, the start of the JSON.
 fn summary(event: &Event) -> String {
-    let payload = event.payload.json();
-    let text = match payload.members().next().filter(|(name, _)| event.topic.ends_with(&**name)) {
-        Some((_, object)) if object.get("ModifyIndex").is_some() => {
+    if let Some(change) = ConfigChange::of(event) {
+        let changes = change.fields().into_iter().map(|it| format!("{}: {:?} -> {:?}", it.path, it.before, it.after));
+        return shorten(&changes.collect::<Vec<_>>().join(", "), SUMMARY_CHARACTERS).into_owned();
+    }
+    summarize(subject::object(event), &event.key)
+}
+
+/// For one of Nomad's objects, its telling fields. For other values, the start of the JSON.
+pub fn summarize(value: Json<'_>, key: &str) -> String {
+    let text = match value.kind() {
+        Kind::Null => return String::new(),
+        Kind::Object if value.get("ModifyIndex").is_some() => {
             let mut words = Vec::<Cow<str>>::new();
-            for word in TELLING.iter().filter_map(|field| object.get(field).and_then(Json::as_str)) {
+            for word in TELLING.iter().filter_map(|field| value.get(field).and_then(Json::as_str)) {
                 // An allocation's name starts with its job's.
-                if word != event.key && !words.iter().any(|earlier| earlier.starts_with(&*word)) && !word.is_empty() {
+                if word != key && !words.iter().any(|earlier| earlier.starts_with(&*word)) && !word.is_empty() {
                     words.push(word);
                 }
             }
             Cow::Owned(words.join(", "))
         }
-        _ if payload.kind() == Kind::Null => return String::new(),
-        _ => Cow::Borrowed(payload.text()),
+        _ => Cow::Borrowed(value.text()),
     };
-    match text.char_indices().nth(SUMMARY_CHARACTERS) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into_owned(),
-    }
-}
-
-/// Event text must not move the cursor, recolour the terminal, reorder the line or forge another.
-fn harmless(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
-        return Cow::Borrowed(text);
-    }
-    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    shorten(&text, SUMMARY_CHARACTERS).into_owned()
 }

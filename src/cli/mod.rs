@@ -1,15 +1,19 @@
-//! The command line. Every command but `serve` goes through the library's [`Client`].
+//! The command line. Every command but `serve` and `psql` goes through the library's [`Client`].
 
+mod export;
 mod import;
 mod lines;
 mod read;
 mod serve;
+mod sql;
 mod status;
+mod travel;
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -35,6 +39,16 @@ enum Command {
     Replay(read::Options),
     /// Print new events as they come, or from --index, --after or --since on
     Tail(read::Options),
+    /// Show an object, or list those of a topic, now or as they were
+    Get(travel::Get),
+    /// Show each version of an object, and what changed
+    History(travel::History),
+    /// Run a query on the views, such as jobs, allocations, task_events and events
+    Sql(sql::Sql),
+    /// Open psql on a server's private Postgres
+    Psql(sql::Psql),
+    /// Write the events that match as NDJSON, CSV or Parquet
+    Export(export::Options),
     /// Show the server, its log and its sources; fails if appends cannot succeed
     Status(status::Options),
     /// Print a completion script for a shell
@@ -99,6 +113,11 @@ async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
         Command::Import(options) => import::run(options).await,
         Command::Replay(options) => read::replay(options).await,
         Command::Tail(options) => read::tail(options).await,
+        Command::Get(options) => travel::get(options).await,
+        Command::History(options) => travel::history(options).await,
+        Command::Sql(options) => sql::sql(options).await,
+        Command::Psql(options) => sql::psql(options),
+        Command::Export(options) => export::run(options).await,
         Command::Status(options) => status::run(options).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -130,6 +149,12 @@ fn stop_on_signal() -> io::Result<CancellationToken> {
         });
     }
     Ok(stop)
+}
+
+fn default_data_dir() -> Result<PathBuf> {
+    let xdg = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let data = xdg.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+    Ok(data.context("there is no home directory: give --data-dir")?.join("annals"))
 }
 
 fn has_colour(stream: &impl IsTerminal) -> bool {

@@ -26,7 +26,7 @@ pub struct Options {
 /// The parameters of the HTTP API, as flags.
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
-struct Filters {
+pub struct Filters {
     /// Topic, Topic:key or *:key; the key matches Key or any of FilterKeys (repeatable)
     #[arg(long, short)]
     topic: Vec<String>,
@@ -66,7 +66,7 @@ struct Filters {
 }
 
 impl Filters {
-    fn query(&self) -> Result<Query> {
+    pub fn query(&self) -> Result<Query> {
         let flags = [
             ("topic", self.topic.as_slice()),
             ("type", self.kind.as_slice()),
@@ -116,7 +116,7 @@ pub async fn tail(options: Options) -> Result<()> {
 }
 
 /// An empty answer should not be mistaken for "nothing happened" when it is the source that is wrong.
-fn warn_of_empty_source(query: &Query, status: &Status) {
+pub fn warn_of_empty_source(query: &Query, status: &Status) {
     let name = match query.source.as_deref() {
         None if query.counts_indexes() => &status.default_source,
         None | Some(ANY | source::GLOBAL) => return,

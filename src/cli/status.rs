@@ -1,12 +1,16 @@
 //! `annals status`.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use chrono::{DateTime, SecondsFormat, Utc};
 use clap::Args;
 
 use super::Connection;
 use crate::Status;
+use crate::model::table;
+use crate::model::text::harmless;
 
 #[derive(Args)]
 pub struct Options {
@@ -40,18 +44,36 @@ fn print(out: &mut impl Write, address: &str, status: &Status) -> io::Result<()>
     writeln!(out, "Positions  {}", if *head == 0 { "none yet".to_owned() } else { format!("{oldest} to {head}") })?;
     writeln!(out, "Default    {default_source}\n")?;
 
-    let width = sources.iter().map(|source| source.name.len()).max().unwrap_or(0);
-    writeln!(out, "{:width$}  {:10}  {:>5}  {:>10}  LAST EVENT", "SOURCE", "KIND", "EPOCH", "LAST INDEX")?;
+    let mut list = table::plain(["SOURCE", "KIND", "STATE", "EPOCH", "LAST INDEX", "LAST EVENT", "LAG", "GAPS"]);
     for source in sources {
-        let time = source.time.map_or("-".to_owned(), |time| time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
-        writeln!(
-            out,
-            "{:width$}  {:10}  {:>5}  {:>10}  {time}",
-            source.name,
-            source.kind.as_str(),
-            source.epoch,
-            source.index
-        )?;
+        let lag =
+            source.lag_seconds.map(|seconds| humantime::format_duration(Duration::from_secs(seconds)).to_string());
+        let cells = [
+            Some(source.name.clone()),
+            Some(source.kind.as_str().to_owned()),
+            source.state.map(|state| state.as_str().to_owned()),
+            Some(source.epoch.to_string()),
+            Some(source.index.to_string()),
+            source.time.map(seconds),
+            lag,
+            source.state.map(|_| source.gaps.to_string()),
+        ];
+        list.add_row(cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())));
+    }
+    writeln!(out, "{}", list.trim_fmt())?;
+
+    for source in sources {
+        let error = source.last_error.as_ref().zip(source.last_error_at);
+        let error = error.map(|(error, at)| format!("last error, at {}: {error}", seconds(at)));
+        let warnings = source.warnings.iter().map(|warning| format!("cannot read {warning}"));
+        let notes: Vec<_> = error.into_iter().chain(warnings).map(|note| format!("  {}", harmless(&note))).collect();
+        if !notes.is_empty() {
+            writeln!(out, "\n{}:\n{}", source.name, notes.join("\n"))?;
+        }
     }
     Ok(())
+}
+
+fn seconds(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }

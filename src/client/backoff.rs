@@ -32,17 +32,21 @@ impl Backoff {
         if !error.is_retryable() {
             return Err(error);
         }
-        let (since, pause) = self.failing.get_or_insert_with(|| {
-            tracing::warn!("{error}; trying again");
-            (Instant::now(), FIRST_PAUSE)
-        });
-        if since.elapsed() > self.patience {
-            return Err(error);
+        match self.failing {
+            Some((since, _)) if since.elapsed() > self.patience => return Err(error),
+            Some(_) => {}
+            None => tracing::warn!("{error}; trying again"),
         }
+        self.pause().await;
+        Ok(())
+    }
+
+    /// Waits longer each time, and says nothing.
+    pub async fn pause(&mut self) {
+        let (_, pause) = self.failing.get_or_insert_with(|| (Instant::now(), FIRST_PAUSE));
         // At random, so that the clients of a server that restarts do not all come back at once.
         tokio::time::sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
         *pause = LONGEST_PAUSE.min(*pause * 2);
-        Ok(())
     }
 
     pub fn succeeded(&mut self) {

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod batches;
+mod questions;
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ pub use self::batches::Batches;
 use crate::error::{Error, Result, excerpt, root_cause};
 use crate::model::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt, Status};
 use crate::model::frame::Append;
-use crate::model::limits::MIB;
+use crate::model::limits::REQUEST_BYTES;
 use crate::model::problem::{self, Problem};
 use crate::model::query::Query;
 
@@ -23,8 +24,8 @@ pub(crate) const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4650";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For answers that end. The largest append can take this long on a slow disk.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
-/// Of an answer that is not a stream.
-const ANSWER_BYTES: usize = 4 * MIB;
+/// Of an answer that is not a stream. A page of history can end with two of the largest payloads.
+const ANSWER_BYTES: usize = 3 * REQUEST_BYTES;
 
 /// A client of one annals server, or of a proxy before several. It is cheap to clone.
 #[derive(Clone)]
@@ -84,7 +85,8 @@ impl Client {
         request = request
             .query(&[("source", &append.source)])
             .query(&[("epoch", append.epoch)])
-            .query(&[("cas", append.cas)]);
+            .query(&[("cas", append.cas)])
+            .query(&[("redact", append.redact.then_some(true))]);
         if let Some(key) = &append.idempotency_key {
             request = request.header(IDEMPOTENCY_HEADER, key);
         }

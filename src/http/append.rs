@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::log::write;
 use crate::model::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
 use crate::model::frame::Append;
-use crate::model::query::{once, read_parameters};
+use crate::model::query::{once, read_parameters, switch};
 use crate::model::{decode, limits, parse, source};
 
 /// A larger body is parsed on another thread, so that it delays no other request.
@@ -30,6 +30,7 @@ const INLINE_BYTES: usize = 64 * 1024;
         ("source" = Option<String>, Query, description = "Puts every frame in this source"),
         ("epoch" = Option<u32>, Query, minimum = 1, description = "Puts every frame in this epoch. A higher one starts it"),
         ("cas" = Option<u64>, Query, description = "Answers 409 unless this is the source's last index"),
+        ("redact" = Option<bool>, Query, description = "Replaces the secrets in Nomad's payloads before storing"),
         ("Idempotency-Key" = Option<String>, Header, description = "A retry with the same key gets the first answer"),
     ),
     responses(
@@ -44,10 +45,14 @@ pub async fn append(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let options = options(head.uri.query().unwrap_or_default(), &head.headers)?;
 
     let inline = body.bytes.len() <= INLINE_BYTES && decode::is_plain(&body.bytes);
+    let redactor = options.redact.then(|| app.redactor.clone());
     let prepare = move || {
         let Received { bytes, share, .. } = body.decode()?;
-        write::Request::from_append(Append { frames: parse::parse_body(&bytes)?, ..options })
-            .map(|request| request.holding(share))
+        let mut frames = parse::parse_body(&bytes)?;
+        if let Some(redactor) = redactor {
+            frames.iter_mut().for_each(|frame| redactor.redact(&mut frame.events));
+        }
+        write::Request::from_append(Append { frames, ..options }).map(|request| request.holding(share))
     };
     let request = if inline {
         prepare()?
@@ -66,13 +71,15 @@ pub async fn append(State(app): State<Arc<App>>, request: Request) -> Result<Res
 }
 
 fn options(query: &str, headers: &HeaderMap) -> Result<Append> {
-    let mut append = Append::default();
+    let (mut append, mut redact) = (Append::default(), None);
     read_parameters(query, |name, value| match name {
         "source" => once(&mut append.source, source::parse_name(value)?),
         "epoch" => once(&mut append.epoch, limits::whole_number(value, 1..=limits::EPOCH)?),
         "cas" => once(&mut append.cas, limits::whole_number(value, 0..=limits::INDEX)?),
-        _ => Err(unknown_parameter(&["source", "epoch", "cas"])),
+        "redact" => once(&mut redact, switch(value)?),
+        _ => Err(unknown_parameter(&["source", "epoch", "cas", "redact"])),
     })?;
+    append.redact = redact.unwrap_or(false);
     let key = headers.get(IDEMPOTENCY_HEADER).map(|key| match str::from_utf8(key.as_bytes()) {
         Ok(key) if !key.is_empty() => limits::check_name(key).map(|()| key.to_owned()),
         _ => Err(Error::invalid("must be UTF-8 text, and not empty")),

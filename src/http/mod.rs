@@ -7,6 +7,8 @@ mod guard;
 mod observe;
 mod openapi;
 mod page;
+mod sql;
+mod state;
 mod status;
 mod stream;
 
@@ -23,11 +25,26 @@ use utoipa_axum::routes;
 
 pub use self::guard::Hosts;
 use self::observe::Observer;
+use crate::analytics::sql::Console;
 use crate::log::Log;
+use crate::secrets::Redactor;
+use crate::sources;
+
+/// What the routes work with.
+pub struct Services {
+    pub log: Log,
+    pub hosts: Hosts,
+    /// Absent if there is no login for SQL.
+    pub console: Option<Console>,
+    pub redactor: Arc<Redactor>,
+    pub source_metrics: Arc<sources::Metrics>,
+}
 
 struct App {
     log: Log,
     hosts: Hosts,
+    console: Option<Console>,
+    redactor: Arc<Redactor>,
     observer: Observer,
     openapi: utoipa::openapi::OpenApi,
     /// Bytes of request bodies that may yet be taken into memory.
@@ -41,10 +58,15 @@ struct App {
 #[derive(Clone, Copy)]
 struct Finite;
 
-pub fn router(log: Log, hosts: Hosts, stopping: CancellationToken) -> Router {
+pub fn router(services: Services, stopping: CancellationToken) -> Router {
+    let Services { log, hosts, console, redactor, source_metrics } = services;
     let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())
         .routes(routes!(append::append, page::page))
         .routes(routes!(stream::stream))
+        .routes(routes!(state::state))
+        .routes(routes!(state::history))
+        .routes(routes!(sql::sql))
+        .routes(routes!(status::sources))
         .routes(routes!(status::status))
         .routes(routes!(status::health))
         .routes(routes!(status::home))
@@ -52,11 +74,13 @@ pub fn router(log: Log, hosts: Hosts, stopping: CancellationToken) -> Router {
         .routes(routes!(openapi::document))
         .split_for_parts();
     let app = Arc::new(App {
-        observer: Observer::new(&log),
+        observer: Observer::new(&log, &source_metrics),
         body_budget: Arc::new(Semaphore::new(body::BUDGET_BYTES)),
         readers: Arc::new(Semaphore::new(stream::MOST_READERS)),
         log,
         hosts,
+        console,
+        redactor,
         openapi,
         stopping,
     });

@@ -18,6 +18,7 @@ use super::App;
 use super::error::Failure;
 use crate::error::Error;
 use crate::log::Log;
+use crate::sources;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -35,11 +36,12 @@ struct Labels {
 }
 
 impl Observer {
-    pub fn new(log: &Log) -> Self {
+    pub fn new(log: &Log, sources: &sources::Metrics) -> Self {
         let (mut registry, requests) = (Registry::with_prefix("annals"), Family::default());
         registry.register("build", "The server's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         registry.register("http_requests", "Requests answered", requests.clone());
         log.metrics().register(&mut registry);
+        sources.register(&mut registry);
         Self { registry, requests }
     }
 }

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::App;
 use super::error::{Failure, unknown_parameter};
 use super::openapi::Failed;
-use crate::model::answers::Status;
+use crate::model::answers::{SourceStatus, Status};
 use crate::model::query::read_parameters;
 
 #[derive(Serialize, ToSchema)]
@@ -40,6 +40,19 @@ pub async fn status(State(app): State<Arc<App>>, RawQuery(query): RawQuery) -> R
     Ok(Json(app.log.status().await?))
 }
 
+/// Each source, and how its recording is doing
+#[utoipa::path(get, path = "/v1/sources", tag = "Operations", responses(
+    (status = 200, description = "The sources, by name", body = Vec<SourceStatus>),
+    (status = "default", response = Failed),
+))]
+pub async fn sources(
+    State(app): State<Arc<App>>,
+    RawQuery(query): RawQuery,
+) -> Result<Json<Vec<SourceStatus>>, Failure> {
+    read_parameters(&query.unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
+    Ok(Json(app.log.sources().await?))
+}
+
 /// Where to start
 #[utoipa::path(get, path = "/", tag = "Operations", responses((status = 200, description = "A list of routes", body = String)))]
 pub async fn home() -> &'static str {
@@ -49,6 +62,8 @@ pub async fn home() -> &'static str {
         "\n\nGET  /v1/events?order=desc   the newest batches\
          \nGET  /v1/event/stream        replay, then tail\
          \nPOST /v1/events              append\
+         \nGET  /v1/state?topic=Job     objects, now or at=2h\
+         \nPOST /v1/sql                 ask in SQL\
          \nGET  /v1/status              the log and its sources\
          \nGET  /v1/openapi.json        every route\n"
     )

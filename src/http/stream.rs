@@ -20,11 +20,11 @@ use tokio_util::sync::CancellationToken;
 use super::error::Style;
 use super::openapi::Selecting;
 use super::{App, Finite};
-use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result};
 use crate::log::read::tail::{Line, Tail};
 use crate::model::answers::{End, Progress};
 use crate::model::batch::Batch;
-use crate::model::query::{After, Query, once, read_parameters};
+use crate::model::query::{After, Query, once, read_parameters, switch};
 
 /// Open streams and waiting pages together.
 pub const MOST_READERS: usize = 20_000;
@@ -57,8 +57,8 @@ pub async fn stream(State(app): State<Arc<App>>, uri: Uri, headers: HeaderMap) -
 async fn open(app: &App, uri: &Uri, headers: &HeaderMap) -> Result<Response> {
     let (mut query, mut follow, mut progress) = (Query::new(), None, None);
     read_parameters(uri.query().unwrap_or_default(), |name, value| match name {
-        "follow" => once(&mut follow, flag(value)?),
-        "progress" => once(&mut progress, flag(value)?),
+        "follow" => once(&mut follow, switch(value)?),
+        "progress" => once(&mut progress, switch(value)?),
         _ if Query::PARAMETERS.contains(&name) => query.set(name, value),
         _ => Ok(()),
     })?;
@@ -101,14 +101,6 @@ async fn open(app: &App, uri: &Uri, headers: &HeaderMap) -> Result<Response> {
 pub fn seat(app: &App) -> Result<OwnedSemaphorePermit> {
     let busy = |_| Error::new(ErrorKind::Busy, format!("the server has its limit of {MOST_READERS} open readers"));
     app.readers.clone().try_acquire_owned().map_err(busy)
-}
-
-fn flag(value: &str) -> Result<bool> {
-    match value.to_ascii_lowercase().as_str() {
-        "true" | "1" | "" => Ok(true),
-        "false" | "0" => Ok(false),
-        _ => Err(Error::invalid(format!("must be true or false, not {}", excerpt(value)))),
-    }
 }
 
 /// Makes the body, a chunk at a time and only when the client has taken the one before.

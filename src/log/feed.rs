@@ -83,6 +83,10 @@ impl Feed {
         self.woken.notify_one();
     }
 
+    pub fn head(&self) -> Cursor {
+        self.ring.borrow().head
+    }
+
     pub fn subscribe(&self) -> watch::Receiver<Ring> {
         let ring = self.ring.subscribe();
         self.subscribed.notify_one();

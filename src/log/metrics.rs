@@ -1,5 +1,7 @@
 //! What the log counts. No label comes from an event, so that their number stays small.
 
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -7,7 +9,10 @@ use prometheus_client::registry::Registry;
 
 pub(crate) struct Metrics {
     pub writable: Gauge,
+    pub leader: Gauge,
     pub head: Gauge,
+    pub projected: Gauge,
+    pub busy_seconds: Counter<f64, AtomicU64>,
     pub batches: Counter,
     pub events: Counter,
     pub duplicates: Counter,
@@ -24,7 +29,10 @@ impl Metrics {
     pub fn new() -> Self {
         Self {
             writable: Gauge::default(),
+            leader: Gauge::default(),
             head: Gauge::default(),
+            projected: Gauge::default(),
+            busy_seconds: Counter::default(),
             batches: Counter::default(),
             events: Counter::default(),
             duplicates: Counter::default(),
@@ -40,7 +48,14 @@ impl Metrics {
 
     pub fn register(&self, registry: &mut Registry) {
         registry.register("writable", "1 while appends can succeed", self.writable.clone());
+        registry.register("leader", "1 while this server holds the lease", self.leader.clone());
         registry.register("head_position", "The newest position that this server knows of", self.head.clone());
+        registry.register(
+            "projected_position",
+            "How far this server has brought the typed views",
+            self.projected.clone(),
+        );
+        registry.register("writer_busy_seconds", "Time that the writer spent committing", self.busy_seconds.clone());
         registry.register("appended_batches", "Batches that this server stored", self.batches.clone());
         registry.register("appended_events", "Events that this server stored", self.events.clone());
         registry.register("duplicate_frames", "Frames that had been stored before", self.duplicates.clone());

@@ -30,6 +30,8 @@
 
 mod epochs;
 mod feed;
+pub mod followed;
+pub mod lease;
 pub mod metrics;
 mod notify;
 pub mod objects;
@@ -47,6 +49,7 @@ use self::feed::Feed;
 use self::metrics::Metrics;
 use self::write::Queue;
 use crate::error::Result;
+use crate::model::batch::Cursor;
 use crate::postgres::{Database, Settings};
 
 /// A handle on the log, cheap to clone.
@@ -80,6 +83,21 @@ impl Log {
         self.closing.cancel();
         self.tasks.wait().await;
         _ = tokio::time::timeout(Duration::from_secs(1), self.database.pool.close()).await;
+    }
+
+    /// For the capabilities that keep tables of their own beside the log.
+    pub(crate) fn database(&self) -> &Database {
+        &self.database
+    }
+
+    /// The newest batch that this server has heard of.
+    pub(crate) fn head(&self) -> Cursor {
+        self.feed.head()
+    }
+
+    /// How long this server's writer has been committing, in all.
+    pub(crate) fn busy_time(&self) -> Duration {
+        Duration::from_secs_f64(self.metrics.busy_seconds.get())
     }
 
     pub(crate) fn metrics(&self) -> &Metrics {

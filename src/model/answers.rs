@@ -71,6 +71,61 @@ pub struct SourceStatus {
     pub position: Option<u64>,
     /// The time of its last batch.
     pub time: Option<DateTime<Utc>>,
+    /// How many events of the topic `Source` say that its recording may be incomplete.
+    #[serde(default)]
+    pub gaps: u64,
+    /// What its follower is doing. Null for a source that takes appends.
+    pub state: Option<SourceState>,
+    /// The cluster's address that was tried last.
+    pub address: Option<String>,
+    /// For how long the recording has not been known to be complete. 0 while it keeps up.
+    pub lag_seconds: Option<u64>,
+    /// The last thing that interrupted the recording. It stays after the recording goes on.
+    pub last_error: Option<String>,
+    /// When that was.
+    pub last_error_at: Option<DateTime<Utc>>,
+    /// What cannot be recorded at present, although the stream can.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// What a source's follower is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SourceState {
+    /// It has yet to reach the cluster.
+    #[default]
+    Connecting,
+    /// It is reading the cluster's stream.
+    Following,
+    /// It has lost the cluster, and keeps trying.
+    Disconnected,
+    /// The cluster refuses its token. It keeps trying.
+    Refused,
+    /// No server follows the source.
+    Stopped,
+    /// A state that is newer than this library.
+    #[serde(other)]
+    Other,
+}
+
+impl SourceState {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Connecting => "connecting",
+            Self::Following => "following",
+            Self::Disconnected => "disconnected",
+            Self::Refused => "refused",
+            Self::Stopped => "stopped",
+            Self::Other => "other",
+        }
+    }
+
+    pub(crate) fn from_stored(text: &str) -> Self {
+        let known = [Self::Connecting, Self::Following, Self::Disconnected, Self::Refused, Self::Stopped];
+        known.into_iter().find(|state| state.as_str() == text).unwrap_or(Self::Other)
+    }
 }
 
 /// A heartbeat of a stream with `progress=true`: every match up to the cursor has been sent.

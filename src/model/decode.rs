@@ -5,6 +5,10 @@ use std::io::{self, Cursor, Read};
 use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::limits::MIB;
+
+const TEXT_BYTES: usize = MIB;
+
 type Input<'a> = Box<dyn Read + Send + 'a>;
 
 /// Whether input that starts so is UTF-8 as it stands.
@@ -29,6 +33,16 @@ pub fn decode<'a>(input: impl Read + Send + 'a) -> io::Result<Input<'a>> {
         _ => return Ok(input),
     };
     Ok(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(input)))
+}
+
+/// All of a small file, such as one of settings.
+pub fn read_text(input: impl Read + Send) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if decode(input)?.take(TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)? > TEXT_BYTES {
+        return Err(io::Error::other(format!("is past the limit of {} MiB", TEXT_BYTES / MIB)));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| io::Error::other("is not UTF-8 text"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn peek<'a>(mut input: impl Read + Send + 'a) -> io::Result<(Vec<u8>, Input<'a>)> {

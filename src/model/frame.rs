@@ -34,6 +34,9 @@ pub struct Frame {
     /// A later frame with the same key, in the same source, is a duplicate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dedupe_key: Option<String>,
+    /// Whether the server wrote it. No parser sets this.
+    #[serde(skip)]
+    pub(crate) system: bool,
     /// Where the frame starts in its input, for messages.
     #[serde(skip)]
     pub(crate) line: Option<u64>,
@@ -125,6 +128,7 @@ pub struct Append {
     pub(crate) epoch: Option<u32>,
     pub(crate) cas: Option<u64>,
     pub(crate) idempotency_key: Option<String>,
+    pub(crate) redact: bool,
 }
 
 impl Append {
@@ -146,6 +150,11 @@ impl Append {
     /// Fails with a conflict unless the source's last index is `index`.
     pub fn cas(self, index: u64) -> Self {
         Self { cas: Some(index), ..self }
+    }
+
+    /// Has the server replace the secrets in Nomad's payloads, as it does for the clusters it follows.
+    pub fn redact(self) -> Self {
+        Self { redact: true, ..self }
     }
 
     /// Makes the request safe to repeat: a retry with this key gets the first answer.

@@ -110,6 +110,8 @@ impl Kind {
 }
 
 impl<'a> Json<'a> {
+    pub const NULL: Self = Self("null");
+
     pub fn new(raw: &'a serde_json::value::RawValue) -> Self {
         Self(raw.get())
     }
@@ -166,6 +168,21 @@ impl<'a> Json<'a> {
         self.write_canonical(&mut out);
         out
     }
+}
+
+/// The value on several lines, with every token as it is.
+pub fn indented(value: Json<'_>) -> String {
+    let (mut out, mut depth, mut last) = (String::new(), 0, "");
+    for token in Tokens::new(value.0) {
+        let (opened, closes) = (matches!(last, "{" | "["), matches!(token, "}" | "]"));
+        depth = depth + usize::from(opened) - usize::from(closes);
+        if opened != closes || last == "," {
+            out += &format!("\n{}", "  ".repeat(depth));
+        }
+        out += if token == ":" { ": " } else { token };
+        last = token;
+    }
+    out
 }
 
 struct Canonical<'a, 'o> {

@@ -39,6 +39,16 @@ pub const PAGE_BYTES: usize = 8 * MIB;
 pub const PAGE_SEARCH: Duration = Duration::from_secs(5);
 pub const PAGE_WAIT: Duration = Duration::from_secs(300);
 
+/// Objects or versions in one answer. Such a page also ends once past [`PAGE_BYTES`].
+pub const PAGE_OBJECTS: usize = 1000;
+
+/// The body of a question in SQL.
+pub const SQL_QUESTION_BYTES: usize = MIB;
+pub const SQL_DEFAULT_ROWS: usize = 10_000;
+pub const SQL_ROWS: usize = 1_000_000;
+/// The rows of an answer, as JSON.
+pub const SQL_ANSWER_BYTES: usize = 32 * MIB;
+
 /// Checks text that is stored in a column, or compared with one.
 pub fn check_name(text: &str) -> Result<()> {
     if text.len() > NAME_BYTES {

@@ -73,13 +73,18 @@ impl Payload {
         // With more tokens than this, the binary form may pass jsonb's 256 MB.
         const JSONB_TOKENS: usize = 8_000_000;
 
-        let tokens = Tokens::new(self.as_str());
-        if self.as_str().len() > JSONB_TOKENS && tokens.clone().count() > JSONB_TOKENS {
+        if self.as_str().len() > JSONB_TOKENS && Tokens::new(self.as_str()).count() > JSONB_TOKENS {
             return Some(r#""too large for jsonb: read payload_text""#.to_owned());
         }
-        let refused = !self.ordinary && tokens.clone().any(|token| jsonb_stand_in(token).is_some());
-        refused.then(|| tokens.map(|token| jsonb_stand_in(token).map_or(Cow::Borrowed(token), Cow::Owned)).collect())
+        if self.ordinary { None } else { clean_for_jsonb(self.as_str()) }
     }
+}
+
+/// Valid JSON with stand-ins for the values that `jsonb` refuses, if it has any.
+pub(crate) fn clean_for_jsonb(text: &str) -> Option<String> {
+    let tokens = Tokens::new(text);
+    let refused = tokens.clone().any(|token| jsonb_stand_in(token).is_some());
+    refused.then(|| tokens.map(|token| jsonb_stand_in(token).map_or(Cow::Borrowed(token), Cow::Owned)).collect())
 }
 
 /// `jsonb` has no NUL and no lone surrogate, which become U+FFFD, and its numbers have a range,
@@ -106,6 +111,13 @@ fn fits_jsonb(number: &str) -> bool {
 
 fn invalid(error: serde_json::Error) -> Error {
     Error::invalid(error.to_string())
+}
+
+/// A part of a payload is within the limits.
+impl From<Json<'_>> for Payload {
+    fn from(value: Json<'_>) -> Self {
+        Self::from_stored(value.text().to_owned()).expect("a Json is valid")
+    }
 }
 
 impl FromStr for Payload {

@@ -217,6 +217,14 @@ pub fn once<T: PartialEq>(slot: &mut Option<T>, value: T) -> Result<()> {
     Ok(())
 }
 
+pub fn switch(value: &str) -> Result<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "true" | "1" | "" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err(Error::invalid(format!("must be true or false, not {}", excerpt(value)))),
+    }
+}
+
 fn add<T>(values: &mut Vec<T>, value: T) -> Result<()> {
     if values.len() == limits::QUERY_VALUES {
         return Err(Error::invalid(format!("is given more than the limit of {} times", limits::QUERY_VALUES)));

@@ -13,8 +13,18 @@ pub fn now() -> DateTime<Utc> {
 }
 
 /// Cuts a time to microseconds, if its year has four digits.
-fn storable(time: DateTime<Utc>) -> Option<DateTime<Utc>> {
+pub fn storable(time: DateTime<Utc>) -> Option<DateTime<Utc>> {
     DateTime::from_timestamp_micros(time.timestamp_micros()).filter(|time| (1..=9999).contains(&time.year()))
+}
+
+/// Reads a time of Go's, whose zero means "not set".
+pub fn parse_go(text: &str) -> Option<DateTime<Utc>> {
+    parse(text).ok().filter(|time| time.timestamp() > 0)
+}
+
+/// Reads Go's `UnixNano`, in which 0 means "not set".
+pub fn from_nanos(nanos: i64) -> Option<DateTime<Utc>> {
+    DateTime::from_timestamp_micros(nanos / 1000).filter(|_| nanos > 0)
 }
 
 /// The one spelling that frames use and hashes cover.
@@ -54,6 +64,12 @@ pub fn parse_moment(text: &str, now: DateTime<Utc>) -> Result<DateTime<Utc>> {
 pub fn parse_duration(text: &str) -> Result<Duration> {
     humantime::parse_duration(text)
         .map_err(|_| Error::invalid(format!("must be a duration such as 30s or 1h30m, not {}", excerpt(text))))
+}
+
+/// Reads an interval or a time limit.
+pub fn parse_setting(text: &str) -> Result<Duration> {
+    let duration = Some(parse_duration(text)?).filter(|it| !it.is_zero() && *it <= Duration::from_hours(24));
+    duration.ok_or_else(|| Error::invalid("must be longer than zero, and at most 24h"))
 }
 
 #[cfg(test)]

@@ -201,7 +201,7 @@ async fn status_shows_the_sources() {
     server.append(r#"{"Topic":"T","Source":"prod","Index":42,"Time":"2026-12-25T05:00:00Z"}"#).await;
     let text = server.run(&["status"]).await.ok();
     assert_contains(&text, "Positions  1 to 1\n");
-    assert_contains(&text, "prod    direct          1          42  2026-12-25T05:00:00Z\n");
+    assert_contains(&text, "prod    direct  -      1      42          2026-12-25T05:00:00Z  -    -\n");
     let status: annals::Status = serde_json::from_str(&server.run(&["status", "--json"]).await.ok()).unwrap();
     assert_eq!(status, server.client().status().await.unwrap());
 

@@ -20,6 +20,7 @@ use self::keys::{Keys, Place};
 use self::reader::Item;
 use super::{Connection, count, stop_on_signal};
 use crate::client::Backoff;
+use crate::model::clock::{self, Clock};
 use crate::model::limits::{self, MIB};
 use crate::model::source;
 use crate::{Append, Client, ErrorKind, Frame};
@@ -42,6 +43,9 @@ pub struct Options {
     /// Put every frame in this epoch; a higher one starts the source's numbering anew
     #[arg(long, value_name = "E", value_parser = |text: &str| limits::whole_number(text, 1..=limits::EPOCH))]
     epoch: Option<u32>,
+    /// Replace the secrets in Nomad's payloads, as the server does for the clusters it follows
+    #[arg(long)]
+    redact: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -84,6 +88,7 @@ struct Import<'a> {
     options: &'a Options,
     bar: ProgressBar,
     keys: Keys,
+    clock: Clock,
     piece: Vec<(Frame, Option<Place>)>,
     piece_bytes: usize,
     totals: Totals,
@@ -100,7 +105,16 @@ struct Totals {
 impl<'a> Import<'a> {
     fn new(client: &'a Client, options: &'a Options) -> Self {
         let (bar, keys) = (ProgressBar::no_length(), Keys::new(options.epoch));
-        Self { client, options, bar, keys, piece: Vec::new(), piece_bytes: 0, totals: Totals::default() }
+        Self {
+            client,
+            options,
+            bar,
+            keys,
+            clock: Clock::default(),
+            piece: Vec::new(),
+            piece_bytes: 0,
+            totals: Totals::default(),
+        }
     }
 
     async fn run(&mut self, path: &Path, name: &str) -> Result<()> {
@@ -157,7 +171,7 @@ impl<'a> Import<'a> {
         self.bar.suspend(|| _ = writeln!(io::stderr(), "warning: {name}: {warning}"));
     }
 
-    async fn add(&mut self, frame: Frame) -> Result<()> {
+    async fn add(&mut self, mut frame: Frame) -> Result<()> {
         if frame.source.as_deref() == Some(source::ANNALS) {
             self.totals.skipped += 1;
             return Ok(());
@@ -165,6 +179,9 @@ impl<'a> Import<'a> {
         let size = frame.events.iter().map(crate::Event::size).sum::<usize>();
         if self.piece_bytes + size > PIECE_BYTES {
             self.send().await?;
+        }
+        if frame.time.is_none() && clock::is_nomads(&frame) {
+            frame.time = self.clock.read(&frame, None);
         }
         let place = self.keys.place(&frame);
         self.piece.push((frame, place));
@@ -176,10 +193,11 @@ impl<'a> Import<'a> {
         if self.piece.is_empty() {
             return Ok(());
         }
-        let (frames, places): (Vec<Frame>, Vec<Option<Place>>) = self.piece.drain(..).unzip();
+        let (mut frames, places): (Vec<Frame>, Vec<Option<Place>>) = self.piece.drain(..).unzip();
         self.piece_bytes = 0;
-        let mut append =
-            Append { frames, source: self.options.source.clone(), epoch: self.options.epoch, ..Append::default() };
+        clock::backdate(frames.iter_mut());
+        let Options { source, epoch, redact, .. } = self.options;
+        let mut append = Append { frames, source: source.clone(), epoch: *epoch, redact: *redact, ..Append::default() };
         let mut backoff = Backoff::bounded();
         let receipt = loop {
             for (frame, place) in append.frames.iter_mut().zip(&places) {

@@ -4,11 +4,12 @@ use sqlx::PgPool;
 
 use super::timed;
 use crate::error::{Error, ErrorKind, Result};
-use crate::log::{Log, epochs};
-use crate::model::answers::{SourceStatus, Status};
+use crate::log::Log;
+use crate::model::answers::Status;
 use crate::model::batch::Cursor;
 use crate::model::hash::Hash;
-use crate::model::source::{self, SourceKind};
+use crate::model::source;
+use crate::secrets::Fingerprint;
 
 pub struct Bounds {
     /// The highest position that retention has taken.
@@ -77,17 +78,8 @@ pub fn replaced(position: u64) -> Error {
 
 impl Log {
     pub(crate) async fn status(&self) -> Result<Status> {
-        let epochs = epochs::load(&self.database.pool, None).await?;
+        let sources = self.sources().await?;
         let Bounds { floor, head, log_id, default_source } = bounds(&self.database.pool).await?;
-        let current = epochs.chunk_by(|a, b| a.name == b.name).filter_map(<[_]>::last);
-        let sources = current.map(|epoch| SourceStatus {
-            name: epoch.name.clone(),
-            kind: SourceKind::from_stored(&epoch.kind),
-            epoch: epoch.epoch,
-            index: epoch.last_index,
-            position: epoch.position.map(i64::cast_unsigned),
-            time: epoch.time,
-        });
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             healthy: self.health().is_ok(),
@@ -95,7 +87,7 @@ impl Log {
             head: head.position,
             oldest: floor + 1,
             default_source,
-            sources: sources.collect(),
+            sources,
         })
     }
 
@@ -103,6 +95,18 @@ impl Log {
     pub(crate) async fn set_default_source(&self, name: &str) -> Result<()> {
         timed(sqlx::query("UPDATE annals.meta SET default_source = $1").bind(name).execute(&self.database.pool))
             .await?;
+        Ok(())
+    }
+
+    /// The fingerprint of the log's master key, which `offered` becomes if it has none yet.
+    pub(crate) async fn key_fingerprint(&self, offered: Option<Fingerprint>) -> Result<Option<Fingerprint>> {
+        let sql = "UPDATE annals.meta SET key_fingerprint = coalesce(key_fingerprint, $1) RETURNING key_fingerprint";
+        let query = sqlx::query_scalar::<_, Option<_>>(sql).bind(offered.map(|offered| offered.0));
+        Ok(timed(query.fetch_one(&self.database.pool)).await?.map(Fingerprint))
+    }
+
+    pub(crate) async fn forget_key(&self) -> Result<()> {
+        timed(sqlx::query("UPDATE annals.meta SET key_fingerprint = NULL").execute(&self.database.pool)).await?;
         Ok(())
     }
 }

@@ -14,6 +14,6 @@ use crate::error::{Error, Result};
 /// A little more than the pool's `statement_timeout`, for when the database cannot even say that.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(35);
 
-pub(super) async fn timed<T, E: Into<Error>>(query: impl Future<Output = Result<T, E>>) -> Result<T> {
+pub(crate) async fn timed<T, E: Into<Error>>(query: impl Future<Output = Result<T, E>>) -> Result<T> {
     crate::postgres::within(QUERY_TIMEOUT, query).await
 }

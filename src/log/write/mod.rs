@@ -19,6 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use self::commit::{Committer, Outcome};
 pub(crate) use self::request::Request;
+pub(super) use self::turn::outwait_writers;
 use super::Log;
 use super::feed::Feed;
 use super::metrics::{Counted, Metrics};
@@ -166,6 +167,7 @@ impl Writer {
         })?;
         self.report(Ok(()));
         self.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
+        self.metrics.busy_seconds.inc_by(started.elapsed().as_secs_f64());
         self.metrics.batches.inc_by(batches);
         self.metrics.events.inc_by(events);
         let fresh = answers.iter().flatten().filter(|receipt| !receipt.replayed);

@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 
 use super::request::{Key, KeyId, ReadyFrame, Request};
 use crate::error::{Error, ErrorKind, Result};
+use crate::log::lease::Term;
 use crate::log::objects::{ObjectId, Operation};
 use crate::model::answers::Receipt;
 use crate::model::batch::Cursor;
@@ -42,6 +43,8 @@ pub struct Known {
     pub receipts: HashMap<KeyId, (Hash, Receipt)>,
     /// An object's version, which is 0 once it is deleted.
     pub versions: HashMap<ObjectId, u64>,
+    /// The lease's term. Only read when the group has a request of a leader.
+    pub term: Option<Term>,
 }
 
 /// The rows to write.
@@ -120,6 +123,9 @@ struct Draft<'p, 'r> {
 impl<'r> Draft<'_, 'r> {
     fn request(&mut self) -> Result<Receipt> {
         let request = self.request;
+        if request.term.is_some() && request.term != self.below.term {
+            return Err(Error::conflict("another server has taken the lease"));
+        }
         if let Some(earlier) = self.receipt("Idempotency-Key", request.key.as_ref())? {
             return Ok(Receipt { replayed: true, ..earlier });
         }
@@ -148,7 +154,7 @@ impl<'r> Draft<'_, 'r> {
     fn frame(&mut self, frame: &'r ReadyFrame) -> Result<Receipt> {
         let (name, source) = (&frame.source, self.source(&frame.source));
         if let Some(SourceHead { kind, .. }) =
-            source.filter(|source| source.kind != SourceKind::Direct && !self.request.system)
+            source.filter(|source| source.kind != SourceKind::Direct && !frame.system && self.request.term.is_none())
         {
             let message =
                 format!("the source {name} ({}) is written only by the server: append to another", kind.as_str());
@@ -224,7 +230,7 @@ impl<'r> Draft<'_, 'r> {
             index: mark.index,
             time: frame.time.unwrap_or(self.now),
             recorded_at: self.now,
-            system: self.request.system,
+            system: frame.system,
             actor: &self.request.actor,
         };
         let hash = header.hash(frame.events.iter().map(|ready| (&ready.event, ready.payload_digest)));

@@ -8,6 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::plan::Sources;
 use crate::error::{Error, Result};
+use crate::log::lease::Term;
 use crate::log::objects::{Change, ObjectId, Operation};
 use crate::model::event::Event;
 use crate::model::frame::{Append, Frame};
@@ -20,7 +21,8 @@ pub struct Request {
     pub(super) cas: Option<u64>,
     /// In the first frame's source.
     pub(super) key: Option<Key>,
-    pub(super) system: bool,
+    /// The lease under which the leader wrote it. Under any other, it is refused.
+    pub(super) term: Option<Term>,
     pub(super) actor: String,
     pub(super) operations: Vec<(ObjectId, Operation)>,
     /// About how many bytes it takes.
@@ -43,6 +45,7 @@ pub(super) struct ReadyFrame {
     pub epoch: Option<u32>,
     pub index: Option<u64>,
     pub time: Option<DateTime<Utc>>,
+    pub system: bool,
     pub key: Option<Key>,
     pub line: Option<u64>,
     pub digest: Hash,
@@ -58,8 +61,8 @@ pub(super) struct ReadyEvent {
 }
 
 impl Request {
-    /// Takes frames that the parser has checked.
-    pub fn from_append(Append { frames, source, epoch, cas, idempotency_key }: Append) -> Result<Self> {
+    /// Takes frames that the parser has checked, and that are redacted if they are to be.
+    pub fn from_append(Append { frames, source, epoch, cas, idempotency_key, redact: _ }: Append) -> Result<Self> {
         let (mut ready, mut size, mut fingerprint) = (Vec::<ReadyFrame>::new(), 0, Hash::default());
         for frame in frames {
             let name = source.clone().or(frame.source).unwrap_or_else(|| source::LOCAL.to_owned());
@@ -82,8 +85,8 @@ impl Request {
                 fingerprint: frame.fingerprint(Hash::default(), digest),
             });
             let events = frame.events.into_iter().map(ReadyEvent::new).collect();
-            let Frame { epoch, index, time, line, .. } = frame;
-            ready.push(ReadyFrame { source, epoch, index, time, key, line, digest, events });
+            let Frame { epoch, index, time, system, line, .. } = frame;
+            ready.push(ReadyFrame { source, epoch, index, time, system, key, line, digest, events });
         }
         let first = ready.first().ok_or_else(|| Error::invalid("the body holds no event"))?;
         let key = idempotency_key.map(|key| Key { id: (first.source.clone(), format!("request:{key}")), fingerprint });
@@ -91,7 +94,7 @@ impl Request {
             frames: ready,
             cas,
             key,
-            system: false,
+            term: None,
             actor: String::new(),
             operations: Vec::new(),
             size,
@@ -107,7 +110,13 @@ impl Request {
             events.iter().flat_map(|event| event.keys().chain([&*event.topic, &event.kind, &event.namespace]));
         let of_objects = operations.iter().flat_map(|(id, _)| [&*id.kind, &id.namespace, &id.name]);
         of_events.chain(of_objects).try_for_each(limits::check_name).map_err(|error| error.about("a name"))?;
-        Ok(Self { system: true, actor, operations, ..Self::from_append(Append::new([Frame::new(events)]))? })
+        let frame = Frame { system: true, ..Frame::new(events) };
+        Ok(Self { actor, operations, ..Self::from_append(Append::new([frame]))? })
+    }
+
+    /// What the leader has recorded of a followed source.
+    pub fn from_leader(term: Term, append: Append) -> Result<Self> {
+        Ok(Self { term: Some(term), ..Self::from_append(append)? })
     }
 
     pub fn holding(self, share: Option<OwnedSemaphorePermit>) -> Self {
@@ -122,7 +131,10 @@ impl Request {
                     && frame.index.is_none_or(|index| index > source.last.index)
             })
         };
-        self.keys().next().is_none() && self.operations.is_empty() && self.frames.iter().all(is_new)
+        self.term.is_none()
+            && self.keys().next().is_none()
+            && self.operations.is_empty()
+            && self.frames.iter().all(is_new)
     }
 
     /// The keys of the request and of its frames.

@@ -13,6 +13,7 @@ use super::plan::{Head, Known, PlacedBatch, SourceHead, Writes};
 use super::request::{Key, ReadyEvent, Request};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::epochs;
+use crate::log::lease::Term;
 use crate::log::objects::{ObjectId, Operation};
 use crate::model::answers::Receipt;
 use crate::model::batch::Cursor;
@@ -100,6 +101,11 @@ impl Session {
     }
 }
 
+/// Returns once every transaction that had the append lock, or was in line for it, has ended.
+pub async fn outwait_writers(database: &Database) -> Result<()> {
+    Session::open(database).await?.take_turn(Head::default()).await?.give_up().await
+}
+
 impl Turn<'_> {
     /// Whether the log holds this very batch.
     pub async fn holds(&self, Cursor { position, hash }: Cursor) -> Result<bool> {
@@ -114,6 +120,10 @@ impl Turn<'_> {
 
     /// Reads what the requests need. Plain appends to a known source need nothing.
     pub async fn look_up(&self, requests: &[&Request], known: &mut Known) -> Result<()> {
+        if requests.iter().any(|request| request.term.is_some()) {
+            known.term =
+                Some(Term(self.client.query_typed_one("SELECT term FROM annals.lease", &[]).await?.try_get(0)?));
+        }
         self.look_up_sources(requests, known).await?;
         self.look_up_batches(requests, known).await?;
         self.look_up_receipts(requests, known).await?;

@@ -113,6 +113,7 @@ impl<'a> Object<'a> {
             source: self.read_text(Field::Source, source::parse_name)?,
             time: self.read_text(Field::Time, time::parse)?.filter(|time| !go_zero_time(time)),
             dedupe_key: self.read_text(Field::DedupeKey, |key| Ok(key.to_owned()))?,
+            system: false,
             line: None,
         }))
     }

@@ -6,7 +6,7 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -110,6 +110,17 @@ impl Home {
     pub fn as_whom(&self) -> String {
         self.account.map(|account| format!(", as user {},", account.uid)).unwrap_or_default()
     }
+}
+
+/// The directory of a running Postgres's socket, as a program that this process becomes must name it.
+pub fn reach_socket(directory: &Path) -> io::Result<PathBuf> {
+    let directory = fs::canonicalize(directory)?;
+    fs::metadata(directory.join(SOCKET))?;
+    if suits_a_socket(&directory) {
+        return Ok(directory);
+    }
+    let handle = rustix::fs::open(&directory, OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())?;
+    Ok(format!("/proc/self/fd/{}", handle.into_raw_fd()).into())
 }
 
 /// Clients take a comma for a list of hosts.

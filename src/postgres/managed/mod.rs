@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! DATA_DIR/lock                     held by the one server that uses the directory
+//! DATA_DIR/master.key               the server's, not Postgres's
 //! DATA_DIR/postgres/                mode 0700, so that only its owner reaches the socket
 //! DATA_DIR/postgres/.s.PGSQL.5432   the only way in: there is no TCP port
 //! DATA_DIR/postgres/data/           the cluster
@@ -27,6 +28,8 @@ use crate::error::{Error, Result};
 
 /// The superuser, and the database that holds the log.
 const NAME: &str = "annals";
+/// The login of users' queries.
+const READER: &str = "annals_sql";
 /// Long enough for recovery to replay `max_wal_size` from a slow disk.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 /// After a kill, the old Postgres's processes can outlive it for a moment, and block the new one.
@@ -88,6 +91,11 @@ impl ManagedPostgres {
         Settings::socket(&self.home.socket_directory(), NAME, NAME)
     }
 
+    /// How users' queries connect.
+    pub(crate) fn reader_settings(&self) -> Result<Settings> {
+        Settings::socket(&self.home.socket_directory(), READER, NAME)
+    }
+
     /// The directory that `psql --host` takes.
     pub fn socket_directory(&self) -> std::path::PathBuf {
         self.home.socket_directory()
@@ -122,8 +130,34 @@ impl ManagedPostgres {
         if connection.query_opt("SELECT FROM pg_database WHERE datname = $1", &[&NAME]).await?.is_none() {
             connection.batch_execute(&format!("CREATE DATABASE {NAME}")).await?;
         }
+        if connection.query_opt("SELECT FROM pg_roles WHERE rolname = $1", &[&READER]).await?.is_none() {
+            let create = format!(
+                "CREATE ROLE {READER} LOGIN; ALTER ROLE {READER} SET search_path = annals, public;
+                 ALTER ROLE {READER} SET default_transaction_read_only = on;
+                 REVOKE TEMPORARY ON DATABASE {NAME} FROM PUBLIC"
+            );
+            connection.batch_execute(&create).await?;
+        }
         Ok(())
     }
+}
+
+/// A command that opens psql on the Postgres that a server is running in `data_dir`.
+pub fn psql(data_dir: &Path, as_owner: bool) -> Result<Command> {
+    let home = data_dir.join("postgres");
+    let socket = home::reach_socket(&home).map_err(|error| {
+        Error::invalid(format!(
+            "no server's Postgres can be reached in {} ({error}): start `annals serve`, or give its --data-dir",
+            data_dir.display()
+        ))
+    })?;
+    let version = fs::read_to_string(home.join("data/PG_VERSION")).ok().and_then(|version| version.trim().parse().ok());
+    let beside_server = Installation::find(None, version).ok().map(|it| it.program("psql")).filter(|it| it.exists());
+    let mut command = Command::new(beside_server.unwrap_or_else(|| "psql".into()));
+    command.arg("--host").arg(socket).args(["--port=5432", "--dbname", NAME]);
+    command.args(["--username", if as_owner { NAME } else { READER }]);
+    command.env("PGOPTIONS", "-c search_path=annals,public").env_remove("PGHOSTADDR").env_remove("PGSERVICE");
+    Ok(command)
 }
 
 /// The lock is the kernel's, so a killed server leaves none behind.

@@ -141,6 +141,11 @@ impl TestDatabase {
         .await;
     }
 
+    pub async fn until_projected(&self) {
+        let sql = "SELECT hash = (SELECT hash FROM annals.log ORDER BY position DESC LIMIT 1) FROM annals.projection";
+        until("the views have caught up", async || self.query(sql).await == "t").await;
+    }
+
     /// Waits until this many sessions are waiting for the append lock.
     pub async fn until_waiting_for_turn(&self, count: usize) {
         let sql = "SELECT count(*) FROM pg_locks l JOIN pg_database d ON d.oid = l.database

@@ -1,8 +1,10 @@
 //! What the tests share.
 
 mod cluster;
+pub mod cookbook;
 mod database;
 mod proxy;
+mod scripted;
 mod server;
 
 use std::io::Read;
@@ -13,7 +15,8 @@ use serde_json::Value;
 pub use self::cluster::{OwnCluster, open_temp_dir};
 pub use self::database::TestDatabase;
 pub use self::proxy::{Fault, Proxy};
-pub use self::server::{Answer, Lines, Output, Server, annals, run};
+pub use self::scripted::ScriptedNomad;
+pub use self::server::{Answer, Lines, Output, Server, annals, http_client, run};
 
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(90);
@@ -31,6 +34,13 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         }
     })
     .await;
+}
+
+/// Gives the file's path.
+pub fn write_file(folder: &tempfile::TempDir, name: &str, text: &str) -> String {
+    let path = folder.path().join(name);
+    std::fs::write(&path, text).unwrap();
+    path.to_str().unwrap().to_owned()
 }
 
 pub fn gunzip(path: &str) -> String {

@@ -51,6 +51,12 @@ pub async fn run(command: &mut Command, input: &[u8]) -> Output {
     Output { success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
+pub fn http_client() -> reqwest::Client {
+    // Installs the TLS provider, which reqwest insists on.
+    annals::Client::new("localhost").unwrap();
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
 pub struct Server {
     pub url: String,
     pub banner: String,
@@ -70,6 +76,11 @@ impl Server {
         Self::start(annals(&["serve", "--database-url", database.as_str()]).args(arguments)).await
     }
 
+    /// A server with a private Postgres.
+    pub async fn in_directory(data_dir: &std::path::Path, arguments: &[&str]) -> Self {
+        Self::start(annals(&["serve", "--data-dir"]).arg(data_dir).args(arguments)).await
+    }
+
     pub async fn start(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let mut child = command.env("ANNALS_LISTEN", "127.0.0.1:0").stderr(log.reopen().unwrap()).spawn().unwrap();
@@ -79,10 +90,7 @@ impl Server {
             assert!(length > 0, "the server did not start: {}", std::fs::read_to_string(&log).unwrap());
         }
         let url = banner.lines().next().unwrap().rsplit(' ').next().unwrap().to_owned();
-        // Installs the TLS provider, which reqwest insists on.
-        annals::Client::new(&url).unwrap();
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        Self { url, banner, child, log, http }
+        Self { url, banner, child, log, http: http_client() }
     }
 
     /// The `--listen` that puts another server in this one's place.
@@ -165,6 +173,22 @@ impl Server {
 
     pub async fn until_metric(&self, name: &str, value: f64) {
         until(&format!("{name} is {value}"), async || self.metric(name).await == value).await;
+    }
+
+    pub async fn source(&self, name: &str) -> Value {
+        let sources = self.get("/v1/sources").await.ok();
+        sources.as_array().unwrap().iter().find(|source| source["Name"] == name).unwrap().clone()
+    }
+
+    /// Waits until a field of a source's status is as wanted, and gives it.
+    pub async fn until_source(&self, name: &str, field: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+        let mut value = Value::Null;
+        until(&format!("the {field} of {name}"), async || {
+            value = self.source(name).await[field].take();
+            is_wanted(&value)
+        })
+        .await;
+        value
     }
 
     pub async fn until_health(&self, status: u16) {

@@ -1,6 +1,7 @@
-//! `annals serve`: gathers its settings, and says where it is.
+//! The settings of `annals serve`, from flags, variables and a file.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,13 +12,19 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, ValueEnum};
 use serde::Deserialize;
 
-use crate::client::DEFAULT_ADDRESS;
+use super::clusters;
+use crate::cli::default_data_dir;
 use crate::model::{decode, source, time};
 use crate::postgres::Settings;
-use crate::server::{Config, Server, Storage};
+use crate::secrets::MasterKey;
+use crate::server::{Config, KeyConfig, Storage};
+use crate::sources::nomad;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:4650";
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const DEFAULT_SQL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A key is no flag, since those show in the list of processes.
+const KEY_VARIABLE: &str = "ANNALS_MASTER_KEY";
 
 /// A flag wins over its variable, and that over the file.
 #[derive(Args, Default, Deserialize)]
@@ -35,7 +42,36 @@ pub struct Options {
     /// The directory of the private Postgres's programs [default: searched for]
     #[arg(long, env = "ANNALS_POSTGRES_BIN", value_name = "DIR")]
     postgres_bin: Option<PathBuf>,
-    /// The source that Nomad's clients read when they name none; it is stored [default: local]
+    /// Record a Nomad cluster as the source NAME (repeatable); NOMAD_TOKEN and the TLS variables apply
+    #[arg(long, env = "ANNALS_NOMAD", value_name = "[NAME=]URL[,URL]", value_delimiter = ' ', hide_env_values = true)]
+    #[serde(skip)]
+    nomad: Vec<String>,
+    #[arg(skip)]
+    #[serde(rename = "nomad")]
+    nomad_tables: Vec<nomad::Settings>,
+    /// Record only these topics, which needs no management token (repeatable) [default: all]
+    #[arg(long, env = "ANNALS_NOMAD_TOPIC", value_name = "TOPIC[:KEY]", value_delimiter = ',')]
+    nomad_topic: Vec<String>,
+    /// Store the secrets in followed clusters' events as they come
+    #[arg(long, env = "ANNALS_NO_REDACT", value_parser = BoolishValueParser::new())]
+    no_redact: bool,
+    /// Also redact what is at this path in a payload, such as Job.Meta.* (repeatable)
+    #[arg(long, env = "ANNALS_REDACT_PATH", value_name = "PATH", value_delimiter = ',')]
+    redact_path: Vec<String>,
+    /// A file of 64 hex digits; ANNALS_MASTER_KEY works too [default: DATA_DIR/master.key]
+    #[arg(long, env = "ANNALS_MASTER_KEY_FILE", value_name = "FILE")]
+    master_key_file: Option<PathBuf>,
+    /// Make this server's master key the log's, in place of one that is lost
+    #[arg(long, env = "ANNALS_REPLACE_MASTER_KEY", value_parser = BoolishValueParser::new())]
+    #[serde(skip)]
+    replace_master_key: bool,
+    /// On your own database, a login without rights as which POST /v1/sql runs
+    #[arg(long, env = "ANNALS_SQL_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    sql_database_url: Option<String>,
+    /// The time limit of a query in SQL [default: 30s]
+    #[arg(long, env = "ANNALS_SQL_TIMEOUT", value_name = "DURATION")]
+    sql_timeout: Option<String>,
+    /// The source that Nomad's clients read when they name none [default: the first followed, or local]
     #[arg(long, env = "ANNALS_DEFAULT_SOURCE", value_name = "NAME")]
     default_source: Option<String>,
     /// Listen beyond loopback, although whoever can connect can read and append
@@ -52,10 +88,10 @@ pub struct Options {
     poll_interval: Option<String>,
     /// How much to log [default: info]
     #[arg(long, env = "ANNALS_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
-    log_level: Option<Level>,
+    pub(super) log_level: Option<Level>,
     /// How to write the log on standard error [default: text]
     #[arg(long, env = "ANNALS_LOG_FORMAT", value_name = "FORMAT")]
-    log_format: Option<Format>,
+    pub(super) log_format: Option<Format>,
     /// A TOML file of these settings, with underscores in their names
     #[arg(long, env = "ANNALS_CONFIG", value_name = "FILE")]
     #[serde(skip)]
@@ -64,7 +100,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Level {
+pub enum Level {
     Error,
     Warn,
     Info,
@@ -73,35 +109,14 @@ enum Level {
 
 #[derive(Clone, Copy, ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Format {
+pub enum Format {
     Text,
     Json,
 }
 
-pub async fn run(options: Options, matches: &ArgMatches) -> Result<()> {
-    let options = options.over_file(matches)?;
-    // Only our own messages: the drivers' debugging output quotes what they send.
-    let logs = super::logs(&format!("error,annals={:?}", options.log_level.unwrap_or(Level::Info)))?;
-    match options.log_format.unwrap_or(Format::Text) {
-        Format::Text => logs.with_target(false).init(),
-        Format::Json => logs.json().flatten_event(true).init(),
-    }
-    let config = options.into_config()?;
-
-    let stop = super::stop_on_signal()?;
-    let Some(server) = stop.run_until_cancelled(Server::start(&config)).await.transpose()? else {
-        return Ok(());
-    };
-    tracing::info!(address = %server.address, version = env!("CARGO_PKG_VERSION"), "ready");
-    // A server must go on even if nobody reads its output.
-    _ = io::stdout().write_all(banner(&server, &config.storage).as_bytes());
-    server.run(stop).await;
-    Ok(())
-}
-
 impl Options {
     /// Fills in from the file what flags and variables leave open.
-    fn over_file(mut self, matches: &ArgMatches) -> Result<Self> {
+    pub fn over_file(mut self, matches: &ArgMatches) -> Result<Self> {
         let file = self.config.as_deref().map(|path| Self::read(path).with_context(|| path.display().to_string()));
         let file = file.transpose()?.unwrap_or_default();
         // The two kinds of storage are one setting: the stronger place decides.
@@ -115,13 +130,22 @@ impl Options {
         let switch = |name, given, in_file| {
             if matches.value_source(name) == Some(ValueSource::DefaultValue) { in_file } else { given }
         };
+        let list = |given: Vec<String>, in_file| if given.is_empty() { in_file } else { given };
         Ok(Self {
+            nomad_tables: file.nomad_tables,
+            nomad_topic: list(self.nomad_topic, file.nomad_topic),
+            no_redact: switch("no_redact", self.no_redact, file.no_redact),
+            // A path that the file names must not be stored because a flag names another.
+            redact_path: [file.redact_path, self.redact_path].concat(),
+            master_key_file: self.master_key_file.or(file.master_key_file.filter(|_| key_variable().is_none())),
+            sql_database_url: self.sql_database_url.filter(|url| !url.is_empty()).or(file.sql_database_url),
+            sql_timeout: self.sql_timeout.or(file.sql_timeout),
             listen: self.listen.or(file.listen),
             postgres_bin: self.postgres_bin.or(file.postgres_bin),
             default_source: self.default_source.or(file.default_source),
             insecure: switch("insecure", self.insecure, file.insecure),
             acl: switch("acl", self.acl, file.acl),
-            allow_host: if self.allow_host.is_empty() { file.allow_host } else { self.allow_host },
+            allow_host: list(self.allow_host, file.allow_host),
             poll_interval: self.poll_interval.or(file.poll_interval),
             log_level: self.log_level.or(file.log_level),
             log_format: self.log_format.or(file.log_format),
@@ -130,19 +154,20 @@ impl Options {
     }
 
     fn read(path: &Path) -> Result<Self> {
-        let text = io::read_to_string(decode::decode(std::fs::File::open(path)?)?)?;
+        let text = decode::read_text(File::open(path)?)?;
         // The error's own text would quote the line, which may hold a password.
         let mut file: Self = toml::from_str(&text).map_err(|error| {
             let line = 1 + text[..error.span().map_or(0, |span| span.start)].matches('\n').count();
             anyhow::anyhow!("line {line}: {}", error.message())
         })?;
-        for relative in [&mut file.data_dir, &mut file.postgres_bin].into_iter().flatten() {
+        let own = [&mut file.data_dir, &mut file.postgres_bin, &mut file.master_key_file].into_iter().flatten();
+        for relative in own.chain(file.nomad_tables.iter_mut().flat_map(nomad::Settings::paths)) {
             *relative = path.with_file_name(&relative);
         }
         Ok(file)
     }
 
-    fn into_config(self) -> Result<Config> {
+    pub fn into_config(self) -> Result<Config> {
         ensure!(
             !self.acl,
             "--acl: this version has no access control. Keep to loopback, or use --insecure behind a proxy that has"
@@ -168,10 +193,23 @@ impl Options {
                 None => managed(default_data_dir()?)?,
             },
         };
-        let poll_interval =
-            self.poll_interval.as_deref().map(time::parse_duration).transpose().context("--poll-interval")?;
-        ensure!(poll_interval != Some(Duration::ZERO), "--poll-interval: must be longer than zero");
+        let key = match (&self.master_key_file, key_variable()) {
+            (Some(path), _) => Some(MasterKey::read(path)?),
+            (None, text) => text.map(|text| text.parse()).transpose().context(KEY_VARIABLE)?,
+        };
+        let paths = self.redact_path.iter().filter(|path| !path.is_empty());
         Ok(Config {
+            clusters: clusters::merge(&self.nomad, &self.nomad_topic, self.nomad_tables)?,
+            redact: !self.no_redact,
+            redaction_rules: paths.map(|path| path.parse()).collect::<Result<_, _>>().context("--redact-path")?,
+            key: KeyConfig { given: key, replace: self.replace_master_key },
+            sql_login: self
+                .sql_database_url
+                .as_deref()
+                .map(Settings::from_url)
+                .transpose()
+                .context("--sql-database-url")?,
+            sql_timeout: duration(self.sql_timeout, DEFAULT_SQL_TIMEOUT).context("--sql-timeout")?,
             listen,
             allowed_hosts: self.allow_host,
             storage,
@@ -181,38 +219,21 @@ impl Options {
                 .map(source::parse_name)
                 .transpose()
                 .context("--default-source")?,
-            poll_interval: poll_interval.unwrap_or(DEFAULT_POLL_INTERVAL),
+            poll_interval: duration(self.poll_interval, DEFAULT_POLL_INTERVAL).context("--poll-interval")?,
         })
     }
+}
+
+fn key_variable() -> Option<String> {
+    std::env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty())
+}
+
+fn duration(text: Option<String>, default: Duration) -> Result<Duration> {
+    Ok(text.as_deref().map_or(Ok(default), time::parse_setting)?)
 }
 
 fn address(text: &str) -> Result<SocketAddr> {
     let addresses = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
     addresses
         .with_context(|| format!("--listen: must be an address and a port, such as {DEFAULT_LISTEN}, not {text:?}"))
-}
-
-fn default_data_dir() -> Result<PathBuf> {
-    let xdg = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let data = xdg.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
-    Ok(data.context("there is no home directory: give --data-dir")?.join("annals"))
-}
-
-fn banner(server: &Server, storage: &Storage) -> String {
-    let url = format!("http://{}", server.address);
-    let mut lines = vec![format!("annals {} is listening on {url}", env!("CARGO_PKG_VERSION"))];
-    match storage {
-        Storage::External(settings) => lines.push(format!("  database        {settings}")),
-        Storage::Managed { data_dir, .. } => lines.push(format!("  data directory  {}", data_dir.display())),
-    }
-    if let Some(postgres) = &server.postgres {
-        let socket = postgres.socket_directory().to_string_lossy().replace('\'', r"'\''");
-        lines.push(format!("  Postgres {:<6} psql -U annals -h '{socket}'", postgres.version()));
-    }
-    let url = url.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]");
-    lines.push("\nTry, in another terminal:".to_owned());
-    lines.extend((url != DEFAULT_ADDRESS).then(|| format!("  export ANNALS_ADDR={url}")));
-    lines.push(format!(r#"  curl {url}/v1/events -d '{{"Topic":"Hello","Key":"world"}}'"#));
-    lines.push("  annals replay\n  annals tail\n".to_owned());
-    lines.join("\n")
 }

@@ -1,7 +1,11 @@
 //! Wires a server together, and takes it apart in the order that loses nothing.
 
+mod key;
+mod leader;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::serve::ListenerExt;
@@ -9,11 +13,17 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
+pub use self::key::KeyConfig;
+use self::leader::Leader;
+use crate::analytics::sql::Console;
 use crate::error::{Error, Result};
-use crate::http::{self, Hosts};
+use crate::http::{self, Hosts, Services};
 use crate::log::Log;
+use crate::model::source::SourceKind;
 use crate::postgres::Settings;
 use crate::postgres::managed::ManagedPostgres;
+use crate::secrets::{Redactor, Rule};
+use crate::sources::nomad;
 
 /// How long requests in progress get to finish. Queued appends are committed however long it takes.
 const GRACE: Duration = Duration::from_secs(5);
@@ -26,6 +36,13 @@ pub struct Config {
     pub storage: Storage,
     pub default_source: Option<String>,
     pub poll_interval: Duration,
+    pub clusters: Vec<Arc<nomad::Cluster>>,
+    /// Whether what followers record is redacted.
+    pub redact: bool,
+    pub redaction_rules: Vec<Rule>,
+    pub key: KeyConfig,
+    pub sql_login: Option<Settings>,
+    pub sql_timeout: Duration,
 }
 
 pub enum Storage {
@@ -38,8 +55,8 @@ pub struct Server {
     pub address: SocketAddr,
     pub postgres: Option<ManagedPostgres>,
     listener: TcpListener,
-    hosts: Hosts,
-    log: Log,
+    services: Services,
+    leader: Leader,
 }
 
 impl Server {
@@ -66,14 +83,17 @@ impl Server {
         if let Some(name) = &config.default_source {
             log.set_default_source(name).await?;
         }
+        let (services, leader) = equip(log, postgres.as_ref(), config).await?;
         let address = socket.local_addr().map_err(cannot_listen)?;
         let listener = socket.listen(BACKLOG_CONNECTIONS).map_err(cannot_listen)?;
-        Ok(Self { address, postgres, listener, hosts: Hosts::new(address.ip(), &config.allowed_hosts), log })
+        Ok(Self { address, postgres, listener, services, leader })
     }
 
-    /// Serves until `stop`. Then streams end, appends finish, and Postgres stops, in that order.
+    /// Serves until `stop`. Then streams end, followers and appends finish, and Postgres stops, in that order.
     pub async fn run(self, stop: CancellationToken) {
-        let router = http::router(self.log.clone(), self.hosts, stop.clone());
+        let log = self.services.log.clone();
+        let leading = tokio::spawn(self.leader.run(stop.clone()));
+        let router = http::router(self.services, stop.clone());
         let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
         let serving = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
         let mut serving = tokio::spawn(serving.into_future());
@@ -82,12 +102,44 @@ impl Server {
 
         // A client that has stalled must not hold the server for ever.
         let finished = tokio::time::timeout(GRACE, &mut serving).await.is_ok();
-        self.log.close().await;
+        _ = leading.await;
+        log.close().await;
         if !finished {
             _ = tokio::time::timeout(Duration::from_millis(500), serving).await;
         }
         _ = tokio::task::spawn_blocking(|| drop(self.postgres)).await;
     }
+}
+
+/// Sets up what the routes and the leader need beside the log.
+async fn equip(log: Log, postgres: Option<&ManagedPostgres>, config: &Config) -> Result<(Services, Leader)> {
+    let data_dir = match &config.storage {
+        Storage::Managed { data_dir, .. } => Some(data_dir.as_path()),
+        Storage::External(_) => None,
+    };
+    let key = key::load(&log, &config.key, data_dir).await?;
+    if key.is_none() && config.redact && !config.clusters.is_empty() {
+        tracing::warn!("there is no master key (--master-key-file), so a diff will not show that a secret has changed");
+    }
+    let redactor = Arc::new(Redactor::new(key.as_ref(), &config.redaction_rules));
+    for cluster in &config.clusters {
+        log.register(&cluster.name, SourceKind::Nomad).await?;
+    }
+
+    let login = config.sql_login.clone().map(Ok).or(postgres.map(ManagedPostgres::reader_settings)).transpose()?;
+    let console = match login {
+        Some(login) => Some(Console::open(log.database().pool.clone(), &login, config.sql_timeout).await),
+        None => None,
+    };
+    let console = console.transpose().map_err(|error| error.about("the login for SQL"))?;
+    let leader = Leader {
+        log: log.clone(),
+        clusters: config.clusters.clone(),
+        redactor: config.redact.then(|| redactor.clone()),
+        metrics: Arc::default(),
+    };
+    let hosts = Hosts::new(config.listen.ip(), &config.allowed_hosts);
+    Ok((Services { log, hosts, console, redactor, source_metrics: leader.metrics.clone() }, leader))
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {

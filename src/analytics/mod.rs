@@ -1,0 +1,8 @@
+//! Answers to questions about the log: typed tables that are [projected](project) from it, objects
+//! as they were ([`state`], [`history`]), and the users' own [`sql`].
+
+pub mod history;
+pub mod project;
+pub mod sql;
+pub mod state;
+pub mod survey;

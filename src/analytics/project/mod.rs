@@ -1,0 +1,147 @@
+//! Keeps the typed tables of `migrations/0003_projections.sql` up with the log.
+//!
+//! The leader reads the log like any other reader, so an append never waits for a projection, and
+//! none can fail one. Each round moves the cursor in the transaction of its rows, and only from
+//! where it was read: every batch is taken in once, even if two servers should try.
+
+mod nomad;
+mod rows;
+
+use std::time::Duration;
+
+use sqlx::{Executor, PgPool};
+use tokio::time::{Instant, sleep};
+
+use self::rows::Rows;
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
+use crate::log::read::scan::{self, Order, Pace};
+use crate::log::read::{meta, timed};
+use crate::model::batch::Cursor;
+use crate::model::filter::Filter;
+use crate::model::hash::Hash;
+
+/// How often the head is looked at. It also bounds how often the cursor's row is updated.
+const TICK: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const WAIT_POLL: Duration = Duration::from_millis(20);
+/// How long a reader of the tables waits for them to reach the log.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// While appends keep the writer busy for more than half of the time, a round is followed by a
+/// pause this many times as long.
+const YIELDING: u32 = 30;
+
+/// A frozen server must not keep the next leader from the cursor. A round that a crash takes back
+/// is simply done again.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL synchronous_commit = off";
+const CLEAR: &str = "
+    DELETE FROM annals.projected_versions; DELETE FROM annals.projected_jobs; DELETE FROM annals.projected_job_versions;
+    DELETE FROM annals.projected_allocations; DELETE FROM annals.projected_task_events;
+    DELETE FROM annals.projected_nodes; DELETE FROM annals.projected_deployments; DELETE FROM annals.projected_evaluations;
+    DELETE FROM annals.projected_config_changes; DELETE FROM annals.projected_gaps;
+    UPDATE annals.projection SET position = DEFAULT, hash = DEFAULT";
+
+/// Runs until it is dropped.
+pub async fn run(log: &Log) {
+    let (mut pace, mut reached, mut failing) = (Pace::default(), None, false);
+    loop {
+        if reached == Some(log.head()) {
+            sleep(TICK).await;
+            continue;
+        }
+        let (started, busy) = (Instant::now(), log.busy_time());
+        match run_once(&log.database().pool, &mut pace).await {
+            Ok((cursor, at_head)) => {
+                log.metrics().projected.set(cursor.position.cast_signed());
+                (reached, failing) = (Some(cursor).filter(|_| at_head), false);
+                give_way(log, started, busy).await;
+                if at_head {
+                    tokio::time::sleep_until(started + TICK).await;
+                }
+            }
+            Err(error) => {
+                if !std::mem::replace(&mut failing, true) {
+                    tracing::warn!(%error, "the typed views cannot catch up");
+                }
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}
+
+/// Leaves the machine to the appends for as long as they need it, but not for ever.
+async fn give_way(log: &Log, mut since: Instant, mut busy: Duration) {
+    let latest = since + since.elapsed() * YIELDING;
+    while (log.busy_time() - busy) * 2 > since.elapsed() && Instant::now() < latest {
+        (since, busy) = (Instant::now(), log.busy_time());
+        sleep(TICK).await;
+    }
+}
+
+/// Takes in the next batches. Gives the new cursor, and whether that was the head.
+async fn run_once(pool: &PgPool, pace: &mut Pace) -> Result<(Cursor, bool)> {
+    let (stored, bounds) = (cursor(pool).await?, meta::bounds(pool).await?);
+    if stored == bounds.head {
+        return Ok((stored, true));
+    }
+    let from = if stored.position < bounds.floor { meta::cursor_at(pool, bounds.floor).await? } else { stored };
+    let read = scan::read(pool, &Filter::default(), from.position, u64::MAX, Order::Ascending, pace).await?;
+    let Some((_, last)) =
+        read.batches.first().zip(read.batches.last()).filter(|(first, _)| first.prev_hash == from.hash)
+    else {
+        return match meta::confirm(pool, from, from.position).await {
+            Err(error) if error.kind() == ErrorKind::Replaced => {
+                tracing::warn!("the log was replaced: the typed views start again");
+                timed(pool.execute(CLEAR)).await.map(|_| (Cursor::default(), false))
+            }
+            confirmed => confirmed.and(Err(Error::internal(format!("the log is damaged after {}", from.position)))),
+        };
+    };
+    let to = last.cursor();
+    let rows = tokio::task::spawn_blocking(move || Rows::of(&read.batches).into_statements());
+    let statements = rows.await.map_err(|error| Error::internal(format!("projecting: {error}")))??;
+    timed(async {
+        let mut transaction = pool.begin_with(BEGIN).await?;
+        let advance = sqlx::query("UPDATE annals.projection SET position = $1, hash = $2 WHERE hash = $3");
+        let advance = advance.bind(to.position.cast_signed()).bind(to.hash.as_bytes()).bind(stored.hash.as_bytes());
+        if advance.execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Ok((stored, false));
+        }
+        for (sql, json) in statements {
+            sqlx::query(sql).bind(json).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await.map(|()| (to, read.complete))
+    })
+    .await
+}
+
+async fn cursor(pool: &PgPool) -> Result<Cursor> {
+    let (position, hash): (i64, Vec<u8>) =
+        timed(sqlx::query_as("SELECT position, hash FROM annals.projection").fetch_one(pool)).await?;
+    Ok(Cursor { position: position.cast_unsigned(), hash: Hash::from_stored(&hash)? })
+}
+
+/// Waits at most `patience` for the tables to reach `position`. Gives how many batches they lack.
+pub async fn behind(pool: &PgPool, position: u64, patience: Duration) -> Result<u64> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match position.saturating_sub(cursor(pool).await?.position) {
+            behind if behind == 0 || Instant::now() >= deadline => return Ok(behind),
+            _ => sleep(WAIT_POLL).await,
+        }
+    }
+}
+
+/// Waits until the tables hold the log up to `position`, or else up to its head, and gives that.
+pub async fn reach(pool: &PgPool, position: Option<u64>) -> Result<u64> {
+    let head = meta::bounds(pool).await?.head.position;
+    let position = position.unwrap_or(head);
+    if position > head {
+        return Err(Error::invalid(format!("position {position} is past the head of the log, {head}")));
+    }
+    match behind(pool, position, PATIENCE).await? {
+        0 => Ok(position),
+        behind => Err(Error::new(ErrorKind::Busy, format!("the projections have {behind} batches to catch up"))),
+    }
+}

@@ -1,0 +1,134 @@
+//! Objects as they were at one moment.
+
+use chrono::{DateTime, Utc};
+use futures_util::TryStreamExt;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sqlx::{PgPool, Postgres, QueryBuilder};
+
+use super::project;
+use crate::error::{Error, Result};
+use crate::log::read::timed;
+use crate::model::event::Event;
+use crate::model::nomad::topics;
+use crate::model::payload::Payload;
+use crate::model::state::{Found, Moment, Name, Selector, State, Version};
+use crate::model::{limits, subject};
+
+/// Nomad's command line shows the first eight digits of these objects' ids.
+const WITH_SHORT_IDS: [&str; 4] = [topics::ALLOCATION, topics::DEPLOYMENT, topics::EVALUATION, topics::NODE];
+const SHORTEST_ID: usize = 4;
+
+/// A row of `projected_versions` as `v`, with its event as `e`.
+pub(super) const COLUMNS: &str = "v.source, v.topic, v.namespace, v.key, v.position, v.index, v.time, v.deleted,
+    e.topic AS event_topic, e.type AS event_type, e.payload";
+
+#[derive(sqlx::FromRow)]
+pub(super) struct Row {
+    #[sqlx(flatten)]
+    name: Name,
+    #[sqlx(try_from = "i64")]
+    pub position: u64,
+    #[sqlx(try_from = "i64")]
+    index: u64,
+    time: DateTime<Utc>,
+    deleted: bool,
+    event_topic: String,
+    event_type: String,
+    pub payload: String,
+}
+
+impl Row {
+    pub fn into_found(self) -> Result<Found> {
+        let Self { name, position, index, time, deleted, event_topic, event_type, payload } = self;
+        let object = object(&event_topic, &event_type, payload)?;
+        Ok(Found { version: Version { name, kind: event_type, position, index, time, deleted }, object })
+    }
+}
+
+pub(super) fn object(topic: &str, kind: &str, payload: String) -> Result<Payload> {
+    Ok(subject::object(&Event::new(topic, kind, "").with_payload(Payload::from_stored(payload)?)).into())
+}
+
+/// Where a page ended, and how much of the log the first page saw.
+#[derive(Serialize, Deserialize)]
+struct Next(u64, Name);
+
+pub async fn read(pool: &PgPool, selector: &Selector, at: Option<Moment>, next: Option<&str>) -> Result<State> {
+    let next: Option<Next> = next.map(decode).transpose()?;
+    let position = match (&next, at) {
+        (Some(Next(position, _)), _) => Some(*position),
+        (None, Some(Moment::Position(position))) => Some(position),
+        _ => None,
+    };
+    let position = project::reach(pool, position).await?;
+
+    let mut query = QueryBuilder::new(format!(
+        "SELECT {COLUMNS} FROM (SELECT * FROM (
+             SELECT DISTINCT ON (key, source, namespace) * FROM annals.projected_versions WHERE position <= "
+    ));
+    query.push_bind(position.cast_signed());
+    select(&mut query, selector)?;
+    if let Some(Moment::Time(time)) = at {
+        query.push(" AND time <= ").push_bind(time);
+    }
+    if let Some(Next(_, Name { key, source, namespace, .. })) = &next {
+        query.push(" AND key >= ").push_bind(key).push(" AND (key, source, namespace) > (");
+        query.separated(", ").push_bind(key).push_bind(source).push_bind(namespace).push_unseparated(")");
+    }
+    query.push(" ORDER BY key, source, namespace, position DESC, ord DESC) latest WHERE NOT deleted LIMIT ");
+    query.push_bind(limits::PAGE_OBJECTS as i64).push(
+        ") v JOIN LATERAL (SELECT * FROM annals.log WHERE position = v.position AND ord = v.ord OFFSET 0) e ON true
+         ORDER BY v.key, v.source, v.namespace",
+    );
+
+    let (mut objects, mut bytes) = (Vec::new(), 0);
+    timed(async {
+        let mut rows = query.build_query_as::<Row>().fetch(pool);
+        while bytes < limits::PAGE_BYTES
+            && let Some(row) = rows.try_next().await?
+        {
+            bytes += row.payload.len();
+            objects.push(row.into_found()?);
+        }
+        Ok::<_, Error>(())
+    })
+    .await?;
+    let is_full = bytes >= limits::PAGE_BYTES || objects.len() == limits::PAGE_OBJECTS;
+    let next = objects.last().filter(|_| is_full).map(|last| encode(&Next(position, last.version.name.clone())));
+    Ok(State { objects, next })
+}
+
+/// Adds the conditions on `projected_versions` that the selector means.
+pub(super) fn select(query: &mut QueryBuilder<Postgres>, selector: &Selector) -> Result<()> {
+    let topic = selector.topic.as_deref().ok_or_else(|| Error::invalid("parameter \"topic\": is required"))?;
+    query.push(" AND topic = ").push_bind(topic);
+    match selector.key.as_deref() {
+        Some(start) if WITH_SHORT_IDS.contains(&topic) && is_short_id(start) => {
+            query.push(" AND key >= ").push_bind(start).push(" AND key < ").push_bind(format!("{start}g"));
+            query.push(" AND (key = ").push_bind(start).push(" OR key LIKE '________-____-____-____-____________')");
+        }
+        Some(key) => _ = query.push(" AND key = ").push_bind(key),
+        None => {}
+    }
+    if let Some(source) = &selector.source {
+        query.push(" AND source = ").push_bind(source);
+    }
+    if let Some(namespace) = &selector.namespace {
+        query.push(" AND namespace IN ('', ").push_bind(namespace).push(")");
+    }
+    Ok(())
+}
+
+fn is_short_id(key: &str) -> bool {
+    key.len() >= SHORTEST_ID && key.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
+pub(super) fn encode(next: &impl Serialize) -> String {
+    hex::encode(serde_json::to_vec(next).expect("only strings and numbers"))
+}
+
+pub(super) fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let next = hex::decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
+    next.ok_or_else(|| Error::invalid("parameter \"next\": must be the Next of an earlier answer"))
+}

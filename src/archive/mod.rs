@@ -1,0 +1,4 @@
+//! The log in files.
+
+pub mod export;
+mod parquet;

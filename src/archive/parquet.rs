@@ -1,0 +1,149 @@
+//! Parquet with one row an event.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use parquet::basic::Compression;
+use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, Int32Type, Int64Type};
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::parser::parse_message_type;
+
+use crate::model::batch::Batch;
+use crate::model::event::Event;
+use crate::model::limits::MIB;
+
+/// A row group ends with the batch that crosses this.
+const GROUP_BYTES: usize = 32 * MIB;
+
+const SCHEMA: &str = "message event {
+    required int64 position;
+    required int32 ord;
+    required binary source (STRING);
+    required int32 epoch;
+    required int64 index;
+    required int64 time (TIMESTAMP(MICROS, true));
+    required int64 recorded_at (TIMESTAMP(MICROS, true));
+    required boolean system;
+    required binary actor (STRING);
+    required binary topic (STRING);
+    required binary type (STRING);
+    required binary key (STRING);
+    required binary namespace (STRING);
+    required group filter_keys (LIST) { repeated group list { required binary element (STRING); } }
+    required binary payload (JSON);
+    required binary hash (STRING);
+}";
+
+pub struct Parquet<W: Write + Send> {
+    file: SerializedFileWriter<W>,
+    batches: Vec<Batch>,
+    bytes: usize,
+}
+
+impl<W: Write + Send> Parquet<W> {
+    pub fn new(out: W) -> io::Result<Self> {
+        let properties = WriterProperties::builder()
+            .set_created_by(concat!("annals version ", env!("CARGO_PKG_VERSION")).to_owned())
+            .set_compression(Compression::SNAPPY)
+            // Those of each page would stay in memory until the end.
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_column_statistics_enabled("payload".into(), EnabledStatistics::None)
+            .set_column_dictionary_enabled("payload".into(), false);
+        let schema = parse_message_type(SCHEMA).map_err(cause)?;
+        let file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties.build())).map_err(cause)?;
+        Ok(Self { file, batches: Vec::new(), bytes: 0 })
+    }
+
+    pub fn write(&mut self, batch: Batch) -> io::Result<()> {
+        self.bytes += batch.size();
+        self.batches.push(batch);
+        if self.bytes >= GROUP_BYTES { self.write_group().map_err(cause) } else { Ok(()) }
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        if !self.batches.is_empty() {
+            self.write_group().map_err(cause)?;
+        }
+        self.file.into_inner().map_err(cause)?.flush()
+    }
+
+    fn write_group(&mut self) -> Result<(), ParquetError> {
+        let batches = std::mem::take(&mut self.batches);
+        self.bytes = 0;
+        let rows = batches
+            .iter()
+            .flat_map(|batch| (0..).zip(&batch.events).map(move |(ord, event)| Row { batch, ord, event }));
+        let mut group = Group { writer: self.file.next_row_group()?, rows: rows.collect() };
+        group.column::<Int64Type>(|row| row.batch.position.cast_signed())?;
+        group.column::<Int32Type>(|row| row.ord)?;
+        group.text(|row| &row.batch.source)?;
+        group.column::<Int32Type>(|row| row.batch.epoch.cast_signed())?;
+        group.column::<Int64Type>(|row| row.batch.index.cast_signed())?;
+        group.column::<Int64Type>(|row| row.batch.time.timestamp_micros())?;
+        group.column::<Int64Type>(|row| row.batch.recorded_at.timestamp_micros())?;
+        group.column::<BoolType>(|row| row.batch.system)?;
+        group.text(|row| &row.batch.actor)?;
+        group.text(|row| &row.event.topic)?;
+        group.text(|row| &row.event.kind)?;
+        group.text(|row| &row.event.key)?;
+        group.text(|row| &row.event.namespace)?;
+        group.filter_keys()?;
+        group.text(|row| row.event.payload.as_str())?;
+        group.column::<ByteArrayType>(|row| row.batch.hash.to_string().as_str().into())?;
+        group.writer.close().map(drop)
+    }
+}
+
+struct Row<'a> {
+    batch: &'a Batch,
+    ord: i32,
+    event: &'a Event,
+}
+
+/// Takes the columns in the order of the schema.
+struct Group<'a, W: Write + Send> {
+    writer: SerializedRowGroupWriter<'a, W>,
+    rows: Vec<Row<'a>>,
+}
+
+impl<'a, W: Write + Send> Group<'a, W> {
+    fn column<T: DataType>(&mut self, value: impl Fn(&Row<'a>) -> T::T) -> Result<(), ParquetError> {
+        self.write::<T>(&self.rows.iter().map(value).collect::<Vec<_>>(), None, None)
+    }
+
+    fn text(&mut self, value: impl Fn(&Row<'a>) -> &'a str) -> Result<(), ParquetError> {
+        self.column::<ByteArrayType>(|row| value(row).into())
+    }
+
+    /// An empty list is one entry that is not defined. An entry that repeats goes on with its row's list.
+    fn filter_keys(&mut self) -> Result<(), ParquetError> {
+        let (mut keys, mut defined, mut repeats) = (Vec::new(), Vec::new(), Vec::new());
+        for own in self.rows.iter().map(|row| row.event.filter_keys.as_deref().unwrap_or_default()) {
+            keys.extend(own.iter().map(|key| ByteArray::from(key.as_str())));
+            defined.extend(std::iter::repeat_n(i16::from(!own.is_empty()), own.len().max(1)));
+            repeats.extend((0..own.len().max(1)).map(|number| i16::from(number > 0)));
+        }
+        self.write::<ByteArrayType>(&keys, Some(&defined), Some(&repeats))
+    }
+
+    fn write<T: DataType>(
+        &mut self,
+        values: &[T::T],
+        defined: Option<&[i16]>,
+        repeats: Option<&[i16]>,
+    ) -> Result<(), ParquetError> {
+        let mut column = self.writer.next_column()?.expect("the schema has this column");
+        column.typed::<T>().write_batch(values, defined, repeats)?;
+        column.close()
+    }
+}
+
+/// A closed pipe must still be known as one.
+fn cause(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(inner) => inner.downcast().map_or_else(io::Error::other, |error| *error),
+        other => io::Error::other(other),
+    }
+}

@@ -1,0 +1,55 @@
+//! `annals serve`: starts a server, and says where it is.
+
+mod clusters;
+mod options;
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::ArgMatches;
+
+pub use self::options::Options;
+use self::options::{Format, Level};
+use crate::client::DEFAULT_ADDRESS;
+use crate::server::{Config, Server, Storage};
+
+pub async fn run(options: Options, matches: &ArgMatches) -> Result<()> {
+    let options = options.over_file(matches)?;
+    // Only our own messages: the drivers' debugging output quotes what they send.
+    let logs = super::logs(&format!("error,annals={:?}", options.log_level.unwrap_or(Level::Info)))?;
+    match options.log_format.unwrap_or(Format::Text) {
+        Format::Text => logs.with_target(false).init(),
+        Format::Json => logs.json().flatten_event(true).init(),
+    }
+    let config = options.into_config()?;
+
+    let stop = super::stop_on_signal()?;
+    let Some(server) = stop.run_until_cancelled(Server::start(&config)).await.transpose()? else {
+        return Ok(());
+    };
+    tracing::info!(address = %server.address, version = env!("CARGO_PKG_VERSION"), "ready");
+    // A server must go on even if nobody reads its output.
+    _ = io::stdout().write_all(banner(&server, &config).as_bytes());
+    server.run(stop).await;
+    Ok(())
+}
+
+fn banner(server: &Server, config: &Config) -> String {
+    let url = format!("http://{}", server.address);
+    let mut lines = vec![format!("annals {} is listening on {url}", env!("CARGO_PKG_VERSION"))];
+    match &config.storage {
+        Storage::External(settings) => lines.push(format!("  database        {settings}")),
+        Storage::Managed { data_dir, .. } => lines.push(format!("  data directory  {}", data_dir.display())),
+    }
+    if let Some(postgres) = &server.postgres {
+        let socket = postgres.socket_directory().to_string_lossy().replace('\'', r"'\''");
+        lines.push(format!("  Postgres {:<6} psql -U annals -h '{socket}'", postgres.version()));
+    }
+    lines.extend(config.clusters.iter().map(|cluster| format!("  following       {cluster}")));
+    let url = url.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]");
+    lines.push("\nTry, in another terminal:".to_owned());
+    lines.extend((url != DEFAULT_ADDRESS).then(|| format!("  export ANNALS_ADDR={url}")));
+    lines.push(format!(r#"  curl {url}/v1/events -d '{{"Topic":"Hello","Key":"world"}}'"#));
+    lines.push("  annals status\n  annals replay\n  annals tail\n".to_owned());
+    lines.join("\n")
+}

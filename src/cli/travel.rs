@@ -1,0 +1,185 @@
+//! `annals get` and `annals history`.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result, bail};
+use chrono::SecondsFormat;
+use clap::Args;
+
+use super::{Connection, lines};
+use crate::model::diff::FieldChange;
+use crate::model::json::{self, Json, Kind};
+use crate::model::state::{Found, Moment, Selector, Step, Version};
+use crate::model::text::{harmless, shorten};
+use crate::model::{table, time};
+
+const VALUE_CHARACTERS: usize = 120;
+/// Fields that move with every change, and say nothing of it. `--json` has them too.
+const BOOKKEEPING: [&str; 3] = ["ModifyIndex", "ModifyTime", "SubmitTime"];
+
+#[derive(Args)]
+pub struct Get {
+    /// The kind of object, such as Job, Allocation or Node
+    topic: String,
+    /// Its name, or the start of its UUID [default: list all]
+    key: Option<String>,
+    /// As it was then: a position, RFC 3339, a date, or an age such as 2h [default: now]
+    #[arg(long, value_name = "MOMENT")]
+    at: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+pub struct History {
+    /// The kind of object, such as Job, Allocation or Node
+    topic: String,
+    /// Its name, or the start of its UUID
+    key: String,
+    /// Also its evaluations, allocations and deployments
+    #[arg(long, short)]
+    related: bool,
+    /// From this time on: RFC 3339, a date, or an age such as 2h
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct Common {
+    /// A namespace [default: all]
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
+    /// A source [default: all]
+    #[arg(long, short, value_name = "NAME")]
+    source: Option<String>,
+    /// Print each version as a line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Common {
+    fn selector(&self, topic: &str, key: Option<&str>) -> Result<Selector> {
+        let (mut selector, values) =
+            (Selector::default(), [Some(topic), key, self.source.as_deref(), self.namespace.as_deref()]);
+        for (name, value) in Selector::PARAMETERS.into_iter().zip(values) {
+            value.into_iter().try_for_each(|value| selector.set(name, value)).context(name)?;
+        }
+        Ok(selector)
+    }
+}
+
+pub async fn get(Get { topic, key, at, common }: Get) -> Result<()> {
+    let selector = common.selector(&topic, key.as_deref())?;
+    let moment = at.as_deref().map(str::parse::<Moment>).transpose().context("--at")?;
+    let (client, _) = common.connection.open().await?;
+    let mut out = BufWriter::new(io::stdout());
+    let mut list = table::plain(["SOURCE", "NAMESPACE", "KEY", "UPDATED", "POSITION", "SUMMARY"]);
+    let (mut next, mut count, mut last) = (None, 0, None);
+    loop {
+        let state = client.state(&selector, &[("at", moment.map(|it| it.to_string())), ("next", next)]).await?;
+        for found in state.objects {
+            if common.json {
+                writeln!(out, "{}", serde_json::to_string(&found)?)?;
+            } else {
+                list.add_row(row(&found));
+            }
+            (count, last) = (count + 1, Some(found));
+        }
+        next = state.next;
+        if next.is_none() {
+            break;
+        }
+    }
+
+    let when = match moment {
+        None => "now".to_owned(),
+        Some(Moment::Position(position)) => format!("at position {position}"),
+        Some(Moment::Time(time)) => format!("at {}", time.to_rfc3339_opts(SecondsFormat::Secs, true)),
+    };
+    match (key, last) {
+        (Some(key), None) => bail!("there is no {topic} {key:?} {when}; `annals history` shows whether there ever was"),
+        (None, None) => tracing::warn!("there is no {topic} {when}; topics are spelt as in events, such as Job"),
+        _ if common.json => {}
+        (Some(_), Some(only)) if count == 1 => writeln!(out, "{}", json::indented(only.object.json()))?,
+        (key, _) => {
+            writeln!(out, "{}", list.trim_fmt())?;
+            out.flush()?;
+            if key.is_some() {
+                tracing::warn!("{count} objects have this name: choose one with --source or --namespace");
+            }
+        }
+    }
+    Ok(out.flush()?)
+}
+
+fn row(Found { version: Version { name, time, position, .. }, object }: &Found) -> [String; 6] {
+    let (time, summary) = (time.to_rfc3339_opts(SecondsFormat::Secs, true), lines::summarize(object.json(), &name.key));
+    [&name.source, &name.namespace, &name.key, &time, &position.to_string(), &summary]
+        .map(|it| harmless(it).into_owned())
+}
+
+pub async fn history(History { topic, key, related, since, until, common }: History) -> Result<()> {
+    let selector = common.selector(&topic, Some(&key))?;
+    let fixed =
+        |text: Option<String>| text.map(|text| time::parse_moment(&text, time::now()).map(time::format)).transpose();
+    let (since, until) = (fixed(since).context("--since")?, fixed(until).context("--until")?);
+    let (client, _) = common.connection.open().await?;
+    let (mut out, colour, mut next) = (BufWriter::new(io::stdout()), super::has_colour(&io::stdout()), None);
+    loop {
+        let more = [
+            ("related", Some(related.to_string())),
+            ("since", since.clone()),
+            ("until", until.clone()),
+            ("next", next),
+        ];
+        let page = client.history(&selector, &more).await?;
+        for step in &page.steps {
+            if common.json {
+                writeln!(out, "{}", serde_json::to_string(step)?)?;
+            } else {
+                write_step(&mut out, step, colour)?;
+            }
+        }
+        next = page.next;
+        if next.is_none() {
+            return Ok(out.flush()?);
+        }
+    }
+}
+
+fn write_step(out: &mut impl Write, Step { version, object, changes }: &Step, colour: bool) -> io::Result<()> {
+    let [dim, bold, red, green, reset] =
+        ["\x1b[2m", "\x1b[1m", "\x1b[31m", "\x1b[32m", "\x1b[0m"].map(|code| if colour { code } else { "" });
+    let Version { name, kind, position, time, deleted, .. } = version;
+    let time = time.to_rfc3339_opts(SecondsFormat::Millis, true);
+    let (topic, key, kind) = (harmless(&name.topic), harmless(&name.key), harmless(kind));
+    writeln!(out, "{dim}{time} @{position}{reset}  {bold}{topic} {key}{reset}  {kind}")?;
+    if *deleted {
+        writeln!(out, "    {red}deleted{reset}")?;
+    } else if object.json().kind() != Kind::Null {
+        writeln!(out, "    {green}appeared{reset}  {}", harmless(&lines::summarize(object.json(), &name.key)))?;
+    }
+    for FieldChange { path, before, after } in changes {
+        let (path, old, new) = (harmless(path), value(before.json()), value(after.json()));
+        match (before.json().kind(), after.json().kind()) {
+            _ if BOOKKEEPING.iter().any(|field| path.ends_with(field)) => {}
+            (Kind::Null, _) => writeln!(out, "    {path}: {green}+ {new}{reset}")?,
+            (_, Kind::Null) => writeln!(out, "    {path}: {red}- {old}{reset}")?,
+            _ => writeln!(out, "    {path}: {red}{old}{reset} -> {green}{new}{reset}")?,
+        }
+    }
+    Ok(())
+}
+
+/// An event of a task or a node by its words, and any other value by the start of its JSON.
+fn value(value: Json<'_>) -> String {
+    let words = ["DisplayMessage", "Message"].into_iter().find_map(|field| value.get(field));
+    harmless(&shorten(words.unwrap_or(value).text(), VALUE_CHARACTERS)).into_owned()
+}

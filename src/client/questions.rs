@@ -1,0 +1,36 @@
+//! The requests behind `annals get`, `history` and `sql`. Programs use the routes themselves.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use serde::de::DeserializeOwned;
+
+use super::{ANSWER_TIMEOUT, Client};
+use crate::error::Result;
+use crate::model::state::{History, Selector, State};
+use crate::model::table::{Question, Table};
+
+/// The server has the time limit, which its operator may have raised.
+const SQL_TIMEOUT: Duration = Duration::from_hours(24);
+
+/// Parameters beside the selector. Those without a value are left out.
+type More<'a> = &'a [(&'a str, Option<String>)];
+
+impl Client {
+    pub(crate) async fn state(&self, selector: &Selector, more: More<'_>) -> Result<State> {
+        self.objects("state", selector, more).await
+    }
+
+    pub(crate) async fn history(&self, selector: &Selector, more: More<'_>) -> Result<History> {
+        self.objects("history", selector, more).await
+    }
+
+    pub(crate) async fn sql(&self, question: &Question) -> Result<Table> {
+        self.json(self.send(self.request(Method::POST, "sql").json(question).timeout(SQL_TIMEOUT)).await?).await
+    }
+
+    async fn objects<T: DeserializeOwned>(&self, route: &str, selector: &Selector, more: More<'_>) -> Result<T> {
+        let request = self.request(Method::GET, route).query(&selector.to_parameters()).query(more);
+        self.json(self.send(request.timeout(ANSWER_TIMEOUT)).await?).await
+    }
+}

@@ -1,0 +1,65 @@
+//! `POST /v1/sql`
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+
+use super::body::Received;
+use super::error::{Failure, unknown_parameter};
+use super::openapi::Failed;
+use super::{App, Finite, accepts};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::limits::{MIB, SQL_QUESTION_BYTES};
+use crate::model::query::read_parameters;
+use crate::model::table::{Format, Question, Table};
+
+const TRUNCATED_HEADER: &str = "annals-truncated";
+const BEHIND_HEADER: &str = "annals-behind";
+const HOW_TO_ENABLE: &str = "SQL is off, since it runs only as a login that sees nothing but the views. To turn it on, \
+    run CREATE ROLE annals_sql LOGIN PASSWORD '…', and start the server with that role's URL in --sql-database-url";
+
+/// Ask in SQL
+///
+/// One query on the views, as a read-only login, with limits on its time, rows and bytes.
+#[utoipa::path(post, path = "/v1/sql", tag = "Questions", request_body = Question,
+    responses(
+        (status = 200, description = "The rows", content((Table = "application/json"), (String = "text/csv"), (String = "text/plain")),
+            headers(
+                ("Annals-Truncated" = bool, description = "Whether a limit cut the answer short"),
+                ("Annals-Behind" = u64, description = "How many batches the typed views had yet to take in"),
+            )),
+        (status = "default", response = Failed),
+    ),
+)]
+pub async fn sql(State(app): State<Arc<App>>, request: Request) -> Result<Response, Failure> {
+    let (head, body) = request.into_parts();
+    let question = read(&Received::read(&head.headers, body, app.body_budget.clone()).await?.decode()?.bytes)?;
+    read_parameters(head.uri.query().unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
+    let console = app.console.as_ref().ok_or_else(|| Error::new(ErrorKind::Forbidden, HOW_TO_ENABLE))?;
+    let table = console.ask(&question).await?;
+
+    let format = question.format.unwrap_or(if accepts(&head.headers, "text/csv") { Format::Csv } else { Format::Json });
+    let about = [(TRUNCATED_HEADER, table.truncated.to_string()), (BEHIND_HEADER, table.behind.to_string())];
+    let rendered = tokio::task::spawn_blocking(move || render(&table, format)).await;
+    let (content_type, body) = rendered.map_err(|error| Error::internal(format!("writing the answer: {error}")))?;
+    Ok((Extension(Finite), [(CONTENT_TYPE, content_type)], about, body).into_response())
+}
+
+fn read(body: &[u8]) -> Result<Question> {
+    if body.len() > SQL_QUESTION_BYTES {
+        return Err(Error::too_large(format!("the body is past the limit of {} MiB", SQL_QUESTION_BYTES / MIB)));
+    }
+    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
+        .map_err(|error| Error::invalid(format!(r#"the body must be JSON such as {{"Query":"SELECT 1"}}: {error}"#)))
+}
+
+fn render(table: &Table, format: Format) -> (&'static str, String) {
+    match format {
+        Format::Json => ("application/json", serde_json::to_string(table).expect("only string keys") + "\n"),
+        Format::Csv => ("text/csv; charset=utf-8", table.to_csv()),
+        Format::Table => ("text/plain; charset=utf-8", table.to_text()),
+    }
+}

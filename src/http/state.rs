@@ -1,0 +1,75 @@
+//! `GET /v1/state` and `GET /v1/history`
+
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, State};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+
+use super::error::{Failure, unknown_parameter};
+use super::openapi::Failed;
+use super::{App, Finite};
+use crate::analytics::history::Scope;
+use crate::analytics::{history, state};
+use crate::model::query::{once, read_parameters, switch};
+use crate::model::state::{self as wire, Selector};
+use crate::model::time;
+
+/// Objects as they were
+///
+/// The last version of each object of a topic that existed at a moment. Continue with `next=Next`
+/// while that is not null.
+#[utoipa::path(get, path = "/v1/state", tag = "Questions",
+    params(
+        ("topic" = String, Query, example = "Job"),
+        ("key" = Option<String>, Query, description = "Only objects of this name. The start of a UUID will do"),
+        ("source" = Option<String>, Query, description = "All by default"),
+        ("namespace" = Option<String>, Query, description = "All by default"),
+        ("at" = Option<String>, Query, description = "A position, RFC 3339, a date, or an age such as 2h. Now by default"),
+        ("next" = Option<String>, Query, description = "The Next of the page before"),
+    ),
+    responses((status = 200, description = "A page", body = wire::State), (status = "default", response = Failed)),
+)]
+pub async fn state(State(app): State<Arc<App>>, RawQuery(parameters): RawQuery) -> Result<Response, Failure> {
+    let (mut selector, mut at, mut next) = (Selector::default(), None, None);
+    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
+        "at" => once(&mut at, value.parse()?),
+        "next" => once(&mut next, value.to_owned()),
+        _ if Selector::PARAMETERS.contains(&name) => selector.set(name, value),
+        _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["at", "next"]].concat())),
+    })?;
+    let state = state::read(&app.log.database().pool, &selector, at, next.as_deref()).await?;
+    Ok((Extension(Finite), Json(state)).into_response())
+}
+
+/// An object's history
+///
+/// Each version, with the fields that changed. A name that several sources or namespaces have is 409,
+/// which lists them. Continue with `next=Next` while that is not null.
+#[utoipa::path(get, path = "/v1/history", tag = "Questions",
+    params(
+        ("topic" = String, Query, example = "Job"),
+        ("key" = String, Query, description = "The object's name. The start of a UUID will do"),
+        ("source" = Option<String>, Query),
+        ("namespace" = Option<String>, Query),
+        ("related" = Option<bool>, Query, description = "Also its evaluations, allocations and deployments"),
+        ("since" = Option<String>, Query, description = "The earliest Time, inclusive"),
+        ("until" = Option<String>, Query, description = "The latest Time, exclusive"),
+        ("next" = Option<String>, Query, description = "The Next of the page before"),
+    ),
+    responses((status = 200, description = "A page", body = wire::History), (status = "default", response = Failed)),
+)]
+pub async fn history(State(app): State<Arc<App>>, RawQuery(parameters): RawQuery) -> Result<Response, Failure> {
+    let (mut selector, mut scope, mut related) = (Selector::default(), Scope::default(), None);
+    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
+        "related" => once(&mut related, switch(value)?),
+        "since" => once(&mut scope.since, time::parse_moment(value, time::now())?),
+        "until" => once(&mut scope.until, time::parse_moment(value, time::now())?),
+        "next" => once(&mut scope.next, value.to_owned()),
+        _ if Selector::PARAMETERS.contains(&name) => selector.set(name, value),
+        _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["related", "since", "until", "next"]].concat())),
+    })?;
+    scope.related = related.unwrap_or(false);
+    let history = history::read(&app.log.database().pool, &selector, &scope).await?;
+    Ok((Extension(Finite), Json(history)).into_response())
+}

@@ -1,0 +1,150 @@
+//! What the log keeps for the sources that a leader follows: where to resume, and how they are doing.
+
+use chrono::{DateTime, Utc};
+
+use super::lease::Term;
+use super::read::timed;
+use super::{Log, epochs};
+use crate::error::{Error, Result};
+use crate::model::answers::{SourceState, SourceStatus};
+use crate::model::filter::Mark;
+use crate::model::notices;
+use crate::model::source::SourceKind;
+
+/// What a follower says of itself.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub state: SourceState,
+    pub address: String,
+    /// Since when the recording is not known to be complete.
+    pub behind_since: Option<DateTime<Utc>>,
+    pub last_error: Option<(String, DateTime<Utc>)>,
+    pub warnings: Vec<String>,
+}
+
+/// Where a followed source stands.
+pub struct Resume {
+    pub epoch: u32,
+    /// The index and time of the epoch's last frame from the cluster, be it stored or lost.
+    pub last: Option<(u64, DateTime<Utc>)>,
+    pub has_batches: bool,
+    /// See [`Log::set_identity`].
+    pub identity: Vec<String>,
+}
+
+/// Topic, type, namespace and key: what is the same of an event on every read from every server.
+pub type Identity = (String, String, String, String);
+
+#[derive(sqlx::FromRow)]
+struct Standing {
+    name: String,
+    gaps: i64,
+    state: Option<String>,
+    address: Option<String>,
+    lag_seconds: Option<i64>,
+    last_error: Option<String>,
+    last_error_at: Option<DateTime<Utc>>,
+    warnings: Option<Vec<String>>,
+}
+
+impl Log {
+    /// Creates a source that only the leader writes. The first becomes the default, unless one is set.
+    pub(crate) async fn register(&self, name: &str, kind: SourceKind) -> Result<()> {
+        let sql = "WITH source AS (INSERT INTO annals.sources VALUES ($1, $2)
+                                   ON CONFLICT (name) DO UPDATE SET kind = sources.kind RETURNING kind),
+                        epoch AS (INSERT INTO annals.epochs (source, epoch) SELECT $1, 1 FROM source WHERE kind = $2
+                                  AND NOT EXISTS (SELECT FROM annals.epochs WHERE source = $1) ON CONFLICT DO NOTHING),
+                        chosen AS (UPDATE annals.meta SET default_source = $1 FROM source
+                                   WHERE default_source IS NULL AND kind = $2)
+                   SELECT kind FROM source";
+        let query = sqlx::query_scalar::<_, String>(sql).bind(name).bind(kind.as_str());
+        match timed(query.fetch_one(&self.database.pool)).await? {
+            stored if stored == kind.as_str() => Ok(()),
+            stored => Err(Error::conflict(format!(
+                "the source {name} exists, and is of the kind {stored}: follow the cluster under another name"
+            ))),
+        }
+    }
+
+    pub(crate) async fn resume(&self, source: &str) -> Result<Resume> {
+        let sql = "SELECT epoch, index, time, coalesce(identity, '{}'),
+                          EXISTS (SELECT FROM annals.log WHERE source = $1 AND epoch = e.epoch AND ord = 0)
+                   FROM annals.epochs e
+                   LEFT JOIN LATERAL (
+                       SELECT index, time FROM annals.log
+                       WHERE source = $1 AND epoch = e.epoch AND ord = 0 AND (NOT system OR type = $2)
+                       ORDER BY index DESC, position DESC LIMIT 1
+                   ) last ON true
+                   WHERE source = $1 ORDER BY epoch DESC LIMIT 1";
+        let query = sqlx::query_as(sql).bind(source).bind(notices::FRAME_LOST);
+        let (epoch, index, time, identity, has_batches): (i32, Option<i64>, _, _, _) =
+            timed(query.fetch_one(&self.database.pool)).await?;
+        Ok(Resume {
+            epoch: epoch.cast_unsigned(),
+            last: index.map(i64::cast_unsigned).zip(time),
+            identity,
+            has_batches,
+        })
+    }
+
+    /// The events of each frame from the cluster that is stored at `mark`.
+    pub(crate) async fn identities_at(&self, source: &str, mark: Mark) -> Result<Vec<Vec<Identity>>> {
+        let sql = "SELECT position, topic, type, namespace, key FROM annals.log WHERE position = ANY (ARRAY(
+                       SELECT position FROM annals.log
+                       WHERE source = $1 AND epoch = $2 AND index = $3 AND ord = 0 AND NOT system))
+                   ORDER BY position";
+        let query = sqlx::query_as(sql).bind(source).bind(mark.epoch.cast_signed()).bind(mark.index.cast_signed());
+        let rows: Vec<(i64, String, String, String, String)> = timed(query.fetch_all(&self.database.pool)).await?;
+        let frames = rows.chunk_by(|a, b| a.0 == b.0);
+        Ok(frames.map(|rows| rows.iter().cloned().map(|row| (row.1, row.2, row.3, row.4)).collect()).collect())
+    }
+
+    /// Keeps names that only this epoch's cluster has, by which a rebuilt one is told from it.
+    pub(crate) async fn set_identity(&self, source: &str, epoch: u32, identity: &[String]) -> Result<()> {
+        let sql = "UPDATE annals.epochs SET identity = $3 WHERE source = $1 AND epoch = $2";
+        let query = sqlx::query(sql).bind(source).bind(epoch.cast_signed()).bind(identity);
+        timed(query.execute(&self.database.pool)).await.map(drop)
+    }
+
+    /// An error that an earlier follower reported stays until there is a newer one.
+    pub(crate) async fn report(&self, Term(term): Term, source: &str, report: &Report) -> Result<()> {
+        let sql = "INSERT INTO annals.followers AS f VALUES ($1, $2, now(), $3, $4, $5, $6, $7, $8)
+                   ON CONFLICT (source) DO UPDATE
+                   SET term = $2, reported_at = now(), state = $3, address = $4, warnings = $8,
+                       behind_since = CASE WHEN f.term = $2 AND $3 = 'following' OR $5 IS NULL THEN $5
+                                           WHEN f.term = $2 THEN least(f.behind_since, $5)
+                                           ELSE least(f.behind_since, f.reported_at) END,
+                       last_error = coalesce($6, f.last_error), last_error_at = coalesce($7, f.last_error_at)
+                   WHERE f.term <= $2";
+        let Report { state, address, behind_since, last_error, warnings } = report;
+        let (error, error_at) = last_error.clone().unzip();
+        let query = sqlx::query(sql).bind(source).bind(term).bind(state.as_str()).bind(address).bind(behind_since);
+        timed(query.bind(error).bind(error_at).bind(warnings).execute(&self.database.pool)).await.map(drop)
+    }
+
+    /// Every source, by name.
+    pub(crate) async fn sources(&self) -> Result<Vec<SourceStatus>> {
+        let epochs = epochs::load(&self.database.pool, None).await?;
+        let query = sqlx::query_as(include_str!("standing.sql")).bind(notices::SOURCE);
+        let standings: Vec<Standing> = timed(query.fetch_all(&self.database.pool)).await?;
+        let status = |standing: Standing| {
+            let epoch = epochs.iter().rfind(|epoch| epoch.name == standing.name)?;
+            Some(SourceStatus {
+                name: standing.name,
+                kind: SourceKind::from_stored(&epoch.kind),
+                epoch: epoch.epoch,
+                index: epoch.last_index,
+                position: epoch.position.map(i64::cast_unsigned),
+                time: epoch.time,
+                gaps: standing.gaps.cast_unsigned(),
+                state: standing.state.as_deref().map(SourceState::from_stored),
+                address: standing.address,
+                lag_seconds: standing.lag_seconds.map(|seconds| seconds.max(0).cast_unsigned()),
+                last_error: standing.last_error,
+                last_error_at: standing.last_error_at,
+                warnings: standing.warnings.unwrap_or_default(),
+            })
+        };
+        Ok(standings.into_iter().filter_map(status).collect())
+    }
+}

@@ -1,0 +1,11 @@
+-- How each source is doing. A report counts only while its follower's term lasts. $1 is the topic of gaps.
+SELECT s.name, coalesce(gaps, 0) AS gaps, f.address, f.last_error, f.last_error_at,
+       CASE WHEN current THEN f.warnings END AS warnings,
+       CASE WHEN current THEN f.state WHEN s.kind NOT IN ('direct', 'system') THEN 'stopped' END AS state,
+       floor(extract(epoch FROM now() - coalesce(f.behind_since, CASE WHEN current THEN now() ELSE f.reported_at END)))::bigint
+           AS lag_seconds
+FROM annals.sources s
+LEFT JOIN annals.followers f ON f.source = s.name
+LEFT JOIN LATERAL (SELECT true AS current FROM annals.lease WHERE term = f.term AND expires_at > now()) lease ON true
+LEFT JOIN (SELECT source, count(*) AS gaps FROM annals.log WHERE topic = $1 AND system GROUP BY source) g ON g.source = s.name
+ORDER BY s.name

@@ -1,0 +1,70 @@
+//! The events that annals writes into a followed source, beside the cluster's own. They are stored,
+//! and `docs/nomad.md` describes them to consumers: their names and fields must not change.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::diff::{FieldChange, diff};
+use super::event::Event;
+use super::nomad::topics;
+use super::payload::Payload;
+
+/// Says that the recording is, or may be, incomplete. The payload is a [`Gap`].
+pub const SOURCE: &str = "Source";
+pub const POSSIBLE_GAP: &str = "PossibleGap";
+pub const FRAME_LOST: &str = "FrameLost";
+pub const SOURCE_RESET: &str = "SourceReset";
+
+/// Says what was found by asking the cluster. The type is the object's topic and one of the two
+/// endings below, and the payload holds the object under that topic.
+pub const RECONCILE: &str = "Reconcile";
+pub const OBSERVED: &str = "Observed";
+pub const VANISHED: &str = "Vanished";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Gap {
+    /// The first index at which events may be missing.
+    pub from_index: u64,
+    /// The last, unless that is in another epoch.
+    pub to_index: Option<u64>,
+    /// The time of the last frame before.
+    pub since: Option<DateTime<Utc>>,
+    pub reason: String,
+}
+
+/// The payload of a change of configuration, whose topic is `Operator`.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ConfigChange {
+    pub before: Payload,
+    pub after: Payload,
+    /// Keeps a change that recurs at one index from counting as a duplicate.
+    pub observed_at: Option<DateTime<Utc>>,
+}
+
+impl Gap {
+    pub const TYPES: [&str; 3] = [POSSIBLE_GAP, FRAME_LOST, SOURCE_RESET];
+
+    /// It has no time, so that a frame which is lost on every read is noted once.
+    pub fn of_frame(index: u64, reason: String) -> Self {
+        Self { from_index: index, to_index: Some(index), since: None, reason }
+    }
+
+    pub fn event(&self, kind: &str, source: &str) -> Event {
+        Event::new(SOURCE, kind, source).with_payload(Payload::new(self).expect("only plain fields"))
+    }
+}
+
+impl ConfigChange {
+    pub fn of(event: &Event) -> Option<Self> {
+        (event.topic == topics::OPERATOR).then(|| event.payload.parse().ok())?
+    }
+
+    /// What differs, apart from the index that every change moves.
+    pub fn fields(&self) -> Vec<FieldChange> {
+        let mut fields = diff(self.before.json(), self.after.json());
+        fields.retain(|field| field.path != "ModifyIndex");
+        fields
+    }
+}

@@ -1,0 +1,5 @@
+//! Other people's programs against annals. `make test-peers` installs them and runs these.
+
+mod agent;
+mod nomad;
+mod python;

@@ -1,0 +1,65 @@
+//! python-nomad reads from annals, and DuckDB reads its Parquet.
+
+use std::process::Stdio;
+
+use futures_util::TryStreamExt;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::support::*;
+
+#[tokio::test]
+#[ignore = "needs python-nomad: make test-peers"]
+async fn python_nomad_replays_and_tails() {
+    let python = std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers");
+    let database = TestDatabase::new().await;
+    let server = Server::on(&database.url, &["--default-source=demo"]).await;
+    server.run(&["import", "--source=demo", CAPTURE]).await.ok();
+    let expected = server.replay("namespace=prod&index=100&topic=Job:web&topic=Node").await;
+
+    let mut command = tokio::process::Command::new(python);
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/nomad_stream.py"));
+    command.args([&server.url, "prod", "100", "Job:web", "Node"]).stdout(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let mut next = async || -> Value {
+        serde_json::from_str(&in_time("python-nomad", lines.next_line()).await.unwrap().unwrap()).unwrap()
+    };
+
+    assert!(expected.len() > 20);
+    for frame in expected {
+        assert_eq!(next().await, frame);
+    }
+    server.post("/v1/events?source=demo", r#"{"Topic":"Job","Key":"api"} {"Topic":"Node","Key":"live"}"#).await.ok();
+    assert_eq!(keys(&[next().await]), ["live"]);
+}
+
+#[tokio::test]
+#[ignore = "needs DuckDB: make test-peers"]
+async fn duckdb_reads_the_parquet() {
+    let python = std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers");
+    let ((server, _database), folder) = (Server::fresh().await, open_temp_dir());
+    // These fill a first row group.
+    server.append((0..5).map(|key| large_event(key, 8 << 20)).collect::<String>()).await;
+    server.run(&["import", "--source=demo", CAPTURE]).await.ok();
+    let path = folder.path().join("events.parquet");
+    server.run(&["export", "--output", path.to_str().unwrap()]).await.ok();
+
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/duckdb_rows.py");
+    let output = tokio::process::Command::new(python).arg(script).arg(path).output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let mut rows = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let mut batches = server.client().replay(annals::Query::new());
+    while let Some(batch) = batches.try_next().await.unwrap() {
+        for (ord, event) in batch.events.iter().enumerate() {
+            let expected = json!({
+                "position": batch.position, "ord": ord, "index": batch.index, "time": batch.time.timestamp_micros(),
+                "system": false, "key": event.key, "filter_keys": event.filter_keys.clone().unwrap_or_default(),
+                "payload": event.payload.as_str(), "hash": batch.hash, "time_type": "TIMESTAMP WITH TIME ZONE",
+                "job": event.payload.parse::<Value>().unwrap()["Allocation"]["JobID"],
+            });
+            assert!(rows.next().unwrap().unwrap() == expected, "position {}", batch.position);
+        }
+    }
+    assert!(rows.next().is_none());
+}
