@@ -14,6 +14,25 @@ services:
       retries: 60
     restart: unless-stopped
 
+  # Runs once at each start, and makes the login as which `annals sql` runs.
+  sql-login:
+    image: ${ANNALS_POSTGRES_IMAGE:-postgres:17}
+    environment:
+      PGPASSWORD: ${ANNALS_POSTGRES_PASSWORD:-annals}
+      SQL_PASSWORD: ${ANNALS_SQL_PASSWORD:-annals_sql}
+    entrypoint:
+      - sh
+      - -c
+      - |
+        psql --host=postgres --username=annals --quiet --set=ON_ERROR_STOP=1 --set=password="$$SQL_PASSWORD" <<'SQL'
+        SELECT 'CREATE ROLE annals_sql LOGIN' WHERE to_regrole('annals_sql') IS NULL \gexec
+        ALTER ROLE annals_sql PASSWORD :'password';
+        ALTER ROLE annals_sql SET temp_file_limit = '4GB';
+        SQL
+    depends_on:
+      postgres:
+        condition: service_healthy
+
   annals:
     build:
       context: .
@@ -23,14 +42,18 @@ services:
     environment:
       ANNALS_DATABASE_URL: postgres://annals@postgres/annals
       PGPASSWORD: ${ANNALS_POSTGRES_PASSWORD:-annals}
+      ANNALS_SQL_DATABASE_URL: postgres://annals_sql:${ANNALS_SQL_PASSWORD:-annals_sql}@postgres/annals
+      ANNALS_NOMAD: ${ANNALS_NOMAD:-}
+      NOMAD_TOKEN: ${NOMAD_TOKEN:-}
+      ANNALS_MASTER_KEY: ${ANNALS_MASTER_KEY:-}
       # The container must listen beyond its own loopback. The port below is on the host's.
       ANNALS_INSECURE: "true"
       ANNALS_ALLOW_HOST: annals
     ports:
       - 127.0.0.1:${ANNALS_PORT:-4650}:4650
     depends_on:
-      postgres:
-        condition: service_healthy
+      sql-login:
+        condition: service_completed_successfully
     restart: unless-stopped
 
 volumes:

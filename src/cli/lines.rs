@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use crate::model::json::{Json, Kind};
-use crate::model::notices::ConfigChange;
+use crate::model::notices::{self, ConfigChange};
 use crate::model::subject;
 use crate::model::text::{harmless, shorten};
 use crate::{Batch, Event, Status};
@@ -55,6 +55,9 @@ fn summary(event: &Event) -> String {
         let changes = change.fields().into_iter().map(|it| format!("{}: {:?} -> {:?}", it.path, it.before, it.after));
         return shorten(&changes.collect::<Vec<_>>().join(", "), SUMMARY_CHARACTERS).into_owned();
     }
+    if event.topic == notices::RECONCILE && subject::is_deletion(event) {
+        return String::new();
+    }
     summarize(subject::object(event), &event.key)
 }
 
@@ -62,7 +65,7 @@ fn summary(event: &Event) -> String {
 pub fn summarize(value: Json<'_>, key: &str) -> String {
     let text = match value.kind() {
         Kind::Null => return String::new(),
-        Kind::Object if value.get("ModifyIndex").is_some() => {
+        Kind::Object if value.get("ModifyIndex").is_some() && value.get("ID").or(value.get("Name")).is_some() => {
             let mut words = Vec::<Cow<str>>::new();
             for word in TELLING.iter().filter_map(|field| value.get(field).and_then(Json::as_str)) {
                 // An allocation's name starts with its job's.

@@ -143,7 +143,7 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
         for step in &page.steps {
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(step)?)?;
-            } else {
+            } else if step.version.name.topic == topic || says_something(step) {
                 write_step(&mut out, step, colour)?;
             }
         }
@@ -152,6 +152,14 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
             return Ok(out.flush()?);
         }
     }
+}
+
+fn says_something(step: &Step) -> bool {
+    step.changes.is_empty() || !step.changes.iter().all(is_bookkeeping)
+}
+
+fn is_bookkeeping(change: &FieldChange) -> bool {
+    BOOKKEEPING.iter().any(|field| change.path.ends_with(field))
 }
 
 fn write_step(out: &mut impl Write, Step { version, object, changes }: &Step, colour: bool) -> io::Result<()> {
@@ -166,10 +174,9 @@ fn write_step(out: &mut impl Write, Step { version, object, changes }: &Step, co
     } else if object.json().kind() != Kind::Null {
         writeln!(out, "    {green}appeared{reset}  {}", harmless(&lines::summarize(object.json(), &name.key)))?;
     }
-    for FieldChange { path, before, after } in changes {
+    for FieldChange { path, before, after } in changes.iter().filter(|change| !is_bookkeeping(change)) {
         let (path, old, new) = (harmless(path), value(before.json()), value(after.json()));
         match (before.json().kind(), after.json().kind()) {
-            _ if BOOKKEEPING.iter().any(|field| path.ends_with(field)) => {}
             (Kind::Null, _) => writeln!(out, "    {path}: {green}+ {new}{reset}")?,
             (_, Kind::Null) => writeln!(out, "    {path}: {red}- {old}{reset}")?,
             _ => writeln!(out, "    {path}: {red}{old}{reset} -> {green}{new}{reset}")?,

@@ -73,7 +73,7 @@ impl Agent {
         .await;
     }
 
-    /// An agent that is killed before this leaves its tasks' helpers running.
+    /// An agent that is killed before this leaves its tasks' helpers running, and under root their mounts.
     pub async fn until_tasks_end(&self) {
         until("all tasks have ended", async || {
             let (jobs, allocations) = (self.get("jobs?namespace=*").await, self.get("allocations?namespace=*").await);
@@ -82,6 +82,7 @@ impl Agent {
                 && allocations.as_array().unwrap().iter().all(has_ended)
         })
         .await;
+        self.put("client/gc", Value::Null).await;
     }
 
     pub fn serf_address(&self) -> String {
