@@ -3,8 +3,8 @@
 -- Of the master key, which is kept outside the database. Null until a server has had one.
 ALTER TABLE annals.meta ADD COLUMN key_fingerprint bytea;
 
--- The ids of the followed cluster's root keys, which tell it from a rebuilt one. Null if unknown.
-ALTER TABLE annals.epochs ADD COLUMN identity text[];
+-- What a follower must remember beside the log, as JSON of its own: which cluster this is, say.
+ALTER TABLE annals.epochs ADD COLUMN bearings text;
 
 CREATE TABLE annals.lease (
     singleton   boolean PRIMARY KEY DEFAULT true CHECK (singleton),

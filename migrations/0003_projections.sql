@@ -23,7 +23,7 @@ CREATE TABLE annals.projected_versions (
     key       text COLLATE "C" NOT NULL
 );
 -- With the source and namespace too, long names would not fit an entry.
-CREATE INDEX projected_versions_object ON annals.projected_versions (topic, key, position);
+CREATE INDEX projected_versions_object ON annals.projected_versions (topic, key, position, ord);
 
 -- The next five hold each object's last version, and the position of that.
 

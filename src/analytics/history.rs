@@ -89,7 +89,10 @@ async fn resolve(pool: &PgPool, selector: &Selector) -> Result<Name> {
     let mut names: Vec<Name> = timed(query.build_query_as().fetch_all(pool)).await?;
     let what = format!("{} {}", selector.topic.as_deref().unwrap_or_default(), excerpt(key));
     match names.len() {
-        0 => Err(Error::new(ErrorKind::NotFound, format!("no {what} was recorded"))),
+        0 => Err(Error::new(
+            ErrorKind::NotFound,
+            format!("no {what} was recorded; topics are spelt as in events, such as Job"),
+        )),
         1 => Ok(names.remove(0)),
         _ => {
             let place =

@@ -102,7 +102,12 @@ impl Console {
         let head = meta::bounds(&self.pool).await?.head.position;
         let behind = project::behind(&self.pool, head, FRESHNESS_WAIT).await?;
         let connection = self.login.connect(drop).await?;
+        // A query whose asker has gone, or has all the rows it can take, must not run on.
+        let cancel = self.login.cancel_on_drop(&connection);
         let table = within(timeout + SLACK, run(&connection, &question.query, rows, timeout)).await?;
+        if !table.truncated {
+            cancel.disarm();
+        }
         Ok(Table { behind, ..table })
     }
 }

@@ -13,7 +13,7 @@ use crate::model::event::Event;
 use crate::model::nomad::topics;
 use crate::model::payload::Payload;
 use crate::model::state::{Found, Moment, Name, Selector, State, Version};
-use crate::model::{limits, subject};
+use crate::model::{limits, notices, subject};
 
 /// Nomad's command line shows the first eight digits of these objects' ids.
 const WITH_SHORT_IDS: [&str; 4] = [topics::ALLOCATION, topics::DEPLOYMENT, topics::EVALUATION, topics::NODE];
@@ -76,7 +76,18 @@ pub async fn read(pool: &PgPool, selector: &Selector, at: Option<Moment>, next: 
         query.push(" AND key >= ").push_bind(key).push(" AND (key, source, namespace) > (");
         query.separated(", ").push_bind(key).push_bind(source).push_bind(namespace).push_unseparated(")");
     }
-    query.push(" ORDER BY key, source, namespace, position DESC, ord DESC) latest WHERE NOT deleted LIMIT ");
+    query.push(" ORDER BY key, source, namespace, position DESC, ord DESC) latest WHERE NOT deleted");
+    // Nothing outlives its cluster.
+    query.push(" AND NOT EXISTS (SELECT FROM annals.projected_gaps g WHERE g.source = latest.source AND g.epoch > latest.epoch");
+    query
+        .push(" AND g.type = ")
+        .push_bind(notices::SOURCE_RESET)
+        .push(" AND g.position <= ")
+        .push_bind(position.cast_signed());
+    if let Some(Moment::Time(time)) = at {
+        query.push(" AND g.time <= ").push_bind(time);
+    }
+    query.push(") ORDER BY key, source, namespace LIMIT ");
     query.push_bind(limits::PAGE_OBJECTS as i64).push(
         ") v JOIN LATERAL (SELECT * FROM annals.log WHERE position = v.position AND ord = v.ord OFFSET 0) e ON true
          ORDER BY v.key, v.source, v.namespace",
@@ -107,6 +118,10 @@ pub(super) fn select(query: &mut QueryBuilder<Postgres>, selector: &Selector) ->
         Some(start) if WITH_SHORT_IDS.contains(&topic) && is_short_id(start) => {
             query.push(" AND key >= ").push_bind(start).push(" AND key < ").push_bind(format!("{start}g"));
             query.push(" AND (key = ").push_bind(start).push(" OR key LIKE '________-____-____-____-____________')");
+        }
+        Some(name) if topic == topics::NODE => {
+            query.push(" AND key = ANY (ARRAY(SELECT id FROM annals.projected_nodes WHERE name = ").push_bind(name);
+            query.push(") || ").push_bind(name).push(")");
         }
         Some(key) => _ = query.push(" AND key = ").push_bind(key),
         None => {}

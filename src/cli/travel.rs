@@ -104,7 +104,9 @@ pub async fn get(Get { topic, key, at, common }: Get) -> Result<()> {
         Some(Moment::Time(time)) => format!("at {}", time.to_rfc3339_opts(SecondsFormat::Secs, true)),
     };
     match (key, last) {
-        (Some(key), None) => bail!("there is no {topic} {key:?} {when}; `annals history` shows whether there ever was"),
+        (Some(key), None) => bail!(
+            "there is no {topic} {key:?} {when}: `annals get {topic}` lists those that are, and `annals history` shows those that were"
+        ),
         (None, None) => tracing::warn!("there is no {topic} {when}; topics are spelt as in events, such as Job"),
         _ if common.json => {}
         (Some(_), Some(only)) if count == 1 => writeln!(out, "{}", json::indented(only.object.json()))?,

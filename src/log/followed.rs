@@ -28,8 +28,8 @@ pub struct Resume {
     /// The index and time of the epoch's last frame from the cluster, be it stored or lost.
     pub last: Option<(u64, DateTime<Utc>)>,
     pub has_batches: bool,
-    /// See [`Log::set_identity`].
-    pub identity: Vec<String>,
+    /// See [`Log::set_bearings`].
+    pub bearings: Option<String>,
 }
 
 /// Topic, type, namespace and key: what is the same of an event on every read from every server.
@@ -67,7 +67,7 @@ impl Log {
     }
 
     pub(crate) async fn resume(&self, source: &str) -> Result<Resume> {
-        let sql = "SELECT epoch, index, time, coalesce(identity, '{}'),
+        let sql = "SELECT epoch, index, time, bearings,
                           EXISTS (SELECT FROM annals.log WHERE source = $1 AND epoch = e.epoch AND ord = 0)
                    FROM annals.epochs e
                    LEFT JOIN LATERAL (
@@ -77,12 +77,12 @@ impl Log {
                    ) last ON true
                    WHERE source = $1 ORDER BY epoch DESC LIMIT 1";
         let query = sqlx::query_as(sql).bind(source).bind(notices::FRAME_LOST);
-        let (epoch, index, time, identity, has_batches): (i32, Option<i64>, _, _, _) =
+        let (epoch, index, time, bearings, has_batches): (i32, Option<i64>, _, _, _) =
             timed(query.fetch_one(&self.database.pool)).await?;
         Ok(Resume {
             epoch: epoch.cast_unsigned(),
             last: index.map(i64::cast_unsigned).zip(time),
-            identity,
+            bearings,
             has_batches,
         })
     }
@@ -99,10 +99,10 @@ impl Log {
         Ok(frames.map(|rows| rows.iter().cloned().map(|row| (row.1, row.2, row.3, row.4)).collect()).collect())
     }
 
-    /// Keeps names that only this epoch's cluster has, by which a rebuilt one is told from it.
-    pub(crate) async fn set_identity(&self, source: &str, epoch: u32, identity: &[String]) -> Result<()> {
-        let sql = "UPDATE annals.epochs SET identity = $3 WHERE source = $1 AND epoch = $2";
-        let query = sqlx::query(sql).bind(source).bind(epoch.cast_signed()).bind(identity);
+    /// Keeps what the follower must remember of this epoch, and that no event says.
+    pub(crate) async fn set_bearings(&self, source: &str, epoch: u32, bearings: &str) -> Result<()> {
+        let sql = "UPDATE annals.epochs SET bearings = $3 WHERE source = $1 AND epoch = $2";
+        let query = sqlx::query(sql).bind(source).bind(epoch.cast_signed()).bind(bearings);
         timed(query.execute(&self.database.pool)).await.map(drop)
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Executor, PgPool};
-use tokio_postgres::{AsyncMessage, Notification};
+use tokio_postgres::{AsyncMessage, CancelToken, Notification};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -76,6 +76,28 @@ impl Database {
             }
         });
         Ok(Connection { client, driver: AbortOnDropHandle::new(driver) })
+    }
+
+    /// Postgres does not notice that a connection has closed until its statement ends.
+    pub(crate) fn cancel_on_drop(&self, connection: &Connection) -> Canceller {
+        Canceller(Some((connection.cancel_token(), self.tls.clone())))
+    }
+}
+
+/// Cancels a connection's statement when it is dropped.
+pub(crate) struct Canceller(Option<(CancelToken, MakeRustlsConnect)>);
+
+impl Canceller {
+    pub fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Canceller {
+    fn drop(&mut self) {
+        if let Some((token, tls)) = self.0.take() {
+            tokio::spawn(async move { within(ACQUIRE_TIMEOUT, token.cancel_query(tls)).await });
+        }
     }
 }
 

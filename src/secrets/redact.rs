@@ -44,9 +44,14 @@ const IN_URLS: [&str; 2] = ["**.GetterSource", "**.TaskStates"];
 const HARMLESS_PARAMETERS: [&str; 7] = ["ref", "depth", "checksum", "archive", "filename", "version", "region"];
 
 static MARKER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^redacted(\+[0-9a-f]{8}\+[0-9a-f]{22})?$"));
-/// A login, whose password may hold a slash unless it then looks like a port, or a parameter's value.
+/// A login after a scheme, whose password may hold a slash unless it then looks like a port; a login
+/// that starts a URL without a scheme; or a parameter.
 static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"://(?<login>[^\s"/:]*:\d*[^\s"/\d][^\s"?]*|[^\s"/]+)@|[?&](?<name>[\w.-]+)=(?<value>[^\s"&]+)"#)
+    pattern(
+        r#"(?x) (?<lead>://) (?<login> [^\s"/:]* : (?:\d+[^"/\d] | [^"\d]) [^"?]* | [^\s"/]+ ) @
+              | (?<quote>^|") (?<bare> [^\s"/:]+ : [^\s"/:] [^"?]* ) @
+              | (?<mark>[?&]) (?: (?<name>[^\s"&=]+) = )? (?<value>[^\s"&]+)"#,
+    )
 });
 
 fn pattern(text: &str) -> Regex {
@@ -186,10 +191,12 @@ impl Redactor {
     }
 
     fn in_url(&self, found: &Captures<'_>) -> String {
-        match found.name("login") {
-            Some(login) => format!("://{}@", self.marker(login.as_str())),
-            None if HARMLESS_PARAMETERS.contains(&&found["name"]) => found[0].to_owned(),
-            None => format!("{}{}={}", &found[0][..1], &found["name"], self.marker(&found["value"])),
+        let part = |names: [&str; 2]| names.into_iter().find_map(|name| found.name(name)).map(|it| it.as_str());
+        match (part(["lead", "quote"]).zip(part(["login", "bare"])), found.name("name").map(|it| it.as_str())) {
+            (Some((lead, login)), _) => format!("{lead}{}@", self.marker(login)),
+            (None, Some(name)) if HARMLESS_PARAMETERS.contains(&name) => found[0].to_owned(),
+            (None, Some(name)) => format!("{}{name}={}", &found["mark"], self.marker(&found["value"])),
+            (None, None) => format!("{}{}", &found["mark"], self.marker(&found["value"])),
         }
     }
 
@@ -251,6 +258,7 @@ mod tests {
             r#"{"Env":{"Stage":"prod"},"Payload":"kept","a":[[],{},"\u0000",{"Secret\u0049D":"|s|"}]}"#,
             r#"{"Config":{"image":"i","auth":[{"password":"|p|","soft":true}],"args":["-p","|p|","-v"]}}"#,
             r#"{"GetterSource":"git::https://|me:p@ss/w|@host/a.git?ref=v1&sshkey=|abc=|"}"#,
+            r#"{"GetterSource":["https://|me:/pw|@h/x?|bare|&a%5B%5D=|v|","|me:p w|@h/x","git@h:org/x.git"]}"#,
             r#"{"GetterSource":"http://host:8081/pkg@1.2.tgz","Note":"http://a:b@c"}"#,
             r#"{"TaskStates":{"t":{"Events":[{"Time":5,"M":"failed \"http://|u:p|@h/x\": s3.example/b?secret=|k| 404"}]}}}"#,
         ] {

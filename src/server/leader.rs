@@ -1,15 +1,21 @@
 //! The work that only the holder of the lease does.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::analytics::project;
 use crate::log::Log;
 use crate::log::lease::Term;
+use crate::model::answers::SourceState;
 use crate::secrets::Redactor;
 use crate::sources::{self, nomad};
+
+const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Leader {
     pub log: Log,
@@ -21,7 +27,25 @@ pub struct Leader {
 
 impl Leader {
     pub async fn run(self, stop: CancellationToken) {
-        self.log.lead(&stop, |term, ending| self.work(term, ending)).await;
+        tokio::select! {
+            () = self.log.lead(&stop, |term, ending| self.work(term, ending)) => {}
+            () = self.warn_of_neglect(), if !self.clusters.is_empty() => {}
+        }
+    }
+
+    /// A leader with other settings would leave this server's clusters unrecorded, in silence.
+    async fn warn_of_neglect(&self) {
+        loop {
+            sleep(NEGLECT_INTERVAL).await;
+            for source in self.log.sources().await.unwrap_or_default() {
+                if source.state == Some(SourceState::Stopped) && self.clusters.iter().any(|it| it.name == source.name) {
+                    tracing::error!(
+                        source = source.name,
+                        "nobody records this cluster: give every server the same --nomad"
+                    );
+                }
+            }
+        }
     }
 
     /// Each part is a task of its own, so that none delays another, or the renewal of the lease.
@@ -40,7 +64,7 @@ impl Leader {
             if let Err(error) = ended {
                 tracing::error!(%error, "the leader's work has failed");
                 ending.cancel();
-                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                sleep(RESTART_PAUSE).await;
             }
         }
     }

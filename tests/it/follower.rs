@@ -174,7 +174,7 @@ async fn a_new_namespace_is_subscribed_to_where_nomad_would_leave_it_out() {
         |indexes: &[u64]| indexes.iter().map(|at| json!({"Name": format!("n{at}"), "CreateIndex": at})).collect();
     nomad.set("agent/members", 0, json!({"Members": [{"Tags": {"build": "1.10.0"}}]}));
     nomad.set("namespaces", 1, namespaces(&[1]));
-    let (server, _database) = follow(&nomad).await;
+    let (mut server, database) = follow(&nomad).await;
     let first = nomad.subscription(0).await;
     first.job(10, "a");
     expect(&server, &["1/10 a"]).await;
@@ -184,10 +184,15 @@ async fn a_new_namespace_is_subscribed_to_where_nomad_would_leave_it_out() {
     second.job(10, "a").job(15, "b");
     expect(&server, &["1/10 a", "1/15 b"]).await;
 
-    // The stream has gone past this one's creation.
+    // The stream has gone past this one's creation, and annals dies before it can say so.
+    let noted = "SELECT bearings LIKE '%n11%' FROM annals.epochs WHERE source = 'prod'";
+    until("the namespaces are noted", async || database.query(noted).await == "t").await;
     nomad.set("namespaces", 13, namespaces(&[1, 11, 13]));
-    let third = nomad.subscription(15).await;
-    third.job(15, "b").job(16, "c");
+    let _third = nomad.subscription(15).await;
+    server.kill().await;
+    let server = Server::on(&database.url, &["--nomad", &format!("prod={}", nomad.url)]).await;
+    let fourth = nomad.subscription(15).await;
+    fourth.job(15, "b").job(16, "c");
     expect(&server, &["1/10 a", "1/15 b", "1/16 PossibleGap", "1/16 c"]).await;
 }
 

@@ -40,7 +40,7 @@ async fn answers_keep_their_types_in_every_format() {
 #[tokio::test]
 async fn a_query_can_only_read_the_views_within_its_limits() {
     let folder = open_temp_dir();
-    let mut server = Server::in_directory(folder.path(), &[]).await;
+    let mut server = Server::in_directory(folder.path(), &["--sql-timeout=1h"]).await;
     server.append(event("a")).await;
     for (query, status, cause) in [
         ("SELECT * FROM annals.objects", 403, "permission denied for table objects"),
@@ -62,6 +62,17 @@ async fn a_query_can_only_read_the_views_within_its_limits() {
     let endless = "SELECT set_config('statement_timeout', '0', false), pg_sleep(600)";
     ask(&server, json!({"Query": endless, "Timeout": "200ms"})).await.refused(400, "time limit of 200ms");
     ask(&server, json!({"Sql": "SELECT 1"})).await.refused(400, "unknown field `Sql`");
+
+    // A query ends with its asker.
+    let sleeping = async |count: &str| {
+        let sql = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+        until("the query is counted", async || server.run(&["sql", "--format=csv", sql]).await.ok().ends_with(count))
+            .await;
+    };
+    let asker = server.command(&["sql", "SELECT pg_sleep(600)"]).spawn().unwrap();
+    sleeping("\n1\n").await;
+    drop(asker);
+    sleeping("\n0\n").await;
 
     let cut = server.run(&["sql", "--format=csv", "--limit=2", "SELECT generate_series(1, 3) AS n"]).await;
     assert_contains(&cut.stderr, "cut after 2 rows");

@@ -33,6 +33,7 @@ async fn an_object_is_its_last_event_up_to_the_moment() {
             .clone()
     };
     assert_eq!([version("2026-12-25T05:27:48.834870Z").await, version("2026-12-25T05:27:48.834871Z").await], [0, 1]);
+    assert_contains(&get(&["Node", "node-15600"]).await.ok(), r#""Name": "node-15600""#);
     assert_contains(&get(&["Allocation", "df164a4f"]).await.ok(), "\n  \"CreateTime\": 1798176468825076824,\n");
     assert_contains(
         &get(&["Job", "web", "--at=2026-12-24"]).await.failed(),

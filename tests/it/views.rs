@@ -136,3 +136,15 @@ async fn the_views_start_again_when_the_log_is_replaced() {
     database.until_projected().await;
     assert_eq!(database.query("SELECT id FROM annals.jobs ORDER BY position").await, "kept\nother\nmore");
 }
+
+#[tokio::test]
+async fn a_row_that_postgres_refuses_is_left_out_alone() {
+    let (server, database) = Server::fresh().await;
+    database.execute("CREATE INDEX ON annals.projected_jobs ((1 / priority))").await;
+    let job = |id: &str, priority: u8| {
+        json!({"Topic": "Job", "Key": id, "Payload": {"Job": {"Priority": priority}}}).to_string()
+    };
+    server.append(job("a", 1) + &job("refused", 0) + &job("b", 1)).await;
+    server.run(&["get", "Job", "refused"]).await.ok();
+    assert_eq!(database.query("SELECT id FROM annals.jobs ORDER BY position").await, "a\nb");
+}

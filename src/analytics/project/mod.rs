@@ -7,17 +7,19 @@
 mod nomad;
 mod rows;
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::{Executor, PgPool};
 use tokio::time::{Instant, sleep};
 
-use self::rows::Rows;
+use self::rows::{Detail, Rows};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::log::read::scan::{self, Order, Pace};
 use crate::log::read::{meta, timed};
-use crate::model::batch::Cursor;
+use crate::model::batch::{Batch, Cursor};
 use crate::model::filter::Filter;
 use crate::model::hash::Hash;
 
@@ -98,20 +100,46 @@ async fn run_once(pool: &PgPool, pace: &mut Pace) -> Result<(Cursor, bool)> {
             confirmed => confirmed.and(Err(Error::internal(format!("the log is damaged after {}", from.position)))),
         };
     };
-    let to = last.cursor();
-    let rows = tokio::task::spawn_blocking(move || Rows::of(&read.batches).into_statements());
+    let (to, batches) = (last.cursor(), Arc::new(read.batches));
+    let is_refusal = |result: &Result<bool>| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Invalid);
+    let mut result = write(pool, stored, batches.clone(), 0..batches.len(), Detail::Typed).await;
+    // What Postgres cannot hold in a typed row must not stop the rest.
+    if is_refusal(&result) {
+        for (number, batch) in batches.iter().enumerate() {
+            let before = number.checked_sub(1).map_or(stored, |before| batches[before].cursor());
+            result = write(pool, before, batches.clone(), number..number + 1, Detail::Typed).await;
+            if is_refusal(&result) {
+                tracing::warn!(batch.position, "a batch does not fit the typed views, and is left out of them");
+                result = write(pool, before, batches.clone(), number..number + 1, Detail::Versions).await;
+            }
+            result.clone()?;
+        }
+    }
+    Ok(if result? { (to, read.complete) } else { (stored, false) })
+}
+
+/// Writes the rows of these batches, unless the cursor is no longer at `from`.
+async fn write(
+    pool: &PgPool,
+    from: Cursor,
+    batches: Arc<Vec<Batch>>,
+    range: Range<usize>,
+    detail: Detail,
+) -> Result<bool> {
+    let to = batches[range.end - 1].cursor();
+    let rows = tokio::task::spawn_blocking(move || Rows::of(&batches[range], detail).into_statements());
     let statements = rows.await.map_err(|error| Error::internal(format!("projecting: {error}")))??;
     timed(async {
         let mut transaction = pool.begin_with(BEGIN).await?;
         let advance = sqlx::query("UPDATE annals.projection SET position = $1, hash = $2 WHERE hash = $3");
-        let advance = advance.bind(to.position.cast_signed()).bind(to.hash.as_bytes()).bind(stored.hash.as_bytes());
+        let advance = advance.bind(to.position.cast_signed()).bind(to.hash.as_bytes()).bind(from.hash.as_bytes());
         if advance.execute(&mut *transaction).await?.rows_affected() == 0 {
-            return Ok((stored, false));
+            return Ok(false);
         }
         for (sql, json) in statements {
             sqlx::query(sql).bind(json).execute(&mut *transaction).await?;
         }
-        transaction.commit().await.map(|()| (to, read.complete))
+        transaction.commit().await.map(|()| true)
     })
     .await
 }

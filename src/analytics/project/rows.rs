@@ -11,6 +11,7 @@ use super::nomad::{self, Time};
 use crate::error::{Error, Result};
 use crate::model::batch::Batch;
 use crate::model::event::Event;
+use crate::model::limits::{MIB, NAME_BYTES};
 use crate::model::nomad::topics;
 use crate::model::notices::{self, ConfigChange, Gap};
 use crate::model::payload::{Payload, clean_for_jsonb};
@@ -18,6 +19,16 @@ use crate::model::{source, subject, time};
 
 /// A task's name and an event's type are parts of a key, which must fit an entry of an index.
 const KEY_PART_BYTES: usize = 512;
+
+/// Far more than any object of Nomad's. A larger one could keep Postgres busy for longer than a round may take.
+const TYPED_PAYLOAD_BYTES: usize = 8 * MIB;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// Only what time travel needs.
+    Versions,
+    Typed,
+}
 
 /// The statements of `upsert.sql`, in the order of [`Rows::into_statements`].
 const STATEMENTS: &str = include_str!("upsert.sql");
@@ -165,16 +176,16 @@ struct At<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn of(batches: &'a [Batch]) -> Self {
+    pub fn of(batches: &'a [Batch], detail: Detail) -> Self {
         let mut rows = Self::default();
         for batch in batches {
-            batch.events.iter().enumerate().for_each(|(ord, event)| _ = rows.add(At { batch, event, ord }));
+            batch.events.iter().enumerate().for_each(|(ord, event)| _ = rows.add(At { batch, event, ord }, detail));
         }
         rows
     }
 
     /// Gives nothing where an event turns out to have no more rows.
-    fn add(&mut self, at: At<'a>) -> Option<()> {
+    fn add(&mut self, at: At<'a>, detail: Detail) -> Option<()> {
         let At { batch, event, .. } = at;
         // Anyone may append to `local`, where the server keeps its own configuration. In another
         // source, such events without the System flag come from an export.
@@ -188,7 +199,7 @@ impl<'a> Rows<'a> {
             self.purges.push(Version { inferred: true, ..at.version(topics::JOB, job, true) });
         }
         match topic {
-            _ if deleted => {}
+            _ if deleted || detail == Detail::Versions || event.payload.as_str().len() > TYPED_PAYLOAD_BYTES => {}
             topics::JOB => self.add_job(at, at.object()?),
             topics::ALLOCATION => self.add_allocation(at, at.object()?),
             topics::NODE => self.add_node(at, at.object()?),
@@ -249,6 +260,8 @@ impl<'a> Rows<'a> {
 
     fn add_task_event(&mut self, at: At<'a>, allocation: &nomad::Allocation, task: &str, event: nomad::TaskEvent) {
         let key_part = |text: &str| text[..text.floor_char_boundary(KEY_PART_BYTES)].replace('\0', " ");
+        let copy =
+            |name: &Option<String>| name.as_ref().map(|name| name[..name.floor_char_boundary(NAME_BYTES)].to_owned());
         let (id, task, r#type) = (at.id(), key_part(task), key_part(&event.r#type));
         self.task_events.entry((id, task.clone(), event.time, r#type.clone())).or_insert_with(|| TaskEvent {
             source: id.source,
@@ -258,10 +271,10 @@ impl<'a> Rows<'a> {
             time_ns: event.time,
             position: at.batch.position,
             time: time::from_nanos(event.time).unwrap_or(at.batch.time),
-            job_id: allocation.job_id.clone(),
-            task_group: allocation.task_group.clone(),
-            node_id: allocation.node_id.clone(),
-            node_name: allocation.node_name.clone(),
+            job_id: copy(&allocation.job_id),
+            task_group: copy(&allocation.task_group),
+            node_id: copy(&allocation.node_id),
+            node_name: copy(&allocation.node_name),
             message: event.display_message,
             exit_code: (r#type == "Terminated").then_some(event.exit_code),
             signal: Some(event.signal).filter(|signal| *signal != 0),

@@ -130,6 +130,11 @@ impl Cluster {
         self.topics.is_empty() || self.topics.iter().any(is_whole)
     }
 
+    /// What is asked of the stream.
+    pub(super) fn subscription(&self) -> String {
+        self.topics.iter().fold(self.namespace.clone(), |text, topic| format!("{text} {topic}"))
+    }
+
     /// Reads the files again, so that a renewed token or certificate needs no restart.
     pub(super) fn client(&self, address: &Url) -> Result<reqwest::Client> {
         let Settings { token, token_file, .. } = &self.settings;

@@ -17,6 +17,7 @@
 //! through the one [`Recording`], which outlives the sessions.
 
 mod api;
+mod bearings;
 mod cluster;
 mod operator;
 mod overlap;

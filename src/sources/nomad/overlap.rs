@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::log::followed::Identity;
+use crate::model::event::Event;
 use crate::model::frame::Frame;
 
 /// What is the same of a frame on every read. Its bytes are not: servers order events and map keys
@@ -10,13 +11,19 @@ use crate::model::frame::Frame;
 pub type Signature = BTreeSet<Identity>;
 
 pub fn signature(frame: &Frame) -> Signature {
-    frame.events.iter().map(|it| (it.topic.clone(), it.kind.clone(), it.namespace.clone(), it.key.clone())).collect()
+    frame.events.iter().map(identity).collect()
+}
+
+pub fn identity(event: &Event) -> Identity {
+    (event.topic.clone(), event.kind.clone(), event.namespace.clone(), event.key.clone())
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// It is recorded already.
     Known,
+    /// These of its events are recorded, by a subscription that asked for less.
+    Partly(Signature),
     /// It follows what is recorded.
     Next,
     /// It is new, and frames before it may be missing.
@@ -33,16 +40,18 @@ pub struct Overlap {
     expected: Vec<Signature>,
     /// Whether this connection is known to continue the recording.
     joined: bool,
+    /// Whether it asks for other topics or namespaces than the one before.
+    may_be_wider: bool,
 }
 
 impl Overlap {
     /// For the first connection of an epoch, which starts the recording wherever it can.
     pub fn first_contact() -> Self {
-        Self { last_index: 0, expected: Vec::new(), joined: true }
+        Self { last_index: 0, expected: Vec::new(), joined: true, may_be_wider: false }
     }
 
-    pub fn after(last_index: u64, expected: Vec<Signature>) -> Self {
-        Self { last_index, expected, joined: false }
+    pub fn after(last_index: u64, expected: Vec<Signature>, may_be_wider: bool) -> Self {
+        Self { last_index, expected, joined: false, may_be_wider }
     }
 
     /// A frame that could not be read has an empty signature.
@@ -63,6 +72,10 @@ impl Overlap {
         if let Some(number) = same.or_else(|| self.expected.iter().position(holds_it)) {
             self.expected.remove(number);
             return Verdict::Known;
+        }
+        let is_part = |recorded: &Signature| self.may_be_wider && !recorded.is_empty() && recorded.is_subset(signature);
+        if let Some(number) = self.expected.iter().position(is_part) {
+            return Verdict::Partly(self.expected.remove(number));
         }
         // The frames of one index come from one command, which their type names.
         let command = |signature: &Signature| signature.first().map(|(_, kind, ..)| kind.clone());
@@ -86,7 +99,7 @@ mod tests {
 
     #[track_caller]
     fn check(recorded_at_42: &[&str], sent: &[(u64, &str, Verdict)]) {
-        let mut overlap = Overlap::after(42, recorded_at_42.iter().map(|text| frame(text)).collect());
+        let mut overlap = Overlap::after(42, recorded_at_42.iter().map(|text| frame(text)).collect(), false);
         for (index, text, expected) in sent {
             assert_eq!(overlap.judge(*index, &frame(text)), *expected, "{index} {text}");
         }
@@ -106,6 +119,12 @@ mod tests {
         check(&["R Job"], &[(42, "R Evaluation Job", Next), (43, "P Job", Next)]);
         check(&["R Job Evaluation", "R Job"], &[(42, "R Job", Known), (42, "R Evaluation Job", Known)]);
         check(&["R Job", "R Evaluation"], &[(42, "R Evaluation", Known), (43, "P Job", Next)]);
+    }
+
+    #[test]
+    fn a_wider_subscription_adds_only_what_is_new() {
+        let mut overlap = Overlap::after(42, vec![frame("P Job")], true);
+        assert_eq!(overlap.judge(42, &frame("P Job Evaluation")), Partly(frame("P Job")));
     }
 
     #[test]

@@ -10,17 +10,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::Follower;
 use super::api::Answer;
 use super::session::Session;
 use crate::analytics::project;
 use crate::analytics::survey::{self, Listed};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::model::event::Event;
 use crate::model::json::Json;
 use crate::model::limits::{self, MIB};
@@ -32,6 +33,8 @@ use crate::model::time;
 /// How long a busy stream may put off the first comparison of a connection.
 const SETTLING: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
+/// After so many objects that could not be fetched, it is the cluster that fails.
+const FAILURES_IN_A_ROW: usize = 10;
 /// However often it is asked for, a comparison is followed by a rest this many times as long as its lists took.
 const REST: u32 = 10;
 /// One batch of findings ends with the one that crosses either.
@@ -60,23 +63,36 @@ struct Stub {
 pub async fn run(session: &Session<'_>, schedule: &mut Schedule) -> Infallible {
     let Follower { cluster, status, recording, .. } = session.follower;
     _ = tokio::time::timeout(SETTLING, session.caught_up(u64::MAX)).await;
+    let (mut all_due, mut jobs_index) = (Instant::now(), None);
     loop {
         sleep_until(schedule.not_before.unwrap_or_else(Instant::now)).await;
-        // This comparison answers what was suspected so far.
-        futures_util::FutureExt::now_or_never(session.suspicion.notified());
-        let (mut interval, mut listing) = (cluster.reconcile_interval, Duration::ZERO);
-        for kind in Listed::ALL.into_iter().filter(|kind| cluster.covers(kind.topic())) {
+        let is_all_due = session.suspicion.notified().now_or_never().is_some() || Instant::now() >= all_due;
+        if is_all_due {
+            all_due = Instant::now() + cluster.reconcile_interval;
+        }
+        // The purge of a periodic or parameterized job has no event at all, and only moves the list's index.
+        let were_at = std::mem::replace(&mut jobs_index, list_index(session, Listed::Jobs).await);
+        let is_due = |kind: &Listed| is_all_due || *kind == Listed::Jobs && jobs_index != were_at;
+        let mut listing = Duration::ZERO;
+        for kind in Listed::ALL.into_iter().filter(|kind| is_due(kind) && cluster.covers(kind.topic())) {
             recording.track(true);
             let result = compare(session, kind, &mut listing).await;
             recording.track(false);
             status.part(routes(kind).0, result.as_ref().err());
             if result.is_err_and(|error| error.is_retryable()) {
-                interval = interval.min(RETRY_PAUSE);
+                all_due = all_due.min(Instant::now() + RETRY_PAUSE);
             }
         }
         schedule.not_before = Some(Instant::now() + (listing * REST).min(cluster.reconcile_interval));
-        _ = tokio::time::timeout(interval, session.suspicion.notified()).await;
+        if timeout_at(all_due.min(Instant::now() + cluster.poll_interval), session.suspicion.notified()).await.is_ok() {
+            all_due = Instant::now();
+        }
     }
+}
+
+async fn list_index(session: &Session<'_>, kind: Listed) -> Option<u64> {
+    let query = [("namespace", session.follower.cluster.namespace.as_str()), ("per_page", "1")];
+    Some(session.api.get::<IgnoredAny>(routes(kind).0, &query).await.ok()?.index)
 }
 
 /// Of the list, and of one object.
@@ -101,10 +117,20 @@ async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) ->
     *listing += started.elapsed();
 
     let mut findings = Findings { session, kind, events: Vec::new(), bytes: 0, index, confirmed: 0 };
+    let (mut result, mut failures_in_a_row) = (Ok(()), 0);
     for stub in stubs {
         let known = believed.remove(&(stub.namespace.clone(), stub.id.clone()));
         if known.and_then(|known| known.modify_index) != Some(stub.modify_index) {
-            findings.fetch(stub).await?;
+            let name = excerpt(&stub.id);
+            // One object that cannot be had must not hold up the rest.
+            match findings.fetch(stub).await {
+                Ok(()) => failures_in_a_row = 0,
+                Err(error) if error.is_retryable() && failures_in_a_row == FAILURES_IN_A_ROW => return Err(error),
+                Err(error) => {
+                    failures_in_a_row += usize::from(error.is_retryable());
+                    result = Err(Error::invalid(format!("{name}: {error}")));
+                }
+            }
         }
     }
     let mut visible = HashMap::new();
@@ -118,7 +144,7 @@ async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) ->
         }
     }
     findings.write().await;
-    Ok(())
+    result
 }
 
 /// Whether the list would have shown an object of this namespace. Nomad can stream to a token what
@@ -154,13 +180,12 @@ impl Findings<'_> {
         let route = format!("{}/{}", routes(self.kind).1, utf8_percent_encode(&id, NON_ALPHANUMERIC));
         let Answer { value, index, .. } =
             match self.session.api.get::<Payload>(&route, &[("namespace", &namespace)]).await {
-                Err(error) if error.is_retryable() || error.kind() == ErrorKind::Forbidden => return Err(error),
-                Ok(answer) if answer.value.json().get("ID").and_then(Json::as_str).is_some_and(|own| own == id) => {
-                    answer
-                }
-                // It has gone since, or Nomad takes its id for another route. That must not hold up the rest.
-                _ => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+                answer => answer?,
             };
+        if value.json().get("ID").and_then(Json::as_str).is_none_or(|own| own != id) {
+            return Err(Error::invalid("Nomad takes its id for another route"));
+        }
         self.index = self.index.max(index);
         let members = value.json().members().filter(|(name, _)| !NOT_IN_EVENTS.contains(&&**name));
         let object =

@@ -1,11 +1,12 @@
 //! The end of one cluster's recording, and the only way to add to it. Each addition moves the end
 //! and fills the buffer in one step, so a session can be dropped at any `await`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use chrono::{DateTime, Utc};
 
+use super::bearings::Bearings;
 use super::overlap::{Overlap, Signature};
 use crate::error::Result;
 use crate::log::Log;
@@ -37,8 +38,7 @@ struct End {
     clock: Clock,
     /// Whether this epoch's stream has ever been opened.
     contacted: bool,
-    /// The ids of the cluster's root keys, as stored.
-    identity: Vec<String>,
+    bearings: Bearings,
     /// To be told with the next frame: from which index, and why.
     gap: Option<(u64, String)>,
     /// While a reconciliation is under way, the objects that the stream has told of since it began.
@@ -62,7 +62,7 @@ impl<'a> Recording<'a> {
             signatures: frames.into_iter().map(Signature::from_iter).collect(),
             clock: Clock::at(resume.last.map(|(_, time)| time)),
             contacted: resume.has_batches,
-            identity: resume.identity,
+            bearings: resume.bearings.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
             ..End::default()
         };
         status.reached(index);
@@ -78,19 +78,30 @@ impl<'a> Recording<'a> {
         Mark { epoch: end.epoch, index: end.index }
     }
 
-    pub fn identity(&self) -> Vec<String> {
-        self.end().identity.clone()
+    pub fn bearings(&self) -> Bearings {
+        self.end().bearings.clone()
     }
 
-    pub fn set_identity(&self, identity: Vec<String>) {
-        self.end().identity = identity;
+    /// The bearings with their epoch, unless a gap that they would explain away is yet to be told.
+    pub fn settled_bearings(&self) -> Option<(u32, Bearings)> {
+        let end = self.end();
+        end.gap.is_none().then(|| (end.epoch, end.bearings.clone()))
+    }
+
+    pub fn set_root_keys(&self, ids: BTreeSet<String>) {
+        self.end().bearings.root_keys = ids;
     }
 
     /// Takes note of a new connection, and gives the judge of its frames.
-    pub fn connected(&self) -> Overlap {
+    pub fn connected(&self, subscription: String, namespaces: Option<BTreeSet<String>>) -> Overlap {
         let mut end = self.end();
-        let contacted = std::mem::replace(&mut end.contacted, true);
-        if contacted { Overlap::after(end.index, end.signatures.clone()) } else { Overlap::first_contact() }
+        let earlier = end.bearings.subscription.replace(subscription);
+        let may_be_wider = earlier.is_some() && earlier != end.bearings.subscription;
+        end.bearings.namespaces = namespaces;
+        if !std::mem::replace(&mut end.contacted, true) {
+            return Overlap::first_contact();
+        }
+        Overlap::after(end.index, end.signatures.clone(), may_be_wider)
     }
 
     /// Says that events from this index on may be missing. That is written with the next frame and
@@ -133,6 +144,13 @@ impl<'a> Recording<'a> {
         self.status.gap(notices::FRAME_LOST, &format!("at index {index}: {reason}"));
         let notice = Gap::of_frame(index, reason).event(notices::FRAME_LOST, self.source);
         self.add(index, Frame { system: true, ..Frame::from(notice) }, Signature::new(), arrived);
+    }
+
+    /// Adds a notice of a line that does not even show its index.
+    pub fn note_unreadable(&self, reason: String) {
+        self.status.gap(notices::FRAME_LOST, &reason);
+        let gap = Gap { from_index: self.mark().index, reason, ..Gap::default() };
+        self.note(vec![gap.event(notices::FRAME_LOST, self.source)]);
     }
 
     /// Adds what annals has found out by asking, at the current index. It must hold no secret.

@@ -1,12 +1,9 @@
 //! One connection to one address: the stream, and the checks that it is the whole story.
 
-use std::collections::HashSet;
-use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use reqwest::Response;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -15,10 +12,9 @@ use url::Url;
 use super::api::{self, Api};
 use super::overlap::{self, Overlap, Signature, Verdict};
 use super::stream::{Item, Lines};
-use super::{Follower, operator, reconcile};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Follower, bearings, operator, reconcile};
+use crate::error::{Error, Result};
 use crate::model::filter::Mark;
-use crate::model::query::ANY;
 use crate::model::{subject, time};
 
 /// A frame that was waited for this long has only just happened.
@@ -28,15 +24,12 @@ const LAG_PATIENCE: Duration = Duration::from_secs(10);
 /// A stream that is read and brings nothing for this many checks has nothing more to bring.
 const QUIET_CHECKS: u32 = 10;
 const QUIET_CHECK_INTERVAL: Duration = Duration::from_millis(100);
-const NAMESPACE_PAUSE: Duration = Duration::from_millis(250);
 
 /// What one session hands on to the next.
 #[derive(Default)]
 pub struct Memory {
     configs: operator::Configs,
     schedule: reconcile::Schedule,
-    /// Those that the last subscription covered, if it covered no later ones.
-    namespaces: Option<HashSet<String>>,
 }
 
 pub struct Session<'a> {
@@ -50,22 +43,6 @@ pub struct Session<'a> {
     listening: AtomicBool,
 }
 
-/// One of the cluster's root keys. They survive a restart and a restore, but not a rebuild.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct RootKey {
-    #[serde(rename = "KeyID")]
-    id: String,
-    create_index: u64,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Namespace {
-    name: String,
-    create_index: u64,
-}
-
 impl Follower<'_> {
     /// Ends well only if the next session should follow at once, at the same address.
     pub(super) async fn session(&self, address: &Url, memory: &mut Memory) -> Result<()> {
@@ -73,20 +50,19 @@ impl Follower<'_> {
         let session =
             Session { follower: self, api, suspicion: Notify::new(), chunks: 0.into(), listening: false.into() };
         // An address that takes connections and answers nothing must not cost each request's time limit.
-        let prepare = async {
-            session.root_keys().await;
-            session.cover_namespaces(&mut memory.namespaces).await
-        };
         let unanswered = |_| Error::unavailable("Nomad does not answer");
-        tokio::time::timeout(self.cluster.silence, prepare).await.map_err(unanswered)??;
+        let namespaces =
+            tokio::time::timeout(self.cluster.silence, bearings::take(&session)).await.map_err(unanswered)??;
 
-        let response = session.api.subscribe(self.recording.mark().index).await?;
+        let start = self.recording.mark();
+        let response = session.api.subscribe(start.index).await?;
+        let overlap = self.recording.connected(self.cluster.subscription(), namespaces);
         self.status.following(&address.origin().ascii_serialization());
         tokio::select! {
             biased;
-            result = session.read(response, self.recording.connected()) => result,
-            () = session.new_namespace(memory.namespaces.as_ref()) => Ok(()),
-            result = session.poll(&mut memory.configs) => result,
+            result = session.read(response, overlap) => result,
+            () = bearings::watch(&session, start) => Ok(()),
+            error = session.poll(&mut memory.configs) => Err(error),
             never = reconcile::run(&session, &mut memory.schedule) => match never {},
         }
     }
@@ -132,7 +108,7 @@ impl Session<'_> {
     /// Records the item if it is new. If it shows the cluster to be another, says how.
     async fn take(
         &self,
-        item: Item,
+        mut item: Item,
         is_live: bool,
         overlap: &mut Overlap,
         lag: &mut Option<Lag>,
@@ -143,7 +119,7 @@ impl Session<'_> {
             Item::Frame { index, frame } => (*index, overlap::signature(frame)),
             Item::Lost { index: Some(index), .. } => (*index, Signature::new()),
             Item::Lost { index: None, reason } => {
-                recording.doubt(last.index, format!("a line of the stream could not be read: {reason}"));
+                recording.note_unreadable(format!("a line of the stream could not be read: {reason}"));
                 self.suspicion.notify_one();
                 return Ok(None);
             }
@@ -163,9 +139,19 @@ impl Session<'_> {
                 *lag = None;
                 return Ok(None);
             }
+            Verdict::Partly(recorded) => {
+                if let Item::Frame { frame, .. } = &mut item {
+                    frame.events.retain(|event| !recorded.contains(&overlap::identity(event)));
+                }
+            }
             Verdict::AfterGap => {
-                recording
-                    .doubt(last.index, "Nomad's buffer no longer reached back to the last recorded frame".to_owned());
+                let reason = match last.index {
+                    0 => {
+                        "no frame was recorded before this connection, so nothing shows what Nomad's buffer has dropped"
+                    }
+                    _ => "Nomad's buffer no longer reached back to the last recorded frame",
+                };
+                recording.doubt(last.index, reason.to_owned());
                 self.suspicion.notify_one();
             }
             Verdict::Next => {}
@@ -219,108 +205,21 @@ impl Session<'_> {
         }
     }
 
-    /// Asks for what has no events, and ends the session if it finds that the stream cannot be trusted.
-    async fn poll(&self, configs: &mut operator::Configs) -> Result<()> {
-        let Follower { cluster, log, buffer, recording, .. } = self.follower;
+    /// Polls the configuration. It ends only if this server is cut off from the others, and another
+    /// can be tried: such a server goes on sending heartbeats.
+    async fn poll(&self, configs: &mut operator::Configs) -> Error {
+        let cluster = self.follower.cluster;
         // So that findings stand at the cluster's present index, and not at the start of a backlog.
         _ = tokio::time::timeout(cluster.poll_interval, self.caught_up(u64::MAX)).await;
         loop {
-            let epoch = recording.mark().epoch;
-            let keys = self.root_keys().await;
-            if recording.mark().epoch != epoch {
-                return Ok(());
-            }
             configs.poll(self).await;
-            if !keys.is_empty() && keys != recording.identity() && buffer.backlog().0 == 0 {
-                let stored = log.set_identity(&cluster.name, epoch, &keys).await;
-                stored.iter().for_each(|()| recording.set_identity(keys.clone()));
-            }
-            // A server that is cut off from the others goes on sending heartbeats.
             if cluster.addresses.len() > 1
                 && let Err(error) = self.api.get::<IgnoredAny>("status/leader", &[]).await
                 && error.to_string().contains("No cluster leader")
             {
-                return Err(error);
+                return error;
             }
             sleep(cluster.poll_interval).await;
-        }
-    }
-
-    /// The ids of the cluster's root keys, if the token may see them. If they show that the cluster
-    /// was rebuilt, a new epoch starts. No index could show that once the new cluster has passed the old.
-    async fn root_keys(&self) -> Vec<String> {
-        let recording = &self.follower.recording;
-        let keys = self.api.get::<Vec<RootKey>>("operator/keyring/keys", &[("stale", "true")]).await;
-        let (keys, known) = (keys.map(|answer| answer.value).unwrap_or_default(), recording.identity());
-        // Keys that are newer than the recording may have come by rotation.
-        let is_old = |key: &RootKey| key.create_index <= recording.mark().index;
-        if !known.is_empty() && keys.iter().any(is_old) && !keys.iter().any(|key| known.contains(&key.id)) {
-            recording.reset("the cluster was rebuilt: it has none of its former root keys".to_owned());
-        }
-        let mut ids: Vec<_> = keys.into_iter().map(|key| key.id).collect();
-        ids.sort();
-        ids
-    }
-
-    /// Newer versions of Nomad take `namespace=*` to mean those that exist at the subscription. This
-    /// notes which those are, and whether the last subscription has passed over a new one's events.
-    async fn cover_namespaces(&self, covered: &mut Option<HashSet<String>>) -> Result<()> {
-        let Follower { cluster, recording, .. } = self.follower;
-        if cluster.namespace != ANY || self.covers_later_namespaces().await {
-            *covered = None;
-            return Ok(());
-        }
-        let namespaces = match self.api.get::<Vec<Namespace>>("namespaces", &[("stale", "true")]).await {
-            Ok(answer) => answer.value,
-            Err(error) if error.is_retryable() => return Err(error),
-            Err(_) => Vec::new(),
-        };
-        let is_new = |it: &&Namespace| covered.as_ref().is_some_and(|covered| !covered.contains(&it.name));
-        let first_new = namespaces.iter().filter(is_new).min_by_key(|it| it.create_index);
-        if let Some(Namespace { name, create_index }) = first_new.filter(|it| it.create_index < recording.mark().index)
-        {
-            recording.doubt(*create_index, format!("the subscription did not cover the new namespace {name}"));
-        }
-        *covered = Some(namespaces.into_iter().map(|it| it.name).collect());
-        Ok(())
-    }
-
-    /// That is known only of 1.6 and before.
-    async fn covers_later_namespaces(&self) -> bool {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Members {
-            members: Vec<Member>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "PascalCase")]
-        struct Member {
-            tags: Tags,
-        }
-        #[derive(Deserialize)]
-        struct Tags {
-            build: String,
-        }
-        let is_old = |member: &Member| (0..=6).any(|minor| member.tags.build.starts_with(&format!("1.{minor}.")));
-        let members = self.api.get::<Members>("agent/members", &[]).await;
-        members.is_ok_and(|answer| answer.value.members.iter().all(is_old))
-    }
-
-    /// Waits for a namespace that the subscription does not cover.
-    async fn new_namespace(&self, covered: Option<&HashSet<String>>) {
-        let Some(covered) = covered else { match std::future::pending::<Infallible>().await {} };
-        let mut index = 0;
-        loop {
-            let query = [("stale", "true"), ("wait", "30s"), ("index", &index.to_string())];
-            let answer = self.api.get::<Vec<Namespace>>("namespaces", &query).await;
-            let is_passing = |error: &&Error| error.kind() != ErrorKind::NotFound;
-            self.follower.status.part("namespaces", answer.as_ref().err().filter(is_passing));
-            match answer {
-                Ok(answer) if answer.value.iter().any(|namespace| !covered.contains(&namespace.name)) => return,
-                Ok(answer) => index = answer.index,
-                Err(_) => sleep(self.follower.cluster.poll_interval).await,
-            }
-            sleep(NAMESPACE_PAUSE).await;
         }
     }
 }

@@ -134,7 +134,8 @@ async fn an_overrun_buffer_is_one_gap_and_a_wiped_cluster_a_new_epoch() {
     assert_eq!(server.replay("namespace=*").await[..old.len()], old);
 
     // Even a new cluster that has passed the old one's index is known as new.
-    let identified = "SELECT identity IS NOT NULL FROM annals.epochs WHERE source = 'prod' AND epoch = 2";
+    let identified =
+        "SELECT bearings::json #>> '{root_keys,0}' IS NOT NULL FROM annals.epochs WHERE source = 'prod' AND epoch = 2";
     until("the cluster's keys are noted", async || database.query(identified).await == "t").await;
     server.kill().await;
     nomad.kill().await;
@@ -147,6 +148,31 @@ async fn an_overrun_buffer_is_one_gap_and_a_wiped_cluster_a_new_epoch() {
     assert_eq!(until_jobs_agree(&server, &nomad).await, 20);
     assert_eq!(notices(&server).await, ["PossibleGap", "SourceReset", "SourceReset"]);
     assert_eq!(server.source("prod").await["Epoch"], 3);
+    assert!(!server.run(&["get", "Evaluation"]).await.ok().contains("kept"));
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad: make test-peers"]
+async fn new_keys_and_more_topics_repeat_nothing() {
+    let (nomad, database) = (Agent::server("").await, TestDatabase::new().await);
+    let mut server = follow(&database, &nomad, &["--nomad-topic=Job"]).await;
+    nomad.register(job("before", "true")).await;
+    until_event(&server, "topic=Job:before").await;
+    let old = nomad.get("operator/keyring/keys").await[0]["KeyID"].as_str().unwrap().to_owned();
+    let bearings = async || database.query("SELECT bearings FROM annals.epochs WHERE source = 'prod'").await;
+    until("the key is noted", async || bearings().await.contains(&old)).await;
+    server.stop().await;
+
+    nomad.cli(&["operator", "root", "keyring", "rotate"]).await;
+    nomad.cli(&["operator", "root", "keyring", "remove", &old]).await;
+    nomad.register(job("after", "true")).await;
+    let server = follow(&database, &nomad, &[]).await;
+    until_event(&server, "topic=Reconcile:raft").await;
+    assert!(!bearings().await.contains(&old));
+    assert_eq!(
+        keys(&server.replay("topic=Job&topic=Source&type=JobRegistered&type=SourceReset").await),
+        ["before", "after"]
+    );
 }
 
 #[tokio::test]
@@ -179,6 +205,14 @@ async fn a_config_change_is_one_event_and_a_purged_job_was_once_there() {
     assert_contains(&server.run(&["get", "Job", "web"]).await.failed(), "there is no Job");
     assert_contains(&server.run(&["get", "Job", "web", "--at", &before]).await.ok(), r#""ID": "web""#);
     assert_eq!(server.run(&["history", "Job", "web"]).await.ok().matches("deleted").count(), 1);
+
+    // The purge of this one has no evaluation either.
+    let mut parent = job("parent", "true");
+    parent["ParameterizedJob"] = json!({"Payload": "optional"});
+    nomad.register(parent).await;
+    until_event(&server, "topic=Job:parent").await;
+    nomad.purge("parent").await;
+    until_event(&server, "topic=Reconcile:parent&type=JobVanished").await;
 }
 
 #[tokio::test]
