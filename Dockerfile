@@ -14,10 +14,10 @@ FROM ${RUNTIME_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/target/release/annals /usr/local/bin/
 USER 65532:65532
-# The image holds no Postgres, and has no access control: run it with ANNALS_DATABASE_URL and
-# ANNALS_INSECURE=true, and publish the port only where it is safe.
+# The image holds no Postgres. Run it with ANNALS_DATABASE_URL, and with ANNALS_ACL=true, or where
+# the port is safe ANNALS_INSECURE=true.
 ENV ANNALS_LISTEN=0.0.0.0:4650
 EXPOSE 4650
-HEALTHCHECK --interval=5s --timeout=5s --start-period=30s CMD ["annals", "status"]
+HEALTHCHECK --interval=5s --timeout=5s --start-period=30s CMD ["annals", "status", "--health"]
 ENTRYPOINT ["annals"]
 CMD ["serve"]

@@ -43,6 +43,7 @@ services:
       ANNALS_DATABASE_URL: postgres://annals@postgres/annals
       PGPASSWORD: ${ANNALS_POSTGRES_PASSWORD:-annals}
       ANNALS_SQL_DATABASE_URL: postgres://annals_sql:${ANNALS_SQL_PASSWORD:-annals_sql}@postgres/annals
+      ANNALS_ACL: ${ANNALS_ACL:-false}
       ANNALS_NOMAD: ${ANNALS_NOMAD:-}
       NOMAD_TOKEN: ${NOMAD_TOKEN:-}
       ANNALS_MASTER_KEY: ${ANNALS_MASTER_KEY:-}

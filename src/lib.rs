@@ -19,6 +19,7 @@
 //! # }
 //! ```
 
+mod acl;
 mod analytics;
 mod archive;
 mod cli;
@@ -27,6 +28,7 @@ mod error;
 mod http;
 mod log;
 mod model;
+mod operator;
 mod postgres;
 mod secrets;
 mod server;

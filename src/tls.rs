@@ -1,4 +1,4 @@
-//! The TLS of connections to Postgres and to followed clusters.
+//! The TLS of every connection, in and out.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_sig
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
 
 use crate::error::{Error, Result};
 
@@ -37,11 +37,15 @@ impl Pem<'_> {
         self.certificates()?.into_iter().try_for_each(|it| roots.add(it).map_err(|error| self.unusable(error)))
     }
 
-    fn certificates(self) -> Result<Vec<CertificateDer<'static>>> {
+    pub fn certificates(self) -> Result<Vec<CertificateDer<'static>>> {
         match CertificateDer::pem_file_iter(self.1).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
             Ok(certificates) if certificates.is_empty() => Err(self.unusable("it holds no PEM certificate")),
             result => result.map_err(|error| self.unusable(error)),
         }
+    }
+
+    fn secret(self) -> Result<PrivateKeyDer<'static>> {
+        PrivateKeyDer::from_pem_file(self.1).map_err(|error| self.unusable(error))
     }
 
     pub fn unusable(self, cause: impl std::fmt::Display) -> Error {
@@ -65,8 +69,13 @@ pub fn client_config(check: Check, roots: RootCertStore, identity: Option<(Pem<'
     let Some((certificate, key)) = identity else {
         return Ok(builder.with_no_client_auth());
     };
-    let secret = PrivateKeyDer::from_pem_file(key.1).map_err(|error| key.unusable(error))?;
-    builder.with_client_auth_cert(certificate.certificates()?, secret).map_err(|error| key.unusable(error))
+    builder.with_client_auth_cert(certificate.certificates()?, key.secret()?).map_err(|error| key.unusable(error))
+}
+
+pub fn server_config(certificate: Pem<'_>, key: Pem<'_>) -> Result<ServerConfig> {
+    let builder = ServerConfig::builder_with_provider(Arc::new(provider())).with_safe_default_protocol_versions();
+    let builder = builder.expect("ring supports the default versions").with_no_client_auth();
+    builder.with_single_cert(certificate.certificates()?, key.secret()?).map_err(|error| key.unusable(error))
 }
 
 #[derive(Debug)]

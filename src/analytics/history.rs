@@ -11,6 +11,7 @@ use crate::log::read::timed;
 use crate::model::diff::diff;
 use crate::model::limits;
 use crate::model::payload::Payload;
+use crate::model::rights::Rights;
 use crate::model::state::{Found, History, Name, Selector, Step};
 
 /// How many objects of one name an error lists.
@@ -36,10 +37,11 @@ struct Pair {
     before_payload: Option<String>,
 }
 
-pub async fn read(pool: &PgPool, selector: &Selector, scope: &Scope) -> Result<History> {
+pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector, scope: &Scope) -> Result<History> {
     let (position, ord): (i64, i32) = scope.next.as_deref().map(state::decode).transpose()?.unwrap_or_default();
+    rights.require_topic(selector.topic()?, selector.namespace.as_deref())?;
     project::reach(pool, None).await?;
-    let Name { source, topic, namespace, key } = resolve(pool, selector).await?;
+    let Name { source, topic, namespace, key } = resolve(pool, rights, selector).await?;
     let sql = AssertSqlSafe(include_str!("history.sql").replace("$COLUMNS", COLUMNS));
     let query = sqlx::query_as::<_, Pair>(sql).bind(source).bind(topic).bind(namespace).bind(key).bind(scope.related);
     let query = query.bind(position).bind(ord).bind(scope.since).bind(scope.until).bind(limits::PAGE_OBJECTS as i64);
@@ -49,7 +51,7 @@ pub async fn read(pool: &PgPool, selector: &Selector, scope: &Scope) -> Result<H
             let reached = (pair.row.position, pair.ord);
             bytes += pair.row.payload.len() + pair.before_payload.as_ref().map_or(0, String::len);
             count += 1;
-            steps.extend(pair.into_step()?);
+            steps.extend(pair.into_step()?.filter(|step| step.version.name.is_seen_by(rights)));
             if count == limits::PAGE_OBJECTS || bytes >= limits::PAGE_BYTES {
                 return Ok(History { steps, next: Some(state::encode(&reached)) });
             }
@@ -80,13 +82,15 @@ impl Pair {
 }
 
 /// The one object that the selector means.
-async fn resolve(pool: &PgPool, selector: &Selector) -> Result<Name> {
+async fn resolve(pool: &PgPool, rights: &Rights, selector: &Selector) -> Result<Name> {
     let key = selector.key.as_deref().ok_or_else(|| Error::invalid("parameter \"key\": is required"))?;
     let mut query =
         QueryBuilder::new("SELECT DISTINCT source, topic, namespace, key FROM annals.projected_versions WHERE true");
     state::select(&mut query, selector)?;
-    query.push(" ORDER BY source, namespace, key LIMIT ").push_bind(NAMESAKES as i64);
+    query.push(" ORDER BY source, namespace, key LIMIT ").push_bind(limits::PAGE_OBJECTS as i64);
     let mut names: Vec<Name> = timed(query.build_query_as().fetch_all(pool)).await?;
+    names.retain(|name| name.is_seen_by(rights));
+    names.truncate(NAMESAKES);
     let what = format!("{} {}", selector.topic.as_deref().unwrap_or_default(), excerpt(key));
     match names.len() {
         0 => Err(Error::new(

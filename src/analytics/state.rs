@@ -12,6 +12,7 @@ use crate::log::read::timed;
 use crate::model::event::Event;
 use crate::model::nomad::topics;
 use crate::model::payload::Payload;
+use crate::model::rights::Rights;
 use crate::model::state::{Found, Moment, Name, Selector, State, Version};
 use crate::model::{limits, notices, subject};
 
@@ -54,7 +55,14 @@ pub(super) fn object(topic: &str, kind: &str, payload: String) -> Result<Payload
 #[derive(Serialize, Deserialize)]
 struct Next(u64, Name);
 
-pub async fn read(pool: &PgPool, selector: &Selector, at: Option<Moment>, next: Option<&str>) -> Result<State> {
+pub async fn read(
+    pool: &PgPool,
+    rights: &Rights,
+    selector: &Selector,
+    at: Option<Moment>,
+    next: Option<&str>,
+) -> Result<State> {
+    rights.require_topic(selector.topic()?, selector.namespace.as_deref())?;
     let next: Option<Next> = next.map(decode).transpose()?;
     let position = match (&next, at) {
         (Some(Next(position, _)), _) => Some(*position),
@@ -107,12 +115,13 @@ pub async fn read(pool: &PgPool, selector: &Selector, at: Option<Moment>, next: 
     .await?;
     let is_full = bytes >= limits::PAGE_BYTES || objects.len() == limits::PAGE_OBJECTS;
     let next = objects.last().filter(|_| is_full).map(|last| encode(&Next(position, last.version.name.clone())));
+    objects.retain(|found| found.version.name.is_seen_by(rights));
     Ok(State { objects, next })
 }
 
 /// Adds the conditions on `projected_versions` that the selector means.
 pub(super) fn select(query: &mut QueryBuilder<Postgres>, selector: &Selector) -> Result<()> {
-    let topic = selector.topic.as_deref().ok_or_else(|| Error::invalid("parameter \"topic\": is required"))?;
+    let topic = selector.topic()?;
     query.push(" AND topic = ").push_bind(topic);
     match selector.key.as_deref() {
         Some(start) if WITH_SHORT_IDS.contains(&topic) && is_short_id(start) => {

@@ -2,3 +2,4 @@
 
 pub mod export;
 mod parquet;
+pub mod snapshot;

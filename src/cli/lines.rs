@@ -11,8 +11,17 @@ use crate::{Batch, Event, Status};
 
 const SUMMARY_CHARACTERS: usize = 100;
 /// The fields of Nomad's objects that say most, in the order shown.
-const TELLING: [&str; 8] =
-    ["Name", "ServiceName", "JobID", "TriggeredBy", "ClientStatus", "Status", "ClientDescription", "StatusDescription"];
+const TELLING: [&str; 9] = [
+    "Name",
+    "Address",
+    "ServiceName",
+    "JobID",
+    "TriggeredBy",
+    "ClientStatus",
+    "Status",
+    "ClientDescription",
+    "StatusDescription",
+];
 
 pub struct Style {
     colour: bool,

@@ -1,5 +1,6 @@
-//! The command line. Every command but `serve` and `psql` goes through the library's [`Client`].
+//! The command line. A command that asks a server goes through the library's [`Client`].
 
+mod admin;
 mod export;
 mod import;
 mod lines;
@@ -20,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::client::{Client, DEFAULT_ADDRESS};
+use crate::model::rights;
 
 /// The flight recorder of a cluster: a persistent event log and query server on Postgres.
 #[derive(Parser)]
@@ -49,6 +51,12 @@ enum Command {
     Psql(sql::Psql),
     /// Write the events that match as NDJSON, CSV or Parquet
     Export(export::Options),
+    /// Manage tokens, policies, roles and logins
+    Acl(admin::acl::Options),
+    /// Show or change annals's own configuration and servers
+    Operator(admin::operator::Options),
+    /// Save, check or restore the log and all state
+    Snapshot(admin::snapshot::Options),
     /// Show the server, its log and its sources; fails if appends cannot succeed
     Status(status::Options),
     /// Print a completion script for a shell
@@ -59,22 +67,34 @@ enum Command {
 #[command(next_help_heading = "Server")]
 struct Connection {
     /// The server's address
-    #[arg(long, env = "ANNALS_ADDR", default_value = DEFAULT_ADDRESS, value_name = "URL", hide_env_values = true)]
+    #[arg(long, global = true, env = "ANNALS_ADDR", default_value = DEFAULT_ADDRESS, value_name = "URL", hide_env_values = true)]
     addr: String,
-    /// A bearer token
-    #[arg(long, env = "ANNALS_TOKEN", hide_env_values = true)]
+    /// A token's secret
+    #[arg(long, global = true, env = "ANNALS_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// The authority of the server's certificate, in PEM [default: the system's]
+    #[arg(long, global = true, env = "ANNALS_CACERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
 }
 
 impl Connection {
-    /// Asks for the status too, so that a wrong address fails at once rather than being retried.
-    async fn open(&self) -> Result<(Client, crate::Status)> {
+    fn client(&self) -> Result<Client> {
         let mut client = Client::new(if self.addr.is_empty() { DEFAULT_ADDRESS } else { &self.addr })?;
         if let Some(token) = self.token.as_deref().filter(|token| !token.is_empty()) {
             client = client.with_token(token)?;
         }
-        let status = client.status().await?;
-        Ok((client, status))
+        Ok(self.ca_cert.iter().try_fold(client, Client::with_ca_file)?)
+    }
+
+    /// Asks for the status too, so that a wrong address or token fails at once rather than being retried.
+    async fn open(&self) -> Result<(Client, crate::Status)> {
+        let client = self.client()?;
+        match client.status().await {
+            Err(error) if error == rights::denied() => {
+                Err(error).context("ANNALS_TOKEN is missing, unknown or expired")
+            }
+            status => Ok((client, status?)),
+        }
     }
 }
 
@@ -106,7 +126,10 @@ pub fn main() -> ExitCode {
 async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
     if !matches!(command, Command::Serve(_)) {
         // The client says when it retries.
-        logs("annals=info")?.without_time().with_target(false).init();
+        logs("annals=warn,annals::cli=info,annals::client=info,annals::archive=off")?
+            .without_time()
+            .with_target(false)
+            .init();
     }
     match command {
         Command::Serve(options) => serve::run(options, matches.subcommand_matches("serve").unwrap_or(matches)).await,
@@ -118,6 +141,9 @@ async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
         Command::Sql(options) => sql::sql(options).await,
         Command::Psql(options) => sql::psql(options),
         Command::Export(options) => export::run(options).await,
+        Command::Acl(options) => admin::acl::run(options).await,
+        Command::Operator(options) => admin::operator::run(options).await,
+        Command::Snapshot(options) => admin::snapshot::run(options).await,
         Command::Status(options) => status::run(options).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

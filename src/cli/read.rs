@@ -124,7 +124,7 @@ pub fn warn_of_empty_source(query: &Query, status: &Status) {
     };
     let used: Vec<_> =
         status.sources.iter().filter(|source| source.index > 0).map(|source| source.name.as_str()).collect();
-    if !used.is_empty() && !used.contains(&name) {
+    if used.iter().any(|name| *name != source::ANNALS) && !used.contains(&name) {
         tracing::warn!("the source {name} has no events yet; --source takes {}", used.join(", "));
     }
 }

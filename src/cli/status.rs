@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use chrono::{DateTime, SecondsFormat, Utc};
 use clap::Args;
+use serde::de::IgnoredAny;
 
 use super::Connection;
 use crate::Status;
@@ -17,11 +18,17 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Only check that appends can succeed, which needs no token
+    #[arg(long, conflicts_with = "json")]
+    health: bool,
     #[command(flatten)]
     connection: Connection,
 }
 
 pub async fn run(options: Options) -> Result<()> {
+    if options.health {
+        return Ok(options.connection.client()?.get::<IgnoredAny>("health", &[]).await.map(drop)?);
+    }
     let (client, status) = options.connection.open().await?;
     let mut out = io::stdout().lock();
     if options.json {

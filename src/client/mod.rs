@@ -1,13 +1,15 @@
 //! The HTTP client. It knows no SQL.
 
+mod admin;
 mod backoff;
 mod batches;
 mod questions;
 
+use std::path::Path;
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
-use reqwest::{Method, RequestBuilder, Response};
+use reqwest::{Certificate, Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -19,6 +21,7 @@ use crate::model::frame::Append;
 use crate::model::limits::REQUEST_BYTES;
 use crate::model::problem::{self, Problem};
 use crate::model::query::Query;
+use crate::tls::Pem;
 
 pub(crate) const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4650";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,25 +44,27 @@ impl Client {
         let with_scheme = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
         let address = (Url::parse(&with_scheme).ok().filter(|url| matches!(url.scheme(), "http" | "https")))
             .ok_or_else(|| Error::invalid(format!("the server's address must be a URL such as {DEFAULT_ADDRESS}")))?;
-        // Fails only if the program has chosen a provider already, which is then used.
-        _ = crate::tls::provider().install_default();
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("annals/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none());
-        if address.scheme() == "http" {
-            // Loading the system's roots takes time, and fails where it has none.
-            builder = builder.tls_certs_only([]);
-        }
-        let http =
-            builder.build().map_err(|error| Error::invalid(format!("cannot set up TLS: {}", root_cause(&error))))?;
+        // Loading the system's roots takes time, and fails where it has none.
+        let http = connector((address.scheme() == "http").then(Vec::new))?;
         Ok(Self { http, address, token: None })
     }
 
-    /// A client of the server in `ANNALS_ADDR`, or else on this machine, with the token in `ANNALS_TOKEN`.
+    /// Trusts only the authorities in this file of PEM, and not the system's.
+    pub fn with_ca_file(self, path: impl AsRef<Path>) -> Result<Self> {
+        let file = Pem("the authorities in", path.as_ref());
+        let roots = file
+            .certificates()?
+            .into_iter()
+            .map(|der| Certificate::from_der(&der).map_err(|error| file.unusable(error)));
+        Ok(Self { http: connector(Some(roots.collect::<Result<_>>()?))?, ..self })
+    }
+
+    /// A client of the server in `ANNALS_ADDR`, or else on this machine, with the token in `ANNALS_TOKEN`
+    /// and the authorities in the file `ANNALS_CACERT`.
     pub fn from_env() -> Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let client = Self::new(variable("ANNALS_ADDR").as_deref().unwrap_or(DEFAULT_ADDRESS))?;
+        let client = variable("ANNALS_CACERT").map_or(Ok(client.clone()), |path| client.with_ca_file(path))?;
         variable("ANNALS_TOKEN").map_or(Ok(client.clone()), |token| client.with_token(&token))
     }
 
@@ -130,7 +135,10 @@ impl Client {
 
     /// Gives only a response that is a success.
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        self.accept(request.send().await.map_err(|error| self.unreachable(&error))?).await
+    }
+
+    async fn accept(&self, response: Response) -> Result<Response> {
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -161,6 +169,11 @@ impl Client {
             return Error::invalid(format!("cannot make the request: {}", root_cause(error)));
         }
         let (origin, cause) = (self.origin(), root_cause(error));
+        if cause.contains("invalid peer certificate") {
+            return Error::invalid(format!(
+                "cannot trust {origin} ({cause}): name its authority's file in ANNALS_CACERT"
+            ));
+        }
         Error::unavailable(if error.is_connect() {
             format!("cannot reach {origin} ({cause}): is `annals serve` running there?")
         } else {
@@ -172,6 +185,18 @@ impl Client {
         let foreign = |error| Error::internal(format!("{} does not answer as annals does: {error}", self.origin()));
         serde_json::from_slice(json).map_err(foreign)
     }
+}
+
+/// Without `roots`, it trusts the system's.
+fn connector(roots: Option<Vec<Certificate>>) -> Result<reqwest::Client> {
+    // Fails only if the program has chosen a provider already, which is then used.
+    _ = crate::tls::provider().install_default();
+    let builder = reqwest::Client::builder()
+        .user_agent(concat!("annals/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .redirect(reqwest::redirect::Policy::none());
+    let builder = roots.into_iter().fold(builder, reqwest::ClientBuilder::tls_certs_only);
+    builder.build().map_err(|error| Error::invalid(format!("cannot set up TLS: {}", root_cause(&error))))
 }
 
 impl std::fmt::Debug for Client {

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 
 use super::App;
 use super::body::Received;
 use super::error::{Failure, unknown_parameter};
 use super::openapi::{AppendBody, Failed};
+use crate::acl::Caller;
 use crate::error::{Error, Result};
 use crate::log::write;
 use crate::model::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
@@ -39,7 +40,12 @@ const INLINE_BYTES: usize = 64 * 1024;
         (status = "default", response = Failed),
     ),
 )]
-pub async fn append(State(app): State<Arc<App>>, request: Request) -> Result<Response, Failure> {
+pub async fn append(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Response, Failure> {
+    caller.rights.require_appender()?;
     let (head, body) = request.into_parts();
     let body = Received::read(&head.headers, body, app.body_budget.clone()).await?;
     let options = options(head.uri.query().unwrap_or_default(), &head.headers)?;
@@ -49,10 +55,15 @@ pub async fn append(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let prepare = move || {
         let Received { bytes, share, .. } = body.decode()?;
         let mut frames = parse::parse_body(&bytes)?;
+        for frame in &frames {
+            let source = options.source.as_deref().or(frame.source.as_deref()).unwrap_or(source::LOCAL);
+            let allowed = frame.events.iter().try_for_each(|event| caller.rights.require_append(source, event));
+            allowed.map_err(|error| error.at_line(frame.line))?;
+        }
         if let Some(redactor) = redactor {
             frames.iter_mut().for_each(|frame| redactor.redact(&mut frame.events));
         }
-        write::Request::from_append(Append { frames, ..options }).map(|request| request.holding(share))
+        write::Request::from_append(Append { frames, ..options }).map(|request| request.by(caller.actor).holding(share))
     };
     let request = if inline {
         prepare()?

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_ENCODING, EXPECT};
 use futures_util::{StreamExt, TryStreamExt};
@@ -25,14 +25,24 @@ pub struct Received {
     pub bytes: Vec<u8>,
     pub share: Option<OwnedSemaphorePermit>,
     budget: Arc<Semaphore>,
+    most_bytes: usize,
 }
 
 impl Received {
     pub async fn read(headers: &HeaderMap, body: Body, budget: Arc<Semaphore>) -> Result<Self> {
+        Self::read_at_most(REQUEST_BYTES, headers, body, budget).await
+    }
+
+    pub async fn read_at_most(
+        most_bytes: usize,
+        headers: &HeaderMap,
+        body: Body,
+        budget: Arc<Semaphore>,
+    ) -> Result<Self> {
         let declared = body.size_hint().lower();
         let mut chunks = body.into_data_stream();
-        let mut received = Self { bytes: Vec::new(), share: None, budget };
-        let result = match check_head(headers, declared) {
+        let mut received = Self { bytes: Vec::new(), share: None, budget, most_bytes };
+        let result = match check_head(headers, declared, most_bytes) {
             // This client has sent no body yet, and need not.
             Err(error) if headers.contains_key(EXPECT) => return Err(error),
             Err(error) => Err(error),
@@ -46,19 +56,16 @@ impl Received {
         result
     }
 
-    async fn take_all(&mut self, chunks: &mut axum::body::BodyDataStream) -> Result<()> {
-        let stalled = |_| Error::invalid(format!("the body stalled for {} s", IDLE_TIMEOUT.as_secs()));
-        while let Some(chunk) = tokio::time::timeout(IDLE_TIMEOUT, chunks.next()).await.map_err(stalled)? {
-            self.push(
-                &chunk.map_err(|error| Error::invalid(format!("cannot read the body: {}", root_cause(&error))))?,
-            )?;
+    async fn take_all(&mut self, chunks: &mut BodyDataStream) -> Result<()> {
+        while let Some(chunk) = next_chunk(chunks).await? {
+            self.push(&chunk)?;
         }
         Ok(())
     }
 
     fn push(&mut self, chunk: &[u8]) -> Result<()> {
-        if self.bytes.len() + chunk.len() > REQUEST_BYTES {
-            return Err(too_large());
+        if self.bytes.len() + chunk.len() > self.most_bytes {
+            return Err(too_large(self.most_bytes));
         }
         let Ok(more) = self.budget.clone().try_acquire_many_owned(chunk.len() as u32) else {
             return Err(Error::new(ErrorKind::Busy, "too many large appends are in progress; nothing was stored"));
@@ -78,7 +85,7 @@ impl Received {
         }
         let damaged = |error| Error::invalid(format!("cannot decompress the body: {error}"));
         let mut input = decode::decode(self.bytes.as_slice()).map_err(damaged)?;
-        let mut decoded = Self { bytes: Vec::new(), share: None, budget: self.budget.clone() };
+        let mut decoded = Self { bytes: Vec::new(), share: None, budget: self.budget.clone(), ..self };
         let mut buffer = vec![0; MIB / 16];
         loop {
             match input.read(&mut buffer).map_err(damaged)? {
@@ -89,19 +96,23 @@ impl Received {
     }
 }
 
-fn check_head(headers: &HeaderMap, declared_bytes: u64) -> Result<()> {
+pub async fn next_chunk(chunks: &mut BodyDataStream) -> Result<Option<Bytes>> {
+    let stalled = |_| Error::invalid(format!("the body stalled for {} s", IDLE_TIMEOUT.as_secs()));
+    let chunk = tokio::time::timeout(IDLE_TIMEOUT, chunks.next()).await.map_err(stalled)?;
+    chunk.transpose().map_err(|error| Error::invalid(format!("cannot read the body: {}", root_cause(&error))))
+}
+
+fn check_head(headers: &HeaderMap, declared_bytes: u64, most_bytes: usize) -> Result<()> {
     let encoding = headers.get(CONTENT_ENCODING).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
     if let Some(encoding) =
         encoding.filter(|encoding| !["identity", "gzip", "x-gzip", "zstd"].contains(&encoding.as_str()))
     {
         return Err(Error::invalid(format!("Content-Encoding: must be gzip or zstd, not {}", excerpt(&encoding))));
     }
-    if declared_bytes > REQUEST_BYTES as u64 { Err(too_large()) } else { Ok(()) }
+    if declared_bytes > most_bytes as u64 { Err(too_large(most_bytes)) } else { Ok(()) }
 }
 
-fn too_large() -> Error {
-    Error::too_large(format!(
-        "the body is past the limit of {} MiB after decompression: split it, or use annals import",
-        REQUEST_BYTES / MIB
-    ))
+fn too_large(most_bytes: usize) -> Error {
+    let advice = if most_bytes == REQUEST_BYTES { ": split it, or use annals import" } else { "" };
+    Error::too_large(format!("the body is past the limit of {} MiB after decompression{advice}", most_bytes / MIB))
 }

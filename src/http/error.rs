@@ -1,7 +1,10 @@
 //! How an [`Error`] becomes a response.
 
+use axum::Extension;
+use axum::extract::Request;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use crate::error::{Error, ErrorKind, excerpt};
@@ -18,7 +21,7 @@ pub enum Style {
 impl Style {
     /// Plain text on Nomad's routes, unless the client asks for a problem document.
     pub fn of(uri: &Uri, headers: &HeaderMap) -> Self {
-        let nomads = uri.path().starts_with("/v1/event/");
+        let nomads = ["/v1/event/", "/v1/acl/", "/v1/operator/"].iter().any(|start| uri.path().starts_with(start));
         if nomads && !super::accepts(headers, problem::CONTENT_TYPE) { Self::Text } else { Self::Problem }
     }
 
@@ -55,7 +58,8 @@ pub async fn wrong_method(method: Method, uri: Uri, headers: HeaderMap) -> Respo
     })
 }
 
-/// The error of a handler on one of our own routes.
+/// A handler's error. It rides on the response up to [`render`], which knows the request.
+#[derive(Clone)]
 pub struct Failure(Error);
 
 impl From<Error> for Failure {
@@ -66,8 +70,18 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        Style::Problem.respond(&self.0)
+        (StatusCode::INTERNAL_SERVER_ERROR, Extension(self)).into_response()
     }
+}
+
+pub async fn render(request: Request, next: Next) -> Response {
+    let style = Style::of(request.uri(), request.headers());
+    let mut response = next.run(request).await;
+    let Some(Failure(error)) = response.extensions_mut().remove() else { return response };
+    let mut rendered = style.respond(&error);
+    let nomads = response.headers().iter().filter(|(name, _)| name.as_str().starts_with("x-nomad-"));
+    rendered.headers_mut().extend(nomads.map(|(name, value)| (name.clone(), value.clone())));
+    rendered
 }
 
 /// On our own routes, a misspelt parameter must not give an unfiltered answer.

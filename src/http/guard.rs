@@ -1,4 +1,4 @@
-//! Keeps web pages away from a log that has no ACLs.
+//! Keeps web pages away from whatever needs no token.
 //!
 //! A page can send requests to any address, and its browser then says where it is from in `Origin`.
 //! A page can also point its own name at our address, and that name then arrives in `Host`.
@@ -37,13 +37,15 @@ impl Hosts {
             || self.names.iter().any(|name| name.eq_ignore_ascii_case(host))
     }
 
-    fn check(&self, request: &Request) -> Result<()> {
+    /// With access control, the name matters only to a page's request that has no token, such as a bootstrap.
+    fn check(&self, request: &Request, has_acl: bool) -> Result<()> {
         let forbidden = |message| Err(Error::new(ErrorKind::Forbidden, message));
         let header =
             |name| request.headers().get(name).map(|value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()));
         // HTTP/2 carries the host in the URI. Only programs send none at all.
         let host = header(HOST).or(request.uri().authority().map(|authority| authority.as_str().into()));
-        if let Some(host) = &host
+        let is_exposed = !has_acl || header(ORIGIN).is_some() && super::access::secret(request.headers()).is_none();
+        if let Some(host) = host.as_ref().filter(|_| is_exposed)
             && !host.parse::<Authority>().is_ok_and(|authority| self.admits(authority.host()))
         {
             return forbidden(format!("Host {} is not a name of this server: add it with --allow-host", excerpt(host)));
@@ -59,7 +61,7 @@ impl Hosts {
 }
 
 pub async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    let mut response = match app.hosts.check(&request) {
+    let mut response = match app.hosts.check(&request, app.acl.is_some()) {
         Ok(()) => next.run(request).await,
         Err(error) => Style::of(request.uri(), request.headers()).respond(&error),
     };

@@ -1,9 +1,11 @@
 //! The routes. Handlers parse, call the log and render; they hold no SQL.
 
+mod access;
 mod append;
 mod body;
 mod error;
 mod guard;
+mod nomad;
 mod observe;
 mod openapi;
 mod page;
@@ -12,6 +14,7 @@ mod state;
 mod status;
 mod stream;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::http::{Extensions, HeaderMap, StatusCode, Version};
@@ -25,10 +28,13 @@ use utoipa_axum::routes;
 
 pub use self::guard::Hosts;
 use self::observe::Observer;
+use crate::acl::Acl;
 use crate::analytics::sql::Console;
 use crate::log::Log;
 use crate::secrets::Redactor;
 use crate::sources;
+
+const MOST_SNAPSHOTS: usize = 2;
 
 /// What the routes work with.
 pub struct Services {
@@ -38,6 +44,10 @@ pub struct Services {
     pub console: Option<Console>,
     pub redactor: Arc<Redactor>,
     pub source_metrics: Arc<sources::Metrics>,
+    /// Absent if access control is off.
+    pub acl: Option<Arc<Acl>>,
+    /// Where a snapshot is held on its way in or out.
+    pub scratch_dir: PathBuf,
 }
 
 struct App {
@@ -45,6 +55,10 @@ struct App {
     hosts: Hosts,
     console: Option<Console>,
     redactor: Arc<Redactor>,
+    acl: Option<Arc<Acl>>,
+    scratch_dir: PathBuf,
+    /// Snapshots that may yet be taken or restored.
+    snapshots: Arc<Semaphore>,
     observer: Observer,
     openapi: utoipa::openapi::OpenApi,
     /// Bytes of request bodies that may yet be taken into memory.
@@ -59,7 +73,7 @@ struct App {
 struct Finite;
 
 pub fn router(services: Services, stopping: CancellationToken) -> Router {
-    let Services { log, hosts, console, redactor, source_metrics } = services;
+    let Services { log, hosts, console, redactor, source_metrics, acl, scratch_dir } = services;
     let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())
         .routes(routes!(append::append, page::page))
         .routes(routes!(stream::stream))
@@ -72,6 +86,7 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .routes(routes!(status::home))
         .routes(routes!(observe::metrics))
         .routes(routes!(openapi::document))
+        .merge(nomad::routes())
         .split_for_parts();
     let app = Arc::new(App {
         observer: Observer::new(&log, &source_metrics),
@@ -81,14 +96,19 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         hosts,
         console,
         redactor,
+        acl,
+        scratch_dir,
+        snapshots: Arc::new(Semaphore::new(MOST_SNAPSHOTS)),
         openapi,
         stopping,
     });
     let finite =
         |_: StatusCode, _: Version, _: &HeaderMap, extensions: &Extensions| extensions.get::<Finite>().is_some();
     router
+        .route_layer(middleware::from_fn_with_state(app.clone(), access::identify))
         .fallback(error::no_route)
         .method_not_allowed_fallback(error::wrong_method)
+        .layer(middleware::from_fn(error::render))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(finite))
         .layer(middleware::from_fn_with_state(app.clone(), guard::guard))
         .layer(middleware::from_fn_with_state(app.clone(), observe::observe))

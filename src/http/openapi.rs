@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Components, InfoBuilder, License, OpenApi, OpenApiBuilder, RefOr, Required, Schema};
 use utoipa::{IntoParams, PartialSchema, ToResponse, ToSchema};
 
@@ -19,7 +20,11 @@ pub fn base() -> OpenApi {
     let info =
         info.description(Some(env!("CARGO_PKG_DESCRIPTION"))).license(Some(License::new(env!("CARGO_PKG_LICENSE"))));
     let components = Components::builder().schema_from::<Problem>().response_from::<Failed>();
-    OpenApiBuilder::new().info(info).components(Some(components.build())).build()
+    let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    let components = components.security_scheme("token", token);
+    // A server without access control needs none.
+    let security = [SecurityRequirement::new("token", [""; 0]), SecurityRequirement::default()];
+    OpenApiBuilder::new().security(Some(security)).info(info).components(Some(components.build())).build()
 }
 
 /// This document

@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use super::error::{Failure, unknown_parameter};
 use super::openapi::{self, Failed, Selecting};
 use super::{App, Finite, stream};
+use crate::acl::Caller;
 use crate::error::{Error, Result, excerpt};
 use crate::log::read::page::{Page, Paging};
 use crate::log::read::scan::Order;
@@ -36,10 +37,14 @@ const PARAMETERS: [&str; 4] = ["limit", "order", "before", "wait"];
         (status = "default", response = Failed),
     ),
 )]
-pub async fn page(State(app): State<Arc<App>>, RawQuery(parameters): RawQuery) -> Result<Response, Failure> {
+pub async fn page(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    RawQuery(parameters): RawQuery,
+) -> Result<Response, Failure> {
     let (query, paging) = read(&parameters.unwrap_or_default())?;
     let _seat = (!paging.wait.is_zero()).then(|| stream::seat(&app)).transpose()?;
-    let selection = app.log.select(query.or_everything()).await?;
+    let selection = app.log.select(query.or_everything(), caller.gate()).await?;
     let page = app.log.page(selection, &paging, &app.stopping).await?;
     Ok((Extension(Finite), [(CONTENT_TYPE, "application/json")], render(page)).into_response())
 }

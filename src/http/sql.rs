@@ -11,8 +11,9 @@ use super::body::Received;
 use super::error::{Failure, unknown_parameter};
 use super::openapi::Failed;
 use super::{App, Finite, accepts};
+use crate::acl::Caller;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::limits::{MIB, SQL_QUESTION_BYTES};
+use crate::model::limits::SQL_QUESTION_BYTES;
 use crate::model::query::read_parameters;
 use crate::model::table::{Format, Question, Table};
 
@@ -34,12 +35,24 @@ const HOW_TO_ENABLE: &str = "SQL is off, since it runs only as a login that sees
         (status = "default", response = Failed),
     ),
 )]
-pub async fn sql(State(app): State<Arc<App>>, request: Request) -> Result<Response, Failure> {
+pub async fn sql(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Response, Failure> {
+    // No rule of ours could filter what a query sees.
+    caller.rights.require_management()?;
     let (head, body) = request.into_parts();
-    let question = read(&Received::read(&head.headers, body, app.body_budget.clone()).await?.decode()?.bytes)?;
+    let question = read(
+        &Received::read_at_most(SQL_QUESTION_BYTES, &head.headers, body, app.body_budget.clone())
+            .await?
+            .decode()?
+            .bytes,
+    )?;
     read_parameters(head.uri.query().unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
     let console = app.console.as_ref().ok_or_else(|| Error::new(ErrorKind::Forbidden, HOW_TO_ENABLE))?;
     let table = console.ask(&question).await?;
+    caller.current_rights().await?.require_management()?;
 
     let format = question.format.unwrap_or(if accepts(&head.headers, "text/csv") { Format::Csv } else { Format::Json });
     let about = [(TRUNCATED_HEADER, table.truncated.to_string()), (BEHIND_HEADER, table.behind.to_string())];
@@ -49,9 +62,6 @@ pub async fn sql(State(app): State<Arc<App>>, request: Request) -> Result<Respon
 }
 
 fn read(body: &[u8]) -> Result<Question> {
-    if body.len() > SQL_QUESTION_BYTES {
-        return Err(Error::too_large(format!("the body is past the limit of {} MiB", SQL_QUESTION_BYTES / MIB)));
-    }
     serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
         .map_err(|error| Error::invalid(format!(r#"the body must be JSON such as {{"Query":"SELECT 1"}}: {error}"#)))
 }

@@ -9,6 +9,7 @@ use axum::{Extension, Json};
 use super::error::{Failure, unknown_parameter};
 use super::openapi::Failed;
 use super::{App, Finite};
+use crate::acl::Caller;
 use crate::analytics::history::Scope;
 use crate::analytics::{history, state};
 use crate::model::query::{once, read_parameters, switch};
@@ -30,7 +31,11 @@ use crate::model::time;
     ),
     responses((status = 200, description = "A page", body = wire::State), (status = "default", response = Failed)),
 )]
-pub async fn state(State(app): State<Arc<App>>, RawQuery(parameters): RawQuery) -> Result<Response, Failure> {
+pub async fn state(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    RawQuery(parameters): RawQuery,
+) -> Result<Response, Failure> {
     let (mut selector, mut at, mut next) = (Selector::default(), None, None);
     read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
         "at" => once(&mut at, value.parse()?),
@@ -38,7 +43,7 @@ pub async fn state(State(app): State<Arc<App>>, RawQuery(parameters): RawQuery) 
         _ if Selector::PARAMETERS.contains(&name) => selector.set(name, value),
         _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["at", "next"]].concat())),
     })?;
-    let state = state::read(&app.log.database().pool, &selector, at, next.as_deref()).await?;
+    let state = state::read(&app.log.database().pool, &caller.rights, &selector, at, next.as_deref()).await?;
     Ok((Extension(Finite), Json(state)).into_response())
 }
 
@@ -59,7 +64,11 @@ pub async fn state(State(app): State<Arc<App>>, RawQuery(parameters): RawQuery) 
     ),
     responses((status = 200, description = "A page", body = wire::History), (status = "default", response = Failed)),
 )]
-pub async fn history(State(app): State<Arc<App>>, RawQuery(parameters): RawQuery) -> Result<Response, Failure> {
+pub async fn history(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    RawQuery(parameters): RawQuery,
+) -> Result<Response, Failure> {
     let (mut selector, mut scope, mut related) = (Selector::default(), Scope::default(), None);
     read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
         "related" => once(&mut related, switch(value)?),
@@ -70,6 +79,6 @@ pub async fn history(State(app): State<Arc<App>>, RawQuery(parameters): RawQuery
         _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["related", "since", "until", "next"]].concat())),
     })?;
     scope.related = related.unwrap_or(false);
-    let history = history::read(&app.log.database().pool, &selector, &scope).await?;
+    let history = history::read(&app.log.database().pool, &caller.rights, &selector, &scope).await?;
     Ok((Extension(Finite), Json(history)).into_response())
 }

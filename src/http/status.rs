@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{RawQuery, State};
+use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::App;
 use super::error::{Failure, unknown_parameter};
 use super::openapi::Failed;
+use crate::acl::Caller;
 use crate::model::answers::{SourceStatus, Status};
 use crate::model::query::read_parameters;
 
@@ -35,9 +36,14 @@ pub async fn health(State(app): State<Arc<App>>) -> Result<Json<Health>, Failure
     (status = 200, description = "The state of the server and its log", body = Status),
     (status = "default", response = Failed),
 ))]
-pub async fn status(State(app): State<Arc<App>>, RawQuery(query): RawQuery) -> Result<Json<Status>, Failure> {
+pub async fn status(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    RawQuery(query): RawQuery,
+) -> Result<Json<Status>, Failure> {
     read_parameters(&query.unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
-    Ok(Json(app.log.status().await?))
+    let status = app.log.status().await?;
+    Ok(Json(Status { sources: seen(&caller, status.sources), ..status }))
 }
 
 /// Each source, and how its recording is doing
@@ -47,10 +53,16 @@ pub async fn status(State(app): State<Arc<App>>, RawQuery(query): RawQuery) -> R
 ))]
 pub async fn sources(
     State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
     RawQuery(query): RawQuery,
 ) -> Result<Json<Vec<SourceStatus>>, Failure> {
     read_parameters(&query.unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
-    Ok(Json(app.log.sources().await?))
+    Ok(Json(seen(&caller, app.log.sources().await?)))
+}
+
+fn seen(caller: &Caller, mut sources: Vec<SourceStatus>) -> Vec<SourceStatus> {
+    sources.retain(|source| caller.rights.sees_source(&source.name));
+    sources
 }
 
 /// Where to start

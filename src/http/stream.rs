@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
@@ -17,9 +18,10 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::error::Style;
+use super::error::Failure;
 use super::openapi::Selecting;
 use super::{App, Finite};
+use crate::acl::Caller;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::read::tail::{Line, Tail};
 use crate::model::answers::{End, Progress};
@@ -50,11 +52,16 @@ const EVENT_STREAM: &str = "text/event-stream";
         (status = "default", description = "The cause, as plain text", body = String),
     ),
 )]
-pub async fn stream(State(app): State<Arc<App>>, uri: Uri, headers: HeaderMap) -> Response {
-    open(&app, &uri, &headers).await.unwrap_or_else(|error| Style::of(&uri, &headers).respond(&error))
+pub async fn stream(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
+    Ok(open(&app, &caller, &uri, &headers).await?)
 }
 
-async fn open(app: &App, uri: &Uri, headers: &HeaderMap) -> Result<Response> {
+async fn open(app: &App, caller: &Caller, uri: &Uri, headers: &HeaderMap) -> Result<Response> {
     let (mut query, mut follow, mut progress) = (Query::new(), None, None);
     read_parameters(uri.query().unwrap_or_default(), |name, value| match name {
         "follow" => once(&mut follow, switch(value)?),
@@ -70,7 +77,7 @@ async fn open(app: &App, uri: &Uri, headers: &HeaderMap) -> Result<Response> {
 
     let (seat, follow) = (seat(app)?, follow.unwrap_or(true));
     let (sse, from_now) = (super::accepts(headers, EVENT_STREAM), query.after == Some(After::Now));
-    let selection = app.log.select(query).await?;
+    let selection = app.log.select(query, caller.gate()).await?;
     // An EventSource that lost its connection before any frame would otherwise start at a later now.
     let first_id = (sse && from_now).then(|| Ok(format!("id: {}\n\n", selection.start.position).into()));
     let sender = Sender {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tokio_postgres::types::Type;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::Log;
 use super::metrics::Counted;
@@ -26,7 +27,8 @@ const STATEMENT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A leader that was killed has lost its connection, and need not be waited for.
 const ACQUIRE: &str = "
     UPDATE annals.lease
-    SET term = term + 1, expires_at = clock_timestamp() + make_interval(secs => $1), backend_pid = pg_backend_pid()
+    SET term = term + 1, holder = $2,
+        expires_at = clock_timestamp() + make_interval(secs => $1), backend_pid = pg_backend_pid()
     WHERE expires_at < clock_timestamp() OR NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = backend_pid)
     RETURNING term";
 const RENEW: &str = "
@@ -34,18 +36,24 @@ const RENEW: &str = "
     WHERE term = $2";
 
 /// One server's time as the leader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Term(pub(super) i64);
 
 impl Log {
     /// Runs `work` whenever this server leads, until `stop`. The work must end when its token is
-    /// cancelled, which it is at `stop` and when the lease is lost.
-    pub(crate) async fn lead<F>(&self, stop: &CancellationToken, work: impl Fn(Term, CancellationToken) -> F)
-    where
+    /// cancelled, which it is at `stop` and when the lease is lost. `outvoted` is called whenever
+    /// another server is found to lead.
+    pub(crate) async fn lead<F>(
+        &self,
+        holder: Uuid,
+        stop: &CancellationToken,
+        outvoted: impl Fn(),
+        work: impl Fn(Term, CancellationToken) -> F,
+    ) where
         F: Future<Output = ()>,
     {
         let mut lease = Lease { database: &self.database, connection: None };
-        while let Some(term) = stop.run_until_cancelled(lease.acquire()).await {
+        while let Some(term) = stop.run_until_cancelled(lease.acquire(holder, &outvoted)).await {
             tracing::info!(term = term.0, "this server leads");
             let (_leading, ending) = (Counted::new(&self.metrics.leader), stop.child_token());
             let working = async {
@@ -80,15 +88,18 @@ struct Lease<'a> {
 }
 
 impl Lease<'_> {
-    async fn acquire(&mut self) -> Term {
+    async fn acquire(&mut self, holder: Uuid, outvoted: impl Fn()) -> Term {
         loop {
             let attempt = async {
-                let parameters = [(&LIFETIME.as_secs_f64() as _, Type::FLOAT8)];
+                let parameters = [(&LIFETIME.as_secs_f64() as _, Type::FLOAT8), (&holder as _, Type::UUID)];
                 Ok::<_, Error>(self.connect().await?.query_typed_opt(ACQUIRE, &parameters).await?)
             };
             match within(STATEMENT_TIMEOUT, attempt).await {
                 Ok(Some(row)) => return Term(row.get(0)),
-                Ok(None) => sleep(CANDIDACY).await,
+                Ok(None) => {
+                    outvoted();
+                    sleep(CANDIDACY).await;
+                }
                 // If Postgres was away, the leader may have frames in memory: let it come back first.
                 Err(_) => {
                     self.connection = None;

@@ -1,13 +1,26 @@
 //! All state other than the log: versioned objects, changed only together with an event.
 
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::Log;
+use super::lease::Term;
 use super::write::Request;
 use crate::error::Result;
 use crate::model::answers::Receipt;
 use crate::model::event::Event;
+use crate::model::payload::Payload;
+use crate::model::source;
+
+/// Stands in an event for the index of its own batch, which the writer fills in.
+pub(crate) const OWN_INDEX: u64 = u64::MAX;
+
+pub(crate) type Objects = BTreeMap<ObjectId, Object>;
 
 /// What names an object.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, sqlx::FromRow)]
 pub struct ObjectId {
     /// The kind of state, such as a policy or a resource type.
     pub kind: String,
@@ -59,10 +72,85 @@ pub struct Change {
     pub operations: Vec<(ObjectId, Operation)>,
 }
 
+/// An object's value: the JSON of a struct, without its indexes.
+pub(crate) fn to_value(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("only string keys")
+}
+
+impl ObjectId {
+    /// For the kinds that have no namespace.
+    pub(crate) fn new(kind: &str, name: impl Into<String>) -> Self {
+        Self { kind: kind.to_owned(), namespace: String::new(), name: name.into() }
+    }
+}
+
+impl Object {
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        Payload::from_stored(self.value.clone())?.parse()
+    }
+
+    /// The value with `CreateIndex` and `ModifyIndex`, as Nomad shows its objects.
+    pub(crate) fn with_indexes(&self) -> Payload {
+        let Self { value, create_index, modify_index, .. } = self;
+        let fields = value.strip_suffix('}').unwrap_or(value);
+        let text = format!(r#"{fields},"CreateIndex":{create_index},"ModifyIndex":{modify_index}}}"#);
+        Payload::from_stored(text).unwrap_or_default()
+    }
+}
+
+impl Change {
+    pub(crate) fn by(actor: &str) -> Self {
+        Self { actor: actor.to_owned(), events: Vec::new(), operations: Vec::new() }
+    }
+
+    /// Replaces `before` with a value and its private part, or deletes it, provided that it is still
+    /// current. The event's payload gets `Before` and `After`, and with a `key` the object under that.
+    pub(crate) fn edit(
+        &mut self,
+        id: ObjectId,
+        event: Event,
+        key: Option<&str>,
+        before: Option<&Object>,
+        after: Option<(String, Option<Vec<u8>>)>,
+    ) {
+        let create_index = before.map(|it| it.create_index).filter(|index| *index > 0).unwrap_or(OWN_INDEX);
+        let after = after.map(|(value, private)| Object { value, private, create_index, modify_index: OWN_INDEX });
+        let (old, new) = (before.map(Object::with_indexes), after.as_ref().map(Object::with_indexes));
+        let wrapped = key.map(|key| (key, new.clone().or_else(|| old.clone())));
+        let payload: BTreeMap<_, _> = wrapped.into_iter().chain([("Before", old), ("After", new)]).collect();
+        self.events.push(event.with_payload(Payload::new(&payload).expect("objects are not deep")));
+
+        self.operations.push((id.clone(), Operation::Expect(before.map_or(0, |it| it.modify_index))));
+        self.operations.push((
+            id,
+            after.map_or(Operation::Delete, |Object { value, private, .. }| Operation::Put { value, private }),
+        ));
+    }
+}
+
 impl Log {
     /// Commits a change and its events together, or neither.
     pub async fn commit(&self, change: Change) -> Result<Receipt> {
-        self.submit(Request::from_change(change)?).await
+        self.submit(Request::from_change(change, source::LOCAL, None)?).await
+    }
+
+    /// The same for the servers' own list, whose events are in the source `annals`.
+    pub(crate) async fn commit_membership(&self, change: Change, term: Option<Term>) -> Result<Receipt> {
+        self.submit(Request::from_change(change, source::ANNALS, term)?).await
+    }
+
+    /// All objects of these kinds, as of one moment.
+    pub(crate) async fn objects(&self, kinds: &[&str]) -> Result<Objects> {
+        #[derive(sqlx::FromRow)]
+        struct Row {
+            #[sqlx(flatten)]
+            id: ObjectId,
+            #[sqlx(flatten)]
+            object: Object,
+        }
+        let query = sqlx::query_as::<_, Row>("SELECT * FROM annals.objects WHERE kind = ANY ($1)").bind(kinds);
+        let rows = super::read::timed(query.fetch_all(&self.database.pool)).await?;
+        Ok(rows.into_iter().map(|row| (row.id, row.object)).collect())
     }
 
     /// Reads an object.

@@ -1,11 +1,14 @@
 //! The one predicate that decides what a reader gets, in a replay and in a tail alike.
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 
 use super::batch::Batch;
 use super::event::Event;
 use super::expression::Expression;
 use super::query::TopicFilter;
+use super::rights::Rights;
 
 /// A place in one source's own numbering. The order is that of the source's batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +29,8 @@ pub struct Filter {
     pub types: Vec<String>,
     pub namespace: Option<String>,
     pub expression: Option<Expression>,
+    /// The reader's.
+    pub rights: Option<Arc<Rights>>,
 }
 
 /// How much of a batch passes a filter.
@@ -40,7 +45,9 @@ impl Filter {
         if !self.admits(batch) {
             return Passed::Nothing;
         }
-        let events: Vec<_> = batch.events.iter().filter(|event| self.matches(event)).collect();
+        let is_allowed =
+            |event: &&Event| self.rights.as_ref().is_none_or(|rights| rights.may_read_event(&batch.source, event));
+        let events: Vec<_> = batch.events.iter().filter(is_allowed).filter(|event| self.matches(event)).collect();
         match events.len() {
             0 => Passed::Nothing,
             all if all == batch.events.len() => Passed::Whole,

@@ -106,11 +106,23 @@ impl Batch {
     /// Whether [`hash`](Self::hash) is right for the other fields. It covers every event, so a
     /// batch that a filter has thinned out fails.
     pub fn is_intact(&self) -> bool {
-        let Self { prev_hash, position, epoch, index, time, recorded_at, system, .. } = *self;
-        let (source, actor) = (self.source.as_str(), self.actor.as_str());
-        let header = Header { prev_hash, position, source, epoch, index, time, recorded_at, system, actor };
         let events = self.events.iter().map(|event| (event, Hash::of(event.payload.as_str().as_bytes())));
-        self.events.iter().all(|event| event.index == index) && header.hash(events) == self.hash
+        self.events.iter().all(|event| event.index == self.index) && self.header().hash(events) == self.hash
+    }
+
+    pub(crate) fn header(&self) -> Header<'_> {
+        let Self { prev_hash, position, epoch, index, time, recorded_at, system, .. } = *self;
+        Header {
+            prev_hash,
+            position,
+            source: &self.source,
+            epoch,
+            index,
+            time,
+            recorded_at,
+            system,
+            actor: &self.actor,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Wire types, filters, limits and the hash. Nothing here opens a file or a socket.
 
+pub(crate) mod acl;
 pub(crate) mod answers;
 pub(crate) mod batch;
 pub(crate) mod clock;
@@ -9,15 +10,19 @@ pub(crate) mod event;
 pub(crate) mod expression;
 pub(crate) mod filter;
 pub(crate) mod frame;
+pub(crate) mod go;
 pub(crate) mod hash;
 pub(crate) mod json;
 pub(crate) mod limits;
 pub mod nomad;
 pub(crate) mod notices;
+pub(crate) mod operator;
 pub(crate) mod parse;
 pub(crate) mod payload;
 pub(crate) mod problem;
 pub(crate) mod query;
+pub(crate) mod rights;
+pub(crate) mod snapshot;
 pub(crate) mod source;
 pub(crate) mod state;
 pub(crate) mod subject;

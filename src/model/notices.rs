@@ -1,5 +1,5 @@
-//! The events that annals writes into a followed source, beside the cluster's own. They are stored,
-//! and `docs/nomad.md` describes them to consumers: their names and fields must not change.
+//! The events that annals itself writes. They are stored, and the docs describe them to consumers:
+//! their names and fields must not change.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,16 @@ pub const SOURCE_RESET: &str = "SourceReset";
 pub const RECONCILE: &str = "Reconcile";
 pub const OBSERVED: &str = "Observed";
 pub const VANISHED: &str = "Vanished";
+
+/// The types of the topic `Operator`, whose payload is a [`ConfigChange`].
+pub const SCHEDULER_UPDATED: &str = "SchedulerConfigUpdated";
+pub const AUTOPILOT_UPDATED: &str = "AutopilotConfigUpdated";
+pub const RAFT_UPDATED: &str = "RaftConfigUpdated";
+
+/// The topic of the servers' own joins, leaves and leader changes.
+pub const MEMBER: &str = "Member";
+/// The topic of a restore that has rolled the state back.
+pub const SNAPSHOT: &str = "Snapshot";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
@@ -61,10 +71,10 @@ impl ConfigChange {
         (event.topic == topics::OPERATOR).then(|| event.payload.parse().ok())?
     }
 
-    /// What differs, apart from the index that every change moves.
+    /// What differs, apart from the indexes.
     pub fn fields(&self) -> Vec<FieldChange> {
         let mut fields = diff(self.before.json(), self.after.json());
-        fields.retain(|field| field.path != "ModifyIndex");
+        fields.retain(|field| !matches!(field.path.as_str(), "CreateIndex" | "ModifyIndex"));
         fields
     }
 }

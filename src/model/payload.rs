@@ -64,6 +64,10 @@ impl Payload {
         Ok(Self { raw: RawValue::from_string(text).map_err(invalid)?, ordinary: false })
     }
 
+    pub(crate) fn text(text: &str) -> Self {
+        Self::new(&text).expect("any text is a JSON string")
+    }
+
     pub(crate) fn json(&self) -> Json<'_> {
         Json::new(&self.raw)
     }

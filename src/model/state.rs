@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use super::diff::FieldChange;
 use super::payload::Payload;
 use super::query::{ANY, once};
+use super::rights::Rights;
 use super::{limits, source, time};
 use crate::error::{Error, Result, excerpt};
 
@@ -21,6 +22,12 @@ pub struct Name {
     pub topic: String,
     pub namespace: String,
     pub key: String,
+}
+
+impl Name {
+    pub fn is_seen_by(&self, rights: &Rights) -> bool {
+        rights.may_read(&self.source, &self.topic, &self.namespace)
+    }
 }
 
 /// An object, as one event left it.
@@ -100,6 +107,10 @@ impl Selector {
             "namespace" => once(&mut self.namespace, value.to_owned()),
             _ => Err(Error::invalid("is not a parameter")),
         }
+    }
+
+    pub fn topic(&self) -> Result<&str> {
+        self.topic.as_deref().ok_or_else(|| Error::invalid("parameter \"topic\": is required"))
     }
 
     pub fn to_parameters(&self) -> Vec<(&'static str, String)> {

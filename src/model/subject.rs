@@ -3,7 +3,7 @@
 use super::event::Event;
 use super::json::{Json, Kind};
 use super::nomad::{topics, types};
-use super::notices::{OBSERVED, RECONCILE, VANISHED};
+use super::notices::{MEMBER, OBSERVED, RECONCILE, VANISHED};
 
 /// The object's topic, which is the event's own unless annals found the object by asking.
 pub fn topic(event: &Event) -> &str {
@@ -31,6 +31,7 @@ pub fn is_deletion(event: &Event) -> bool {
     let flagged = || event.payload.json().get("Deleted").is_some_and(|flag| flag.text() == "true");
     match event.topic.as_str() {
         RECONCILE => event.kind.ends_with(VANISHED),
+        MEMBER => event.payload.json().get("After").is_some_and(|after| after.kind() == Kind::Null),
         topics::JOB | topics::VARIABLE if flagged() => true,
         // The type names the command, which may have touched objects of other topics too.
         topic => event.kind.strip_prefix(topic).map_or(event.kind == "Deleted", |verb| {

@@ -1,35 +1,63 @@
-//! The work that only the holder of the lease does.
+//! A server among the others: its membership, and the work that it does while it holds the lease.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::acl::Acl;
 use crate::analytics::project;
+use crate::error::Result;
 use crate::log::Log;
 use crate::log::lease::Term;
 use crate::model::answers::SourceState;
+use crate::model::source::SourceKind;
+use crate::operator::members::{self, Member};
 use crate::secrets::Redactor;
 use crate::sources::{self, nomad};
 
 const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
-const RESTART_PAUSE: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Leader {
     pub log: Log,
+    /// Absent if it is to stay off the list.
+    pub member: Option<Member>,
     pub clusters: Vec<Arc<nomad::Cluster>>,
     /// Absent if redaction is off.
     pub redactor: Option<Arc<Redactor>>,
     pub metrics: Arc<sources::Metrics>,
+    pub acl: Option<Arc<Acl>>,
+    /// Is told whenever it is known who leads.
+    pub settled: Arc<Notify>,
 }
 
 impl Leader {
+    /// Creates the sources of its clusters.
+    pub async fn register(&self) -> Result<()> {
+        for cluster in &self.clusters {
+            self.log.register(&cluster.name, SourceKind::Nomad).await?;
+        }
+        Ok(())
+    }
+
     pub async fn run(self, stop: CancellationToken) {
+        let id = self.member.as_ref().map_or_else(uuid::Uuid::new_v4, |member| member.id);
+        let staying = OptionFuture::from(self.member.as_ref().map(|member| member.stay(&self.log)));
+        let outvoted = || self.settled.notify_one();
         tokio::select! {
-            () = self.log.lead(&stop, |term, ending| self.work(term, ending)) => {}
+            () = self.log.lead(id, &stop, outvoted, |term, ending| self.work(term, ending)) => {}
             () = self.warn_of_neglect(), if !self.clusters.is_empty() => {}
+            Some(never) = staying => match never {},
+        }
+        if let Some(member) = &self.member {
+            // If this fails, the next leader notices.
+            _ = timeout(LEAVE_TIMEOUT, member.leave(&self.log)).await;
         }
     }
 
@@ -50,13 +78,20 @@ impl Leader {
 
     /// Each part is a task of its own, so that none delays another, or the renewal of the lease.
     async fn work(&self, term: Term, ending: CancellationToken) {
+        if ending.run_until_cancelled(self.take_office(term)).await.is_none() {
+            return;
+        }
         let mut tasks = JoinSet::new();
         let (log, until) = (self.log.clone(), ending.clone());
         tasks.spawn(async move { _ = until.run_until_cancelled(project::run(&log)).await });
+        let (log, until) = (self.log.clone(), ending.clone());
+        tasks.spawn(async move { _ = until.run_until_cancelled(members::clean_up(&log, term)).await });
+        if let Some((acl, until)) = self.acl.clone().zip(Some(ending.clone())) {
+            tasks.spawn(async move { _ = until.run_until_cancelled(acl.collect_expired_tokens()).await });
+        }
         for cluster in &self.clusters {
-            let cluster = cluster.clone();
-            let (log, redactor, metrics, until) =
-                (self.log.clone(), self.redactor.clone(), self.metrics.clone(), ending.clone());
+            let (cluster, log, redactor) = (cluster.clone(), self.log.clone(), self.redactor.clone());
+            let (metrics, until) = (self.metrics.clone(), ending.clone());
             tasks.spawn(async move { nomad::follow(&cluster, &log, term, redactor.as_deref(), &metrics, until).await });
         }
         while let Some(ended) = tasks.join_next().await {
@@ -64,8 +99,22 @@ impl Leader {
             if let Err(error) = ended {
                 tracing::error!(%error, "the leader's work has failed");
                 ending.cancel();
-                sleep(RESTART_PAUSE).await;
+                sleep(RETRY_PAUSE).await;
             }
+        }
+    }
+
+    async fn take_office(&self, term: Term) {
+        while let Some(member) = &self.member
+            && let Err(error) = member.announce_lead(&self.log, term).await
+        {
+            tracing::debug!(%error, "cannot announce the lead yet");
+            sleep(RETRY_PAUSE).await;
+        }
+        self.settled.notify_one();
+        // A restore may have taken the sources away.
+        if let Err(error) = self.register().await {
+            tracing::error!(%error, "a cluster cannot be recorded");
         }
     }
 }

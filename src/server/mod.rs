@@ -1,5 +1,6 @@
 //! Wires a server together, and takes it apart in the order that loses nothing.
 
+mod https;
 mod key;
 mod leader;
 
@@ -11,15 +12,19 @@ use std::time::Duration;
 use axum::serve::ListenerExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use self::https::Https;
+pub use self::https::Identity;
 pub use self::key::KeyConfig;
 use self::leader::Leader;
+use crate::acl::Acl;
 use crate::analytics::sql::Console;
 use crate::error::{Error, Result};
 use crate::http::{self, Hosts, Services};
 use crate::log::Log;
-use crate::model::source::SourceKind;
+use crate::operator::members::Member;
 use crate::postgres::Settings;
 use crate::postgres::managed::ManagedPostgres;
 use crate::secrets::{Redactor, Rule};
@@ -27,11 +32,16 @@ use crate::sources::nomad;
 
 /// How long requests in progress get to finish. Queued appends are committed however long it takes.
 const GRACE: Duration = Duration::from_secs(5);
+/// A server that is ready knows who leads, unless that takes longer than this.
+const ELECTION_WAIT: Duration = Duration::from_secs(3);
 /// Room for every tail to reconnect at once.
 const BACKLOG_CONNECTIONS: u32 = 4096;
 
 pub struct Config {
     pub listen: SocketAddr,
+    pub https: Option<Identity>,
+    pub acl: bool,
+    pub is_listed: bool,
     pub allowed_hosts: Vec<String>,
     pub storage: Storage,
     pub default_source: Option<String>,
@@ -56,11 +66,13 @@ pub struct Server {
     pub postgres: Option<ManagedPostgres>,
     listener: TcpListener,
     services: Services,
-    leader: Leader,
+    https: Option<Https>,
+    leading: JoinHandle<()>,
+    stop: CancellationToken,
 }
 
 impl Server {
-    pub async fn start(config: &Config) -> Result<Self> {
+    pub async fn start(config: &Config, stop: CancellationToken) -> Result<Self> {
         // Each tail holds a socket, and the usual soft limit is 1,024.
         let files = getrlimit(Resource::Nofile);
         _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum.map(|most| most.min(1 << 20)), ..files });
@@ -71,6 +83,8 @@ impl Server {
             Error::invalid(format!("cannot listen on {}: {error}; give another address with --listen", config.listen))
         };
         let socket = bind(config.listen).map_err(cannot_listen)?;
+        let (address, https) =
+            (socket.local_addr().map_err(cannot_listen)?, config.https.as_ref().map(Https::new).transpose()?);
         let (postgres, settings) = match &config.storage {
             Storage::External(settings) => (None, Settings::clone(settings)),
             Storage::Managed { data_dir, postgres_bin } => {
@@ -83,26 +97,38 @@ impl Server {
         if let Some(name) = &config.default_source {
             log.set_default_source(name).await?;
         }
-        let (services, leader) = equip(log, postgres.as_ref(), config).await?;
-        let address = socket.local_addr().map_err(cannot_listen)?;
+        let (services, leader) = equip(log, postgres.as_ref(), config, address).await?;
+        leader.register().await?;
+        if let Some(member) = &leader.member {
+            member.join(&leader.log).await?;
+        }
+        let settled = leader.settled.clone();
+        let leading = tokio::spawn(leader.run(stop.clone()));
+        _ = tokio::time::timeout(ELECTION_WAIT, settled.notified()).await;
         let listener = socket.listen(BACKLOG_CONNECTIONS).map_err(cannot_listen)?;
-        Ok(Self { address, postgres, listener, services, leader })
+        Ok(Self { address, postgres, listener, services, https, leading, stop })
     }
 
-    /// Serves until `stop`. Then streams end, followers and appends finish, and Postgres stops, in that order.
-    pub async fn run(self, stop: CancellationToken) {
-        let log = self.services.log.clone();
-        let leading = tokio::spawn(self.leader.run(stop.clone()));
-        let router = http::router(self.services, stop.clone());
-        let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
-        let serving = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
-        let mut serving = tokio::spawn(serving.into_future());
+    /// Serves until it is told to stop. Then streams end, followers and appends finish, and Postgres
+    /// stops, in that order.
+    pub async fn run(self) {
+        let (log, stop) = (self.services.log.clone(), self.stop);
+        let (router, stopped) = (http::router(self.services, stop.clone()), stop.clone().cancelled_owned());
+        let mut serving = match self.https {
+            Some(https) => {
+                tokio::spawn(axum::serve(https.on(self.listener), router).with_graceful_shutdown(stopped).into_future())
+            }
+            None => {
+                let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
+                tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(stopped).into_future())
+            }
+        };
         stop.cancelled().await;
         tracing::info!("stopping");
 
         // A client that has stalled must not hold the server for ever.
         let finished = tokio::time::timeout(GRACE, &mut serving).await.is_ok();
-        _ = leading.await;
+        _ = self.leading.await;
         log.close().await;
         if !finished {
             _ = tokio::time::timeout(Duration::from_millis(500), serving).await;
@@ -112,7 +138,12 @@ impl Server {
 }
 
 /// Sets up what the routes and the leader need beside the log.
-async fn equip(log: Log, postgres: Option<&ManagedPostgres>, config: &Config) -> Result<(Services, Leader)> {
+async fn equip(
+    log: Log,
+    postgres: Option<&ManagedPostgres>,
+    config: &Config,
+    address: SocketAddr,
+) -> Result<(Services, Leader)> {
     let data_dir = match &config.storage {
         Storage::Managed { data_dir, .. } => Some(data_dir.as_path()),
         Storage::External(_) => None,
@@ -122,9 +153,13 @@ async fn equip(log: Log, postgres: Option<&ManagedPostgres>, config: &Config) ->
         tracing::warn!("there is no master key (--master-key-file), so a diff will not show that a secret has changed");
     }
     let redactor = Arc::new(Redactor::new(key.as_ref(), &config.redaction_rules));
-    for cluster in &config.clusters {
-        log.register(&cluster.name, SourceKind::Nomad).await?;
+    let acl = Acl::new(log.clone());
+    match (config.acl, acl.current().await?.bootstrap_index()) {
+        (true, None) => tracing::warn!("whoever asks first gets the management token: run `annals acl bootstrap` now"),
+        (false, Some(_)) => tracing::warn!("this log has access control, which this server ignores: give it --acl"),
+        _ => {}
     }
+    let acl = config.acl.then(|| Arc::new(acl));
 
     let login = config.sql_login.clone().map(Ok).or(postgres.map(ManagedPostgres::reader_settings)).transpose()?;
     let console = match login {
@@ -137,9 +172,13 @@ async fn equip(log: Log, postgres: Option<&ManagedPostgres>, config: &Config) ->
         clusters: config.clusters.clone(),
         redactor: config.redact.then(|| redactor.clone()),
         metrics: Arc::default(),
+        member: config.is_listed.then(|| Member::new(address)),
+        acl: acl.clone(),
+        settled: Arc::default(),
     };
     let hosts = Hosts::new(config.listen.ip(), &config.allowed_hosts);
-    Ok((Services { log, hosts, console, redactor, source_metrics: leader.metrics.clone() }, leader))
+    let scratch_dir = data_dir.map_or_else(std::env::temp_dir, PathBuf::from);
+    Ok((Services { log, hosts, console, redactor, acl, scratch_dir, source_metrics: leader.metrics.clone() }, leader))
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {

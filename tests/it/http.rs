@@ -58,7 +58,6 @@ async fn an_open_address_needs_an_explicit_flag() {
     let serve = async |arguments: &[&str]| run(annals(&["serve"]).args(arguments), b"").await.failed();
     assert_contains(&serve(&["--listen=0.0.0.0:0"]).await, "Give --insecure");
     assert_contains(&serve(&["--listen=[::]:0"]).await, "Give --insecure");
-    assert_contains(&serve(&["--listen=0.0.0.0:0", "--acl"]).await, "no access control");
 }
 
 #[tokio::test]

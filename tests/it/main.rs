@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod acl;
 mod agreement;
 mod append;
 mod capture;
@@ -12,11 +13,15 @@ mod export;
 mod faults;
 mod follower;
 mod http;
+mod https;
+mod login;
 mod managed;
+mod operator;
 mod peers;
 mod promises;
 mod scripts;
 mod secrets;
+mod snapshot;
 mod sql;
 mod stream;
 mod support;

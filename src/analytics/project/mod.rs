@@ -37,7 +37,8 @@ const YIELDING: u32 = 30;
 /// is simply done again.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL synchronous_commit = off";
-const CLEAR: &str = "
+/// Empties the tables, for a log that has been replaced.
+pub const CLEAR: &str = "
     DELETE FROM annals.projected_versions; DELETE FROM annals.projected_jobs; DELETE FROM annals.projected_job_versions;
     DELETE FROM annals.projected_allocations; DELETE FROM annals.projected_task_events;
     DELETE FROM annals.projected_nodes; DELETE FROM annals.projected_deployments; DELETE FROM annals.projected_evaluations;

@@ -24,18 +24,18 @@ pub async fn run(options: Options, matches: &ArgMatches) -> Result<()> {
     let config = options.into_config()?;
 
     let stop = super::stop_on_signal()?;
-    let Some(server) = stop.run_until_cancelled(Server::start(&config)).await.transpose()? else {
+    let Some(server) = stop.run_until_cancelled(Server::start(&config, stop.clone())).await.transpose()? else {
         return Ok(());
     };
     tracing::info!(address = %server.address, version = env!("CARGO_PKG_VERSION"), "ready");
     // A server must go on even if nobody reads its output.
     _ = io::stdout().write_all(banner(&server, &config).as_bytes());
-    server.run(stop).await;
+    server.run().await;
     Ok(())
 }
 
 fn banner(server: &Server, config: &Config) -> String {
-    let url = format!("http://{}", server.address);
+    let url = format!("{}://{}", if config.https.is_some() { "https" } else { "http" }, server.address);
     let mut lines = vec![format!("annals {} is listening on {url}", env!("CARGO_PKG_VERSION"))];
     match &config.storage {
         Storage::External(settings) => lines.push(format!("  database        {settings}")),
@@ -49,7 +49,10 @@ fn banner(server: &Server, config: &Config) -> String {
     let url = url.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]");
     lines.push("\nTry, in another terminal:".to_owned());
     lines.extend((url != DEFAULT_ADDRESS).then(|| format!("  export ANNALS_ADDR={url}")));
-    lines.push(format!(r#"  curl {url}/v1/events -d '{{"Topic":"Hello","Key":"world"}}'"#));
+    lines.push(match config.acl {
+        true => "  annals acl bootstrap     # once; then export ANNALS_TOKEN=<its SecretID>".to_owned(),
+        false => format!(r#"  curl {url}/v1/events -d '{{"Topic":"Hello","Key":"world"}}'"#),
+    });
     lines.push("  annals status\n  annals replay\n  annals tail\n".to_owned());
     lines.join("\n")
 }

@@ -17,7 +17,7 @@ use crate::cli::default_data_dir;
 use crate::model::{decode, source, time};
 use crate::postgres::Settings;
 use crate::secrets::MasterKey;
-use crate::server::{Config, KeyConfig, Storage};
+use crate::server::{Config, Identity, KeyConfig, Storage};
 use crate::sources::nomad;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:4650";
@@ -77,9 +77,18 @@ pub struct Options {
     /// Listen beyond loopback, although whoever can connect can read and append
     #[arg(long, env = "ANNALS_INSECURE", value_parser = BoolishValueParser::new())]
     insecure: bool,
-    /// Refused: this version has no access control
-    #[arg(long, env = "ANNALS_ACL", value_parser = BoolishValueParser::new(), hide = true)]
+    /// Require a token, with Nomad's access control
+    #[arg(long, env = "ANNALS_ACL", value_parser = BoolishValueParser::new())]
     acl: bool,
+    /// Serve HTTPS with this certificate chain in PEM, which SIGHUP has read again
+    #[arg(long, env = "ANNALS_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "ANNALS_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Stay off the list of servers, and log no join, leave or lead
+    #[arg(long, env = "ANNALS_UNLISTED", value_parser = BoolishValueParser::new())]
+    unlisted: bool,
     /// A host name under which clients reach this server (repeatable)
     #[arg(long, env = "ANNALS_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
     allow_host: Vec<String>,
@@ -140,10 +149,13 @@ impl Options {
             master_key_file: self.master_key_file.or(file.master_key_file.filter(|_| key_variable().is_none())),
             sql_database_url: self.sql_database_url.filter(|url| !url.is_empty()).or(file.sql_database_url),
             sql_timeout: self.sql_timeout.or(file.sql_timeout),
+            tls_cert: self.tls_cert.or(file.tls_cert),
+            tls_key: self.tls_key.or(file.tls_key),
             listen: self.listen.or(file.listen),
             postgres_bin: self.postgres_bin.or(file.postgres_bin),
             default_source: self.default_source.or(file.default_source),
             insecure: switch("insecure", self.insecure, file.insecure),
+            unlisted: switch("unlisted", self.unlisted, file.unlisted),
             acl: switch("acl", self.acl, file.acl),
             allow_host: list(self.allow_host, file.allow_host),
             poll_interval: self.poll_interval.or(file.poll_interval),
@@ -160,7 +172,15 @@ impl Options {
             let line = 1 + text[..error.span().map_or(0, |span| span.start)].matches('\n').count();
             anyhow::anyhow!("line {line}: {}", error.message())
         })?;
-        let own = [&mut file.data_dir, &mut file.postgres_bin, &mut file.master_key_file].into_iter().flatten();
+        let own = [
+            &mut file.data_dir,
+            &mut file.postgres_bin,
+            &mut file.master_key_file,
+            &mut file.tls_cert,
+            &mut file.tls_key,
+        ]
+        .into_iter()
+        .flatten();
         for relative in own.chain(file.nomad_tables.iter_mut().flat_map(nomad::Settings::paths)) {
             *relative = path.with_file_name(&relative);
         }
@@ -168,16 +188,22 @@ impl Options {
     }
 
     pub fn into_config(self) -> Result<Config> {
-        ensure!(
-            !self.acl,
-            "--acl: this version has no access control. Keep to loopback, or use --insecure behind a proxy that has"
-        );
         let listen = address(self.listen.as_deref().unwrap_or(DEFAULT_LISTEN))?;
         ensure!(
-            listen.ip().is_loopback() || self.insecure,
+            listen.ip().is_loopback() || self.acl || self.insecure,
             "refusing to listen on {listen} without access control (--acl): whoever can connect could read and append. \
              Give --insecure if the network is trusted"
         );
+        let https = match (self.tls_cert, self.tls_key) {
+            (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
+            (None, None) => None,
+            _ => bail!("--tls-cert and --tls-key must be given together"),
+        };
+        if self.acl && https.is_none() && !listen.ip().is_loopback() {
+            tracing::warn!(
+                "tokens will cross the network in clear: give --tls-cert and --tls-key, or use a proxy that has"
+            );
+        }
         let common_url = || std::env::var("DATABASE_URL").ok().filter(|url| !url.is_empty());
         let managed = |data_dir| {
             Ok::<_, io::Error>(Storage::Managed {
@@ -211,6 +237,9 @@ impl Options {
                 .context("--sql-database-url")?,
             sql_timeout: duration(self.sql_timeout, DEFAULT_SQL_TIMEOUT).context("--sql-timeout")?,
             listen,
+            https,
+            acl: self.acl,
+            is_listed: !self.unlisted,
             allowed_hosts: self.allow_host,
             storage,
             default_source: self

@@ -1,6 +1,6 @@
 //! What is known about the log as a whole: its ends, its id and its default source.
 
-use sqlx::PgPool;
+use sqlx::{PgExecutor, PgPool};
 
 use super::timed;
 use crate::error::{Error, ErrorKind, Result};
@@ -19,7 +19,7 @@ pub struct Bounds {
     pub default_source: String,
 }
 
-pub async fn bounds(pool: &PgPool) -> Result<Bounds> {
+pub async fn bounds(pool: impl PgExecutor<'_>) -> Result<Bounds> {
     let sql = "SELECT floor, log_id, default_source, position, hash FROM annals.meta
                LEFT JOIN (SELECT position, hash FROM annals.log ORDER BY position DESC LIMIT 1) head ON true";
     type Row = (i64, uuid::Uuid, Option<String>, Option<i64>, Option<Vec<u8>>);

@@ -100,7 +100,11 @@ impl Log {
         }
     }
 
-    async fn page_backwards(&self, Selection { filter, start, head, end }: Selection, paging: &Paging) -> Result<Page> {
+    async fn page_backwards(
+        &self,
+        Selection { filter, start, head, end, .. }: Selection,
+        paging: &Paging,
+    ) -> Result<Page> {
         let pool = &self.database.pool;
         let (mut page, mut pace) = (Collector::new(paging), Pace::default());
         // The highest position that is yet to be read.

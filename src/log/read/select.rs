@@ -1,8 +1,11 @@
 //! Resolves a query against the log: which source it means, and at which position it starts.
 
+use std::sync::Arc;
+
 use sqlx::PgPool;
 
 use super::meta::{self, Bounds};
+use super::tail::{Gate, authorize};
 use super::timed;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::{Log, epochs};
@@ -19,11 +22,13 @@ pub struct Selection {
     pub head: u64,
     /// The last position that can match, if the source has already gone past `until_index`.
     pub end: Option<u64>,
+    /// Absent if the reader may see all.
+    pub gate: Option<Arc<dyn Gate>>,
 }
 
 impl Log {
     /// A query without a source reads the default one, and one without a namespace reads all.
-    pub(crate) async fn select(&self, query: Query) -> Result<Selection> {
+    pub(crate) async fn select(&self, query: Query, gate: Option<Arc<dyn Gate>>) -> Result<Selection> {
         let pool = &self.database.pool;
         let bounds = meta::bounds(pool).await?;
         let source = match query.source.as_deref() {
@@ -35,7 +40,7 @@ impl Log {
             None => Some(bounds.default_source.clone()),
         };
         let (first, last) = marks(pool, &query, source.as_deref(), &bounds).await?;
-        let filter = Filter {
+        let mut filter = Filter {
             source,
             first,
             last,
@@ -45,7 +50,9 @@ impl Log {
             types: query.types,
             namespace: query.namespace.filter(|namespace| namespace != ANY),
             expression: query.expression,
+            rights: None,
         };
+        authorize(gate.as_deref(), &mut filter, bounds.head.position).await?;
 
         let head = bounds.head.position;
         let position = match (query.after, filter.source.as_deref().zip(first)) {
@@ -68,7 +75,7 @@ impl Log {
                 Err(Error::invalid("after_hash needs the position that it belongs to, in after"))
             }
             Some(hash) if hash != start.hash => Err(meta::replaced(position)),
-            _ => Ok(Selection { end: end(pool, &filter).await?, filter, start, head }),
+            _ => Ok(Selection { end: end(pool, &filter).await?, filter, start, head, gate }),
         }
     }
 }

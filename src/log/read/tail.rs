@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -17,9 +18,26 @@ use crate::model::answers::End;
 use crate::model::batch::{Batch, Cursor};
 use crate::model::filter::{Filter, Passed};
 use crate::model::limits::MIB;
+use crate::model::rights::Rights;
 
 /// What one step takes from the feed. A stalled client pins no more than this and one batch.
 const STEP_BYTES: usize = MIB / 4;
+
+/// Says what a reader may see, or that it may see nothing any more.
+pub trait Gate: Send + Sync {
+    /// The rights as they were at this position, or later.
+    fn rights_at(&self, position: u64) -> BoxFuture<'_, Result<Arc<Rights>>>;
+}
+
+/// Gives the filter the reader's rights as of `position`, unless those leave nothing of what it names.
+pub(super) async fn authorize(gate: Option<&dyn Gate>, filter: &mut Filter, position: u64) -> Result<()> {
+    if let Some(gate) = gate {
+        let rights = gate.rights_at(position).await?;
+        rights.require_for(filter)?;
+        filter.rights = Some(rights);
+    }
+    Ok(())
+}
 
 /// A frame that passed the filter, as a line of JSON.
 pub struct Line {
@@ -59,6 +77,7 @@ impl scan::Read {
 pub struct Tail {
     log: Log,
     filter: Filter,
+    gate: Option<Arc<dyn Gate>>,
     cursor: Cursor,
     /// The newest position known to exist.
     head: u64,
@@ -100,9 +119,9 @@ impl Log {
 }
 
 impl Tail {
-    fn new(log: &Log, Selection { filter, start, head, end }: Selection, following: Option<Following>) -> Self {
+    fn new(log: &Log, Selection { filter, start, head, end, gate }: Selection, following: Option<Following>) -> Self {
         let end = end.map(|end| (end, End::UntilIndex)).or(following.is_none().then_some((head, End::Head)));
-        let mut tail = Self { log: log.clone(), filter, cursor: start, head, end, state: State::Live, following };
+        let mut tail = Self { log: log.clone(), filter, gate, cursor: start, head, end, state: State::Live, following };
         tail.fall_behind(head);
         tail
     }
@@ -148,8 +167,10 @@ impl Tail {
         let last = (after + pace.window).min(self.head).min(self.end.map_or(u64::MAX, |(end, _)| end));
         self.log.metrics.scans.inc();
         let read = scan::read(pool, &self.filter, after, last, Order::Ascending, pace).await?;
+        // A reader that is far behind must not keep old rights until it comes to their end.
+        self.authorize(self.head.max(self.log.head().position)).await?;
         let (lines, reached) = read.into_lines(&self.filter, limit);
-        self.cursor = meta::confirm(pool, self.cursor, reached.unwrap_or(last)).await?;
+        self.cursor = meta::confirm(&self.log.database.pool, self.cursor, reached.unwrap_or(last)).await?;
         Ok(lines)
     }
 
@@ -162,11 +183,13 @@ impl Tail {
                 None => return self.ask_database().await.map(|()| Vec::new()),
                 Some(entries) if !entries.is_empty() => break entries,
                 Some(_) if tokio::time::timeout_at(deadline, following.ring.changed()).await.is_err() => {
-                    return Ok(Vec::new());
+                    // A token can expire while nothing happens.
+                    return self.authorize(self.head).await.map(|()| Vec::new());
                 }
                 Some(_) => {}
             }
         };
+        self.authorize(self.head).await?;
         let mut lines = Vec::new();
         for Entry { batch, line } in entries.iter().map(|entry| &**entry) {
             if self.filter.ends_at(batch) {
@@ -181,6 +204,10 @@ impl Tail {
         // A tail that matches nothing would otherwise run through the ring without a pause.
         tokio::task::consume_budget().await;
         Ok(lines)
+    }
+
+    async fn authorize(&mut self, position: u64) -> Result<()> {
+        authorize(self.gate.as_deref(), &mut self.filter, position).await
     }
 
     /// Finds out how far behind the cursor is, and whether it still belongs to this log.

@@ -7,6 +7,7 @@
 mod commit;
 mod plan;
 mod request;
+pub mod rewrite;
 mod turn;
 
 use std::sync::Arc;

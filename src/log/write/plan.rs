@@ -1,6 +1,7 @@
 //! Decides what each request of a group means: which frames are new, which are duplicates, and
 //! which conflict. It gives out positions, indexes and hashes, and does no I/O.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -58,7 +59,7 @@ pub struct Writes<'r> {
 }
 
 pub struct PlacedBatch<'r> {
-    pub frame: &'r ReadyFrame,
+    pub frame: Cow<'r, ReadyFrame>,
     pub header: Header<'r>,
     pub hash: Hash,
 }
@@ -232,6 +233,11 @@ impl<'r> Draft<'_, 'r> {
             recorded_at: self.now,
             system: frame.system,
             actor: &self.request.actor,
+        };
+        let frame = if self.request.operations.is_empty() {
+            Cow::Borrowed(frame)
+        } else {
+            Cow::Owned(frame.stamped(mark.index))
         };
         let hash = header.hash(frame.events.iter().map(|ready| (&ready.event, ready.payload_digest)));
         *head = Head { cursor: Cursor { position: header.position, hash }, recorded_at: self.now };

@@ -9,10 +9,11 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::plan::Sources;
 use crate::error::{Error, Result};
 use crate::log::lease::Term;
-use crate::log::objects::{Change, ObjectId, Operation};
+use crate::log::objects::{Change, OWN_INDEX, ObjectId, Operation};
 use crate::model::event::Event;
 use crate::model::frame::{Append, Frame};
 use crate::model::hash::Hash;
+use crate::model::payload::Payload;
 use crate::model::{limits, source};
 
 pub struct Request {
@@ -32,6 +33,7 @@ pub struct Request {
 }
 
 /// A name that a sender gave to a request or a frame, and what it sent under that name.
+#[derive(Clone)]
 pub(super) struct Key {
     pub id: KeyId,
     pub fingerprint: Hash,
@@ -40,6 +42,7 @@ pub(super) struct Key {
 /// A source, and a key within it.
 pub(super) type KeyId = (Arc<str>, String);
 
+#[derive(Clone)]
 pub(super) struct ReadyFrame {
     pub source: Arc<str>,
     pub epoch: Option<u32>,
@@ -52,6 +55,7 @@ pub(super) struct ReadyFrame {
     pub events: Vec<ReadyEvent>,
 }
 
+#[derive(Clone)]
 pub(super) struct ReadyEvent {
     pub event: Event,
     pub payload_digest: Hash,
@@ -102,7 +106,7 @@ impl Request {
         })
     }
 
-    pub fn from_change(Change { actor, events, operations }: Change) -> Result<Self> {
+    pub fn from_change(Change { actor, events, operations }: Change, source: &str, term: Option<Term>) -> Result<Self> {
         if events.is_empty() {
             return Err(Error::internal("a change needs an event"));
         }
@@ -111,12 +115,16 @@ impl Request {
         let of_objects = operations.iter().flat_map(|(id, _)| [&*id.kind, &id.namespace, &id.name]);
         of_events.chain(of_objects).try_for_each(limits::check_name).map_err(|error| error.about("a name"))?;
         let frame = Frame { system: true, ..Frame::new(events) };
-        Ok(Self { actor, operations, ..Self::from_append(Append::new([frame]))? })
+        Ok(Self { actor, operations, term, ..Self::from_append(Append::new([frame]).source(source))? })
     }
 
     /// What the leader has recorded of a followed source.
     pub fn from_leader(term: Term, append: Append) -> Result<Self> {
         Ok(Self { term: Some(term), ..Self::from_append(append)? })
+    }
+
+    pub fn by(self, actor: String) -> Self {
+        Self { actor, ..self }
     }
 
     pub fn holding(self, share: Option<OwnedSemaphorePermit>) -> Self {
@@ -140,6 +148,20 @@ impl Request {
     /// The keys of the request and of its frames.
     pub(super) fn keys(&self) -> impl Iterator<Item = &Key> {
         self.key.iter().chain(self.frames.iter().filter_map(|frame| frame.key.as_ref()))
+    }
+}
+
+impl ReadyFrame {
+    /// The frame of a change, with its index wherever its events hold [`OWN_INDEX`]. Inside a string,
+    /// the quote would be escaped.
+    pub fn stamped(&self, index: u64) -> Self {
+        let (blank, filled) = (format!("Index\":{OWN_INDEX}"), format!("Index\":{index}"));
+        let stamp = |ready: &ReadyEvent| {
+            let payload = Payload::from_stored(ready.event.payload.as_str().replace(&blank, &filled));
+            ready.event.clone().with_payload(payload.expect("one number took another's place"))
+        };
+        let frame = Frame::new(self.events.iter().map(stamp));
+        Self { digest: frame.digest(), events: frame.events.into_iter().map(ReadyEvent::new).collect(), ..self.clone() }
     }
 }
 

@@ -53,7 +53,7 @@ pub struct Session {
 
 /// A transaction that holds the append lock, or will. After an error, its session must be dropped.
 pub struct Turn<'s> {
-    client: &'s Client,
+    pub(super) client: &'s Client,
     insert: &'s Statement,
     pub head: Head,
     /// The transaction has not begun, and `head` is a guess.
@@ -257,7 +257,7 @@ impl Turn<'_> {
         self.execute(sql, &[(&sources, Type::TEXT_ARRAY), (&numbers, Type::INT4_ARRAY)]).await
     }
 
-    async fn insert_batches(&self, batches: &[PlacedBatch<'_>]) -> Result<u64, tokio_postgres::Error> {
+    pub(super) async fn insert_batches(&self, batches: &[PlacedBatch<'_>]) -> Result<u64, tokio_postgres::Error> {
         let rows: Vec<(&PlacedBatch, i32, &ReadyEvent)> = batches
             .iter()
             .flat_map(|batch| (0..).zip(&batch.frame.events).map(move |(ord, event)| (batch, ord, event)))

@@ -83,6 +83,22 @@ enum Binding {
 }
 
 impl Expression {
+    /// An expression whose names are these fields of the payload, and not those of the event.
+    pub fn over_payload(text: &str, fields: &[&str]) -> Result<Self> {
+        Self::parse(text, Some(fields))
+    }
+
+    fn parse(text: &str, payload_fields: Option<&[&str]>) -> Result<Self> {
+        if text.len() > limits::EXPRESSION_BYTES {
+            return Err(Error::invalid(format!(
+                "is {} bytes long, and the limit is {}",
+                text.len(),
+                limits::EXPRESSION_BYTES
+            )));
+        }
+        Ok(Self { text: text.to_owned(), root: Arc::new(parse::parse(text, payload_fields)?) })
+    }
+
     pub fn matches(&self, event: &Event) -> bool {
         eval::matches(&self.root, event)
     }
@@ -92,14 +108,7 @@ impl FromStr for Expression {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        if text.len() > limits::EXPRESSION_BYTES {
-            return Err(Error::invalid(format!(
-                "is {} bytes long, and the limit is {}",
-                text.len(),
-                limits::EXPRESSION_BYTES
-            )));
-        }
-        Ok(Self { text: text.to_owned(), root: Arc::new(parse::parse(text)?) })
+        Self::parse(text, None)
     }
 }
 

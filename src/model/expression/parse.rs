@@ -18,8 +18,8 @@ use crate::error::{Error, Result, excerpt};
 use crate::model::json::{Json, Kind};
 use crate::model::limits;
 
-pub fn parse(text: &str) -> Result<Node> {
-    let mut parser = Parser { text, tokens: lex::tokens(text)?, next: 0, depth: 0, scopes: Vec::new() };
+pub fn parse(text: &str, payload_fields: Option<&[&str]>) -> Result<Node> {
+    let mut parser = Parser { text, payload_fields, tokens: lex::tokens(text)?, next: 0, depth: 0, scopes: Vec::new() };
     let node = parser.or()?;
     match parser.peek(0) {
         Token::End => Ok(node),
@@ -29,6 +29,8 @@ pub fn parse(text: &str) -> Result<Node> {
 
 struct Parser<'a> {
     text: &'a str,
+    /// If given, these stand in place of the fields of an event.
+    payload_fields: Option<&'a [&'a str]>,
     tokens: Vec<(usize, Token<'a>)>,
     next: usize,
     depth: usize,
@@ -151,6 +153,14 @@ impl<'a> Parser<'a> {
                 path.extend(steps.split('.').map(String::from));
                 self.next += 1;
             }
+        }
+        if let Some(fields) = self.payload_fields.filter(|_| !matches!(self.root(&path[0]), Some(Root::Bound(..)))) {
+            if !fields.contains(&path[0].as_str()) {
+                return Err(
+                    self.error(start, format_args!("{} is not one of {}", excerpt(&path[0]), fields.join(", ")))
+                );
+            }
+            return Ok(Selector { root: Root::Payload, path });
         }
         let name = path.remove(0);
         let root = self.root(&name).ok_or_else(|| {

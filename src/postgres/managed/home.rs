@@ -112,7 +112,7 @@ impl Home {
     }
 }
 
-/// The directory of a running Postgres's socket, as a program that this process becomes must name it.
+/// The directory of a running Postgres's socket, as this process, or a program that it becomes, must name it.
 pub fn reach_socket(directory: &Path) -> io::Result<PathBuf> {
     let directory = fs::canonicalize(directory)?;
     fs::metadata(directory.join(SOCKET))?;

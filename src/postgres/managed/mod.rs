@@ -24,7 +24,7 @@ use self::home::Home;
 pub use self::install::Installation;
 use self::supervise::Supervisor;
 use super::{Database, Settings};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The superuser, and the database that holds the log.
 const NAME: &str = "annals";
@@ -139,6 +139,19 @@ impl ManagedPostgres {
             connection.batch_execute(&create).await?;
         }
         Ok(())
+    }
+}
+
+/// The way to the Postgres in `data_dir`, which is started unless a server is running it.
+pub async fn join_or_start(data_dir: &Path) -> Result<(Settings, Option<ManagedPostgres>)> {
+    match ManagedPostgres::start(data_dir, std::env::var_os("ANNALS_POSTGRES_BIN").as_deref().map(Path::new)).await {
+        Ok(postgres) => Ok((postgres.settings()?, Some(postgres))),
+        Err(error) if error.kind() == ErrorKind::Conflict => {
+            let socket =
+                home::reach_socket(&data_dir.join("postgres")).map_err(failed("reach the Postgres in", data_dir))?;
+            Ok((Settings::socket(&socket, NAME, NAME)?, None))
+        }
+        Err(error) => Err(error),
     }
 }
 

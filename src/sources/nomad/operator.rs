@@ -26,9 +26,9 @@ impl Config {
     /// The key and the type of its events, and what to call it in a warning.
     fn names(self) -> (&'static str, &'static str, &'static str) {
         match self {
-            Self::Scheduler => ("scheduler", "SchedulerConfigUpdated", "the scheduler configuration"),
-            Self::Autopilot => ("autopilot", "AutopilotConfigUpdated", "the autopilot configuration"),
-            Self::Raft => ("raft", "RaftConfigUpdated", "the Raft peers"),
+            Self::Scheduler => ("scheduler", notices::SCHEDULER_UPDATED, "the scheduler configuration"),
+            Self::Autopilot => ("autopilot", notices::AUTOPILOT_UPDATED, "the autopilot configuration"),
+            Self::Raft => ("raft", notices::RAFT_UPDATED, "the Raft peers"),
         }
     }
 

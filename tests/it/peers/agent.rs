@@ -25,6 +25,13 @@ fn binary() -> String {
     std::env::var("ANNALS_TEST_NOMAD").expect("run this with make test-peers")
 }
 
+/// Runs Nomad's own command line against this address.
+pub async fn cli(address: &str, token: &str, arguments: &[&str]) -> Output {
+    let mut command = Command::new(binary());
+    command.args(arguments).env_clear().env("NOMAD_ADDR", address).env("NOMAD_TOKEN", token);
+    run(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), b"").await
+}
+
 /// Three ports in a row, below those that the system hands out.
 fn free_ports() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
@@ -123,11 +130,8 @@ impl Agent {
         Answer::of(self.request(Method::DELETE, &format!("job/{id}?purge=true"))).await.ok();
     }
 
-    /// Runs Nomad's own command line.
     pub async fn cli(&self, arguments: &[&str]) -> String {
-        let mut command = Command::new(binary());
-        command.args(arguments).env_clear().env("NOMAD_ADDR", &self.url).env("NOMAD_TOKEN", &self.token);
-        run(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), b"").await.ok()
+        cli(&self.url, &self.token, arguments).await.ok()
     }
 
     /// Starts a `curl` of the whole stream, into the file whose path it gives.

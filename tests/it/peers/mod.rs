@@ -2,4 +2,5 @@
 
 mod agent;
 mod nomad;
+mod nomad_cli;
 mod python;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use annals::internal::Installation;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::agent::{Agent, job};
@@ -344,6 +345,44 @@ async fn another_server_of_the_cluster_takes_over_without_a_gap() {
     .await;
     assert_eq!(server.source("prod").await["Gaps"], 0);
     server.until_source("prod", "Address", |address| *address == servers[1].url).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad: make test-peers"]
+async fn when_the_leader_is_killed_or_frozen_another_records_and_nothing_is_lost() {
+    let (nomad, database) = (Agent::server("").await, TestDatabase::new().await);
+    let (_curl, capture) = nomad.curl();
+    let start =
+        async || Server::listed(&database.url, &["--no-redact", "--nomad", &format!("prod={}", nomad.url)]).await;
+    let take_over = async |server: &Server, fault: &str| {
+        let started = std::time::Instant::now();
+        for number in 0..5 {
+            nomad.register(job(&format!("{fault}-{number}"), "true")).await;
+        }
+        until_event(server, &format!("topic=Job:{fault}-4")).await;
+        println!("the recording went on {:.1?} after the leader was {fault}", started.elapsed());
+    };
+    let mut first = start().await;
+    take_over(&first, "started").await;
+    let second = start().await;
+    first.kill().await;
+    take_over(&second, "killed").await;
+
+    let third = start().await;
+    second.signal(Signal::STOP);
+    take_over(&third, "frozen").await;
+    // It thaws with the same frames waiting in its socket.
+    second.signal(Signal::CONT);
+    second.until_metric("annals_leader", 0.0).await;
+    take_over(&third, "thawed").await;
+
+    until("the recording equals the stream", async || {
+        let text = std::fs::read_to_string(&capture).unwrap();
+        text.ends_with('\n') && content(&frames(&text)) == content(&third.replay("namespace=*").await)
+    })
+    .await;
+    assert_eq!(third.source("prod").await["Gaps"], 0);
+    assert_eq!(until_event(&third, "source=annals&type=LeaderChanged").await.len(), 3);
 }
 
 #[tokio::test]

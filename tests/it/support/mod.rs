@@ -3,6 +3,7 @@
 mod cluster;
 pub mod cookbook;
 mod database;
+mod issuer;
 mod proxy;
 mod scripted;
 mod server;
@@ -14,6 +15,7 @@ use serde_json::Value;
 
 pub use self::cluster::{OwnCluster, open_temp_dir};
 pub use self::database::TestDatabase;
+pub use self::issuer::Issuer;
 pub use self::proxy::{Fault, Proxy};
 pub use self::scripted::ScriptedNomad;
 pub use self::server::{Answer, Lines, Output, Server, annals, http_client, run};

@@ -13,10 +13,12 @@ use url::Url;
 
 use super::{TestDatabase, frames, in_time, until};
 
-/// The binary, with none of the variables of whoever runs the tests.
+/// The binary, with none of the variables of whoever runs the tests. A server is unlisted, so that
+/// a test's own events have the positions 1, 2, 3.
 pub fn annals(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_annals"));
     command.args(arguments).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+    command.env("ANNALS_UNLISTED", "true");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     command
 }
@@ -60,6 +62,8 @@ pub fn http_client() -> reqwest::Client {
 pub struct Server {
     pub url: String,
     pub banner: String,
+    /// Sent with each request and command, unless it is empty.
+    pub token: String,
     child: Child,
     log: NamedTempFile,
     http: reqwest::Client,
@@ -76,6 +80,21 @@ impl Server {
         Self::start(annals(&["serve", "--database-url", database.as_str()]).args(arguments)).await
     }
 
+    /// A server as users get it, whose joins and leaves are in the log.
+    pub async fn listed(database: &Url, arguments: &[&str]) -> Self {
+        Self::start(
+            annals(&["serve", "--database-url", database.as_str()]).args(arguments).env_remove("ANNALS_UNLISTED"),
+        )
+        .await
+    }
+
+    /// A listed server with access control, which has the management token.
+    pub async fn guarded(database: &Url) -> Self {
+        let mut server = Self::listed(database, &["--acl"]).await;
+        server.token = server.post("/v1/acl/bootstrap", "").await.ok()["SecretID"].as_str().unwrap().to_owned();
+        server
+    }
+
     /// A server with a private Postgres.
     pub async fn in_directory(data_dir: &std::path::Path, arguments: &[&str]) -> Self {
         Self::start(annals(&["serve", "--data-dir"]).arg(data_dir).args(arguments)).await
@@ -90,7 +109,7 @@ impl Server {
             assert!(length > 0, "the server did not start: {}", std::fs::read_to_string(&log).unwrap());
         }
         let url = banner.lines().next().unwrap().rsplit(' ').next().unwrap().to_owned();
-        Self { url, banner, child, log, http: http_client() }
+        Self { url, banner, token: String::new(), child, log, http: http_client() }
     }
 
     /// The `--listen` that puts another server in this one's place.
@@ -126,7 +145,7 @@ impl Server {
     /// A command that talks to this server.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = annals(arguments);
-        command.env("ANNALS_ADDR", &self.url);
+        command.env("ANNALS_ADDR", &self.url).env("ANNALS_TOKEN", &self.token);
         command
     }
 
@@ -135,7 +154,15 @@ impl Server {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.url))
+        self.request_as(&self.token, method, path)
+    }
+
+    pub fn request_as(&self, token: &str, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url)).header("X-Nomad-Token", token)
+    }
+
+    pub async fn delete(&self, path: &str) -> Answer {
+        Answer::of(self.request(Method::DELETE, path)).await
     }
 
     pub async fn get(&self, path: &str) -> Answer {

@@ -1,0 +1,81 @@
+//! Who is behind a request.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::{Acl, Item, State, Stored, secret_hash};
+use crate::error::Result;
+use crate::log::read::tail::Gate;
+use crate::model::acl::Token;
+use crate::model::hash::Hash;
+use crate::model::rights::{Rights, denied};
+use crate::model::time;
+
+#[derive(Clone)]
+pub struct Caller {
+    /// The token's accessor, or empty without one.
+    pub actor: String,
+    /// As they were when the request arrived.
+    pub rights: Arc<Rights>,
+    /// Absent if access control is off.
+    acl: Option<Arc<Acl>>,
+    secret: Option<Hash>,
+}
+
+impl Caller {
+    /// Anyone, on a server without access control.
+    pub fn unrestricted() -> Self {
+        Self { actor: String::new(), rights: Arc::new(Rights::Management), acl: None, secret: None }
+    }
+
+    /// Refuses a token that is unknown or expired, and no token unless there is an anonymous policy.
+    pub async fn identify(acl: &Arc<Acl>, secret: Option<&str>) -> Result<Self> {
+        let unknown = Self { acl: Some(acl.clone()), secret: secret.map(secret_hash), ..Self::unrestricted() };
+        let state = acl.current().await?;
+        let actor = unknown.token(&state).map(|token| token.value.accessor_id.clone()).unwrap_or_default();
+        Ok(Self { actor, rights: Arc::new(unknown.rights_in(&state)?), ..unknown })
+    }
+
+    pub fn token<'a>(&self, state: &'a State) -> Option<&'a Stored<Token>> {
+        state.token_of(self.secret?)
+    }
+
+    pub fn rights_in(&self, state: &State) -> Result<Rights> {
+        let rights = match (self.secret, self.token(state)) {
+            (None, _) => state.anonymous_rights(),
+            (Some(_), token) => token.filter(|it| !it.is_expired_at(time::now())).map(|it| state.rights_of(&it.value)),
+        };
+        rights.ok_or_else(denied)
+    }
+
+    /// The rights as they are now, for an answer that has waited.
+    pub async fn current_rights(&self) -> Result<Arc<Rights>> {
+        self.rights_at(u64::MAX).await
+    }
+
+    /// Whether it may read this object: a management token any, and another what it holds.
+    pub fn may_see<T: Item>(&self, item: &T, state: &State) -> bool {
+        match self.rights_in(state) {
+            Ok(Rights::Management) => true,
+            Ok(Rights::Policies(_)) => self.token(state).is_some_and(|token| item.is_held_by(&token.value, state)),
+            Err(_) => false,
+        }
+    }
+
+    /// What a reader of the log must ask before it sends anything. There is none without access control.
+    pub fn gate(&self) -> Option<Arc<dyn Gate>> {
+        self.acl.as_ref().map(|_| Arc::new(self.clone()) as _)
+    }
+}
+
+impl Gate for Caller {
+    fn rights_at(&self, position: u64) -> BoxFuture<'_, Result<Arc<Rights>>> {
+        async move {
+            let Some(acl) = &self.acl else { return Ok(self.rights.clone()) };
+            self.rights_in(&*acl.as_of(position).await?).map(Arc::new)
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,227 @@
+//! Access control, with Nomad's objects and API.
+//!
+//! Each server keeps all ACL objects in memory, as one [`State`]. Every change also rewrites one
+//! version object, expecting the version that it was checked against. That orders all changes, so a
+//! rule such as "one default method" needs no lock, and one small query tells whether a state is
+//! current. A request asks that once it has arrived, and a stream before it sends a position that
+//! its state has not seen. So nothing goes out under a right that an earlier commit took away.
+
+mod caller;
+mod items;
+mod jwt;
+mod login;
+mod rules;
+mod state;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+pub use self::caller::Caller;
+pub use self::items::Item;
+pub use self::login::no_browser_flow;
+use self::state::BOOTSTRAP;
+pub use self::state::{State, Stored};
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
+use crate::log::objects::{Change, Objects, Operation};
+use crate::log::read::timed;
+use crate::model::acl::{AuthMethod, BindingRule, MANAGEMENT, Policy, Role, Token};
+use crate::model::hash::Hash;
+use crate::model::time;
+
+/// An expired token can still be looked up for this long.
+const EXPIRED_TOKENS_STAY: TimeDelta = TimeDelta::hours(1);
+const COLLECTION_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Acl {
+    log: Log,
+    checked: Mutex<Checked>,
+    /// Keeps one server's changes from conflicting with each other.
+    writing: Mutex<()>,
+    key_sets: jwt::KeySets,
+}
+
+/// A state, and when it was last known to be current.
+#[derive(Default)]
+struct Checked {
+    state: Arc<State>,
+    asked_at: Option<Instant>,
+    head: u64,
+}
+
+/// A token at its creation, which is the one time that the server has its secret to give.
+pub struct Issued {
+    pub token: Stored<Token>,
+    pub secret: String,
+}
+
+impl Acl {
+    pub fn new(log: Log) -> Self {
+        Self { log, checked: Mutex::default(), writing: Mutex::default(), key_sets: jwt::KeySets::default() }
+    }
+
+    /// The state as of now, or later. Callers that wait together share one query.
+    pub async fn current(&self) -> Result<Arc<State>> {
+        self.as_of(u64::MAX).await
+    }
+
+    /// The state as of this position, or later.
+    async fn as_of(&self, position: u64) -> Result<Arc<State>> {
+        let arrived = Instant::now();
+        let mut checked = self.checked.lock().await;
+        if checked.asked_at.is_some_and(|asked_at| asked_at > arrived || checked.head >= position) {
+            return Ok(checked.state.clone());
+        }
+        let (asked_at, version) = (Instant::now(), state::version_id());
+        let sql = "SELECT (SELECT value FROM annals.objects WHERE kind = $1 AND namespace = '' AND name = $2),
+                          (SELECT coalesce(max(position), 0) FROM annals.log WHERE position >= $3)";
+        let query =
+            sqlx::query_as(sql).bind(version.kind).bind(version.name).bind(self.log.head().position.cast_signed());
+        let (version, head): (Option<String>, i64) = timed(query.fetch_one(&self.log.database().pool)).await?;
+        if version.as_deref() != checked.state.version() {
+            checked.state = Arc::new(State::load(&self.log).await?);
+        }
+        (checked.asked_at, checked.head) = (Some(asked_at), head.cast_unsigned());
+        Ok(checked.state.clone())
+    }
+
+    /// Commits what `plan` makes of the current state, planning again if another server was quicker.
+    /// Gives the change's index, or nothing if the plan was to change nothing.
+    async fn change<T>(
+        &self,
+        actor: &str,
+        plan: impl Fn(&State, &mut Change) -> Result<T>,
+    ) -> Result<(T, Option<u64>)> {
+        let _writing = self.writing.lock().await;
+        loop {
+            let (state, mut change) = (self.current().await?, Change::by(actor));
+            let planned = plan(&state, &mut change)?;
+            if change.events.is_empty() {
+                return Ok((planned, None));
+            }
+            state.advance(&mut change);
+            match self.log.commit(change).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                receipt => return Ok((planned, Some(receipt?.index))),
+            }
+        }
+    }
+
+    /// Creates or replaces an object. A new token comes from [`issue`](Self::issue).
+    pub async fn put<T: Item>(&self, actor: &str, item: T) -> Result<Stored<T>> {
+        let plan = |state: &State, change: &mut Change| state.put(change, item.clone().checked(state)?, None);
+        let (stored, index) = self.change(actor, plan).await?;
+        Ok(stored.committed_at(index))
+    }
+
+    /// Gives the index of the deletion, or nothing if there was no such object.
+    pub async fn delete<T: Item>(&self, actor: &str, id: &str) -> Result<Option<u64>> {
+        let plan = |state: &State, change: &mut Change| {
+            state.delete::<T>(change, id);
+            // Else they would wake up under a later method of the same name.
+            let rules = state
+                .binding_rules
+                .values()
+                .filter(|rule| T::TOPIC == AuthMethod::TOPIC && rule.value.auth_method == id);
+            rules.for_each(|rule| state.delete::<BindingRule>(change, &rule.value.id));
+            Ok(())
+        };
+        Ok(self.change(actor, plan).await?.1)
+    }
+
+    pub async fn issue(&self, actor: &str, token: Token) -> Result<Issued> {
+        self.issue_with(actor, Uuid::new_v4().to_string(), |_, _| Ok(token.clone())).await
+    }
+
+    async fn issue_with(
+        &self,
+        actor: &str,
+        secret: String,
+        draft: impl Fn(&State, &mut Change) -> Result<Token>,
+    ) -> Result<Issued> {
+        let plan = |state: &State, change: &mut Change| {
+            let token = Token { accessor_id: String::new(), ..draft(state, change)? }.checked(state)?;
+            if state.token_of(secret_hash(&secret)).is_some() {
+                return Err(Error::invalid("a token has this secret already"));
+            }
+            state.put(change, token, Some(secret_hash(&secret).as_bytes().to_vec()))
+        };
+        let (token, index) = self.change(actor, plan).await?;
+        Ok(Issued { token: token.committed_at(index), secret })
+    }
+
+    /// Issues the first management token. Only those with access to the database may do so `again`.
+    pub async fn bootstrap(&self, secret: &str, again: bool) -> Result<Issued> {
+        let secret = match secret {
+            "" => Uuid::new_v4().to_string(),
+            _ if secret.parse::<uuid::fmt::Hyphenated>().is_ok() => secret.to_owned(),
+            _ => return Err(Error::invalid("invalid acl token: the bootstrap secret must be a UUID")),
+        };
+        self.issue_with("", secret, |state, change| match state.bootstrap_index() {
+            Some(index) if !again => Err(Error::invalid(format!("ACL bootstrap already done (reset index: {index})"))),
+            _ => {
+                let marker = Operation::Put { value: "{}".to_owned(), private: None };
+                change.operations.push((state::bookkeeping_id(BOOTSTRAP), marker));
+                Ok(Token {
+                    name: "Bootstrap Token".to_owned(),
+                    kind: MANAGEMENT.to_owned(),
+                    global: true,
+                    ..Token::default()
+                })
+            }
+        })
+        .await
+    }
+
+    /// The leader's chore.
+    pub async fn collect_expired_tokens(&self) -> Infallible {
+        loop {
+            let plan = |state: &State, change: &mut Change| {
+                let long_expired = |token: &&Stored<Token>| token.is_expired_at(time::now() - EXPIRED_TOKENS_STAY);
+                state
+                    .tokens
+                    .values()
+                    .filter(long_expired)
+                    .for_each(|token| state.delete::<Token>(change, token.value.id()));
+                Ok(())
+            };
+            if let Err(error) = self.change("", plan).await {
+                tracing::debug!(%error, "cannot collect expired tokens");
+            }
+            tokio::time::sleep(COLLECTION_INTERVAL).await;
+        }
+    }
+}
+
+/// A secret has 122 random bits, so its hash needs no salt and no slowness.
+fn secret_hash(secret: &str) -> Hash {
+    Hash::of(secret.as_bytes())
+}
+
+/// The kinds of object that belong to access control.
+pub const KINDS: [&str; 6] =
+    [state::BOOKKEEPING, Token::TOPIC, Policy::TOPIC, Role::TOPIC, AuthMethod::TOPIC, BindingRule::TOPIC];
+
+/// Fails unless a server could work with the ACL objects among these.
+pub fn check(objects: &Objects) -> Result<()> {
+    State::of(objects).map(drop)
+}
+
+/// Adds what brings everything but the tokens back to these objects.
+pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Result<()> {
+    let (now, then, events) = (State::load(log).await?, State::of(earlier)?, change.events.len());
+    now.roll_back::<Policy>(change, &then)?;
+    now.roll_back::<Role>(change, &then)?;
+    now.roll_back::<AuthMethod>(change, &then)?;
+    now.roll_back::<BindingRule>(change, &then)?;
+    if change.events.len() > events {
+        now.advance(change);
+    }
+    Ok(())
+}

@@ -1,0 +1,236 @@
+//! The file, which `docs/snapshots.md` specifies: a mark with the version, records as lines of JSON
+//! under zstd, and a digest of all that. The two ends are frames that zstd skips.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, Take, Write};
+
+use chrono::{DateTime, Utc};
+use ring::digest::{Context, SHA256};
+use serde::{Deserialize, Serialize};
+
+use super::Progress;
+use crate::acl;
+use crate::error::{Error, Result};
+use crate::log::objects::{Object, ObjectId, Objects};
+use crate::model::batch::{Batch, Cursor};
+use crate::model::limits::{FRAME_TEXT_BYTES, MIB};
+use crate::model::snapshot::Manifest;
+
+const MARK: &[u8; 23] = b"\x50\x2a\x4d\x18\x10\0\0\0annals snapshot";
+const VERSION: u8 = 1;
+const TRAILER: &[u8; 8] = b"\x51\x2a\x4d\x18\x20\0\0\0";
+const START_BYTES: u64 = MARK.len() as u64 + 1;
+const END_BYTES: u64 = TRAILER.len() as u64 + 32;
+const COMPRESSION_LEVEL: i32 = 3;
+
+/// They come in this order. The fields of the middle four are the columns of their tables.
+#[derive(Serialize, Deserialize)]
+pub enum Record {
+    Manifest(Manifest),
+    Source(SourceRow),
+    Epoch(EpochRow),
+    Object(ObjectRow),
+    Receipt(ReceiptRow),
+    Batch(Batch),
+}
+
+#[derive(Serialize, Deserialize, sqlx::FromRow)]
+pub struct SourceRow {
+    name: String,
+    kind: String,
+}
+
+#[derive(Serialize, Deserialize, sqlx::FromRow)]
+pub struct EpochRow {
+    source: String,
+    epoch: i32,
+    pruned_index: i64,
+    bearings: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, sqlx::FromRow)]
+pub struct ObjectRow {
+    kind: String,
+    namespace: String,
+    name: String,
+    create_index: i64,
+    modify_index: i64,
+    position: i64,
+    value: String,
+    /// `\x` and hex.
+    private: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, sqlx::FromRow)]
+pub struct ReceiptRow {
+    source: String,
+    key: String,
+    /// `\x` and hex.
+    fingerprint: String,
+    last_source: String,
+    index: i64,
+    position: i64,
+    appended: i64,
+    duplicates: i64,
+    recorded_at: DateTime<Utc>,
+}
+
+/// Passes bytes on, and digests them.
+struct Digesting<W>(W, Context);
+
+impl<W: Write> Write for Digesting<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|length| self.1.update(&bytes[..*length]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+pub struct Writer<'a>(io::BufWriter<zstd::Encoder<'static, Digesting<&'a File>>>);
+
+impl<'a> Writer<'a> {
+    pub fn new(file: &'a File) -> Result<Self> {
+        let mut out = Digesting(file, Context::new(&SHA256));
+        out.write_all(&[&MARK[..], &[VERSION]].concat()).map_err(unwritable)?;
+        Ok(Self(io::BufWriter::with_capacity(MIB / 4, zstd::Encoder::new(out, COMPRESSION_LEVEL).map_err(unwritable)?)))
+    }
+
+    pub fn write(&mut self, record: &Record) -> Result<()> {
+        serde_json::to_writer(&mut self.0, record)
+            .map_err(io::Error::from)
+            .and_then(|()| self.0.write_all(b"\n"))
+            .map_err(unwritable)
+    }
+
+    /// Gives the SHA-256 of the whole file.
+    pub fn finish(self) -> Result<Vec<u8>> {
+        let mut out = self
+            .0
+            .into_inner()
+            .map_err(|error| error.into_error())
+            .and_then(zstd::Encoder::finish)
+            .map_err(unwritable)?;
+        let digest = out.1.clone().finish();
+        out.write_all(&[TRAILER, digest.as_ref()].concat()).map_err(unwritable)?;
+        Ok(out.1.finish().as_ref().to_vec())
+    }
+}
+
+fn unwritable(error: io::Error) -> Error {
+    Error::internal(format!("cannot write the snapshot: {error}"))
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the snapshot is damaged: {cause}"))
+}
+
+pub struct Reader<'a> {
+    lines: BufReader<zstd::Decoder<'static, BufReader<Take<&'a File>>>>,
+    line: Vec<u8>,
+}
+
+impl<'a> Reader<'a> {
+    /// Reads from the start. Only [`inspect`] tells whether the file is whole.
+    pub fn new(mut file: &'a File) -> Result<Self> {
+        let length = file.metadata().map_err(damaged)?.len();
+        file.seek(io::SeekFrom::Start(START_BYTES)).map_err(damaged)?;
+        let records = zstd::Decoder::new(file.take(length.saturating_sub(START_BYTES + END_BYTES))).map_err(damaged)?;
+        Ok(Self { lines: BufReader::with_capacity(MIB / 4, records), line: Vec::new() })
+    }
+
+    /// The next record, and the length of its line.
+    pub fn next(&mut self) -> Result<Option<(Record, usize)>> {
+        self.line.clear();
+        match self.lines.by_ref().take(FRAME_TEXT_BYTES as u64).read_until(b'\n', &mut self.line).map_err(damaged)? {
+            0 => Ok(None),
+            // serde's message could quote a secret.
+            length => serde_json::from_slice(&self.line)
+                .map(|record| Some((record, length)))
+                .map_err(|_| damaged("a record is malformed")),
+        }
+    }
+}
+
+/// What a snapshot that is whole holds.
+pub struct Contents {
+    pub manifest: Manifest,
+    pub sources: Vec<String>,
+    pub events: u64,
+    pub objects: Objects,
+}
+
+/// Checks all of it: the file's digest, every batch's hash, and that they form the chain which the
+/// manifest names. It blocks.
+pub fn inspect(file: &File, progress: Progress<'_>) -> Result<Contents> {
+    check_digest(file)?;
+    let mut reader = Reader::new(file)?;
+    let Some((Record::Manifest(manifest), _)) = reader.next()? else { return Err(damaged("it has no manifest")) };
+    let mut contents = Contents { manifest, sources: Vec::new(), events: 0, objects: Objects::new() };
+    let (floor, end) =
+        (contents.manifest.floor, Cursor { position: contents.manifest.position, hash: contents.manifest.hash });
+    let mut last = Cursor { position: floor, ..Cursor::default() };
+    while let Some((record, _)) = reader.next()? {
+        match record {
+            Record::Manifest(_) => return Err(damaged("it has two manifests")),
+            Record::Source(source) => contents.sources.push(source.name),
+            Record::Epoch(_) | Record::Receipt(_) => {}
+            Record::Object(row) => contents.objects.extend([row.into_object()?]),
+            Record::Batch(batch) => {
+                // The link below a floor has been pruned.
+                let is_linked = batch.prev_hash == last.hash || floor > 0 && last.position == floor;
+                if Some(batch.position) != last.position.checked_add(1)
+                    || !is_linked
+                    || batch.events.is_empty()
+                    || !batch.is_intact()
+                {
+                    return Err(damaged(format_args!("the chain of hashes breaks after position {}", last.position)));
+                }
+                (last, contents.events) = (batch.cursor(), contents.events + batch.events.len() as u64);
+                progress(last.position, end.position);
+            }
+        }
+    }
+    if last != end {
+        return Err(damaged(format_args!("it ends at position {}, and should at {}", last.position, end.position)));
+    }
+    acl::check(&contents.objects).map_err(damaged)?;
+    Ok(contents)
+}
+
+fn check_digest(mut file: &File) -> Result<()> {
+    let (length, mut start) = (file.metadata().map_err(damaged)?.len(), Vec::new());
+    file.rewind().and_then(|()| file.take(START_BYTES).read_to_end(&mut start)).map_err(damaged)?;
+    match start.strip_prefix(MARK) {
+        Some([VERSION]) => {}
+        Some([newer]) => {
+            return Err(Error::invalid(format!(
+                "the snapshot is of format {newer}, and this annals reads format {VERSION}"
+            )));
+        }
+        _ if start.starts_with(&[0x1f, 0x8b]) => {
+            return Err(Error::invalid("this is gzip, perhaps a snapshot of Nomad's, and no snapshot of annals's"));
+        }
+        _ => return Err(Error::invalid("this is not a snapshot of annals's")),
+    }
+    let (mut digesting, mut end) = (Digesting(io::sink(), Context::new(&SHA256)), Vec::new());
+    file.rewind()
+        .and_then(|()| io::copy(&mut file.take(length.saturating_sub(END_BYTES)), &mut digesting))
+        .map_err(damaged)?;
+    file.read_to_end(&mut end).map_err(damaged)?;
+    match end.strip_prefix(TRAILER) {
+        None => Err(damaged("it is cut short, or has something after its end")),
+        Some(digest) if digest != digesting.1.finish().as_ref() => Err(damaged("its digest is wrong")),
+        Some(_) => Ok(()),
+    }
+}
+
+impl ObjectRow {
+    fn into_object(self) -> Result<(ObjectId, Object)> {
+        let Self { kind, namespace, name, create_index, modify_index, value, private, .. } = self;
+        let private = private.map(|text| hex::decode(text.trim_start_matches("\\x"))).transpose().map_err(damaged)?;
+        let (create_index, modify_index) = (create_index.cast_unsigned(), modify_index.cast_unsigned());
+        Ok((ObjectId { kind, namespace, name }, Object { value, private, create_index, modify_index }))
+    }
+}

@@ -1,0 +1,96 @@
+//! Takes a snapshot while appends go on. Only the state is read in one transaction: batches never
+//! change, so they are read like any replay, and no long snapshot holds Postgres's clean-up back.
+
+use std::fs::File;
+
+use futures_util::TryStreamExt;
+use sqlx::postgres::PgRow;
+use sqlx::{FromRow, PgConnection, PgPool};
+use tokio::task::block_in_place;
+
+use super::Progress;
+use super::format::{Record, Writer};
+use crate::error::Result;
+use crate::log::read::meta;
+use crate::log::read::scan::{self, Order, Pace};
+use crate::model::batch::Cursor;
+use crate::model::filter::Filter;
+use crate::model::snapshot::Manifest;
+use crate::model::time;
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0";
+const SOURCES: &str = "SELECT name, kind FROM annals.sources ORDER BY name";
+const EPOCHS: &str = "SELECT source, epoch, pruned_index, bearings FROM annals.epochs ORDER BY source, epoch";
+/// The list of servers belongs to the place, not to the log.
+const OBJECTS: &str = r"
+    SELECT kind, namespace, name, create_index, modify_index, position, value, '\x' || encode(private, 'hex') AS private
+    FROM annals.objects WHERE kind <> 'Member' ORDER BY kind, namespace, name";
+const RECEIPTS: &str = r"
+    SELECT source, key, '\x' || encode(fingerprint, 'hex') AS fingerprint, last_source, index, position, appended,
+           duplicates, recorded_at
+    FROM annals.receipts";
+
+/// Gives what it holds, and the SHA-256 of the file.
+pub async fn save(pool: &PgPool, file: &File, progress: Progress<'_>) -> Result<(Manifest, Vec<u8>)> {
+    let (mut transaction, mut writer) = (pool.begin_with(BEGIN).await?, Writer::new(file)?);
+    let meta::Bounds { floor, head, log_id, .. } = meta::bounds(&mut *transaction).await?;
+    let settings = sqlx::query_as("SELECT default_source, encode(key_fingerprint, 'hex') FROM annals.meta");
+    let (default_source, key_fingerprint) = settings.fetch_one(&mut *transaction).await?;
+    let (Cursor { position, hash }, created_by) = (head, env!("CARGO_PKG_VERSION").to_owned());
+    let manifest = Manifest {
+        log_id,
+        position,
+        hash,
+        floor,
+        created_at: time::now(),
+        created_by,
+        default_source,
+        key_fingerprint,
+    };
+    writer.write(&Record::Manifest(manifest.clone()))?;
+    copy(&mut transaction, SOURCES, Record::Source, &mut writer).await?;
+    copy(&mut transaction, EPOCHS, Record::Epoch, &mut writer).await?;
+    copy(&mut transaction, OBJECTS, Record::Object, &mut writer).await?;
+    copy(&mut transaction, RECEIPTS, Record::Receipt, &mut writer).await?;
+    transaction.commit().await?;
+
+    let (mut last, mut pace) = (meta::cursor_at(pool, floor).await?, Pace::default());
+    while last.position < head.position {
+        let read =
+            scan::read(pool, &Filter::default(), last.position, head.position, Order::Ascending, &mut pace).await?;
+        let before = last;
+        block_in_place(|| {
+            read.batches.into_iter().try_for_each(|batch| {
+                if batch.prev_hash != last.hash {
+                    return Err(meta::replaced(last.position));
+                }
+                last = batch.cursor();
+                writer.write(&Record::Batch(batch))
+            })
+        })?;
+        if last == before {
+            break;
+        }
+        progress(last.position, head.position);
+    }
+    if last != head {
+        return Err(meta::replaced(last.position));
+    }
+    Ok((manifest, writer.finish()?))
+}
+
+async fn copy<R>(
+    connection: &mut PgConnection,
+    sql: &'static str,
+    record: fn(R) -> Record,
+    writer: &mut Writer<'_>,
+) -> Result<()>
+where
+    R: for<'r> FromRow<'r, PgRow> + Send + Unpin,
+{
+    let mut rows = sqlx::query_as(sql).fetch(connection);
+    while let Some(row) = rows.try_next().await? {
+        writer.write(&record(row))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! `annals snapshot`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use futures_util::TryStreamExt;
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use tempfile::NamedTempFile;
+use tokio::task::block_in_place;
+use tokio_util::io::ReaderStream;
+
+use super::Direct;
+use crate::Client;
+use crate::archive::snapshot::{self, Contents, Overwrite};
+use crate::cli::{Connection, stop_on_signal};
+use crate::model::limits::MIB;
+use crate::model::snapshot::{Manifest, Outcome, Restored};
+use crate::model::text::harmless;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write the log and all state to a file, which appears only once it is whole
+    Save {
+        file: PathBuf,
+        #[command(flatten)]
+        direct: Direct,
+    },
+    /// Check all of a snapshot, and say what it holds; needs no server
+    Inspect { file: PathBuf },
+    /// Fill a fresh log from a snapshot, or roll the state of its own log back
+    Restore {
+        file: PathBuf,
+        /// Erase whatever history the log has; it needs --database-url or --data-dir
+        #[arg(long)]
+        replace: bool,
+        #[command(flatten)]
+        direct: Direct,
+    },
+}
+
+pub async fn run(Options { command, connection }: Options) -> Result<()> {
+    let (client, stop) = (connection.client()?, stop_on_signal()?);
+    let (path, work) = match &command {
+        Command::Save { file, direct } => (file, stop.run_until_cancelled(save(&client, direct, file)).await),
+        Command::Inspect { file } => (file, Some(inspect(file))),
+        Command::Restore { file, replace, direct } => {
+            (file, stop.run_until_cancelled(restore(&client, direct, file, *replace)).await)
+        }
+    };
+    let report = work.context("interrupted").flatten().with_context(|| path.display().to_string())?;
+    Ok(writeln!(io::stdout(), "{report}")?)
+}
+
+fn bar(doing: &'static str) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left")?;
+    Ok(ProgressBar::new(1).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear))
+}
+
+fn show(bar: &ProgressBar) -> impl Fn(u64, u64) + Sync {
+    |done, all| {
+        bar.set_length(all);
+        bar.set_position(done);
+    }
+}
+
+async fn save(client: &Client, direct: &Direct, path: &Path) -> Result<String> {
+    ensure!(path.metadata().ok().is_none_or(|metadata| metadata.is_file()), "is not a plain file");
+    if let Some(directory) = direct.data_dir.as_ref().filter(|directory| !directory.join("postgres").exists()) {
+        anyhow::bail!("{} holds no log to save", directory.display());
+    }
+    // Only its owner can read it.
+    let mut file = NamedTempFile::new_in(path.with_file_name("."))?;
+    match direct.open().await? {
+        Some(opened) => {
+            let saved = snapshot::save(&opened.log.database().pool, file.as_file(), &show(&bar("saving")?)).await;
+            opened.log.close().await;
+            saved?;
+        }
+        None => {
+            let bar = bar("waiting for the server")?;
+            bar.tick();
+            let mut response = client.take_snapshot().await?;
+            bar.set_message("downloading");
+            bar.set_length(response.content_length().unwrap_or(0));
+            while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+                file.write_all(&chunk)?;
+                bar.inc(chunk.len() as u64);
+            }
+        }
+    }
+    let Contents { manifest, .. } = check(file.as_file())?;
+    file.as_file().sync_all()?;
+    let size = HumanBytes(file.persist(path)?.metadata()?.len());
+    Ok(format!("{}: saved the log up to position {}, in {size}", path.display(), manifest.position))
+}
+
+fn check(file: &File) -> Result<Contents> {
+    let bar = bar("checking")?;
+    Ok(block_in_place(|| snapshot::inspect(file, &show(&bar)))?)
+}
+
+fn open(path: &Path) -> Result<File> {
+    ensure!(path.metadata()?.is_file(), "is not a plain file");
+    Ok(File::open(path)?)
+}
+
+fn inspect(path: &Path) -> Result<String> {
+    let Contents { manifest, sources, events, objects } = check(&open(path)?)?;
+    let Manifest { log_id, position, hash, floor, created_at, created_by, key_fingerprint, .. } = manifest;
+    let rows = [
+        ("Log", log_id.to_string()),
+        ("Taken", format!("{}, by annals {created_by}", created_at.to_rfc3339_opts(chrono::SecondsFormat::Secs, true))),
+        ("Positions", format!("{} to {position}", floor + 1)),
+        ("Hash", hash.to_string()),
+        ("Events", HumanCount(events).to_string()),
+        ("Sources", sources.join(", ")),
+        ("Objects", objects.len().to_string()),
+        ("Master key", key_fingerprint.map_or_else(|| "none".to_owned(), |hex| hex.chars().take(8).collect())),
+    ];
+    Ok(rows.map(|(name, value)| format!("{name:12}{}", harmless(&value))).join("\n"))
+}
+
+async fn restore(client: &Client, direct: &Direct, path: &Path, replace: bool) -> Result<String> {
+    ensure!(!replace || direct.is_given(), "--replace needs access to the database: give --database-url or --data-dir");
+    let (file, bar) = (open(path)?, bar("restoring")?);
+    let Restored { outcome, snapshot: Manifest { position, key_fingerprint, .. } } = match direct.open().await? {
+        Some(opened) => {
+            let overwrite = if replace { Overwrite::EraseHistory } else { Overwrite::OnlyIfFresh };
+            let restored = snapshot::restore(&opened.log, &file, "", overwrite, &show(&bar)).await;
+            opened.log.close().await;
+            restored?
+        }
+        None => {
+            bar.set_length(file.metadata()?.len());
+            let (sent, chunks) = (bar.clone(), ReaderStream::with_capacity(tokio::fs::File::from_std(file), MIB / 4));
+            client
+                .restore_snapshot(reqwest::Body::wrap_stream(
+                    chunks.inspect_ok(move |chunk| sent.inc(chunk.len() as u64)),
+                ))
+                .await?
+        }
+    };
+    let key = key_fingerprint.map(|hex| {
+        format!(". Give its servers its master key, {}", harmless(&hex.chars().take(8).collect::<String>()))
+    });
+    Ok(match outcome {
+        Outcome::RolledBack => format!("rolled the state back to position {position}; all history is kept"),
+        Outcome::Replaced => format!("restored the log up to position {position}{}", key.unwrap_or_default()),
+    })
+}
