@@ -46,11 +46,17 @@ struct KeySet {
     issuer: Option<String>,
 }
 
-/// The last fetch of each set, by where it comes from and whom that trusts.
+/// By where each comes from, and whom that trusts.
 #[derive(Default)]
-pub struct KeySets(Mutex<HashMap<String, Fetch>>);
+pub struct KeySets(Mutex<HashMap<String, Arc<Slot>>>);
 
-type Fetch = (Instant, Result<Arc<KeySet>>);
+#[derive(Default)]
+struct Slot {
+    /// The last good keys. Nobody holds this while fetching, so they serve while the provider is down.
+    good: Mutex<Option<(Instant, Arc<KeySet>)>>,
+    /// The last fetch. Whoever holds this is fetching.
+    attempt: Mutex<Option<(Instant, Result<Arc<KeySet>>)>>,
+}
 
 /// Checks what can be checked without a request.
 pub fn check(config: &JwtConfig) -> Result<()> {
@@ -108,19 +114,22 @@ impl KeySets {
             return Ok(Arc::new(KeySet { keys: own_keys(config)?, issuer: None }));
         }
         let JwtConfig { jwks_url, jwks_ca_cert, discovery_url, discovery_ca_pem, .. } = config;
-        let (name, mut sets) =
-            (format!("{jwks_url:?}{jwks_ca_cert:?}{discovery_url:?}{discovery_ca_pem:?}"), self.0.lock().await);
-        sets.retain(|_, (at, set)| at.elapsed() < if set.is_ok() { KEY_SET_LIFETIME } else { REFETCH_PAUSE });
-        if let Some((_, set)) = sets.get(&name).filter(|(at, _)| at.elapsed() < most_age) {
-            return set.clone();
+        let name = format!("{jwks_url:?}{jwks_ca_cert:?}{discovery_url:?}{discovery_ca_pem:?}");
+        let slot = self.0.lock().await.entry(name).or_default().clone();
+        if let Some((_, set)) = slot.good.lock().await.as_ref().filter(|(at, _)| at.elapsed() < most_age) {
+            return Ok(set.clone());
         }
-        let set = fetch_set(config).await.map(Arc::new);
-        let set = set.map_err(|error| Error::unavailable(format!("cannot fetch the auth method's keys: {error}")));
-        // Keys that still hold must outlast a provider that is down.
-        if set.is_ok() || !sets.contains_key(&name) {
-            sets.insert(name, (Instant::now(), set.clone()));
+        let mut attempt = slot.attempt.lock().await;
+        if let Some((_, result)) = attempt.as_ref().filter(|(at, _)| at.elapsed() < REFETCH_PAUSE) {
+            return result.clone();
         }
-        set
+        let result = fetch_set(config).await.map(Arc::new);
+        let result =
+            result.map_err(|error| Error::unavailable(format!("cannot fetch the auth method's keys: {error}")));
+        if let Ok(set) = &result {
+            *slot.good.lock().await = Some((Instant::now(), set.clone()));
+        }
+        attempt.insert((Instant::now(), result)).1.clone()
     }
 }
 

@@ -8,12 +8,17 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::{Acl, Issued, State};
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::log::objects::Change;
 use crate::model::acl::{AuthMethod, CLIENT, JwtConfig, Login, MANAGEMENT, RoleLink, Token};
 use crate::model::event::Event;
 use crate::model::expression::Expression;
 use crate::model::json::{Json, Kind};
 use crate::model::payload::Payload;
+use crate::model::time;
+
+/// Logins stop short of the limit on tokens, so that an operator can still issue one.
+const MOST_TOKENS: usize = 9000;
 
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{\s*value\.([\w-]+)\s*\}").expect("a valid pattern"));
@@ -55,12 +60,32 @@ impl Acl {
         let method = method.ok_or_else(|| Error::invalid(format!("auth-method {} not found", excerpt(name))))?;
         let config = method.value.config.clone().unwrap_or_default();
         let identity = Identity::of(&config, self.key_sets.verify(&config, login_token).await?.json());
-        self.issue_with("", Uuid::new_v4().to_string(), |state, _| match state.auth_methods.get(name) {
-            Some(now) if now.object == method.object => identity.bind(&method.value, state),
+        self.issue_with(None, Uuid::new_v4().to_string(), |state, change| match state.auth_methods.get(name) {
+            Some(now) if now.object == method.object => {
+                make_room(state, change).and(identity.bind(&method.value, state))
+            }
             _ => Err(Error::unavailable("the auth method has just changed: log in again")),
         })
         .await
     }
+}
+
+fn make_room(state: &State, change: &mut Change) -> Result<()> {
+    if state.tokens.len() >= MOST_TOKENS {
+        let (now, events) = (time::now(), change.events.len());
+        state
+            .tokens
+            .iter()
+            .filter(|(_, token)| token.is_expired_at(now))
+            .for_each(|(id, _)| state.delete::<Token>(change, id));
+        if state.tokens.len() - (change.events.len() - events) >= MOST_TOKENS {
+            return Err(Error::new(
+                ErrorKind::Busy,
+                format!("there are {MOST_TOKENS} tokens: log in again when some have expired"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 impl Identity {

@@ -92,15 +92,18 @@ impl Acl {
     }
 
     /// Commits what `plan` makes of the current state, planning again if another server was quicker.
+    /// Without a caller, the server acts itself.
     /// Gives the change's index, or nothing if the plan was to change nothing.
     async fn change<T>(
         &self,
-        actor: &str,
+        by: Option<&Caller>,
         plan: impl Fn(&State, &mut Change) -> Result<T>,
     ) -> Result<(T, Option<u64>)> {
         let _writing = self.writing.lock().await;
         loop {
-            let (state, mut change) = (self.current().await?, Change::by(actor));
+            let (state, mut change) = (self.current().await?, Change::by(by.map_or("", |caller| &caller.actor)));
+            // Its rights on arrival will not do: a request can take its time.
+            by.iter().try_for_each(|caller| caller.rights_in(&state)?.require_management())?;
             let planned = plan(&state, &mut change)?;
             if change.events.is_empty() {
                 return Ok((planned, None));
@@ -114,14 +117,14 @@ impl Acl {
     }
 
     /// Creates or replaces an object. A new token comes from [`issue`](Self::issue).
-    pub async fn put<T: Item>(&self, actor: &str, item: T) -> Result<Stored<T>> {
+    pub async fn put<T: Item>(&self, by: &Caller, item: T) -> Result<Stored<T>> {
         let plan = |state: &State, change: &mut Change| state.put(change, item.clone().checked(state)?, None);
-        let (stored, index) = self.change(actor, plan).await?;
+        let (stored, index) = self.change(Some(by), plan).await?;
         Ok(stored.committed_at(index))
     }
 
     /// Gives the index of the deletion, or nothing if there was no such object.
-    pub async fn delete<T: Item>(&self, actor: &str, id: &str) -> Result<Option<u64>> {
+    pub async fn delete<T: Item>(&self, by: &Caller, id: &str) -> Result<Option<u64>> {
         let plan = |state: &State, change: &mut Change| {
             state.delete::<T>(change, id);
             // Else they would wake up under a later method of the same name.
@@ -132,16 +135,16 @@ impl Acl {
             rules.for_each(|rule| state.delete::<BindingRule>(change, &rule.value.id));
             Ok(())
         };
-        Ok(self.change(actor, plan).await?.1)
+        Ok(self.change(Some(by), plan).await?.1)
     }
 
-    pub async fn issue(&self, actor: &str, token: Token) -> Result<Issued> {
-        self.issue_with(actor, Uuid::new_v4().to_string(), |_, _| Ok(token.clone())).await
+    pub async fn issue(&self, by: &Caller, token: Token) -> Result<Issued> {
+        self.issue_with(Some(by), Uuid::new_v4().to_string(), |_, _| Ok(token.clone())).await
     }
 
     async fn issue_with(
         &self,
-        actor: &str,
+        by: Option<&Caller>,
         secret: String,
         draft: impl Fn(&State, &mut Change) -> Result<Token>,
     ) -> Result<Issued> {
@@ -152,7 +155,7 @@ impl Acl {
             }
             state.put(change, token, Some(secret_hash(&secret).as_bytes().to_vec()))
         };
-        let (token, index) = self.change(actor, plan).await?;
+        let (token, index) = self.change(by, plan).await?;
         Ok(Issued { token: token.committed_at(index), secret })
     }
 
@@ -163,7 +166,7 @@ impl Acl {
             _ if secret.parse::<uuid::fmt::Hyphenated>().is_ok() => secret.to_owned(),
             _ => return Err(Error::invalid("invalid acl token: the bootstrap secret must be a UUID")),
         };
-        self.issue_with("", secret, |state, change| match state.bootstrap_index() {
+        self.issue_with(None, secret, |state, change| match state.bootstrap_index() {
             Some(index) if !again => Err(Error::invalid(format!("ACL bootstrap already done (reset index: {index})"))),
             _ => {
                 let marker = Operation::Put { value: "{}".to_owned(), private: None };
@@ -191,7 +194,7 @@ impl Acl {
                     .for_each(|token| state.delete::<Token>(change, token.value.id()));
                 Ok(())
             };
-            if let Err(error) = self.change("", plan).await {
+            if let Err(error) = self.change(None, plan).await {
                 tracing::debug!(%error, "cannot collect expired tokens");
             }
             tokio::time::sleep(COLLECTION_INTERVAL).await;

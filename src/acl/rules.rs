@@ -1,12 +1,15 @@
 //! Reads a policy's rules: Nomad's HCL or JSON, with two blocks of our own, `source` and `topic`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use hcl::Structure;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
 use crate::error::{Error, Result, excerpt};
+use crate::model::json::{Json, Kind};
+use crate::model::payload::Payload;
 use crate::model::rights::{DENY, READ, Rule, Rules, Scope, WRITE};
 
 const RULES_BYTES: usize = 64 * 1024;
@@ -24,16 +27,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("a valid pattern")
 });
 
-/// Blocks of one name come as a list, and JSON may write even one so.
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected blocks that hold policy = \"…\" or capabilities = […]")]
-enum Blocks {
-    One(Block),
-    Labelled(BTreeMap<String, Blocks>),
-    Several(Vec<Blocks>),
-}
-
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Block {
     policy: Option<String>,
@@ -42,40 +36,81 @@ struct Block {
     _variables: Option<serde::de::IgnoredAny>,
 }
 
+/// Both forms are walked item by item. Read into a map, blocks of one name would overwrite each
+/// other, and a deny could be lost.
 pub fn parse(text: &str) -> Result<Rules> {
-    let text = text.trim_start_matches('\u{feff}');
+    let (text, mut rules) = (text.trim_start_matches('\u{feff}'), Vec::new());
     check_size(text)?;
-    let document: BTreeMap<String, serde_json::Value> = if text.trim_start().starts_with('{') {
-        serde_json::from_str(text).map_err(|error| Error::invalid(error.to_string()))?
-    } else {
-        let parsed = hcl::from_str(text).or_else(|error| hcl::from_str(&as_second_hcl(text)).map_err(|_| error));
-        parsed.map_err(|error| match error {
-            hcl::Error::Parse(error) => {
-                Error::invalid(format!("line {}: {}", error.location().line(), error.message()))
+    if text.trim_start().starts_with('{') {
+        for (name, value) in text.parse::<Payload>()?.json().members() {
+            add(&name, &mut rules, |scope, rules| from_json(scope, None, value, rules))?;
+        }
+        return Ok(Rules(rules));
+    }
+    let body = hcl::parse(text).or_else(|error| hcl::parse(&as_second_hcl(text)).map_err(|_| error));
+    let body = body.map_err(|error| match error {
+        hcl::Error::Parse(error) => Error::invalid(format!("line {}: {}", error.location().line(), error.message())),
+        other => Error::invalid(other.to_string()),
+    })?;
+    for structure in body {
+        match structure {
+            Structure::Attribute(it) => {
+                add(it.key(), &mut rules, |scope, rules| from_json(scope, None, to_json(it.expr())?.json(), rules))?;
             }
-            other => Error::invalid(other.to_string()),
-        })?
-    };
-    let mut rules = Vec::new();
-    for (name, blocks) in document.into_iter().filter(|(name, _)| !IGNORED.contains(&name.as_str())) {
-        let scope = match name.as_str() {
-            "namespace" => Scope::Namespace,
-            "node" => Scope::Node,
-            "operator" => Scope::Operator,
-            "source" => Scope::Source,
-            "topic" => Scope::Topic,
-            // To pass over a misspelt deny would grant what it was to refuse.
-            _ => {
-                return Err(Error::invalid(format!(
-                    "{} is not namespace, node, operator, source or topic",
-                    excerpt(&name)
-                )));
-            }
-        };
-        let blocks = serde_json::from_value(blocks).map_err(|error| Error::invalid(error.to_string()));
-        blocks.and_then(|blocks| collect(scope, None, blocks, &mut rules)).map_err(|error| error.about(name))?;
+            Structure::Block(it) => add(it.identifier(), &mut rules, |scope, rules| from_hcl(scope, &it, rules))?,
+        }
     }
     Ok(Rules(rules))
+}
+
+fn add(name: &str, rules: &mut Vec<Rule>, read: impl FnOnce(Scope, &mut Vec<Rule>) -> Result<()>) -> Result<()> {
+    let scope = match name {
+        "namespace" => Scope::Namespace,
+        "node" => Scope::Node,
+        "operator" => Scope::Operator,
+        "source" => Scope::Source,
+        "topic" => Scope::Topic,
+        _ if IGNORED.contains(&name) => return Ok(()),
+        // To pass over a misspelt deny would grant what it was to refuse.
+        _ => {
+            return Err(Error::invalid(format!("{} is not namespace, node, operator, source or topic", excerpt(name))));
+        }
+    };
+    read(scope, rules).map_err(|error| error.about(name))
+}
+
+fn to_json(expression: &hcl::Expression) -> Result<Payload> {
+    Payload::new(&hcl::Value::from(expression.clone()))
+}
+
+fn from_hcl(scope: Scope, block: &hcl::Block, rules: &mut Vec<Rule>) -> Result<()> {
+    let mut read = Block::default();
+    for structure in block.body() {
+        match structure {
+            Structure::Attribute(it) if it.key() == "policy" => read.policy = to_json(it.expr())?.parse()?,
+            Structure::Attribute(it) if it.key() == "capabilities" => {
+                read.capabilities = to_json(it.expr())?.parse()?
+            }
+            Structure::Block(it) if it.identifier() == "variables" => {}
+            _ => return Err(Error::invalid("may hold only policy, capabilities and variables")),
+        }
+    }
+    match block.labels() {
+        [_, _, ..] => Err(Error::invalid("has a name too many")),
+        label => rule(scope, label.first().map(hcl::BlockLabel::as_str), read).map(|rule| rules.push(rule)),
+    }
+}
+
+/// Blocks may stand in lists, and their names as keys.
+fn from_json(scope: Scope, label: Option<&str>, value: Json<'_>, rules: &mut Vec<Rule>) -> Result<()> {
+    let holds_blocks = |(_, inner): (_, Json<'_>)| inner.elements().next().unwrap_or(inner).kind() == Kind::Object;
+    if value.kind() == Kind::Array {
+        value.elements().try_for_each(|element| from_json(scope, label, element, rules))
+    } else if label.is_none() && value.members().next().is_some() && value.members().all(holds_blocks) {
+        value.members().try_for_each(|(name, inner)| from_json(scope, Some(&name), inner, rules))
+    } else {
+        rule(scope, label, Payload::from(value).parse()?).map(|rule| rules.push(rule))
+    }
 }
 
 fn check_size(text: &str) -> Result<()> {
@@ -87,12 +122,10 @@ fn check_size(text: &str) -> Result<()> {
         *depth = (*depth + usize::from(b"{[(".contains(&byte))).saturating_sub(b"}])".contains(&byte).into());
         Some(*depth)
     });
-    if depths.max().unwrap_or(0) > NESTING
-        || bare.contains(['!', '?', '-', '<', '+', '*'])
-        || text.contains("${")
-        || text.contains("%{")
-    {
-        return Err(Error::invalid("they may hold only blocks, texts and lists"));
+    let is_template = |token: &str| token.starts_with('"') && (token.contains("${") || token.contains("%{"));
+    let has_template = TOKEN.find_iter(text).any(|token| is_template(token.as_str()));
+    if depths.max().unwrap_or(0) > NESTING || bare.contains(['!', '?', '-', '<', '+', '*', '$', '%']) || has_template {
+        return Err(Error::invalid("they may hold only blocks, plain texts and lists"));
     }
     Ok(())
 }
@@ -109,25 +142,15 @@ fn as_second_hcl(text: &str) -> String {
     TOKEN.replace_all(text, rewrite).into_owned()
 }
 
-fn collect(scope: Scope, label: Option<&str>, blocks: Blocks, rules: &mut Vec<Rule>) -> Result<()> {
-    let has_names = !matches!(scope, Scope::Node | Scope::Operator);
-    match blocks {
-        Blocks::Several(all) => all.into_iter().try_for_each(|blocks| collect(scope, label, blocks, rules)),
-        Blocks::Labelled(all) if has_names && label.is_none() => {
-            all.into_iter().try_for_each(|(label, blocks)| collect(scope, Some(&label), blocks, rules))
-        }
-        Blocks::Labelled(_) => Err(Error::invalid("has a name too many")),
-        Blocks::One(block) => {
-            let pattern = match (label, scope) {
-                (Some(label), _) => label,
-                (None, Scope::Namespace) => "default",
-                (None, _) if has_names => return Err(Error::invalid("needs a name, such as \"*\"")),
-                (None, _) => "",
-            };
-            rules.push(Rule { scope, pattern: pattern.to_owned(), capabilities: capabilities(scope, block)? });
-            Ok(())
-        }
-    }
+fn rule(scope: Scope, label: Option<&str>, block: Block) -> Result<Rule> {
+    let pattern = match (scope, label) {
+        (Scope::Node | Scope::Operator, Some(_)) => return Err(Error::invalid("takes no name")),
+        (Scope::Node | Scope::Operator, None) => "",
+        (_, Some(label)) => label,
+        (Scope::Namespace, None) => "default",
+        (Scope::Source | Scope::Topic, None) => return Err(Error::invalid("needs a name, such as \"*\"")),
+    };
+    Ok(Rule { scope, pattern: pattern.to_owned(), capabilities: capabilities(scope, block)? })
 }
 
 fn capabilities(scope: Scope, Block { policy, capabilities, .. }: Block) -> Result<BTreeSet<String>> {
@@ -140,6 +163,10 @@ fn capabilities(scope: Scope, Block { policy, capabilities, .. }: Block) -> Resu
         WRITE => &[READ, WRITE],
         other => return Err(Error::invalid(format!("policy must be read, write or deny, not {}", excerpt(other)))),
     };
+    let is_plain = |name: &&String| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
+    if let Some(odd) = capabilities.iter().flatten().find(|name| !is_plain(name)) {
+        return Err(Error::invalid(format!("{} is no capability, such as read-job or deny", excerpt(odd))));
+    }
     // Nomad's list grows with each version, and those that mean nothing here grant nothing.
     let listed = capabilities.into_iter().flatten().filter(|capability| is_namespace || capability == DENY);
     Ok(given.iter().map(|capability| (*capability).to_owned()).chain(listed).collect())
@@ -185,6 +212,19 @@ mod tests {
     }
 
     #[test]
+    fn no_deny_is_lost_beside_another_block() {
+        for (text, namespace) in [
+            (r#"namespace { policy = "deny" } namespace "a" { policy = "read" }"#, "default"),
+            (r#"namespace "prod" { policy = "deny" } namespace { policy = "read" } # ${"#, "prod"),
+            (r#"namespace "variables" { policy = "deny" }"#, "variables"),
+            (r#"{"namespace":{"variables":{"policy":"deny"}},"namespace":{"a":{"policy":"read"}}}"#, "variables"),
+        ] {
+            let rights = rights(&[text, r#"namespace "*" { policy = "read" }"#]);
+            assert_eq!([namespace, "other"].map(|name| rights.may_read("a", "Job", name)), [false, true], "{text}");
+        }
+    }
+
+    #[test]
     fn a_topic_rule_grants_only_topics_that_are_not_nomads() {
         let rights = rights(&[r#"topic "*" { policy = "read" } source "secret" { policy = "deny" }"#]);
         let may = [
@@ -210,6 +250,7 @@ mod tests {
             r#"namespce "a" {}"#,
             r#"source { policy = "read" }"#,
             r#"node { polcy = "deny" }"#,
+            r#"namespace "a" { capabilities = ["Deny"] }"#,
             &deep,
         ] {
             assert!(parse(text).is_err(), "{text}");

@@ -70,7 +70,28 @@ pub async fn read(
         _ => None,
     };
     let position = project::reach(pool, position).await?;
+    let mut after = next.map(|Next(_, name)| name);
+    loop {
+        let (mut objects, is_full) = page(pool, selector, position, at, after.as_ref()).await?;
+        after = objects.last().map(|last| last.version.name.clone());
+        objects.retain(|found| found.version.name.is_seen_by(rights));
+        // The cursor is no secret, and so must name an object that the reader has been shown.
+        if !objects.is_empty() || !is_full {
+            let next =
+                objects.last().filter(|_| is_full).map(|last| encode(&Next(position, last.version.name.clone())));
+            return Ok(State { objects, next });
+        }
+    }
+}
 
+/// Also says whether there may be more.
+async fn page(
+    pool: &PgPool,
+    selector: &Selector,
+    position: u64,
+    at: Option<Moment>,
+    after: Option<&Name>,
+) -> Result<(Vec<Found>, bool)> {
     let mut query = QueryBuilder::new(format!(
         "SELECT {COLUMNS} FROM (SELECT * FROM (
              SELECT DISTINCT ON (key, source, namespace) * FROM annals.projected_versions WHERE position <= "
@@ -80,7 +101,7 @@ pub async fn read(
     if let Some(Moment::Time(time)) = at {
         query.push(" AND time <= ").push_bind(time);
     }
-    if let Some(Next(_, Name { key, source, namespace, .. })) = &next {
+    if let Some(Name { key, source, namespace, .. }) = after {
         query.push(" AND key >= ").push_bind(key).push(" AND (key, source, namespace) > (");
         query.separated(", ").push_bind(key).push_bind(source).push_bind(namespace).push_unseparated(")");
     }
@@ -114,9 +135,7 @@ pub async fn read(
     })
     .await?;
     let is_full = bytes >= limits::PAGE_BYTES || objects.len() == limits::PAGE_OBJECTS;
-    let next = objects.last().filter(|_| is_full).map(|last| encode(&Next(position, last.version.name.clone())));
-    objects.retain(|found| found.version.name.is_seen_by(rights));
-    Ok(State { objects, next })
+    Ok((objects, is_full))
 }
 
 /// Adds the conditions on `projected_versions` that the selector means.

@@ -13,14 +13,15 @@ use super::App;
 use super::error::Failure;
 use crate::acl::Caller;
 
+pub const BOOTSTRAP: &str = "/v1/acl/bootstrap";
 /// The routes that need no token. Their handlers get no [`Caller`].
-const PUBLIC: [&str; 9] = [
+pub const PUBLIC: [&str; 9] = [
     "/",
     "/metrics",
     "/v1/health",
     "/v1/openapi.json",
     "/v1/acl/auth-methods",
-    "/v1/acl/bootstrap",
+    BOOTSTRAP,
     "/v1/acl/login",
     "/v1/acl/oidc/auth-url",
     "/v1/acl/oidc/complete-auth",

@@ -1,6 +1,7 @@
 //! `POST /v1/events`
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue};
@@ -21,6 +22,8 @@ use crate::model::{decode, limits, parse, source};
 
 /// A larger body is parsed on another thread, so that it delays no other request.
 const INLINE_BYTES: usize = 64 * 1024;
+/// A body that takes longer than this to arrive has its sender's rights looked up again.
+const PROMPT: Duration = Duration::from_millis(100);
 
 /// Append frames
 ///
@@ -46,10 +49,11 @@ pub async fn append(
     request: Request,
 ) -> Result<Response, Failure> {
     caller.rights.require_appender()?;
-    let (head, body) = request.into_parts();
+    let (arrived, (head, body)) = (Instant::now(), request.into_parts());
     let body = Received::read(&head.headers, body, app.body_budget.clone()).await?;
     let options = options(head.uri.query().unwrap_or_default(), &head.headers)?;
 
+    let rights = if arrived.elapsed() > PROMPT { caller.current_rights().await? } else { caller.rights };
     let inline = body.bytes.len() <= INLINE_BYTES && decode::is_plain(&body.bytes);
     let redactor = options.redact.then(|| app.redactor.clone());
     let prepare = move || {
@@ -57,8 +61,7 @@ pub async fn append(
         let mut frames = parse::parse_body(&bytes)?;
         for frame in &frames {
             let source = options.source.as_deref().or(frame.source.as_deref()).unwrap_or(source::LOCAL);
-            let allowed = frame.events.iter().try_for_each(|event| caller.rights.require_append(source, event));
-            allowed.map_err(|error| error.at_line(frame.line))?;
+            rights.require_append(source, frame).map_err(|error| error.at_line(frame.line))?;
         }
         if let Some(redactor) = redactor {
             frames.iter_mut().for_each(|frame| redactor.redact(&mut frame.events));

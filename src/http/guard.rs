@@ -13,8 +13,8 @@ use axum::http::{HeaderValue, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::App;
 use super::error::Style;
+use super::{App, access};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 
 /// The names that the server answers to.
@@ -37,14 +37,19 @@ impl Hosts {
             || self.names.iter().any(|name| name.eq_ignore_ascii_case(host))
     }
 
-    /// With access control, the name matters only to a page's request that has no token, such as a bootstrap.
+    /// With access control, the name matters only where a page could gain something without a token:
+    /// the bootstrap, and the anonymous policy.
     fn check(&self, request: &Request, has_acl: bool) -> Result<()> {
         let forbidden = |message| Err(Error::new(ErrorKind::Forbidden, message));
         let header =
             |name| request.headers().get(name).map(|value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()));
         // HTTP/2 carries the host in the URI. Only programs send none at all.
         let host = header(HOST).or(request.uri().authority().map(|authority| authority.as_str().into()));
-        let is_exposed = !has_acl || header(ORIGIN).is_some() && super::access::secret(request.headers()).is_none();
+        let is_exposed = !has_acl
+            || match request.uri().path() {
+                access::BOOTSTRAP => header(ORIGIN).is_some(),
+                path => !access::PUBLIC.contains(&path) && access::secret(request.headers()).is_none(),
+            };
         if let Some(host) = host.as_ref().filter(|_| is_exposed)
             && !host.parse::<Authority>().is_ok_and(|authority| self.admits(authority.host()))
         {

@@ -81,9 +81,9 @@ pub struct AuthMethod {
     pub modify_time: DateTime<Utc>,
 }
 
-/// Nomad's fields for the browser flow are not kept, so no client secret is.
+/// A field that is not known is refused: a misspelt bound would be no bound.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, rename_all = "PascalCase")]
+#[serde(default, rename_all = "PascalCase", deny_unknown_fields)]
 pub struct JwtConfig {
     #[serde(rename = "JWTValidationPubKeys")]
     pub public_keys: Option<Vec<String>>,

@@ -1,12 +1,68 @@
-//! Durations as Nomad's API writes them, which is as Go does.
+//! JSON and durations as Nomad's API reads and writes them, which is as Go does.
 
 use std::fmt;
 use std::time::Duration;
 
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::time;
+
+/// Field names match in any case, and null is as good as absent. Else `ExpirationTtl` would give a
+/// token that never expires.
+pub fn from_json<T: de::DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    T::deserialize(Lenient(serde_json::from_slice(json)?))
+}
+
+struct Lenient(Value);
+
+impl<'de> Deserializer<'de> for Lenient {
+    type Error = serde_json::Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
+        match self.0 {
+            Value::Array(elements) => visitor.visit_seq(SeqDeserializer::new(elements.into_iter().map(Self))),
+            other => other.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
+        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> serde_json::Result<V::Value> {
+        let Value::Object(members) = self.0 else { return Err(de::Error::custom("expected an object")) };
+        let known = |(name, value): (String, Value)| match fields.iter().find(|field| field.eq_ignore_ascii_case(&name))
+        {
+            _ if value.is_null() => None,
+            Some(field) => Some(((*field).to_owned(), Self(value))),
+            // Newer clients send their newer fields, unset.
+            None => (value != false && value != "" && value != Value::Array(Vec::new())).then_some((name, Self(value))),
+        };
+        visitor.visit_map(MapDeserializer::new(members.into_iter().filter_map(known)))
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct
+        newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
+}
+
+impl IntoDeserializer<'_, serde_json::Error> for Lenient {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
 
 /// Read from text, or from a number of nanoseconds. Empty text and null are zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ToSchema)]

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::event::Event;
 use super::filter::Filter;
+use super::frame::Frame;
 use super::nomad::topics;
-use super::{notices, subject};
+use super::source::LOCAL;
+use super::{limits, notices, subject};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 
 /// The capabilities of every kind of rule. A namespace has Nomad's too.
@@ -112,6 +114,14 @@ impl Rights {
         if let Some(source) = source.as_ref().filter(|source| !self.sees_source(source)) {
             return Err(denied_because(format!("the token may not read the source {source}")));
         }
+        if let Some(name) = namespace.as_deref().filter(|_| topics.iter().all(|it| it.topic.is_none())) {
+            let kinds = [topics::JOB, topics::CSI_VOLUME, topics::HOST_VOLUME, topics::NODE, topics::OPERATOR];
+            if kinds.iter().all(|topic| self.require_topic(topic, Some(name)).is_err())
+                && !self.has_somewhere(Scope::Topic, READ)
+            {
+                return Err(denied_because(format!("the token may read nothing in the namespace {}", excerpt(name))));
+            }
+        }
         let mut named = topics.iter().filter_map(|it| it.topic.as_deref()).filter(|topic| *topic != notices::RECONCILE);
         named.try_for_each(|topic| self.require_topic(topic, namespace.as_deref()))
     }
@@ -135,13 +145,28 @@ impl Rights {
         if self.has_somewhere(Scope::Source, WRITE) { Ok(()) } else { Err(denied()) }
     }
 
-    pub fn require_append(&self, source: &str, event: &Event) -> Result<()> {
-        let is_granted = self.has(Scope::Source, source, WRITE) && self.has(Scope::Topic, &event.topic, WRITE);
-        if is_granted && !self.is_barred(source, &event.topic, &event.namespace) {
+    pub fn require_append(&self, source: &str, frame: &Frame) -> Result<()> {
+        if matches!(self, Self::Management) {
             return Ok(());
         }
-        let topic = excerpt(&event.topic);
-        Err(denied_because(format!("appending needs write on the source {source} and on the topic {topic}")))
+        // The server's own changes are numbered in `local`, and need room above.
+        if source == LOCAL && frame.index.is_some_and(|index| index > limits::INDEX / 2) {
+            return Err(denied_because(format!("so high an index in {LOCAL} needs a management token")));
+        }
+        for (event, topic) in
+            frame.events.iter().flat_map(|event| [(event, &*event.topic), (event, subject::topic(event))])
+        {
+            let is_servers = matches!(need(topic), Need::Management | Need::Read(Scope::Operator)) && source == LOCAL;
+            let is_granted = self.has(Scope::Source, source, WRITE) && self.has(Scope::Topic, topic, WRITE);
+            if is_servers || !is_granted || self.is_barred(source, topic, &event.namespace) {
+                let needs = if is_servers { "a management token" } else { "write on both" };
+                return Err(denied_because(format!(
+                    "the topic {} in the source {source} needs {needs}",
+                    excerpt(topic)
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn is_barred(&self, source: &str, topic: &str, namespace: &str) -> bool {

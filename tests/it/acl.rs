@@ -2,6 +2,7 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
 
@@ -65,7 +66,7 @@ async fn every_route_needs_a_token_and_a_right_unless_it_is_listed_here() {
             let (method, url): (Method, _) = (method.to_uppercase().parse().unwrap(), path.replace(['{', '}'], ""));
             let query = match path.as_str() {
                 "/v1/state" | "/v1/history" => "?topic=Job&key=a",
-                "/v1/event/stream" => "?follow=false",
+                "/v1/event/stream" => "?follow=false&namespace=*",
                 _ => "",
             };
             let is_denied = async |token: &str| {
@@ -152,6 +153,22 @@ async fn appending_needs_the_source_and_the_topic_and_names_the_actor() {
         page["Batches"].as_array().unwrap().iter().map(|batch| &batch["Actor"]).collect::<Vec<_>>(),
         [&json!(accessor)]
     );
+
+    let broad = token_with(
+        &server,
+        "broad",
+        r#"source "*" { policy = "write" } topic "*" { policy = "write" } topic "Job" { policy = "deny" }"#,
+    )
+    .await;
+    for body in [
+        r#"{"Topic":"Reconcile","Type":"JobObserved"}"#,
+        r#"{"Topic":"ACLPolicy"}"#,
+        r#"{"Topic":"A","Index":9007199254740992}"#,
+    ] {
+        Answer::of(server.request_as(&broad, Method::POST, "/v1/events").body(body))
+            .await
+            .refused(403, "Permission denied");
+    }
 
     get_as(&server, "", "/v1/events").await.refused(403, "Permission denied");
     apply(&server, "anonymous", r#"topic "Deploy" { policy = "read" }"#).await;
@@ -304,4 +321,74 @@ async fn the_command_line_manages_access_and_resets_the_bootstrap() {
     let list = server.run(&["acl", "token", "list"]).await.ok();
     assert_eq!((list.matches("Bootstrap Token").count(), list.matches(" sre ").count()), (2, 1), "{list}");
     server.stop().await;
+}
+
+#[tokio::test]
+async fn a_token_that_is_revoked_while_its_request_arrives_changes_nothing() {
+    let database = TestDatabase::new().await;
+    let server = Server::guarded(&database.url).await;
+    for (path, body) in [("/v1/acl/token", r#"{"Type":"management"}"#), ("/v1/operator/scheduler/configuration", "{}")]
+    {
+        let (secret, accessor) = issue(&server, json!({"Type": "management"})).await;
+        let mut connection = tokio::net::TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
+        let headers =
+            format!("Host: localhost\r\nX-Nomad-Token: {secret}\r\nExpect: 100-continue\r\nConnection: close");
+        connection
+            .write_all(format!("PUT {path} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes())
+            .await
+            .unwrap();
+        // The server asks for the body once it has admitted the token.
+        connection.read_exact(&mut [0; "HTTP/1.1 100 Continue".len()]).await.unwrap();
+        assert_eq!(server.delete(&format!("/v1/acl/token/{accessor}")).await.status, 200);
+        let mut answer = String::new();
+        connection.write_all(body.as_bytes()).await.unwrap();
+        connection.read_to_string(&mut answer).await.unwrap();
+        assert_contains(&answer, "403 Forbidden");
+    }
+}
+
+#[tokio::test]
+async fn neither_a_cursor_nor_silence_hides_what_a_token_lacks() {
+    let database = TestDatabase::new().await;
+    let server = Server::guarded(&database.url).await;
+    server
+        .append(
+            (0..2500)
+                .map(|number| job(if number == 1500 { "prod" } else { "hidden" }, &format!("{number:04}")))
+                .collect::<String>(),
+        )
+        .await;
+    let token = token_with(&server, "prod", READ_PROD).await;
+    let state = get_as(&server, &token, "/v1/state?topic=Job").await.ok();
+    assert_eq!(state["Objects"][0]["Version"]["Key"], "1500");
+    assert_contains(
+        &String::from_utf8(hex::decode(state["Next"].as_str().unwrap()).unwrap()).unwrap(),
+        r#""Key":"1500""#,
+    );
+    get_as(&server, &token, "/v1/event/stream").await.refused(403, r#"nothing in the namespace "default""#);
+}
+
+#[tokio::test]
+async fn a_web_page_gets_neither_the_bootstrap_nor_the_anonymous_policy() {
+    let database = TestDatabase::new().await;
+    let mut server = Server::on(&database.url, &["--acl"]).await;
+    let rebound = |server: &Server, token: &str, method, path| {
+        server.request_as(token, method, path).header("Host", "page.example")
+    };
+    let bootstrap = rebound(&server, "any", Method::PUT, "/v1/acl/bootstrap");
+    Answer::of(bootstrap.header("Origin", "http://page.example")).await.refused(403, "--allow-host");
+    server.token = server.post("/v1/acl/bootstrap", "").await.ok()["SecretID"].as_str().unwrap().to_owned();
+    apply(&server, "anonymous", READ_PROD).await;
+    Answer::of(rebound(&server, "", Method::GET, "/v1/events")).await.refused(403, "--allow-host");
+    Answer::of(rebound(&server, &server.token, Method::GET, "/v1/events")).await.ok();
+}
+
+#[tokio::test]
+async fn fields_match_in_any_case_and_a_misspelt_bound_is_refused() {
+    let database = TestDatabase::new().await;
+    let server = Server::guarded(&database.url).await;
+    let token = server.post("/v1/acl/token", r#"{"type":"management","ExpirationTtl":"1m","Name":null}"#).await.ok();
+    assert_eq!(token["ExpirationTTL"], "1m0s");
+    let method = json!({"Name": "a", "Type": "JWT", "Config": {"BoundAudience": ["annals"]}});
+    server.post("/v1/acl/auth-method", method.to_string()).await.refused(400, "unknown field `BoundAudience`");
 }

@@ -51,7 +51,7 @@ async fn a_fresh_log_gets_the_same_positions_hashes_and_state() {
             .await;
     assert_eq!(repeated.header("idempotent-replayed"), Some("true"));
     assert_contains(&fresh.run(&["import", "--source=demo", CAPTURE]).await.ok(), "stored 0 of 637");
-    until("both have joined again, and one leads", async || {
+    until("both are listed, and one leads", async || {
         let peers = fresh.get("/v1/operator/raft/configuration").await.ok();
         peers["Servers"].as_array().unwrap().len() == 2 && peers.to_string().contains("\"Leader\":true")
     })

@@ -199,7 +199,8 @@ pub fn inspect(file: &File, progress: Progress<'_>) -> Result<Contents> {
     Ok(contents)
 }
 
-fn check_digest(mut file: &File) -> Result<()> {
+/// It blocks.
+pub fn check_digest(mut file: &File) -> Result<()> {
     let (length, mut start) = (file.metadata().map_err(damaged)?.len(), Vec::new());
     file.rewind().and_then(|()| file.take(START_BYTES).read_to_end(&mut start)).map_err(damaged)?;
     match start.strip_prefix(MARK) {

@@ -6,7 +6,7 @@ mod format;
 mod restore;
 mod save;
 
-pub use self::format::{Contents, inspect};
+pub use self::format::{Contents, check_digest, inspect};
 pub use self::restore::{Overwrite, restore};
 pub use self::save::save;
 

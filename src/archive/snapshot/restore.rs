@@ -125,7 +125,7 @@ async fn replace(
         .await?;
     // A snapshot without access control must not open the bootstrap to whoever comes first.
     let has_acl = objects.keys().any(|id| acl::KINDS.contains(&id.kind.as_str()));
-    let kept: &[&str] = if has_acl { &[] } else { &acl::KINDS };
+    let kept: Vec<_> = acl::KINDS.into_iter().filter(|_| !has_acl).chain([notices::MEMBER]).collect();
     client.execute_typed("DELETE FROM annals.objects WHERE kind <> ALL ($1)", &[(&kept, Type::TEXT_ARRAY)]).await?;
     load(&rewrite, file, &|position| progress(position, manifest.position)).await?;
 

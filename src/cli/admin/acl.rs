@@ -13,7 +13,7 @@ use crate::Client;
 use crate::acl::Acl;
 use crate::cli::Connection;
 use crate::model::acl::{self, AuthMethod, BindingRule, Bootstrap, Login, Policy, PolicyLink, Role, RoleLink, Token};
-use crate::model::go::GoDuration;
+use crate::model::go::{self, GoDuration};
 use crate::model::payload::Payload;
 use crate::model::{decode, time};
 
@@ -202,7 +202,7 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
             print(&client.put("acl/role", None, &role).await?)
         }
         Command::AuthMethod(MethodCommand::Apply { name, file, ttl }) => {
-            let config = serde_json::from_str(&read(&file)?).with_context(|| file.display().to_string())?;
+            let config = go::from_json(read(&file)?.as_bytes()).with_context(|| file.display().to_string())?;
             let (kind, token_locality) = ("JWT".to_owned(), "local".to_owned());
             let method = AuthMethod {
                 name,
@@ -246,6 +246,7 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
 
 async fn bootstrap(client: &Client, reset: bool, direct: &Direct) -> Result<()> {
     ensure!(!reset || direct.is_given(), "--reset needs access to the database: give --database-url or --data-dir");
+    direct.require_log()?;
     let Some(opened) = direct.open().await? else {
         return print(&client.put("acl/bootstrap", None, &Bootstrap::default()).await?);
     };

@@ -43,6 +43,14 @@ impl Direct {
         self.database_url.is_some() || self.data_dir.is_some()
     }
 
+    /// A misspelt directory must not become a new, empty log.
+    fn require_log(&self) -> Result<()> {
+        match self.data_dir.as_ref().filter(|directory| !directory.join("postgres").exists()) {
+            Some(directory) => anyhow::bail!("{} holds no log", directory.display()),
+            None => Ok(()),
+        }
+    }
+
     /// Gives nothing if the command is to go through a server.
     async fn open(&self) -> Result<Option<Opened>> {
         let (settings, postgres) = match (&self.database_url, &self.data_dir) {

@@ -50,12 +50,14 @@ enum Command {
 }
 
 pub async fn run(Options { command, connection }: Options) -> Result<()> {
-    let (client, stop) = (connection.client()?, stop_on_signal()?);
+    let client = connection.client()?;
     let (path, work) = match &command {
-        Command::Save { file, direct } => (file, stop.run_until_cancelled(save(&client, direct, file)).await),
+        Command::Save { file, direct } => {
+            (file, stop_on_signal()?.run_until_cancelled(save(&client, direct, file)).await)
+        }
         Command::Inspect { file } => (file, Some(inspect(file))),
         Command::Restore { file, replace, direct } => {
-            (file, stop.run_until_cancelled(restore(&client, direct, file, *replace)).await)
+            (file, stop_on_signal()?.run_until_cancelled(restore(&client, direct, file, *replace)).await)
         }
     };
     let report = work.context("interrupted").flatten().with_context(|| path.display().to_string())?;
@@ -76,9 +78,7 @@ fn show(bar: &ProgressBar) -> impl Fn(u64, u64) + Sync {
 
 async fn save(client: &Client, direct: &Direct, path: &Path) -> Result<String> {
     ensure!(path.metadata().ok().is_none_or(|metadata| metadata.is_file()), "is not a plain file");
-    if let Some(directory) = direct.data_dir.as_ref().filter(|directory| !directory.join("postgres").exists()) {
-        anyhow::bail!("{} holds no log to save", directory.display());
-    }
+    direct.require_log()?;
     // Only its owner can read it.
     let mut file = NamedTempFile::new_in(path.with_file_name("."))?;
     match direct.open().await? {
@@ -134,6 +134,10 @@ fn inspect(path: &Path) -> Result<String> {
 async fn restore(client: &Client, direct: &Direct, path: &Path, replace: bool) -> Result<String> {
     ensure!(!replace || direct.is_given(), "--replace needs access to the database: give --database-url or --data-dir");
     let (file, bar) = (open(path)?, bar("restoring")?);
+    // The wrong file should not have a database made for it.
+    if direct.is_given() {
+        block_in_place(|| snapshot::check_digest(&file))?;
+    }
     let Restored { outcome, snapshot: Manifest { position, key_fingerprint, .. } } = match direct.open().await? {
         Some(opened) => {
             let overwrite = if replace { Overwrite::EraseHistory } else { Overwrite::OnlyIfFresh };
@@ -155,7 +159,12 @@ async fn restore(client: &Client, direct: &Direct, path: &Path, replace: bool) -
         format!(". Give its servers its master key, {}", harmless(&hex.chars().take(8).collect::<String>()))
     });
     Ok(match outcome {
-        Outcome::RolledBack => format!("rolled the state back to position {position}; all history is kept"),
-        Outcome::Replaced => format!("restored the log up to position {position}{}", key.unwrap_or_default()),
+        Outcome::RolledBack => format!(
+            "rolled the configuration and the ACLs, but for tokens, back to position {position}; all history is kept"
+        ),
+        Outcome::Replaced => format!(
+            "restored the log up to position {position}{}. If it has tokens, only those are valid now",
+            key.unwrap_or_default()
+        ),
     })
 }

@@ -83,8 +83,8 @@ async fn browser_flow() -> Failure {
 async fn issue(State(app): Shared, Extension(caller): Extension<Caller>, headers: HeaderMap, body: Body) -> Answer {
     let acl = managed(&app, &caller)?;
     match require_body::<Token>(&app, &headers, body).await? {
-        token if token.accessor_id.is_empty() => issued(acl.issue(&caller.actor, token).await?),
-        token => stored(&acl.put(&caller.actor, token).await?),
+        token if token.accessor_id.is_empty() => issued(acl.issue(&caller, token).await?),
+        token => stored(&acl.put(&caller, token).await?),
     }
 }
 
@@ -106,7 +106,7 @@ async fn create<T: Item>(
     body: Body,
 ) -> Answer {
     let acl = managed(&app, &caller)?;
-    stored(&acl.put(&caller.actor, require_body::<T>(&app, &headers, body).await?).await?)
+    stored(&acl.put(&caller, require_body::<T>(&app, &headers, body).await?).await?)
 }
 
 async fn replace<T: Item>(app: &App, caller: &Caller, id: &str, headers: &HeaderMap, body: Body) -> Result<Stored<T>> {
@@ -115,7 +115,7 @@ async fn replace<T: Item>(app: &App, caller: &Caller, id: &str, headers: &Header
     if item.id() != id {
         return Err(Error::invalid(format!("ACL {} {} does not match request path", T::NOUN, T::ID_NAME)));
     }
-    acl.put(&caller.actor, item).await
+    acl.put(caller, item).await
 }
 
 async fn update<T: Item>(
@@ -139,13 +139,13 @@ async fn put_policy(
 }
 
 async fn delete<T: Item>(State(app): Shared, Extension(caller): Extension<Caller>, Path(id): Path<String>) -> Answer {
-    was_written(managed(&app, &caller)?.delete::<T>(&caller.actor, &id).await?.ok_or_else(T::not_deleted)?, ())
+    was_written(managed(&app, &caller)?.delete::<T>(&caller, &id).await?.ok_or_else(T::not_deleted)?, ())
 }
 
 /// As in Nomad, one that is missing is no error.
 async fn delete_policy(State(app): Shared, Extension(caller): Extension<Caller>, Path(id): Path<String>) -> Answer {
     let acl = managed(&app, &caller)?;
-    match acl.delete::<Policy>(&caller.actor, &id).await? {
+    match acl.delete::<Policy>(&caller, &id).await? {
         Some(index) => was_written(index, ()),
         None => was_written(acl.current().await?.index::<Policy>(), ()),
     }
@@ -201,33 +201,37 @@ async fn read_self(State(app): Shared, Extension(caller): Extension<Caller>, hea
 }
 
 async fn list<T: Item>(State(app): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Answer {
-    if !T::IS_LISTED_FOR_CLIENTS {
-        caller.rights.require_management()?;
-    }
-    list_where::<T>(&app, &uri, |item, state| caller.may_see(item, state)).await
+    let look = || async {
+        let state = enabled(&app)?.current().await?;
+        // A token that has lost its right while it waited must not seem to see that all is gone.
+        let rights = caller.rights_in(&state)?;
+        if !T::IS_LISTED_FOR_CLIENTS {
+            rights.require_management()?;
+        }
+        Ok((state.clone(), state.index::<T>()))
+    };
+    let (state, _) = blocking(&app, &uri, look).await?;
+    page::<T>(&state, &uri, |item| caller.may_see(item, &state))
 }
 
-/// Whoever is to log in must be able to choose a method.
+/// Whoever is to log in must be able to choose a method. Since that is anyone, it never waits.
 async fn list_auth_methods(State(app): Shared, uri: Uri) -> Answer {
-    list_where::<AuthMethod>(&app, &uri, |_, _| true).await
+    page::<AuthMethod>(&*enabled(&app)?.current().await?, &uri, |_| true)
 }
 
 /// By id. `next_token` is the id at which a page starts.
-async fn list_where<T: Item>(app: &App, uri: &Uri, is_seen: impl Fn(&T, &acl::State) -> bool + Sync) -> Answer {
-    let look = || async { enabled(app)?.current().await.map(|state| (state.clone(), state.index::<T>())) };
-    let (state, index) = blocking(app, uri, look).await?;
+fn page<T: Item>(state: &acl::State, uri: &Uri, is_seen: impl Fn(&T) -> bool) -> Answer {
     let (prefix, start) =
         (parameter(uri, "prefix").unwrap_or_default(), parameter(uri, "next_token").unwrap_or_default());
     let per_page = number(uri, "per_page", "Invalid per_page")?
         .filter(|count| *count > 0)
         .map_or(usize::MAX, |count| count as usize);
-    let mut items =
-        T::table(&state).range(start..).filter(|(id, item)| id.starts_with(&prefix) && is_seen(&item.value, &state));
+    let mut items = T::table(state).range(start..).filter(|(id, item)| id.starts_with(&prefix) && is_seen(&item.value));
     let stub = |(_, item): (_, &Stored<T>)| {
-        let mut fields = item.fields(Some(&state));
+        let mut fields = item.fields(Some(state));
         fields.retain(|name, _| !T::UNLISTED.contains(&name.as_str()));
         fields
     };
     let page: Vec<BTreeMap<String, Payload>> = items.by_ref().take(per_page).map(stub).collect();
-    was_read(index, (items.next().map(|(id, _)| [("x-nomad-nexttoken", id.clone())]), json(page)))
+    was_read(state.index::<T>(), (items.next().map(|(id, _)| [("x-nomad-nexttoken", id.clone())]), json(page)))
 }

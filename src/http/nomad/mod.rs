@@ -28,7 +28,7 @@ use super::error::Failure;
 use super::{App, stream};
 use crate::error::{Error, Result};
 use crate::model::limits::{self, MIB};
-use crate::model::time;
+use crate::model::{go, time};
 
 const BODY_BYTES: usize = MIB;
 /// How often a blocking read looks at whether the log has grown.
@@ -117,7 +117,7 @@ fn number(uri: &Uri, name: &str, refusal: &str) -> Result<Option<u64>> {
 async fn read_body<T: DeserializeOwned>(app: &App, headers: &HeaderMap, body: Body) -> Result<Option<T>> {
     let bytes = Received::read_at_most(BODY_BYTES, headers, body, app.body_budget.clone()).await?.decode()?.bytes;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-    let parsed = (!json.is_empty()).then(|| serde_json::from_slice(json)).transpose();
+    let parsed = (!json.is_empty()).then(|| go::from_json(json)).transpose();
     parsed.map_err(|error| Error::invalid(format!("the body is not the JSON that this route takes: {error}")))
 }
 

@@ -71,6 +71,7 @@ async fn write<C: Config>(
     caller.rights.require_operator(WRITE)?;
     let config = require_body::<C>(app, headers, body).await;
     let config = config.map_err(|error| error.about(format_args!("Error parsing {} config", C::KEY)))?;
+    caller.current_rights().await?.require_operator(WRITE)?;
     config::write(&app.log, &caller.actor, config, number(uri, "cas", "Error parsing cas value")?).await
 }
 
