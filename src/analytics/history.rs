@@ -9,10 +9,11 @@ use super::state::{self, COLUMNS, Row};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::log::read::timed;
 use crate::model::diff::diff;
-use crate::model::limits;
+use crate::model::notices::ConfigChange;
 use crate::model::payload::Payload;
 use crate::model::rights::Rights;
 use crate::model::state::{Found, History, Name, Selector, Step};
+use crate::model::{limits, subject};
 
 /// How many objects of one name an error lists.
 const NAMESAKES: usize = 20;
@@ -64,13 +65,16 @@ pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector, scope: &S
 impl Pair {
     /// Gives nothing if nothing changed.
     fn into_step(self) -> Result<Option<Step>> {
+        // A configuration's first change says what held before.
+        let told = ConfigChange::of(&self.row.event()?).map(|change| change.before);
         let Found { version, object } = self.row.into_found()?;
         let before = self.before_topic.zip(self.before_type).zip(self.before_payload);
         let step = match before.filter(|_| self.was_deleted == Some(false)) {
             _ if version.deleted => (self.was_deleted != Some(true)).then(|| (Payload::default(), Vec::new())),
+            None if let Some(before) = told => Some((Payload::default(), diff(before.json(), object.json()))),
             None => Some((object, Vec::new())),
             Some(((topic, kind), payload)) => {
-                let changes = diff(state::object(&topic, &kind, payload)?.json(), object.json());
+                let changes = diff(subject::object(&state::event(&topic, &kind, payload)?), object.json());
                 // Another producer's event can say something by its type alone.
                 let repeats =
                     changes.is_empty() && (kind == version.kind || object.json().get("ModifyIndex").is_some());

@@ -40,15 +40,20 @@ pub(super) struct Row {
 }
 
 impl Row {
+    /// As much of it as says what the object is.
+    pub fn event(&self) -> Result<Event> {
+        event(&self.event_topic, &self.event_type, self.payload.clone())
+    }
+
     pub fn into_found(self) -> Result<Found> {
         let Self { name, position, index, time, deleted, event_topic, event_type, payload } = self;
-        let object = object(&event_topic, &event_type, payload)?;
+        let object = subject::object(&event(&event_topic, &event_type, payload)?).into();
         Ok(Found { version: Version { name, kind: event_type, position, index, time, deleted }, object })
     }
 }
 
-pub(super) fn object(topic: &str, kind: &str, payload: String) -> Result<Payload> {
-    Ok(subject::object(&Event::new(topic, kind, "").with_payload(Payload::from_stored(payload)?)).into())
+pub(super) fn event(topic: &str, kind: &str, payload: String) -> Result<Event> {
+    Ok(Event::new(topic, kind, "").with_payload(Payload::from_stored(payload)?))
 }
 
 /// Where a page ended, and how much of the log the first page saw.

@@ -37,11 +37,19 @@ pub async fn load(log: &Log, config: &KeyConfig, data_dir: Option<&Path>) -> Res
         log.forget_key().await?;
     }
     match log.key_fingerprint(Some(key.fingerprint())).await? {
-        Some(known) if known != key.fingerprint() => Err(Error::conflict(format!(
-            "this master key, {}, is not the log's, {}: give that one, or if it is lost, --replace-master-key",
-            key.fingerprint().id(),
-            known.id()
-        ))),
+        Some(known) if known != key.fingerprint() => {
+            let error = Error::conflict(format!(
+                "this master key, {}, is not the log's, {}: give that one, or if it is lost, --replace-master-key",
+                key.fingerprint().id(),
+                known.id()
+            ));
+            if config.given.is_some() {
+                return Err(error);
+            }
+            // The directory made its key before a snapshot was restored into it. The log must still open.
+            tracing::warn!("{FILE_NAME} is not used: {error}");
+            Ok(None)
+        }
         _ => Ok(Some(key)),
     }
 }

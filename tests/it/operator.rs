@@ -58,6 +58,9 @@ async fn a_change_is_an_event_and_every_version_can_be_read() {
     let batches = server.client().with_token(&server.token).unwrap().replay(annals::Query::new());
     assert!(batches.all(async |batch| batch.unwrap().is_intact()).await);
 
+    let history = server.run(&["history", "Operator", "scheduler"]).await.ok();
+    assert_contains(&history, r#"SchedulerAlgorithm: "binpack" -> "spread""#);
+
     // What anyone may append is no version.
     server
         .append(

@@ -71,6 +71,12 @@ async fn a_data_directory_gets_a_key_once() {
     assert_eq!(marker(&server).await, first);
     server.stop().await;
 
+    std::fs::write(&path, "3".repeat(64)).unwrap();
+    let mut server = start().await;
+    assert_eq!(marker(&server).await, "redacted");
+    assert_contains(&server.log(), "is not the log's");
+    server.stop().await;
+
     // A new key would hide that the old one is missing.
     std::fs::remove_file(&path).unwrap();
     let mut server = start().await;
