@@ -4,6 +4,7 @@
 VENV := target/venv
 # The last release under the MPL.
 NOMAD := target/nomad-1.6.3/bin/nomad
+KUBERNETES := target/kubernetes-1.34.3/bin
 
 # A server that is given a database needs no Postgres here.
 OWN_DATABASE := $(ANNALS_DATABASE_URL)$(DATABASE_URL)$(findstring --database-url,$(ARGS))
@@ -17,10 +18,10 @@ test:
 	cargo test --locked $(ARGS)
 
 # The tests that need other real programs. A plain `cargo test` lists them as ignored.
-test-peers: $(VENV)/installed $(NOMAD)
-	@scripts/install cc postgres curl
+test-peers: $(VENV)/installed $(NOMAD) $(KUBERNETES)/kube-apiserver
+	@scripts/install cc postgres curl openssl
 	ANNALS_TEST_PYTHON=$(abspath $(VENV))/bin/python ANNALS_TEST_NOMAD=$(abspath $(NOMAD)) \
-		cargo test --locked --test it peers:: -- --ignored $(ARGS)
+		ANNALS_TEST_KUBERNETES=$(abspath $(KUBERNETES)) cargo test --locked --test it peers:: -- --ignored $(ARGS)
 
 # The tests on a Postgres container, then the Dockerfile and the compose file.
 test-docker:
@@ -55,6 +56,14 @@ $(VENV)/installed: tests/peers/requirements.txt
 
 CONDA = $(firstword $(shell for name in micromamba mamba conda; do command -v $$name || true; done))
 
+# Installs these packages so that the target is among their programs.
+define from_conda_forge
+@test -n "$(CONDA)" || { echo "$(1) come from conda-forge: install micromamba"; exit 1; }
+$(CONDA) create --yes --quiet --prefix $(abspath $(@D)/..) --override-channels --channel conda-forge $(1)
+endef
+
 $(NOMAD):
-	@test -n "$(CONDA)" || { echo "Nomad 1.6.3 comes from conda-forge: install micromamba, or give NOMAD=PATH"; exit 1; }
-	$(CONDA) create --yes --quiet --prefix $(abspath $(@D)/..) --override-channels --channel conda-forge nomad=1.6.3
+	$(call from_conda_forge,nomad=1.6.3)
+
+$(KUBERNETES)/kube-apiserver:
+	$(call from_conda_forge,kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16)

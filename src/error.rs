@@ -11,6 +11,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     line: Option<u64>,
+    operation: Option<usize>,
 }
 
 /// The classes of [`Error`], by what the caller should do about them.
@@ -44,7 +45,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), line: None }
+        Self { kind, message: message.into(), line: None, operation: None }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -72,6 +73,11 @@ impl Error {
         Self { line: line.into(), ..self }
     }
 
+    /// Points the error at an operation of an apply.
+    pub(crate) fn at_operation(self, number: impl Into<Option<usize>>) -> Self {
+        Self { operation: number.into(), ..self }
+    }
+
     /// Puts the name of the field, parameter or step at fault before the message.
     pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
@@ -90,6 +96,11 @@ impl Error {
     /// The line of the input that is at fault, counted from 1.
     pub fn line(&self) -> Option<u64> {
         self.line
+    }
+
+    /// The operation of an [`Applier`](crate::Applier) that is at fault, counted from 0.
+    pub fn operation(&self) -> Option<usize> {
+        self.operation
     }
 
     /// Whether the same call may succeed later.

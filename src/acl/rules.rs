@@ -1,4 +1,4 @@
-//! Reads a policy's rules: Nomad's HCL or JSON, with two blocks of our own, `source` and `topic`.
+//! Reads a policy's rules: Nomad's HCL or JSON, with blocks of our own: `source`, `topic` and `kubernetes`.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use crate::error::{Error, Result, excerpt};
 use crate::model::json::{Json, Kind};
 use crate::model::payload::Payload;
-use crate::model::rights::{DENY, READ, Rule, Rules, Scope, WRITE};
+use crate::model::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, Rule, Rules, Scope, WRITE, WRITE_RESOURCE};
 
 const RULES_BYTES: usize = 64 * 1024;
 /// The parser calls itself at each bracket and operator.
@@ -18,8 +18,8 @@ const NESTING: usize = 16;
 
 /// Blocks of Nomad's that mean nothing here. They are taken, so that one policy can serve both.
 const IGNORED: [&str; 6] = ["agent", "quota", "plugin", "host_volume", "node_pool", "sentinel"];
-/// What the policy `read` gives in a namespace, as far as it matters here.
-const READING: [&str; 3] = ["read-job", "csi-read-volume", "host-volume-read"];
+/// What the policy `write` gives in a namespace, as far as it matters here. `read` gives all but the first.
+const WRITING: [&str; 5] = [WRITE_RESOURCE, READ_RESOURCE, "read-job", "csi-read-volume", "host-volume-read"];
 
 /// Texts and comments, with the tokens between them that the first HCL allows on one line.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -70,10 +70,14 @@ fn add(name: &str, rules: &mut Vec<Rule>, read: impl FnOnce(Scope, &mut Vec<Rule
         "operator" => Scope::Operator,
         "source" => Scope::Source,
         "topic" => Scope::Topic,
+        "kubernetes" => Scope::Kubernetes,
         _ if IGNORED.contains(&name) => return Ok(()),
         // To pass over a misspelt deny would grant what it was to refuse.
         _ => {
-            return Err(Error::invalid(format!("{} is not namespace, node, operator, source or topic", excerpt(name))));
+            return Err(Error::invalid(format!(
+                "{} is not namespace, node, operator, source, topic or kubernetes",
+                excerpt(name)
+            )));
         }
     };
     read(scope, rules).map_err(|error| error.about(name))
@@ -148,7 +152,9 @@ fn rule(scope: Scope, label: Option<&str>, block: Block) -> Result<Rule> {
         (Scope::Node | Scope::Operator, None) => "",
         (_, Some(label)) => label,
         (Scope::Namespace, None) => "default",
-        (Scope::Source | Scope::Topic, None) => return Err(Error::invalid("needs a name, such as \"*\"")),
+        (Scope::Source | Scope::Topic | Scope::Kubernetes, None) => {
+            return Err(Error::invalid("needs a name, such as \"*\""));
+        }
     };
     Ok(Rule { scope, pattern: pattern.to_owned(), capabilities: capabilities(scope, block)? })
 }
@@ -157,7 +163,8 @@ fn capabilities(scope: Scope, Block { policy, capabilities, .. }: Block) -> Resu
     let is_namespace = scope == Scope::Namespace;
     let given: &[&str] = match policy.as_deref().unwrap_or_default() {
         DENY => &[DENY],
-        READ | WRITE if is_namespace => &READING,
+        READ if is_namespace => &WRITING[1..],
+        WRITE if is_namespace => &WRITING,
         "" | "scale" if is_namespace => &[],
         READ => &[READ],
         WRITE => &[READ, WRITE],
@@ -169,7 +176,12 @@ fn capabilities(scope: Scope, Block { policy, capabilities, .. }: Block) -> Resu
     }
     // Nomad's list grows with each version, and those that mean nothing here grant nothing.
     let listed = capabilities.into_iter().flatten().filter(|capability| is_namespace || capability == DENY);
-    Ok(given.iter().map(|capability| (*capability).to_owned()).chain(listed).collect())
+    let mut all: BTreeSet<_> = given.iter().map(|capability| (*capability).to_owned()).chain(listed).collect();
+    // The answer to either shows the resource.
+    if all.contains(WRITE_RESOURCE) || all.contains(READ_SECRET) {
+        all.insert(READ_RESOURCE.to_owned());
+    }
+    Ok(all)
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ use crate::model::diff::diff;
 use crate::model::notices::ConfigChange;
 use crate::model::payload::Payload;
 use crate::model::rights::Rights;
-use crate::model::state::{Found, History, Name, Selector, Step};
+use crate::model::state::{Found, History, Name, Selector, Step, decode_next, encode_next};
+use crate::model::subject::Family;
 use crate::model::{limits, subject};
 
 /// How many objects of one name an error lists.
@@ -20,7 +21,7 @@ const NAMESAKES: usize = 20;
 
 #[derive(Default)]
 pub struct Scope {
-    /// Also the evaluations, allocations and deployments that belong to the object.
+    /// Also what belongs to the object: evaluations, allocations and deployments, or Pods and Events.
     pub related: bool,
     pub since: Option<DateTime<Utc>>,
     pub until: Option<DateTime<Utc>>,
@@ -39,13 +40,14 @@ struct Pair {
 }
 
 pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector, scope: &Scope) -> Result<History> {
-    let (position, ord): (i64, i32) = scope.next.as_deref().map(state::decode).transpose()?.unwrap_or_default();
-    rights.require_topic(selector.topic()?, selector.namespace.as_deref())?;
+    let (position, ord): (i64, i32) = scope.next.as_deref().map(decode_next).transpose()?.unwrap_or_default();
+    rights.require_kind(selector.topic()?, selector.namespace.as_deref())?;
     project::reach(pool, None).await?;
-    let Name { source, topic, namespace, key } = resolve(pool, rights, selector).await?;
+    let Name { source, topic, namespace, key, family } = resolve(pool, rights, selector, &Family::ALL).await?;
     let sql = AssertSqlSafe(include_str!("history.sql").replace("$COLUMNS", COLUMNS));
     let query = sqlx::query_as::<_, Pair>(sql).bind(source).bind(topic).bind(namespace).bind(key).bind(scope.related);
     let query = query.bind(position).bind(ord).bind(scope.since).bind(scope.until).bind(limits::PAGE_OBJECTS as i64);
+    let query = query.bind(family);
     timed(async {
         let (mut pairs, mut steps, mut count, mut bytes) = (query.fetch(pool), Vec::new(), 0, 0);
         while let Some(pair) = pairs.try_next().await? {
@@ -54,7 +56,7 @@ pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector, scope: &S
             count += 1;
             steps.extend(pair.into_step()?.filter(|step| step.version.name.is_seen_by(rights)));
             if count == limits::PAGE_OBJECTS || bytes >= limits::PAGE_BYTES {
-                return Ok(History { steps, next: Some(state::encode(&reached)) });
+                return Ok(History { steps, next: Some(encode_next(&reached)) });
             }
         }
         Ok::<_, Error>(History { steps, next: None })
@@ -85,28 +87,47 @@ impl Pair {
     }
 }
 
-/// The one object that the selector means.
-async fn resolve(pool: &PgPool, rights: &Rights, selector: &Selector) -> Result<Name> {
-    let key = selector.key.as_deref().ok_or_else(|| Error::invalid("parameter \"key\": is required"))?;
-    let mut query =
-        QueryBuilder::new("SELECT DISTINCT source, topic, namespace, key FROM annals.projected_versions WHERE true");
+/// The one object of these families that the selector means.
+pub(super) async fn resolve(pool: &PgPool, rights: &Rights, selector: &Selector, among: &[Family]) -> Result<Name> {
+    selector.key.as_ref().ok_or_else(|| Error::invalid("parameter \"key\": is required"))?;
+    let mut query = QueryBuilder::new(
+        "SELECT DISTINCT source, topic, namespace, key, family FROM annals.projected_versions WHERE true",
+    );
     state::select(&mut query, selector)?;
     query.push(" ORDER BY source, namespace, key LIMIT ").push_bind(limits::PAGE_OBJECTS as i64);
     let mut names: Vec<Name> = timed(query.build_query_as().fetch_all(pool)).await?;
-    names.retain(|name| name.is_seen_by(rights));
+    names.retain(|name| name.is_seen_by(rights) && among.contains(&name.family));
     names.truncate(NAMESAKES);
-    let what = format!("{} {}", selector.topic.as_deref().unwrap_or_default(), excerpt(key));
     match names.len() {
-        0 => Err(Error::new(
-            ErrorKind::NotFound,
-            format!("no {what} was recorded; topics are spelt as in events, such as Job"),
-        )),
+        0 if among.contains(&Family::Plain) => Err(unknown(selector)),
+        0 => Err(unknown(selector).about("among resources and Kubernetes's objects")),
         1 => Ok(names.remove(0)),
         _ => {
-            let place =
-                |name: &Name| format!("{:?} in source {}, namespace {:?}", name.key, name.source, name.namespace);
+            let place = |it: &Name| {
+                format!(
+                    "{:?} in source {}, namespace {:?}, family {}",
+                    it.key,
+                    it.source,
+                    it.namespace,
+                    it.family.as_str()
+                )
+            };
             let places = names.iter().map(place).collect::<Vec<_>>().join("; ");
-            Err(Error::conflict(format!("{what} names several objects: {places}. Give a source or namespace")))
+            Err(Error::conflict(format!(
+                "{} names several objects: {places}. Give a source, namespace or family",
+                what(selector)
+            )))
         }
     }
+}
+
+pub(super) fn unknown(selector: &Selector) -> Error {
+    Error::new(
+        ErrorKind::NotFound,
+        format!("no {} was recorded; topics are spelt as in events, such as Job", what(selector)),
+    )
+}
+
+fn what(Selector { topic, key, .. }: &Selector) -> String {
+    format!("{} {}", topic.as_deref().unwrap_or_default(), excerpt(key.as_deref().unwrap_or_default()))
 }

@@ -1,7 +1,9 @@
 //! Answers to questions about the log: typed tables that are [projected](project) from it, objects
 //! as they were ([`state`], [`history`]), and the users' own [`sql`].
 
+pub mod describe;
 pub mod history;
+pub mod inventory;
 pub mod project;
 pub mod sql;
 pub mod state;

@@ -2,7 +2,6 @@
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sqlx::{PgPool, Postgres, QueryBuilder};
 
@@ -12,8 +11,9 @@ use crate::log::read::timed;
 use crate::model::event::Event;
 use crate::model::nomad::topics;
 use crate::model::payload::Payload;
+use crate::model::resource::labels::LabelSelector;
 use crate::model::rights::Rights;
-use crate::model::state::{Found, Moment, Name, Selector, State, Version};
+use crate::model::state::{Found, Moment, Name, Selector, State, Version, decode_next, encode_next};
 use crate::model::{limits, notices, subject};
 
 /// Nomad's command line shows the first eight digits of these objects' ids.
@@ -21,7 +21,8 @@ const WITH_SHORT_IDS: [&str; 4] = [topics::ALLOCATION, topics::DEPLOYMENT, topic
 const SHORTEST_ID: usize = 4;
 
 /// A row of `projected_versions` as `v`, with its event as `e`.
-pub(super) const COLUMNS: &str = "v.source, v.topic, v.namespace, v.key, v.position, v.index, v.time, v.deleted,
+pub(super) const COLUMNS: &str =
+    "v.source, v.topic, v.namespace, v.key, v.family, v.position, v.index, v.time, v.deleted,
     e.topic AS event_topic, e.type AS event_type, e.payload";
 
 #[derive(sqlx::FromRow)]
@@ -65,10 +66,11 @@ pub async fn read(
     rights: &Rights,
     selector: &Selector,
     at: Option<Moment>,
+    labels: Option<&LabelSelector>,
     next: Option<&str>,
 ) -> Result<State> {
-    rights.require_topic(selector.topic()?, selector.namespace.as_deref())?;
-    let next: Option<Next> = next.map(decode).transpose()?;
+    rights.require_kind(selector.topic()?, selector.namespace.as_deref())?;
+    let next: Option<Next> = next.map(decode_next).transpose()?;
     let position = match (&next, at) {
         (Some(Next(position, _)), _) => Some(*position),
         (None, Some(Moment::Position(position))) => Some(position),
@@ -79,14 +81,19 @@ pub async fn read(
     loop {
         let (mut objects, is_full) = page(pool, selector, position, at, after.as_ref()).await?;
         after = objects.last().map(|last| last.version.name.clone());
-        objects.retain(|found| found.version.name.is_seen_by(rights));
+        objects.retain(|it| it.version.name.is_seen_by(rights) && labels.is_none_or(|labels| has_labels(it, labels)));
         // The cursor is no secret, and so must name an object that the reader has been shown.
         if !objects.is_empty() || !is_full {
             let next =
-                objects.last().filter(|_| is_full).map(|last| encode(&Next(position, last.version.name.clone())));
+                objects.last().filter(|_| is_full).map(|last| encode_next(&Next(position, last.version.name.clone())));
             return Ok(State { objects, next });
         }
     }
+}
+
+fn has_labels(found: &Found, wanted: &LabelSelector) -> bool {
+    let labels = found.object.json().get("metadata").and_then(|metadata| metadata.get("labels"));
+    wanted.matches(|name| labels?.get(name)?.as_str())
 }
 
 /// Also says whether there may be more.
@@ -99,18 +106,24 @@ async fn page(
 ) -> Result<(Vec<Found>, bool)> {
     let mut query = QueryBuilder::new(format!(
         "SELECT {COLUMNS} FROM (SELECT * FROM (
-             SELECT DISTINCT ON (key, source, namespace) * FROM annals.projected_versions WHERE position <= "
+             SELECT DISTINCT ON (key, source, namespace, family) * FROM annals.projected_versions WHERE position <= "
     ));
     query.push_bind(position.cast_signed());
     select(&mut query, selector)?;
     if let Some(Moment::Time(time)) = at {
         query.push(" AND time <= ").push_bind(time);
     }
-    if let Some(Name { key, source, namespace, .. }) = after {
-        query.push(" AND key >= ").push_bind(key).push(" AND (key, source, namespace) > (");
-        query.separated(", ").push_bind(key).push_bind(source).push_bind(namespace).push_unseparated(")");
+    if let Some(Name { key, source, namespace, family, .. }) = after {
+        query.push(" AND key >= ").push_bind(key).push(" AND (key, source, namespace, family) > (");
+        query
+            .separated(", ")
+            .push_bind(key)
+            .push_bind(source)
+            .push_bind(namespace)
+            .push_bind(family)
+            .push_unseparated(")");
     }
-    query.push(" ORDER BY key, source, namespace, position DESC, ord DESC) latest WHERE NOT deleted");
+    query.push(" ORDER BY key, source, namespace, family, position DESC, ord DESC) latest WHERE NOT deleted");
     // Nothing outlives its cluster.
     query.push(" AND NOT EXISTS (SELECT FROM annals.projected_gaps g WHERE g.source = latest.source AND g.epoch > latest.epoch");
     query
@@ -121,10 +134,10 @@ async fn page(
     if let Some(Moment::Time(time)) = at {
         query.push(" AND g.time <= ").push_bind(time);
     }
-    query.push(") ORDER BY key, source, namespace LIMIT ");
+    query.push(") ORDER BY key, source, namespace, family LIMIT ");
     query.push_bind(limits::PAGE_OBJECTS as i64).push(
         ") v JOIN LATERAL (SELECT * FROM annals.log WHERE position = v.position AND ord = v.ord OFFSET 0) e ON true
-         ORDER BY v.key, v.source, v.namespace",
+         ORDER BY v.key, v.source, v.namespace, v.family",
     );
 
     let (mut objects, mut bytes) = (Vec::new(), 0);
@@ -162,6 +175,9 @@ pub(super) fn select(query: &mut QueryBuilder<Postgres>, selector: &Selector) ->
     if let Some(source) = &selector.source {
         query.push(" AND source = ").push_bind(source);
     }
+    if let Some(family) = selector.family {
+        query.push(" AND family = ").push_bind(family);
+    }
     if let Some(namespace) = &selector.namespace {
         query.push(" AND namespace IN ('', ").push_bind(namespace).push(")");
     }
@@ -170,13 +186,4 @@ pub(super) fn select(query: &mut QueryBuilder<Postgres>, selector: &Selector) ->
 
 fn is_short_id(key: &str) -> bool {
     key.len() >= SHORTEST_ID && key.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
-}
-
-pub(super) fn encode(next: &impl Serialize) -> String {
-    hex::encode(serde_json::to_vec(next).expect("only strings and numbers"))
-}
-
-pub(super) fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
-    let next = hex::decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
-    next.ok_or_else(|| Error::invalid("parameter \"next\": must be the Next of an earlier answer"))
 }

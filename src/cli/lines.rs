@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use crate::model::json::{Json, Kind};
+use crate::model::kubernetes::object::Object;
+use crate::model::kubernetes::occurrence::Occurrence;
 use crate::model::notices::{self, ConfigChange};
-use crate::model::subject;
+use crate::model::subject::{self, Family};
 use crate::model::text::{harmless, shorten};
-use crate::{Batch, Event, Status};
+use crate::{Batch, ComputedStatus, Event, Status};
 
 const SUMMARY_CHARACTERS: usize = 100;
 /// The fields of Nomad's objects that say most, in the order shown.
@@ -64,13 +66,17 @@ fn summary(event: &Event) -> String {
         let changes = change.fields().into_iter().map(|it| format!("{}: {:?} -> {:?}", it.path, it.before, it.after));
         return shorten(&changes.collect::<Vec<_>>().join(", "), SUMMARY_CHARACTERS).into_owned();
     }
-    if event.topic == notices::RECONCILE && subject::is_deletion(event) {
-        return String::new();
+    if (event.topic == notices::RECONCILE || Family::of(event) != Family::Plain) && subject::is_deletion(event) {
+        return if event.topic == notices::RESOURCE { subject::topic(event).to_owned() } else { String::new() };
+    }
+    if event.topic == notices::RESOURCE {
+        return format!("{}, {}", subject::topic(event), summarize(event.payload.json(), &event.key));
     }
     summarize(subject::object(event), &event.key)
 }
 
-/// For one of Nomad's objects, its telling fields. For other values, the start of the JSON.
+/// For one of Nomad's objects, its telling fields, and for one in Kubernetes's style, its status. For
+/// other values, the start of the JSON.
 pub fn summarize(value: Json<'_>, key: &str) -> String {
     let text = match value.kind() {
         Kind::Null => return String::new(),
@@ -84,7 +90,19 @@ pub fn summarize(value: Json<'_>, key: &str) -> String {
             }
             Cow::Owned(words.join(", "))
         }
+        Kind::Object if let Some(words) = in_kubernetes_style(value) => Cow::Owned(words),
         _ => Cow::Borrowed(value.text()),
     };
     shorten(&text, SUMMARY_CHARACTERS).into_owned()
+}
+
+fn in_kubernetes_style(value: Json<'_>) -> Option<String> {
+    let object = value.get("apiVersion").and_then(|_| Object::read(value).ok())?;
+    if object.is_event() {
+        let it = Occurrence::read(value);
+        let repeats = if it.count() > 1 { format!(" x{}", it.count()) } else { String::new() };
+        return Some(format!("{} {}{repeats}, {}: {}", it.r#type, it.reason, it.involved_object.kind, it.message));
+    }
+    let ComputedStatus { status, message, .. } = ComputedStatus::of(&object, chrono::DateTime::UNIX_EPOCH);
+    Some(if message.is_empty() { status.to_string() } else { format!("{status}, {message}") })
 }

@@ -1,10 +1,12 @@
 //! The command line. A command that asks a server goes through the library's [`Client`].
 
 mod admin;
+mod changes;
 mod export;
 mod import;
 mod lines;
 mod read;
+mod resources;
 mod serve;
 mod sql;
 mod status;
@@ -45,6 +47,14 @@ enum Command {
     Get(travel::Get),
     /// Show each version of an object, and what changed
     History(travel::History),
+    /// Show the status and events of a resource, or of a recorded Kubernetes object
+    Describe(resources::describe::Options),
+    /// Create or change the resources in manifests, all or none
+    Apply(resources::apply::Apply),
+    /// Delete resources
+    Delete(resources::apply::Delete),
+    /// Keep a file current with a resource
+    Sync(resources::sync::Options),
     /// Run a query on the views, such as jobs, allocations, task_events and events
     Sql(sql::Sql),
     /// Open psql on a server's private Postgres
@@ -138,6 +148,10 @@ async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
         Command::Tail(options) => read::tail(options).await,
         Command::Get(options) => travel::get(options).await,
         Command::History(options) => travel::history(options).await,
+        Command::Describe(options) => resources::describe::run(options).await,
+        Command::Apply(options) => resources::apply::apply(options).await,
+        Command::Delete(options) => resources::apply::delete(options).await,
+        Command::Sync(options) => resources::sync::run(options).await,
         Command::Sql(options) => sql::sql(options).await,
         Command::Psql(options) => sql::psql(options),
         Command::Export(options) => export::run(options).await,

@@ -2,41 +2,51 @@
 
 use std::io::{self, BufWriter, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use chrono::SecondsFormat;
 use clap::Args;
 
-use super::{Connection, lines};
+use super::{Connection, changes, lines};
 use crate::model::diff::FieldChange;
-use crate::model::json::{self, Json, Kind};
-use crate::model::state::{Found, Moment, Selector, Step, Version};
-use crate::model::text::{harmless, shorten};
-use crate::model::{table, time};
+use crate::model::json::{self, Kind};
+use crate::model::resource::id::parse_kind;
+use crate::model::source::LOCAL;
+use crate::model::state::{Found, Moment, Name, Selector, Step, Version};
+use crate::model::subject::Family;
+use crate::model::text::harmless;
+use crate::model::{notices, table, time};
+use crate::{Client, Payload};
 
 const VALUE_CHARACTERS: usize = 120;
 /// Fields that move with every change, and say nothing of it. `--json` has them too.
-const BOOKKEEPING: [&str; 3] = ["ModifyIndex", "ModifyTime", "SubmitTime"];
+const BOOKKEEPING: [&str; 4] = ["ModifyIndex", "ModifyTime", "SubmitTime", "metadata.resourceVersion"];
 
 #[derive(Args)]
 pub struct Get {
-    /// The kind of object, such as Job, Allocation or Node
+    /// The kind of object, such as Job, Pod or Secret; Resource lists all resources
     topic: String,
     /// Its name, or the start of its UUID [default: list all]
     key: Option<String>,
     /// As it was then: a position, RFC 3339, a date, or an age such as 2h [default: now]
     #[arg(long, value_name = "MOMENT")]
     at: Option<String>,
+    /// Only those with these labels, such as app=web,tier!=db
+    #[arg(long, short, value_name = "SELECTOR")]
+    labels: Option<String>,
+    /// Show a Secret's values, in base64
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     common: Common,
 }
 
 #[derive(Args)]
 pub struct History {
-    /// The kind of object, such as Job, Allocation or Node
+    /// The kind of object, such as Job, Pod or Secret
     topic: String,
     /// Its name, or the start of its UUID
-    key: String,
-    /// Also its evaluations, allocations and deployments
+    key: Option<String>,
+    /// Also its evaluations, allocations and deployments, or its Pods and Events
     #[arg(long, short)]
     related: bool,
     /// From this time on: RFC 3339, a date, or an age such as 2h
@@ -50,24 +60,30 @@ pub struct History {
 }
 
 #[derive(Args)]
-struct Common {
+pub(super) struct Common {
     /// A namespace [default: all]
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<String>,
     /// A source [default: all]
     #[arg(long, short, value_name = "NAME")]
     source: Option<String>,
-    /// Print each version as a line of JSON
+    /// Nomad's and others' (plain), Kubernetes's, or annals's own resources [default: all]
+    #[arg(long, hide_possible_values = true, value_name = "plain|kubernetes|resource")]
+    family: Option<Family>,
+    /// Print JSON, one object a line
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Common {
-    fn selector(&self, topic: &str, key: Option<&str>) -> Result<Selector> {
-        let (mut selector, values) =
-            (Selector::default(), [Some(topic), key, self.source.as_deref(), self.namespace.as_deref()]);
+    /// Without a key, the topic may be `KIND/NAME`.
+    pub fn selector(&self, topic: &str, key: Option<&str>) -> Result<Selector> {
+        let joined = topic.split_once('/').filter(|(kind, _)| key.is_none() && parse_kind(kind).is_ok());
+        let (topic, key) = joined.map_or((topic, key), |(kind, name)| (kind, Some(name)));
+        let mut selector = Selector { family: self.family, ..Selector::default() };
+        let values = [Some(topic), key, self.source.as_deref(), self.namespace.as_deref()];
         for (name, value) in Selector::PARAMETERS.into_iter().zip(values) {
             value.into_iter().try_for_each(|value| selector.set(name, value)).context(name)?;
         }
@@ -75,16 +91,33 @@ impl Common {
     }
 }
 
-pub async fn get(Get { topic, key, at, common }: Get) -> Result<()> {
+pub async fn get(Get { topic, key, at, labels, reveal, common }: Get) -> Result<()> {
     let selector = common.selector(&topic, key.as_deref())?;
+    let (topic, key) = (selector.topic()?, selector.key.as_deref());
     let moment = at.as_deref().map(str::parse::<Moment>).transpose().context("--at")?;
     let (client, _) = common.connection.open().await?;
+    if topic == notices::RESOURCE {
+        ensure!(
+            key.is_none() && at.is_none() && !reveal,
+            "with a name, --at or --reveal, give the resource's kind, such as Secret"
+        );
+        return list_resources(&client, &common, labels.as_deref().unwrap_or_default()).await;
+    }
     let mut out = BufWriter::new(io::stdout());
     let mut list = table::plain(["SOURCE", "NAMESPACE", "KEY", "UPDATED", "POSITION", "SUMMARY"]);
     let (mut next, mut count, mut last) = (None, 0, None);
     loop {
-        let state = client.state(&selector, &[("at", moment.map(|it| it.to_string())), ("next", next)]).await?;
-        for found in state.objects {
+        let more = [("at", moment.map(|it| it.to_string())), ("labels", labels.clone()), ("next", next)];
+        let state = client.state(&selector, &more).await?;
+        for mut found in state.objects {
+            if reveal {
+                let Name { source, family, .. } = &found.version.name;
+                ensure!(
+                    *family == Family::Resource && source == LOCAL,
+                    "--reveal: only applied Secrets have values, and this is from {source}: give --source {LOCAL} --family resource"
+                );
+                found.object = Payload::new(&client.reveal(found.object.parse()?).await?)?;
+            }
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(&found)?)?;
             } else {
@@ -114,9 +147,25 @@ pub async fn get(Get { topic, key, at, common }: Get) -> Result<()> {
             writeln!(out, "{}", list.trim_fmt())?;
             out.flush()?;
             if key.is_some() {
-                tracing::warn!("{count} objects have this name: choose one with --source or --namespace");
+                tracing::warn!("{count} objects have this name: choose one with --source, --namespace or --family");
             }
         }
+    }
+    Ok(out.flush()?)
+}
+
+/// Those of every kind, as they are now.
+async fn list_resources(client: &Client, common: &Common, labels: &str) -> Result<()> {
+    let (mut out, mut list) = (BufWriter::new(io::stdout()), table::plain(["KIND", "NAMESPACE", "NAME", "VERSION"]));
+    for resource in client.resources("*", common.namespace.as_deref().unwrap_or("*"), labels).await? {
+        let id = resource.id();
+        match common.json {
+            true => writeln!(out, "{}", resource.to_json())?,
+            false => _ = list.add_row([id.kind(), id.namespace(), id.name(), resource.version().unwrap_or_default()]),
+        }
+    }
+    if !common.json {
+        writeln!(out, "{}", list.trim_fmt())?;
     }
     Ok(out.flush()?)
 }
@@ -128,7 +177,8 @@ fn row(Found { version: Version { name, time, position, .. }, object }: &Found) 
 }
 
 pub async fn history(History { topic, key, related, since, until, common }: History) -> Result<()> {
-    let selector = common.selector(&topic, Some(&key))?;
+    let selector = common.selector(&topic, key.as_deref())?;
+    selector.key.as_ref().context("give a kind and a name, as in Job web")?;
     let fixed =
         |text: Option<String>| text.map(|text| time::parse_moment(&text, time::now()).map(time::format)).transpose();
     let (since, until) = (fixed(since).context("--since")?, fixed(until).context("--until")?);
@@ -145,7 +195,7 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
         for step in &page.steps {
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(step)?)?;
-            } else if step.version.name.topic == topic || says_something(step) {
+            } else if step.version.name.topic == selector.topic()? || says_something(step) {
                 write_step(&mut out, step, colour)?;
             }
         }
@@ -176,19 +226,5 @@ fn write_step(out: &mut impl Write, Step { version, object, changes }: &Step, co
     } else if object.json().kind() != Kind::Null {
         writeln!(out, "    {green}appeared{reset}  {}", harmless(&lines::summarize(object.json(), &name.key)))?;
     }
-    for FieldChange { path, before, after } in changes.iter().filter(|change| !is_bookkeeping(change)) {
-        let (path, old, new) = (harmless(path), value(before.json()), value(after.json()));
-        match (before.json().kind(), after.json().kind()) {
-            (Kind::Null, _) => writeln!(out, "    {path}: {green}+ {new}{reset}")?,
-            (_, Kind::Null) => writeln!(out, "    {path}: {red}- {old}{reset}")?,
-            _ => writeln!(out, "    {path}: {red}{old}{reset} -> {green}{new}{reset}")?,
-        }
-    }
-    Ok(())
-}
-
-/// An event of a task or a node by its words, and any other value by the start of its JSON.
-fn value(value: Json<'_>) -> String {
-    let words = ["DisplayMessage", "Message"].into_iter().find_map(|field| value.get(field));
-    harmless(&shorten(words.unwrap_or(value).text(), VALUE_CHARACTERS)).into_owned()
+    changes.iter().filter(|it| !is_bookkeeping(it)).try_for_each(|it| changes::write(out, it, VALUE_CHARACTERS, colour))
 }

@@ -33,8 +33,7 @@ impl Batches {
     }
 
     fn new(client: Client, query: Query, follow: bool) -> Self {
-        let backoff = if follow { Backoff::endless() } else { Backoff::bounded() };
-        let reader = Reader { client, query: query.or_everything(), follow, started: false, lines: None, backoff };
+        let reader = Reader::new(client, query, follow);
         let next = async |mut reader: Reader| Ok(reader.next().await?.map(|batch| (batch, reader)));
         Self(futures_util::stream::try_unfold(reader, next).fuse().boxed())
     }
@@ -54,7 +53,7 @@ impl std::fmt::Debug for Batches {
     }
 }
 
-struct Reader {
+pub(super) struct Reader {
     client: Client,
     /// Always asks for exactly what has not been given yet.
     query: Query,
@@ -66,18 +65,25 @@ struct Reader {
 }
 
 impl Reader {
+    pub fn new(client: Client, query: Query, follow: bool) -> Self {
+        let backoff = if follow { Backoff::endless() } else { Backoff::bounded() };
+        Self { client, query: query.or_everything(), follow, started: false, lines: None, backoff }
+    }
+
     async fn next(&mut self) -> Result<Option<Batch>> {
         loop {
-            match self.read().await {
+            match self.attempt().await {
                 Ok(batch) => return Ok(batch),
                 // A replay from an address where nothing answers should say so at once.
                 Err(error) if !self.started && !self.follow => return Err(error),
-                Err(error) => {
-                    self.lines = None;
-                    self.backoff.after(error).await?;
-                }
+                Err(error) => self.backoff.after(error).await?,
             }
         }
+    }
+
+    /// After an error, the next attempt connects again, at the same position.
+    pub async fn attempt(&mut self) -> Result<Option<Batch>> {
+        self.read().await.inspect_err(|_| self.lines = None)
     }
 
     async fn read(&mut self) -> Result<Option<Batch>> {

@@ -1,9 +1,12 @@
 //! The HTTP client. It knows no SQL.
 
 mod admin;
+mod applier;
 mod backoff;
 mod batches;
 mod questions;
+mod resources;
+pub mod sync;
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,6 +16,7 @@ use reqwest::{Certificate, Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use url::Url;
 
+pub use self::applier::Applier;
 pub(crate) use self::backoff::Backoff;
 pub use self::batches::Batches;
 use crate::error::{Error, Result, excerpt, root_cause};

@@ -1,4 +1,4 @@
-//! The requests behind `annals get`, `history` and `sql`. Programs use the routes themselves.
+//! The requests behind `annals get`, `history`, `describe` and `sql`. Programs use the routes themselves.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{ANSWER_TIMEOUT, Client};
 use crate::error::Result;
+use crate::model::description::Description;
 use crate::model::state::{History, Selector, State};
 use crate::model::table::{Question, Table};
 
@@ -23,6 +24,10 @@ impl Client {
 
     pub(crate) async fn history(&self, selector: &Selector, more: More<'_>) -> Result<History> {
         self.objects("history", selector, more).await
+    }
+
+    pub(crate) async fn description(&self, selector: &Selector) -> Result<Description> {
+        self.objects("describe", selector, &[]).await
     }
 
     pub(crate) async fn sql(&self, question: &Question) -> Result<Table> {

@@ -9,6 +9,7 @@ mod nomad;
 mod observe;
 mod openapi;
 mod page;
+mod resources;
 mod sql;
 mod state;
 mod status;
@@ -31,6 +32,7 @@ use self::observe::Observer;
 use crate::acl::Acl;
 use crate::analytics::sql::Console;
 use crate::log::Log;
+use crate::resources::Resources;
 use crate::secrets::Redactor;
 use crate::sources;
 
@@ -39,6 +41,7 @@ const MOST_SNAPSHOTS: usize = 2;
 /// What the routes work with.
 pub struct Services {
     pub log: Log,
+    pub resources: Resources,
     pub hosts: Hosts,
     /// Absent if there is no login for SQL.
     pub console: Option<Console>,
@@ -52,6 +55,7 @@ pub struct Services {
 
 struct App {
     log: Log,
+    resources: Resources,
     hosts: Hosts,
     console: Option<Console>,
     redactor: Arc<Redactor>,
@@ -73,12 +77,16 @@ struct App {
 struct Finite;
 
 pub fn router(services: Services, stopping: CancellationToken) -> Router {
-    let Services { log, hosts, console, redactor, source_metrics, acl, scratch_dir } = services;
+    let Services { log, resources, hosts, console, redactor, source_metrics, acl, scratch_dir } = services;
     let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())
         .routes(routes!(append::append, page::page))
         .routes(routes!(stream::stream))
         .routes(routes!(state::state))
         .routes(routes!(state::history))
+        .routes(routes!(state::describe))
+        .routes(routes!(resources::list, resources::apply_one))
+        .routes(routes!(resources::get, resources::delete))
+        .routes(routes!(resources::apply))
         .routes(routes!(sql::sql))
         .routes(routes!(status::sources))
         .routes(routes!(status::status))
@@ -93,6 +101,7 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         body_budget: Arc::new(Semaphore::new(body::BUDGET_BYTES)),
         readers: Arc::new(Semaphore::new(stream::MOST_READERS)),
         log,
+        resources,
         hosts,
         console,
         redactor,

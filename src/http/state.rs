@@ -1,4 +1,4 @@
-//! `GET /v1/state` and `GET /v1/history`
+//! `GET /v1/state`, `/v1/history` and `/v1/describe`
 
 use std::sync::Arc;
 
@@ -11,9 +11,11 @@ use super::openapi::Failed;
 use super::{App, Finite};
 use crate::acl::Caller;
 use crate::analytics::history::Scope;
-use crate::analytics::{history, state};
+use crate::analytics::{describe, history, state};
+use crate::model::description::Description;
 use crate::model::query::{once, read_parameters, switch};
 use crate::model::state::{self as wire, Selector};
+use crate::model::subject::Family;
 use crate::model::time;
 
 /// Objects as they were
@@ -26,6 +28,8 @@ use crate::model::time;
         ("key" = Option<String>, Query, description = "Only objects of this name. The start of a UUID will do"),
         ("source" = Option<String>, Query, description = "All by default"),
         ("namespace" = Option<String>, Query, description = "All by default"),
+        ("family" = Option<Family>, Query, description = "Tells Nomad's, Kubernetes's and annals's own objects apart"),
+        ("labels" = Option<String>, Query, example = "app=web", description = "A label selector, as in Kubernetes"),
         ("at" = Option<String>, Query, description = "A position, RFC 3339, a date, or an age such as 2h. Now by default"),
         ("next" = Option<String>, Query, description = "The Next of the page before"),
     ),
@@ -36,14 +40,16 @@ pub async fn state(
     Extension(caller): Extension<Caller>,
     RawQuery(parameters): RawQuery,
 ) -> Result<Response, Failure> {
-    let (mut selector, mut at, mut next) = (Selector::default(), None, None);
+    let (mut selector, mut at, mut labels, mut next) = (Selector::default(), None, None, None);
     read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
         "at" => once(&mut at, value.parse()?),
+        "labels" => once(&mut labels, value.parse()?),
         "next" => once(&mut next, value.to_owned()),
         _ if Selector::PARAMETERS.contains(&name) => selector.set(name, value),
-        _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["at", "next"]].concat())),
+        _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["at", "labels", "next"]].concat())),
     })?;
-    let state = state::read(&app.log.database().pool, &caller.rights, &selector, at, next.as_deref()).await?;
+    let state =
+        state::read(&app.log.database().pool, &caller.rights, &selector, at, labels.as_ref(), next.as_deref()).await?;
     Ok((Extension(Finite), Json(state)).into_response())
 }
 
@@ -57,7 +63,8 @@ pub async fn state(
         ("key" = String, Query, description = "The object's name. The start of a UUID will do"),
         ("source" = Option<String>, Query),
         ("namespace" = Option<String>, Query),
-        ("related" = Option<bool>, Query, description = "Also its evaluations, allocations and deployments"),
+        ("family" = Option<Family>, Query, description = "Tells Nomad's, Kubernetes's and annals's own objects apart"),
+        ("related" = Option<bool>, Query, description = "Also its evaluations, allocations and deployments, or its Pods and Events"),
         ("since" = Option<String>, Query, description = "The earliest Time, inclusive"),
         ("until" = Option<String>, Query, description = "The latest Time, exclusive"),
         ("next" = Option<String>, Query, description = "The Next of the page before"),
@@ -81,4 +88,31 @@ pub async fn history(
     scope.related = related.unwrap_or(false);
     let history = history::read(&app.log.database().pool, &caller.rights, &selector, &scope).await?;
     Ok((Extension(Finite), Json(history)).into_response())
+}
+
+/// An object's status and events
+///
+/// For a resource or a recorded object of Kubernetes's, even one that has been deleted.
+#[utoipa::path(get, path = "/v1/describe", tag = "Questions",
+    params(
+        ("topic" = String, Query, example = "Deployment", description = "The object's kind"),
+        ("key" = String, Query, description = "Its name"),
+        ("source" = Option<String>, Query),
+        ("namespace" = Option<String>, Query),
+        ("family" = Option<Family>, Query),
+    ),
+    responses((status = 200, description = "Its last version", body = Description), (status = "default", response = Failed)),
+)]
+pub async fn describe(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    RawQuery(parameters): RawQuery,
+) -> Result<Response, Failure> {
+    let mut selector = Selector::default();
+    read_parameters(&parameters.unwrap_or_default(), |name, value| match Selector::PARAMETERS.contains(&name) {
+        true => selector.set(name, value),
+        false => Err(unknown_parameter(&Selector::PARAMETERS)),
+    })?;
+    let description = describe::read(&app.log.database().pool, &caller.rights, &selector).await?;
+    Ok((Extension(Finite), Json(description)).into_response())
 }

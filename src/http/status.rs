@@ -75,6 +75,7 @@ pub async fn home() -> &'static str {
          \nGET  /v1/event/stream        replay, then tail\
          \nPOST /v1/events              append\
          \nGET  /v1/state?topic=Job     objects, now or at=2h\
+         \nGET  /v1/resources           declarative resources\
          \nPOST /v1/sql                 ask in SQL\
          \nGET  /v1/status              the log and its sources\
          \nGET  /v1/openapi.json        every route\n"

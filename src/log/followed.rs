@@ -87,6 +87,11 @@ impl Log {
         })
     }
 
+    /// In the source's current epoch.
+    pub(crate) async fn last_index(&self, source: &str) -> Result<u64> {
+        Ok(epochs::load(&self.database.pool, Some(source)).await?.last().map_or(0, |epoch| epoch.last_index))
+    }
+
     /// The events of each frame from the cluster that is stored at `mark`.
     pub(crate) async fn identities_at(&self, source: &str, mark: Mark) -> Result<Vec<Vec<Identity>>> {
         let sql = "SELECT position, topic, type, namespace, key FROM annals.log WHERE position = ANY (ARRAY(

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::TryStreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Log;
 use super::lease::Term;
 use super::write::Request;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::answers::Receipt;
 use crate::model::event::Event;
 use crate::model::payload::Payload;
@@ -16,6 +17,8 @@ use crate::model::source;
 
 /// Stands in an event for the index of its own batch, which the writer fills in.
 pub(crate) const OWN_INDEX: u64 = u64::MAX;
+
+pub(crate) const READ_AT_ONE_MOMENT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 pub(crate) type Objects = BTreeMap<ObjectId, Object>;
 
@@ -43,6 +46,14 @@ pub struct Object {
     /// The index of the batch that last changed it, which is its version.
     #[sqlx(try_from = "i64")]
     pub modify_index: u64,
+}
+
+#[derive(sqlx::FromRow)]
+pub(crate) struct Row {
+    #[sqlx(flatten)]
+    pub id: ObjectId,
+    #[sqlx(flatten)]
+    pub object: Object,
 }
 
 /// One step of a [`Change`].
@@ -141,16 +152,32 @@ impl Log {
 
     /// All objects of these kinds, as of one moment.
     pub(crate) async fn objects(&self, kinds: &[&str]) -> Result<Objects> {
-        #[derive(sqlx::FromRow)]
-        struct Row {
-            #[sqlx(flatten)]
-            id: ObjectId,
-            #[sqlx(flatten)]
-            object: Object,
-        }
         let query = sqlx::query_as::<_, Row>("SELECT * FROM annals.objects WHERE kind = ANY ($1)").bind(kinds);
         let rows = super::read::timed(query.fetch_all(&self.database.pool)).await?;
         Ok(rows.into_iter().map(|row| (row.id, row.object)).collect())
+    }
+
+    /// Those of these objects that exist, and the position of the head at that moment. Gives nothing
+    /// if their values take more than `most_bytes`.
+    pub(crate) async fn objects_named(&self, ids: &[ObjectId], most_bytes: usize) -> Result<Option<(Objects, u64)>> {
+        let sql = "SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) wanted (kind, namespace, name)
+                   JOIN annals.objects USING (kind, namespace, name)";
+        let column = |part: fn(&ObjectId) -> &str| ids.iter().map(part).collect::<Vec<_>>();
+        let query = sqlx::query_as::<_, Row>(sql).bind(column(|id| &id.kind)).bind(column(|id| &id.namespace));
+        super::read::timed(async {
+            let mut transaction = self.database.pool.begin_with(READ_AT_ONE_MOMENT).await?;
+            let position = super::read::meta::bounds(&mut *transaction).await?.head.position;
+            let (mut rows, mut objects, mut bytes) =
+                (query.bind(column(|id| &id.name)).fetch(&mut *transaction), Objects::new(), 0);
+            while bytes <= most_bytes
+                && let Some(Row { id, object }) = rows.try_next().await?
+            {
+                bytes += object.value.len();
+                objects.insert(id, object);
+            }
+            Ok::<_, Error>((bytes <= most_bytes).then_some((objects, position)))
+        })
+        .await
     }
 
     /// Reads an object.

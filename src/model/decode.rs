@@ -37,9 +37,13 @@ pub fn decode<'a>(input: impl Read + Send + 'a) -> io::Result<Input<'a>> {
 
 /// All of a small file, such as one of settings.
 pub fn read_text(input: impl Read + Send) -> io::Result<String> {
+    read_text_within(TEXT_BYTES, input)
+}
+
+pub fn read_text_within(most_bytes: usize, input: impl Read + Send) -> io::Result<String> {
     let mut bytes = Vec::new();
-    if decode(input)?.take(TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)? > TEXT_BYTES {
-        return Err(io::Error::other(format!("is past the limit of {} MiB", TEXT_BYTES / MIB)));
+    if decode(input)?.take(most_bytes as u64 + 1).read_to_end(&mut bytes)? > most_bytes {
+        return Err(io::Error::other(format!("is past the limit of {} MiB", most_bytes / MIB)));
     }
     let text = String::from_utf8(bytes).map_err(|_| io::Error::other("is not UTF-8 text"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())

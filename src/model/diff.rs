@@ -8,12 +8,12 @@ use utoipa::ToSchema;
 use super::json::{Json, Kind};
 use super::payload::Payload;
 
-/// Fields that tell the elements of Nomad's lists apart. By them, an element that has merely moved
-/// is no change.
-const LABELS: [&str; 5] = ["Name", "Label", "Node", "Time", "DestPath"];
+/// Fields that tell the elements of Nomad's and Kubernetes's lists apart. By them, an element that
+/// has merely moved is no change.
+const LABELS: [&str; 7] = ["Name", "Label", "Node", "Time", "DestPath", "name", "type"];
 
 /// One field that differs.
-#[derive(Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct FieldChange {
     /// Such as `TaskGroups[main].Count`. Brackets hold an element's name, or else its number.

@@ -9,6 +9,10 @@ use super::hash::{Hash, Hasher};
 use super::payload::Payload;
 use super::{json, time};
 
+/// A dedupe key that starts so names one version of an object. Kubernetes shows a version in several
+/// forms, so whatever comes under that key again is a duplicate, and no conflict.
+pub const VERSION_KEY_PREFIX: &str = "kubernetes:";
+
 /// A batch that is yet to be stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]

@@ -42,6 +42,15 @@ pub const PAGE_WAIT: Duration = Duration::from_secs(300);
 /// Objects or versions in one answer. Such a page also ends once past [`PAGE_BYTES`].
 pub const PAGE_OBJECTS: usize = 1000;
 
+/// One resource as JSON, as it is sent and as it is stored.
+pub const RESOURCE_BYTES: usize = 2 * MIB;
+pub const RESOURCE_DEPTH: usize = 64;
+pub const APPLY_OPERATIONS: usize = 1000;
+/// The body of an apply.
+pub const APPLY_BYTES: usize = 16 * MIB;
+/// The resources that one apply reads, and those that it writes.
+pub const APPLY_TOUCHED_BYTES: usize = 24 * MIB;
+
 /// The body of a question in SQL.
 pub const SQL_QUESTION_BYTES: usize = MIB;
 pub const SQL_DEFAULT_ROWS: usize = 10_000;

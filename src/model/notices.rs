@@ -26,6 +26,9 @@ pub const SCHEDULER_UPDATED: &str = "SchedulerConfigUpdated";
 pub const AUTOPILOT_UPDATED: &str = "AutopilotConfigUpdated";
 pub const RAFT_UPDATED: &str = "RaftConfigUpdated";
 
+/// A change of a declarative resource, which is the payload. The first filter key is its kind.
+pub const RESOURCE: &str = "Resource";
+
 /// The topic of the servers' own joins, leaves and leader changes.
 pub const MEMBER: &str = "Member";
 /// The topic of a restore that has rolled the state back.

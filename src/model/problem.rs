@@ -21,6 +21,9 @@ pub struct Problem {
     /// The line of the body that is at fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line: Option<u64>,
+    /// The operation of an apply that is at fault, counted from 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<usize>,
     /// With `pruned`, the oldest position that is kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest: Option<u64>,
@@ -44,14 +47,22 @@ impl From<&Error> for Problem {
             ErrorKind::Internal => (500, "internal", "Internal error"),
             ErrorKind::Unavailable => (503, "unavailable", "Unavailable"),
         };
-        Self { title: title.into(), status, code: code.into(), detail: error.to_string(), line: error.line(), oldest }
+        Self {
+            title: title.into(),
+            status,
+            code: code.into(),
+            detail: error.to_string(),
+            line: error.line(),
+            operation: error.operation(),
+            oldest,
+        }
     }
 }
 
 impl Problem {
     /// An answer that is no problem document, such as a proxy's.
     pub fn from_status(status: u16, detail: String) -> Self {
-        Self { title: String::new(), status, code: String::new(), detail, line: None, oldest: None }
+        Self { title: String::new(), status, code: String::new(), detail, line: None, operation: None, oldest: None }
     }
 }
 
@@ -71,6 +82,23 @@ impl From<Problem> for Error {
         };
         // An error prints its line by itself.
         let prefix = problem.line.map(|line| format!("line {line}: ")).unwrap_or_default();
-        Self::new(kind, problem.detail.strip_prefix(&prefix).unwrap_or(&problem.detail)).at_line(problem.line)
+        Self::new(kind, problem.detail.strip_prefix(&prefix).unwrap_or(&problem.detail))
+            .at_line(problem.line)
+            .at_operation(problem.operation)
+    }
+}
+
+/// For `#[serde(with)]` on an error inside an answer.
+pub mod optional {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Error, Problem};
+
+    pub fn serialize<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
+        error.as_ref().map(Problem::from).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Error>, D::Error> {
+        Ok(Option::<Problem>::deserialize(deserializer)?.map(Error::from))
     }
 }

@@ -7,7 +7,9 @@ use super::event::Event;
 use super::filter::Filter;
 use super::frame::Frame;
 use super::nomad::topics;
+use super::resource::id::ResourceId;
 use super::source::LOCAL;
+use super::subject::Family;
 use super::{limits, notices, subject};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 
@@ -15,6 +17,10 @@ use crate::error::{Error, ErrorKind, Result, excerpt};
 pub const DENY: &str = "deny";
 pub const READ: &str = "read";
 pub const WRITE: &str = "write";
+/// Our own capabilities in a namespace. No `policy` gives the last.
+pub const READ_RESOURCE: &str = "read-resource";
+pub const WRITE_RESOURCE: &str = "write-resource";
+pub const READ_SECRET: &str = "read-secret";
 
 /// What one policy says.
 #[derive(Debug, Default)]
@@ -35,6 +41,8 @@ pub enum Scope {
     Operator,
     Source,
     Topic,
+    /// Named by the namespaces of a Kubernetes cluster. Its own objects, such as Nodes, have none.
+    Kubernetes,
 }
 
 #[derive(Debug)]
@@ -59,6 +67,7 @@ fn need(topic: &str) -> Need {
         JOB | EVALUATION | ALLOCATION | DEPLOYMENT | SERVICE | CSI_PLUGIN => Need::InNamespace("read-job"),
         HOST_VOLUME => Need::InNamespace("host-volume-read"),
         CSI_VOLUME => Need::InNamespace("csi-read-volume"),
+        notices::RESOURCE => Need::InNamespace(READ_RESOURCE),
         NODE => Need::Read(Scope::Node),
         OPERATOR | notices::MEMBER | notices::SNAPSHOT => Need::Read(Scope::Operator),
         NODE_POOL | VARIABLE | ACL_TOKEN | ACL_POLICY | ACL_ROLE | ACL_AUTH_METHOD | ACL_BINDING_RULE => {
@@ -66,6 +75,11 @@ fn need(topic: &str) -> Need {
         }
         _ => Need::Read(Scope::Topic),
     }
+}
+
+/// False for the topics of the server's own changes.
+fn may_be_a_kind(topic: &str) -> bool {
+    topic != notices::RESOURCE && !matches!(need(topic), Need::Management | Need::Read(Scope::Operator))
 }
 
 /// In the words that Nomad's clients look for.
@@ -106,7 +120,60 @@ impl Rights {
     }
 
     pub fn may_read_event(&self, source: &str, event: &Event) -> bool {
-        self.may_read(source, subject::topic(event), &event.namespace)
+        matches!(self, Self::Management)
+            || self.may_read_in(Family::of(event), source, subject::topic(event), &event.namespace)
+    }
+
+    /// What Nomad's rules say of a Job says nothing of Kubernetes's, but for a `deny`.
+    pub fn may_read_in(&self, family: Family, source: &str, topic: &str, namespace: &str) -> bool {
+        match family {
+            Family::Plain => self.may_read(source, topic, namespace),
+            Family::Resource => self.may_read(source, notices::RESOURCE, namespace),
+            Family::Kubernetes => {
+                self.has(Scope::Kubernetes, namespace, READ) && !self.is_barred(source, topic, namespace)
+            }
+        }
+    }
+
+    pub fn require_resource_reader(&self, namespace: &str) -> Result<()> {
+        self.require_for_resources(namespace, READ_RESOURCE)
+    }
+
+    pub fn require_resource_writer(&self, id: &ResourceId) -> Result<()> {
+        self.require_for_resources(id.namespace(), WRITE_RESOURCE)
+    }
+
+    pub fn require_secret_reader(&self, namespace: &str) -> Result<()> {
+        self.require_for_resources(namespace, READ_SECRET)
+    }
+
+    /// Refuses a token that can write none, before its request is read.
+    pub fn require_some_resource_writer(&self) -> Result<()> {
+        if self.has_somewhere(Scope::Namespace, WRITE_RESOURCE) {
+            return Ok(());
+        }
+        Err(denied_because(format!("the token has {WRITE_RESOURCE} in no namespace")))
+    }
+
+    fn require_for_resources(&self, namespace: &str, capability: &str) -> Result<()> {
+        if !self.has(Scope::Namespace, namespace, capability) {
+            return Err(denied_because(format!(
+                "the token lacks {capability} in the namespace {}",
+                excerpt(namespace)
+            )));
+        }
+        if self.is_barred(LOCAL, notices::RESOURCE, namespace) {
+            return Err(denied_because(format!("the token is denied the source {LOCAL} or the topic Resource")));
+        }
+        Ok(())
+    }
+
+    /// Like [`require_topic`](Self::require_topic), for a topic that may also be a resource's kind.
+    pub fn require_kind(&self, topic: &str, namespace: Option<&str>) -> Result<()> {
+        match self.require_topic(topic, namespace) {
+            Err(_) if may_be_a_kind(topic) && self.require_topic(notices::RESOURCE, namespace).is_ok() => Ok(()),
+            result => result,
+        }
     }
 
     /// Refuses a filter that names what the token cannot see, so that this does not look like silence.
@@ -115,7 +182,14 @@ impl Rights {
             return Err(denied_because(format!("the token may not read the source {source}")));
         }
         if let Some(name) = namespace.as_deref().filter(|_| topics.iter().all(|it| it.topic.is_none())) {
-            let kinds = [topics::JOB, topics::CSI_VOLUME, topics::HOST_VOLUME, topics::NODE, topics::OPERATOR];
+            let kinds = [
+                topics::JOB,
+                topics::CSI_VOLUME,
+                topics::HOST_VOLUME,
+                topics::NODE,
+                topics::OPERATOR,
+                notices::RESOURCE,
+            ];
             if kinds.iter().all(|topic| self.require_topic(topic, Some(name)).is_err())
                 && !self.has_somewhere(Scope::Topic, READ)
             {
@@ -135,7 +209,11 @@ impl Rights {
             (Need::Read(scope), _) => self.has(scope, if scope == Scope::Topic { topic } else { "" }, READ),
             (Need::Management, _) => self.require_management().is_ok(),
         };
-        if is_granted && !self.denies(Scope::Topic, topic) {
+        let in_kubernetes = match namespace {
+            Some(name) => self.has(Scope::Kubernetes, name, READ) || self.has(Scope::Kubernetes, "", READ),
+            None => self.has_somewhere(Scope::Kubernetes, READ),
+        };
+        if (is_granted || in_kubernetes && may_be_a_kind(topic)) && !self.denies(Scope::Topic, topic) {
             return Ok(());
         }
         Err(denied_because(format!("the token may not read the topic {} there", excerpt(topic))))
@@ -156,7 +234,7 @@ impl Rights {
         for (event, topic) in
             frame.events.iter().flat_map(|event| [(event, &*event.topic), (event, subject::topic(event))])
         {
-            let is_servers = matches!(need(topic), Need::Management | Need::Read(Scope::Operator)) && source == LOCAL;
+            let is_servers = !may_be_a_kind(topic) && source == LOCAL;
             let is_granted = self.has(Scope::Source, source, WRITE) && self.has(Scope::Topic, topic, WRITE);
             if is_servers || !is_granted || self.is_barred(source, topic, &event.namespace) {
                 let needs = if is_servers { "a management token" } else { "write on both" };

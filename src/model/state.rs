@@ -4,13 +4,16 @@ use std::fmt;
 use std::str::FromStr;
 
 use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::diff::FieldChange;
 use super::payload::Payload;
 use super::query::{ANY, once};
+use super::resource::id::ResourceId;
 use super::rights::Rights;
+use super::subject::Family;
 use super::{limits, source, time};
 use crate::error::{Error, Result, excerpt};
 
@@ -22,11 +25,12 @@ pub struct Name {
     pub topic: String,
     pub namespace: String,
     pub key: String,
+    pub family: Family,
 }
 
 impl Name {
     pub fn is_seen_by(&self, rights: &Rights) -> bool {
-        rights.may_read(&self.source, &self.topic, &self.namespace)
+        rights.may_read_in(self.family, &self.source, &self.topic, &self.namespace)
     }
 }
 
@@ -91,10 +95,11 @@ pub struct Selector {
     pub key: Option<String>,
     pub source: Option<String>,
     pub namespace: Option<String>,
+    pub family: Option<Family>,
 }
 
 impl Selector {
-    pub const PARAMETERS: [&str; 4] = ["topic", "key", "source", "namespace"];
+    pub const PARAMETERS: [&str; 5] = ["topic", "key", "source", "namespace", "family"];
 
     /// Takes one of [`PARAMETERS`](Self::PARAMETERS).
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
@@ -105,8 +110,15 @@ impl Selector {
             "source" | "namespace" if value == ANY || value.is_empty() => Ok(()),
             "source" => once(&mut self.source, source::parse_name(value)?),
             "namespace" => once(&mut self.namespace, value.to_owned()),
+            "family" => once(&mut self.family, value.parse()?),
             _ => Err(Error::invalid("is not a parameter")),
         }
+    }
+
+    pub fn of_resource(id: &ResourceId) -> Self {
+        let [topic, key, source, namespace] =
+            [id.kind(), id.name(), source::LOCAL, id.namespace()].map(|text| Some(text.to_owned()));
+        Self { topic, key, source, namespace, family: Some(Family::Resource) }
     }
 
     pub fn topic(&self) -> Result<&str> {
@@ -114,15 +126,19 @@ impl Selector {
     }
 
     pub fn to_parameters(&self) -> Vec<(&'static str, String)> {
-        let values = [&self.topic, &self.key, &self.source, &self.namespace];
+        let family = self.family.map(|family| family.as_str().to_owned());
+        let values = [&self.topic, &self.key, &self.source, &self.namespace, &family];
         Self::PARAMETERS.into_iter().zip(values).filter_map(|(name, value)| Some((name, value.clone()?))).collect()
     }
 }
 
 /// A point in the recording. What happened at it counts as done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Moment {
+    /// Once the log had reached this position.
     Position(u64),
+    /// At this time.
     Time(DateTime<Utc>),
 }
 
@@ -145,4 +161,14 @@ impl fmt::Display for Moment {
             Self::Time(time) => f.write_str(&time::format(*time)),
         }
     }
+}
+
+/// A page's `Next`, which is opaque to clients.
+pub fn encode_next(next: &impl Serialize) -> String {
+    hex::encode(serde_json::to_vec(next).expect("only strings and numbers"))
+}
+
+pub fn decode_next<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let next = hex::decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
+    next.ok_or_else(|| Error::invalid("parameter \"next\": must be the Next of an earlier answer"))
 }

@@ -1,7 +1,4 @@
-//! Replaces the secrets in a payload with markers, and leaves every other byte as it is.
-//!
-//! A marker is `redacted+KEYID+DIGEST`, so that a diff still shows that the value changed. It is
-//! valid base64 and a valid login in a URL, so that consumers can still decode what held it.
+//! Replaces the secrets in a payload with [markers](Marker), and leaves every other byte as it is.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -14,12 +11,12 @@ use super::MasterKey;
 use crate::error::{Error, Result, excerpt};
 use crate::model::event::Event;
 use crate::model::json::{self, Kind, Tokens};
+use crate::model::kubernetes::COPYING_ANNOTATIONS;
 use crate::model::limits;
+use crate::model::marker::{Marker, PLAIN};
 use crate::model::payload::Payload;
-
-/// The marker of a server without a master key.
-const PLAIN: &str = "redacted";
-const DIGEST_BYTES: usize = 11;
+use crate::model::resource::id::SECRET;
+use crate::model::subject::Family;
 
 /// Where Nomad's events hold secrets. `docs/nomad.md` lists them for users.
 const WHOLE: [&str; 14] = [
@@ -43,7 +40,10 @@ const IN_URLS: [&str; 2] = ["**.GetterSource", "**.TaskStates"];
 /// The parameters of an artifact's URL that say what is fetched. Any other may be a credential.
 const HARMLESS_PARAMETERS: [&str; 7] = ["ref", "depth", "checksum", "archive", "filename", "version", "region"];
 
-static MARKER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^redacted(\+[0-9a-f]{8}\+[0-9a-f]{22})?$"));
+/// Where any of Kubernetes's objects may hold secrets, beside its annotations, and where a Secret does.
+const IN_KUBERNETES: &str = "**.env.*.value";
+const IN_SECRETS: [&str; 2] = ["data", "stringData"];
+
 /// A login after a scheme, whose password may hold a slash unless it then looks like a port; a login
 /// that starts a URL without a scheme; or a parameter.
 static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -101,7 +101,8 @@ impl FromStr for Rule {
 }
 
 pub struct Redactor {
-    rules: Vec<Rule>,
+    /// For any payload, and then the further ones for Kubernetes's objects and for its Secrets.
+    rules: [Vec<Rule>; 3],
     /// The key of the digests, and the master key's id.
     key: Option<(hmac::Key, String)>,
 }
@@ -127,21 +128,36 @@ impl Redactor {
         let built_in = WHOLE.map(|path| rule(path, Extent::Whole)).into_iter();
         let built_in = built_in.chain(IN_URLS.map(|path| rule(path, Extent::UrlCredentials)));
         let key = key.map(|key| (key.derive("redaction"), key.fingerprint().id()));
-        Self { rules: built_in.chain(more.iter().cloned()).collect(), key }
+        // An annotation's name has dots.
+        let annotation = |name: &str| {
+            let steps = vec![Step::Any, Step::Key("annotations".to_owned()), Step::Key(name.to_owned())];
+            Rule { steps, extent: Extent::Whole }
+        };
+        let in_kubernetes = COPYING_ANNOTATIONS.map(annotation).into_iter().chain([rule(IN_KUBERNETES, Extent::Whole)]);
+        let in_secrets = IN_SECRETS.map(|path| rule(path, Extent::Whole));
+        Self {
+            rules: [built_in.chain(more.iter().cloned()).collect(), in_kubernetes.collect(), in_secrets.into()],
+            key,
+        }
     }
 
     pub fn redact(&self, events: &mut [Event]) {
         for event in events {
-            if let Some(text) = self.rewrite(event.payload.as_str()) {
+            let rules = match Family::of(event) {
+                Family::Kubernetes if event.topic == SECRET => &self.rules[..],
+                Family::Kubernetes => &self.rules[..2],
+                _ => &self.rules[..1],
+            };
+            if let Some(text) = self.rewrite(rules, event.payload.as_str()) {
                 event.payload = Payload::from_stored(text).expect("only whole values were replaced");
             }
         }
     }
 
     /// Gives nothing if there is no secret. A payload has no white space, so its tokens are all of it.
-    fn rewrite(&self, text: &str) -> Option<String> {
+    fn rewrite(&self, rules: &[Vec<Rule>], text: &str) -> Option<String> {
         let mut root = Place { open: Vec::new(), extent: Extent::Nothing };
-        self.rules.iter().for_each(|rule| root.reach(&rule.steps, rule.extent));
+        rules.iter().flatten().for_each(|rule| root.reach(&rule.steps, rule.extent));
         let (mut levels, mut next) = (Vec::<Level>::new(), Some(root));
         let (mut out, mut copied, mut at) = (String::new(), 0, 0);
         for token in Tokens::new(text) {
@@ -203,12 +219,9 @@ impl Redactor {
     /// An empty value stays, as does a marker, so that an export can be redacted again.
     fn marker<'a>(&self, secret: &'a str) -> Cow<'a, str> {
         match &self.key {
-            _ if secret.is_empty() || MARKER.is_match(secret) => Cow::Borrowed(secret),
+            _ if secret.is_empty() || secret == PLAIN || Marker::parse(secret).is_some() => Cow::Borrowed(secret),
             None => Cow::Borrowed(PLAIN),
-            Some((key, id)) => {
-                let digest = hmac::sign(key, secret.as_bytes());
-                Cow::Owned(format!("{PLAIN}+{id}+{}", hex::encode(&digest.as_ref()[..DIGEST_BYTES])))
-            }
+            Some((key, id)) => Cow::Owned(Marker::new(id, hmac::sign(key, secret.as_bytes()).as_ref()).to_string()),
         }
     }
 }
@@ -245,7 +258,7 @@ mod tests {
     use super::*;
 
     fn redacted(redactor: &Redactor, text: &str) -> String {
-        redactor.rewrite(text).unwrap_or_else(|| text.to_owned())
+        redactor.rewrite(&redactor.rules[..1], text).unwrap_or_else(|| text.to_owned())
     }
 
     #[test]

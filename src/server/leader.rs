@@ -15,10 +15,9 @@ use crate::error::Result;
 use crate::log::Log;
 use crate::log::lease::Term;
 use crate::model::answers::SourceState;
-use crate::model::source::SourceKind;
 use crate::operator::members::{self, Member};
 use crate::secrets::Redactor;
-use crate::sources::{self, nomad};
+use crate::sources::{self, Cluster, Post};
 
 const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -28,7 +27,7 @@ pub struct Leader {
     pub log: Log,
     /// Absent if it is to stay off the list.
     pub member: Option<Member>,
-    pub clusters: Vec<Arc<nomad::Cluster>>,
+    pub clusters: Vec<Arc<Cluster>>,
     /// Absent if redaction is off.
     pub redactor: Option<Arc<Redactor>>,
     pub metrics: Arc<sources::Metrics>,
@@ -41,7 +40,7 @@ impl Leader {
     /// Creates the sources of its clusters.
     pub async fn register(&self) -> Result<()> {
         for cluster in &self.clusters {
-            self.log.register(&cluster.name, SourceKind::Nomad).await?;
+            self.log.register(cluster.name(), cluster.kind()).await?;
         }
         Ok(())
     }
@@ -66,10 +65,11 @@ impl Leader {
         loop {
             sleep(NEGLECT_INTERVAL).await;
             for source in self.log.sources().await.unwrap_or_default() {
-                if source.state == Some(SourceState::Stopped) && self.clusters.iter().any(|it| it.name == source.name) {
+                if source.state == Some(SourceState::Stopped) && self.clusters.iter().any(|it| it.name() == source.name)
+                {
                     tracing::error!(
                         source = source.name,
-                        "nobody records this cluster: give every server the same --nomad"
+                        "nobody records this cluster: give every server the same --nomad and --kubernetes"
                     );
                 }
             }
@@ -91,8 +91,8 @@ impl Leader {
         }
         for cluster in &self.clusters {
             let (cluster, log, redactor) = (cluster.clone(), self.log.clone(), self.redactor.clone());
-            let (metrics, until) = (self.metrics.clone(), ending.clone());
-            tasks.spawn(async move { nomad::follow(&cluster, &log, term, redactor.as_deref(), &metrics, until).await });
+            let post = Post { log, term, redactor, metrics: self.metrics.clone(), stop: ending.clone() };
+            tasks.spawn(async move { cluster.follow(&post).await });
         }
         while let Some(ended) = tasks.join_next().await {
             // A part that has died must not look alive. All start again, under a new term.

@@ -27,8 +27,9 @@ use crate::log::Log;
 use crate::operator::members::Member;
 use crate::postgres::Settings;
 use crate::postgres::managed::ManagedPostgres;
+use crate::resources::Resources;
 use crate::secrets::{Redactor, Rule};
-use crate::sources::nomad;
+use crate::sources::Cluster;
 
 /// How long requests in progress get to finish. Queued appends are committed however long it takes.
 const GRACE: Duration = Duration::from_secs(5);
@@ -46,7 +47,7 @@ pub struct Config {
     pub storage: Storage,
     pub default_source: Option<String>,
     pub poll_interval: Duration,
-    pub clusters: Vec<Arc<nomad::Cluster>>,
+    pub clusters: Vec<Arc<Cluster>>,
     /// Whether what followers record is redacted.
     pub redact: bool,
     pub redaction_rules: Vec<Rule>,
@@ -178,7 +179,8 @@ async fn equip(
     };
     let hosts = Hosts::new(config.listen.ip(), &config.allowed_hosts);
     let scratch_dir = data_dir.map_or_else(std::env::temp_dir, PathBuf::from);
-    Ok((Services { log, hosts, console, redactor, acl, scratch_dir, source_metrics: leader.metrics.clone() }, leader))
+    let (resources, source_metrics) = (Resources::new(log.clone(), key.as_ref()), leader.metrics.clone());
+    Ok((Services { log, resources, hosts, console, redactor, acl, scratch_dir, source_metrics }, leader))
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {

@@ -52,7 +52,7 @@ impl Buffer {
         _ = self.queue.subscribe().wait_for(|queue| queue.bytes < BUFFER_BYTES).await;
     }
 
-    /// Takes frames that each have an epoch and an index. Those are what makes a retry harmless.
+    /// Takes frames that each have an epoch, and an index or a dedupe key. Those make a retry harmless.
     pub fn push(&self, frames: Vec<Frame>) {
         let bytes = frames.iter().flat_map(|frame| &frame.events).map(Event::size).sum();
         self.queue.send_modify(|queue| {

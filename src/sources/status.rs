@@ -58,7 +58,7 @@ pub struct Status<'a> {
     labels: Labels,
     report: watch::Sender<Report>,
     /// By what they are about.
-    warnings: watch::Sender<BTreeMap<&'static str, String>>,
+    warnings: watch::Sender<BTreeMap<String, String>>,
 }
 
 impl<'a> Status<'a> {
@@ -102,13 +102,13 @@ impl<'a> Status<'a> {
     }
 
     /// Says that one part of the recording fails, or with no error that it works.
-    pub fn part(&self, what: &'static str, error: Option<&Error>) {
+    pub fn part(&self, what: &str, error: Option<&Error>) {
         self.warnings.send_modify(|warnings| match error.map(|error| format!("{what}: {error}")) {
             None => _ = warnings.remove(what),
             Some(text) if warnings.get(what) == Some(&text) => {}
             Some(text) => {
                 tracing::warn!(source = self.source, "cannot read {text}");
-                warnings.insert(what, text);
+                warnings.insert(what.to_owned(), text);
             }
         });
     }

@@ -63,9 +63,10 @@ async fn every_route_needs_a_token_and_a_right_unless_it_is_listed_here() {
     let mut walked = 0;
     for (path, operations) in document["paths"].as_object().unwrap() {
         for method in operations.as_object().unwrap().keys() {
-            let (method, url): (Method, _) = (method.to_uppercase().parse().unwrap(), path.replace(['{', '}'], ""));
+            let (method, url): (Method, _) =
+                (method.to_uppercase().parse().unwrap(), path.replace("{kind}", "Job").replace(['{', '}'], ""));
             let query = match path.as_str() {
-                "/v1/state" | "/v1/history" => "?topic=Job&key=a",
+                "/v1/state" | "/v1/history" | "/v1/describe" => "?topic=Job&key=a",
                 "/v1/event/stream" => "?follow=false&namespace=*",
                 _ => "",
             };

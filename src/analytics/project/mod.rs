@@ -1,9 +1,10 @@
-//! Keeps the typed tables of `migrations/0003_projections.sql` up with the log.
+//! Keeps the typed tables of `migrations/0003_projections.sql` and `0005_kubernetes.sql` up with the log.
 //!
 //! The leader reads the log like any other reader, so an append never waits for a projection, and
 //! none can fail one. Each round moves the cursor in the transaction of its rows, and only from
 //! where it was read: every batch is taken in once, even if two servers should try.
 
+mod kubernetes;
 mod nomad;
 mod rows;
 
@@ -43,6 +44,8 @@ pub const CLEAR: &str = "
     DELETE FROM annals.projected_allocations; DELETE FROM annals.projected_task_events;
     DELETE FROM annals.projected_nodes; DELETE FROM annals.projected_deployments; DELETE FROM annals.projected_evaluations;
     DELETE FROM annals.projected_config_changes; DELETE FROM annals.projected_gaps;
+    DELETE FROM annals.projected_kubernetes_objects; DELETE FROM annals.projected_kubernetes_events;
+    DELETE FROM annals.projected_kubernetes_restarts;
     UPDATE annals.projection SET position = DEFAULT, hash = DEFAULT";
 
 /// Runs until it is dropped.

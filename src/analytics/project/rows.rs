@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::kubernetes;
 use super::nomad::{self, Time};
 use crate::error::{Error, Result};
 use crate::model::batch::Batch;
@@ -15,9 +16,10 @@ use crate::model::limits::{MIB, NAME_BYTES};
 use crate::model::nomad::topics;
 use crate::model::notices::{self, ConfigChange, Gap};
 use crate::model::payload::{Payload, clean_for_jsonb};
+use crate::model::subject::Family;
 use crate::model::{source, subject, time};
 
-/// A task's name and an event's type are parts of a key, which must fit an entry of an index.
+/// The parts of a key, such as a task's name and an event's type, must fit an entry of an index.
 const KEY_PART_BYTES: usize = 512;
 
 /// Far more than any object of Nomad's. A larger one could keep Postgres busy for longer than a round may take.
@@ -53,6 +55,7 @@ struct Version<'a> {
     key: &'a str,
     deleted: bool,
     inferred: bool,
+    family: Family,
 }
 
 /// An object's last version: what Nomad said, and what is worked out from that.
@@ -165,14 +168,15 @@ pub struct Rows<'a> {
     task_events: BTreeMap<(Id<'a>, String, i64, String), TaskEvent<'a>>,
     configs: Vec<Config<'a>>,
     gaps: Vec<GapRow<'a>>,
+    kubernetes: kubernetes::Rows<'a>,
 }
 
 /// One event in its batch.
 #[derive(Clone, Copy)]
-struct At<'a> {
-    batch: &'a Batch,
-    event: &'a Event,
-    ord: usize,
+pub struct At<'a> {
+    pub batch: &'a Batch,
+    pub event: &'a Event,
+    pub ord: usize,
 }
 
 impl<'a> Rows<'a> {
@@ -189,17 +193,21 @@ impl<'a> Rows<'a> {
         let At { batch, event, .. } = at;
         // Anyone may append to `local`, where the server keeps its own configuration. In another
         // source, such events without the System flag come from an export.
-        let is_notice = [notices::SOURCE, notices::RECONCILE, topics::OPERATOR].contains(&event.topic.as_str());
+        let is_notice =
+            [notices::SOURCE, notices::RECONCILE, notices::RESOURCE, topics::OPERATOR].contains(&&*event.topic);
         if event.key.is_empty() || is_notice && !batch.system && batch.source == source::LOCAL {
             return None;
         }
         let (topic, deleted) = (subject::topic(event), subject::is_deletion(event));
-        self.versions.push(at.version(topic, &event.key, deleted));
+        let family = Family::of(event);
+        self.versions.push(Version { family, ..at.version(topic, &event.key, deleted) });
         if let Some(job) = subject::deregistered_job(event) {
             self.purges.push(Version { inferred: true, ..at.version(topics::JOB, job, true) });
         }
         match topic {
-            _ if deleted || detail == Detail::Versions || event.payload.as_str().len() > TYPED_PAYLOAD_BYTES => {}
+            _ if detail == Detail::Versions || event.payload.as_str().len() > TYPED_PAYLOAD_BYTES => {}
+            _ if family == Family::Kubernetes => self.kubernetes.add(at),
+            _ if deleted || family == Family::Resource => {}
             topics::JOB => self.add_job(at, at.object()?),
             topics::ALLOCATION => self.add_allocation(at, at.object()?),
             topics::NODE => self.add_node(at, at.object()?),
@@ -259,7 +267,6 @@ impl<'a> Rows<'a> {
     }
 
     fn add_task_event(&mut self, at: At<'a>, allocation: &nomad::Allocation, task: &str, event: nomad::TaskEvent) {
-        let key_part = |text: &str| text[..text.floor_char_boundary(KEY_PART_BYTES)].replace('\0', " ");
         let copy =
             |name: &Option<String>| name.as_ref().map(|name| name[..name.floor_char_boundary(NAME_BYTES)].to_owned());
         let (id, task, r#type) = (at.id(), key_part(task), key_part(&event.r#type));
@@ -353,7 +360,7 @@ impl<'a> Rows<'a> {
 
     /// Each statement that has rows, with the JSON that it takes.
     pub fn into_statements(self) -> Result<Vec<(&'static str, String)>> {
-        let deletions = self.versions.iter().chain(&self.purges).filter(|version| version.deleted);
+        let deletions = self.versions.iter().chain(&self.purges).filter(|it| it.deleted && it.family == Family::Plain);
         let arguments = [
             json(&self.versions),
             json(&self.purges),
@@ -368,7 +375,8 @@ impl<'a> Rows<'a> {
             json(&self.configs),
             json(&self.gaps),
         ];
-        let statements = STATEMENTS.split_terminator(";\n").zip(arguments);
+        let statements =
+            STATEMENTS.split_terminator(";\n").zip(arguments.into_iter().chain(self.kubernetes.arguments()));
         statements.filter_map(|(sql, json)| json.map(|json| Some((sql, json?))).transpose()).collect()
     }
 }
@@ -380,7 +388,20 @@ impl<'a> At<'a> {
 
     fn version(self, topic: &'a str, key: &'a str, deleted: bool) -> Version<'a> {
         let (&Batch { position, index, epoch, time, .. }, Id { source, namespace, .. }) = (self.batch, self.id());
-        Version { position, ord: self.ord, index, epoch, time, source, topic, namespace, key, deleted, inferred: false }
+        Version {
+            position,
+            ord: self.ord,
+            index,
+            epoch,
+            time,
+            source,
+            topic,
+            namespace,
+            key,
+            deleted,
+            inferred: false,
+            family: Family::Plain,
+        }
     }
 
     fn object<T: DeserializeOwned>(self) -> Option<T> {
@@ -402,8 +423,12 @@ fn total<T>(parts: &BTreeMap<String, T>, count: impl Fn(&T) -> i32) -> i64 {
     parts.values().map(|part| i64::from(count(part))).sum()
 }
 
+pub fn key_part(text: &str) -> String {
+    text[..text.floor_char_boundary(KEY_PART_BYTES)].replace('\0', " ")
+}
+
 /// Gives nothing for no rows.
-fn json<T: Serialize>(rows: impl IntoIterator<Item = T>) -> Result<Option<String>> {
+pub fn json<T: Serialize>(rows: impl IntoIterator<Item = T>) -> Result<Option<String>> {
     let rows = Vec::from_iter(rows);
     let text = serde_json::to_string(&rows).map_err(|error| Error::internal(error.to_string()))?;
     Ok((!rows.is_empty()).then(|| clean_for_jsonb(&text).unwrap_or(text)))

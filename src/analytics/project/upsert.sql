@@ -8,7 +8,7 @@ SELECT purge.* FROM json_populate_recordset(NULL::annals.projected_versions, $1:
 JOIN LATERAL (
     SELECT deleted, epoch, index FROM annals.projected_versions
     WHERE topic = purge.topic AND key = purge.key AND position <= purge.position
-      AND source = purge.source AND namespace = purge.namespace
+      AND source = purge.source AND namespace = purge.namespace AND family = purge.family
     ORDER BY position DESC LIMIT 1
 ) last ON NOT last.deleted AND (last.epoch, last.index) <> (purge.epoch, purge.index);
 
@@ -76,3 +76,19 @@ ON CONFLICT DO NOTHING;
 INSERT INTO annals.projected_config_changes SELECT * FROM json_populate_recordset(NULL::annals.projected_config_changes, $1::json);
 
 INSERT INTO annals.projected_gaps SELECT * FROM json_populate_recordset(NULL::annals.projected_gaps, $1::json);
+
+INSERT INTO annals.projected_kubernetes_objects SELECT * FROM json_populate_recordset(NULL::annals.projected_kubernetes_objects, $1::json)
+ON CONFLICT (source, epoch, uid) DO UPDATE SET (
+    source, epoch, uid, position, ord, resource_version, api_version, kind, namespace, name, related,
+    labels, owner_kind, owner_name, node, status, message, created_at, updated_at, deleted_at
+) = ROW (excluded.*);
+
+-- Captures may be imported in any order, and a count never falls.
+INSERT INTO annals.projected_kubernetes_events AS old SELECT * FROM json_populate_recordset(NULL::annals.projected_kubernetes_events, $1::json)
+ON CONFLICT (source, epoch, uid) DO UPDATE SET (
+    source, epoch, uid, position, resource_version, namespace, name, related, type, reason, message, reporter, node,
+    object_kind, object_name, object_uid, count, first_time, last_time
+) = ROW (excluded.*) WHERE excluded.count >= old.count;
+
+INSERT INTO annals.projected_kubernetes_restarts SELECT * FROM json_populate_recordset(NULL::annals.projected_kubernetes_restarts, $1::json)
+ON CONFLICT DO NOTHING;

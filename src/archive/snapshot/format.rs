@@ -9,12 +9,12 @@ use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
 use super::Progress;
-use crate::acl;
 use crate::error::{Error, Result};
 use crate::log::objects::{Object, ObjectId, Objects};
 use crate::model::batch::{Batch, Cursor};
 use crate::model::limits::{FRAME_TEXT_BYTES, MIB};
 use crate::model::snapshot::Manifest;
+use crate::{acl, resources};
 
 const MARK: &[u8; 23] = b"\x50\x2a\x4d\x18\x10\0\0\0annals snapshot";
 const VERSION: u8 = 1;
@@ -158,6 +158,7 @@ pub struct Contents {
     pub manifest: Manifest,
     pub sources: Vec<String>,
     pub events: u64,
+    /// Without the values of Secrets, which are many and never change.
     pub objects: Objects,
 }
 
@@ -176,6 +177,7 @@ pub fn inspect(file: &File, progress: Progress<'_>) -> Result<Contents> {
             Record::Manifest(_) => return Err(damaged("it has two manifests")),
             Record::Source(source) => contents.sources.push(source.name),
             Record::Epoch(_) | Record::Receipt(_) => {}
+            Record::Object(row) if row.kind == resources::VALUE_KIND => {}
             Record::Object(row) => contents.objects.extend([row.into_object()?]),
             Record::Batch(batch) => {
                 // The link below a floor has been pruned.

@@ -29,6 +29,7 @@ use crate::model::notices;
 use crate::model::payload::Payload;
 use crate::model::snapshot::{Manifest, Outcome, Restored};
 use crate::operator::config;
+use crate::resources;
 
 /// One statement's rows.
 const PIECE_BYTES: usize = 4 * MIB;
@@ -88,6 +89,7 @@ async fn roll_back(log: &Log, Contents { manifest, objects, .. }: &Contents, act
         let mut change = Change { events: vec![notice.clone()], ..Change::by(actor) };
         config::roll_back(log, &mut change, objects).await?;
         acl::roll_back(log, &mut change, objects).await?;
+        resources::roll_back(log, &mut change, objects).await?;
         match log.commit(change).await {
             Err(error) if error.kind() == ErrorKind::Conflict => {}
             result => return result.map(drop),

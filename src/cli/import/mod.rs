@@ -1,6 +1,7 @@
 //! `annals import`: sends files of any size, a piece at a time, in a way that is safe to repeat.
 
 mod keys;
+mod kubernetes;
 mod reader;
 
 use std::fs::{File, Metadata};
@@ -34,7 +35,7 @@ const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Options {
-    /// Frames or events as JSON, plain, gzip or zstd; "-" or none for standard input
+    /// Frames, events or Kubernetes's objects as JSON, plain, gzip or zstd; "-" or none for standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Put every frame in this source [default: the frame's own, or local]
@@ -197,7 +198,8 @@ impl<'a> Import<'a> {
         self.piece_bytes = 0;
         clock::backdate(frames.iter_mut());
         let Options { source, epoch, redact, .. } = self.options;
-        let mut append = Append { frames, source: source.clone(), epoch: *epoch, redact: *redact, ..Append::default() };
+        let redact = *redact || frames.iter().any(kubernetes::is_from_a_capture);
+        let mut append = Append { frames, source: source.clone(), epoch: *epoch, redact, ..Append::default() };
         let mut backoff = Backoff::bounded();
         let receipt = loop {
             for (frame, place) in append.frames.iter_mut().zip(&places) {

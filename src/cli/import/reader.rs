@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use super::kubernetes;
 use crate::error::{Error, Result, excerpt};
 use crate::model::decode::decode;
 use crate::model::frame::Frame;
@@ -62,6 +63,7 @@ fn parse_all(parser: &mut Parser, rest: &mut &[u8], context: Context, items: &mu
         let line = parser.line();
         match parsed {
             Parsed::Frame(frame) => items.push(Item::Frame(frame)),
+            Parsed::Kubernetes { json, line } => kubernetes::read(json.json(), line, items)?,
             Parsed::Incomplete if rest.len() > FRAME_TEXT_BYTES => {
                 return Err(Error::too_large(format!("the frame is past the limit of {} MiB", REQUEST_BYTES / MIB))
                     .at_line(line));

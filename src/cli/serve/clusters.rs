@@ -1,26 +1,23 @@
-//! Merges `--nomad` with the `[[nomad]]` tables of the configuration file.
+//! Merges `--nomad` and `--kubernetes` with the tables of those names in the configuration file.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use crate::sources::nomad::{Cluster, Settings};
+use crate::sources::{Cluster, kubernetes, nomad};
 
-/// Of the source, if the flag names none.
-const DEFAULT_NAME: &str = "nomad";
 /// Each has a buffer of its own.
 const MOST_CLUSTERS: usize = 100;
 
 /// A flag gives its cluster's addresses, and takes the rest from the table of that name, if there is
 /// one. The flags' clusters come first.
-pub fn merge(flags: &[String], topics: &[String], mut tables: Vec<Settings>) -> Result<Vec<Arc<Cluster>>> {
-    let mut all = Vec::<Settings>::new();
+pub fn of_nomad(flags: &[String], topics: &[String], mut tables: Vec<nomad::Settings>) -> Result<Vec<Cluster>> {
+    let mut all = Vec::<nomad::Settings>::new();
     for flag in flags.iter().filter(|flag| !flag.is_empty()) {
-        let (name, addresses) =
-            flag.split_once('=').filter(|(name, _)| !name.contains(':')).unwrap_or((DEFAULT_NAME, flag));
+        let (name, addresses) = flag.split_once('=').filter(|(name, _)| !name.contains(':')).unwrap_or(("nomad", flag));
         let number = all.iter().position(|cluster| cluster.name == name).unwrap_or_else(|| {
             let table = tables.iter().position(|table| table.name == name).map(|number| tables.remove(number));
-            let mut settings = table.unwrap_or_else(|| Settings::named(name));
+            let mut settings = table.unwrap_or_else(|| nomad::Settings::named(name));
             settings.addresses.clear();
             all.push(settings);
             all.len() - 1
@@ -32,17 +29,49 @@ pub fn merge(flags: &[String], topics: &[String], mut tables: Vec<Settings>) -> 
         );
         all[number].addresses.extend(addresses.split(',').map(str::to_owned));
     }
-    for table in tables {
-        ensure!(all.iter().all(|cluster| cluster.name != table.name), "two Nomad clusters are named {}", table.name);
-        all.push(table);
-    }
-    ensure!(all.len() <= MOST_CLUSTERS, "a server follows at most {MOST_CLUSTERS} clusters");
+    all.extend(tables);
     ensure!(topics.is_empty() || !all.is_empty(), "--nomad-topic needs a cluster, in --nomad");
-    let check = |mut settings: Settings| {
+    let check = |mut settings: nomad::Settings| {
         if !topics.is_empty() {
             settings.topics = topics.to_vec();
         }
-        Ok(Arc::new(Cluster::new(settings)?))
+        Ok(Cluster::Nomad(Box::new(nomad::Cluster::new(settings)?)))
     };
     all.into_iter().map(check).collect()
+}
+
+/// A flag gives its cluster's kubeconfig, and takes the rest from the table of that name, if there is one.
+pub async fn of_kubernetes(
+    flags: &[String],
+    kinds: &[String],
+    mut tables: Vec<kubernetes::Settings>,
+) -> Result<Vec<Cluster>> {
+    let mut all = Vec::new();
+    for flag in flags.iter().filter(|flag| !flag.is_empty()) {
+        let (name, path) = flag.split_once('=').filter(|(name, _)| !name.contains('/')).unwrap_or(("kubernetes", flag));
+        let table = tables.iter().position(|table| table.name == name).map(|number| tables.remove(number));
+        let mut settings = table.unwrap_or_else(|| kubernetes::Settings::named(name));
+        settings.kubeconfig = Some(path.into());
+        all.push(settings);
+    }
+    all.extend(tables);
+    ensure!(
+        kinds.iter().all(String::is_empty) || !all.is_empty(),
+        "--kubernetes-kind needs a cluster, in --kubernetes"
+    );
+    let mut clusters = Vec::new();
+    for settings in all {
+        clusters.push(Cluster::Kubernetes(kubernetes::Cluster::new(settings, kinds).await?));
+    }
+    Ok(clusters)
+}
+
+pub fn join(clusters: impl IntoIterator<Item = Cluster>) -> Result<Vec<Arc<Cluster>>> {
+    let mut all = Vec::<Arc<Cluster>>::new();
+    for cluster in clusters {
+        ensure!(all.iter().all(|other| other.name() != cluster.name()), "two clusters are named {}", cluster.name());
+        all.push(Arc::new(cluster));
+    }
+    ensure!(all.len() <= MOST_CLUSTERS, "a server follows at most {MOST_CLUSTERS} clusters");
+    Ok(all)
 }

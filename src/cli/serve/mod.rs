@@ -16,12 +16,12 @@ use crate::server::{Config, Server, Storage};
 pub async fn run(options: Options, matches: &ArgMatches) -> Result<()> {
     let options = options.over_file(matches)?;
     // Only our own messages: the drivers' debugging output quotes what they send.
-    let logs = super::logs(&format!("error,annals={:?}", options.log_level.unwrap_or(Level::Info)))?;
+    let logs = super::logs(&format!("error,kube_client=off,annals={:?}", options.log_level.unwrap_or(Level::Info)))?;
     match options.log_format.unwrap_or(Format::Text) {
         Format::Text => logs.with_target(false).init(),
         Format::Json => logs.json().flatten_event(true).init(),
     }
-    let config = options.into_config()?;
+    let config = options.into_config().await?;
 
     let stop = super::stop_on_signal()?;
     let Some(server) = stop.run_until_cancelled(Server::start(&config, stop.clone())).await.transpose()? else {

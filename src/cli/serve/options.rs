@@ -18,7 +18,7 @@ use crate::model::{decode, source, time};
 use crate::postgres::Settings;
 use crate::secrets::MasterKey;
 use crate::server::{Config, Identity, KeyConfig, Storage};
-use crate::sources::nomad;
+use crate::sources::{kubernetes, nomad};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:4650";
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -52,6 +52,16 @@ pub struct Options {
     /// Record only these topics, which needs no management token (repeatable) [default: all]
     #[arg(long, env = "ANNALS_NOMAD_TOPIC", value_name = "TOPIC[:KEY]", value_delimiter = ',')]
     nomad_topic: Vec<String>,
+    /// Record a Kubernetes cluster as the source NAME (repeatable); in-cluster uses the Pod's own account
+    #[arg(long, env = "ANNALS_KUBERNETES", value_name = "[NAME=]KUBECONFIG", value_delimiter = ',')]
+    #[serde(skip)]
+    kubernetes: Vec<String>,
+    #[arg(skip)]
+    #[serde(rename = "kubernetes")]
+    kubernetes_tables: Vec<kubernetes::Settings>,
+    /// Record this kind too, such as Service or Certificate.cert-manager.io (repeatable)
+    #[arg(long, env = "ANNALS_KUBERNETES_KIND", value_name = "KIND[.GROUP]", value_delimiter = ',')]
+    kubernetes_kind: Vec<String>,
     /// Store the secrets in followed clusters' events as they come
     #[arg(long, env = "ANNALS_NO_REDACT", value_parser = BoolishValueParser::new())]
     no_redact: bool,
@@ -143,6 +153,8 @@ impl Options {
         Ok(Self {
             nomad_tables: file.nomad_tables,
             nomad_topic: list(self.nomad_topic, file.nomad_topic),
+            kubernetes_tables: file.kubernetes_tables,
+            kubernetes_kind: list(self.kubernetes_kind, file.kubernetes_kind),
             no_redact: switch("no_redact", self.no_redact, file.no_redact),
             // A path that the file names must not be stored because a flag names another.
             redact_path: [file.redact_path, self.redact_path].concat(),
@@ -181,13 +193,14 @@ impl Options {
         ]
         .into_iter()
         .flatten();
-        for relative in own.chain(file.nomad_tables.iter_mut().flat_map(nomad::Settings::paths)) {
+        let kubeconfigs = file.kubernetes_tables.iter_mut().filter_map(kubernetes::Settings::path);
+        for relative in own.chain(file.nomad_tables.iter_mut().flat_map(nomad::Settings::paths)).chain(kubeconfigs) {
             *relative = path.with_file_name(&relative);
         }
         Ok(file)
     }
 
-    pub fn into_config(self) -> Result<Config> {
+    pub async fn into_config(self) -> Result<Config> {
         let listen = address(self.listen.as_deref().unwrap_or(DEFAULT_LISTEN))?;
         ensure!(
             listen.ip().is_loopback() || self.acl || self.insecure,
@@ -224,8 +237,11 @@ impl Options {
             (None, text) => text.map(|text| text.parse()).transpose().context(KEY_VARIABLE)?,
         };
         let paths = self.redact_path.iter().filter(|path| !path.is_empty());
+        let nomad = clusters::of_nomad(&self.nomad, &self.nomad_topic, self.nomad_tables)?;
+        let kubernetes =
+            clusters::of_kubernetes(&self.kubernetes, &self.kubernetes_kind, self.kubernetes_tables).await?;
         Ok(Config {
-            clusters: clusters::merge(&self.nomad, &self.nomad_topic, self.nomad_tables)?,
+            clusters: clusters::join(nomad.into_iter().chain(kubernetes))?,
             redact: !self.no_redact,
             redaction_rules: paths.map(|path| path.parse()).collect::<Result<_, _>>().context("--redact-path")?,
             key: KeyConfig { given: key, replace: self.replace_master_key },

@@ -11,10 +11,10 @@ use crate::error::{Error, Result};
 use crate::log::lease::Term;
 use crate::log::objects::{Change, OWN_INDEX, ObjectId, Operation};
 use crate::model::event::Event;
-use crate::model::frame::{Append, Frame};
+use crate::model::frame::{Append, Frame, VERSION_KEY_PREFIX};
 use crate::model::hash::Hash;
 use crate::model::payload::Payload;
-use crate::model::{limits, source};
+use crate::model::{limits, notices, source};
 
 pub struct Request {
     /// At least one.
@@ -86,7 +86,10 @@ impl Request {
             // The prefixes keep the two kinds of key apart.
             let key = frame.dedupe_key.as_ref().map(|key| Key {
                 id: (source.clone(), format!("frame:{key}")),
-                fingerprint: frame.fingerprint(Hash::default(), digest),
+                fingerprint: match key.starts_with(VERSION_KEY_PREFIX) {
+                    true => Hash::default(),
+                    false => frame.fingerprint(Hash::default(), digest),
+                },
             });
             let events = frame.events.into_iter().map(ReadyEvent::new).collect();
             let Frame { epoch, index, time, system, line, .. } = frame;
@@ -153,11 +156,15 @@ impl Request {
 
 impl ReadyFrame {
     /// The frame of a change, with its index wherever its events hold [`OWN_INDEX`]. Inside a string,
-    /// the quote would be escaped.
+    /// the quote would be escaped. A resource may hold anything, so only its version counts.
     pub fn stamped(&self, index: u64) -> Self {
-        let (blank, filled) = (format!("Index\":{OWN_INDEX}"), format!("Index\":{index}"));
         let stamp = |ready: &ReadyEvent| {
-            let payload = Payload::from_stored(ready.event.payload.as_str().replace(&blank, &filled));
+            let (lead, most) = match ready.event.topic.as_str() {
+                notices::RESOURCE => ("\"resourceVersion\":\"", 1),
+                _ => ("Index\":", usize::MAX),
+            };
+            let (blank, filled) = (format!("{lead}{OWN_INDEX}"), format!("{lead}{index}"));
+            let payload = Payload::from_stored(ready.event.payload.as_str().replacen(&blank, &filled, most));
             ready.event.clone().with_payload(payload.expect("one number took another's place"))
         };
         let frame = Frame::new(self.events.iter().map(stamp));

@@ -3,9 +3,21 @@
 
 mod fields;
 
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+use serde::Deserialize;
+
 use self::fields::{Fault, Object, Tally};
 use super::frame::Frame;
+use super::payload::Payload;
 use crate::error::{Error, Result, excerpt};
+
+/// How an object, a list or a line of a watch starts, and no frame.
+static KUBERNETES: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r#"^\{\s*"(apiVersion|kind|items|metadata|object|type"\s*:\s*"[A-Z]+"\s*,\s*"object)""#;
+    Regex::new(pattern).expect("a valid pattern")
+});
 
 /// Reads the whole body of an append.
 pub fn parse_body(mut body: &[u8]) -> Result<Vec<Frame>> {
@@ -19,6 +31,10 @@ pub fn parse_body(mut body: &[u8]) -> Result<Vec<Frame>> {
                     .try_for_each(|event| tally.add(event))
                     .map_err(|error| error.at_line(frame.line))?;
                 frames.push(frame);
+            }
+            Parsed::Kubernetes { line, .. } => {
+                let advice = "give a capture to `annals import`, or a manifest to `annals apply`";
+                return Err(Error::invalid(format!("this is Kubernetes's JSON, and no frame: {advice}")).at_line(line));
             }
             Parsed::Empty => return Ok(frames),
             Parsed::Incomplete => {
@@ -40,6 +56,11 @@ pub fn not_a_frame(input: &[u8]) -> Error {
 #[derive(Debug)]
 pub enum Parsed {
     Frame(Frame),
+    /// An object, a list or a line of a watch.
+    Kubernetes {
+        json: Payload,
+        line: u64,
+    },
     /// Nothing more, and nothing is left open.
     Empty,
     /// The start of a frame, or an open array.
@@ -103,25 +124,34 @@ impl Parser {
 
     /// Gives nothing for a heartbeat.
     fn object(&mut self, input: &mut &[u8]) -> Result<Option<Parsed>> {
+        let (start, line) = (*input, self.line());
+        if !matches!(start, [b'{', b'"', b'A'..=b'Z', ..]) && KUBERNETES.is_match(start) {
+            return Ok(Some(self.take(input)?.map_or(Parsed::Incomplete, |json| Parsed::Kubernetes { json, line })));
+        }
+        let Some(object) = self.take::<Object<'_>>(input)? else { return Ok(Some(Parsed::Incomplete)) };
+        let frame = object.into_frame().map_err(|Fault { error, near }| {
+            let offset = near.map_or(0, |text| text.as_ptr().addr() - start.as_ptr().addr());
+            error.at_line(line + newlines(&start[..offset]))
+        })?;
+        Ok(frame.map(|frame| Parsed::Frame(Frame { line: Some(line), ..frame })))
+    }
+
+    /// Takes one JSON object, or nothing if it is incomplete.
+    fn take<'a, T: Deserialize<'a>>(&mut self, input: &mut &'a [u8]) -> Result<Option<T>> {
         // Input that is cut inside a number, or cut and then given a newline, should count as
         // incomplete rather than invalid. No whole object ends in these.
         let end = input.iter().rposition(|byte| !b"-+.eE\r\n".contains(byte)).map_or(0, |last| last + 1);
-        let mut objects = serde_json::Deserializer::from_slice(&input[..end]).into_iter::<Object<'_>>();
+        let mut objects = serde_json::Deserializer::from_slice(&input[..end]).into_iter();
         let object = match objects.next() {
             Some(Ok(object)) => object,
             Some(Err(error)) if !error.is_eof() => return Err(self.syntax_error(&error)),
-            _ => return Ok(Some(Parsed::Incomplete)),
+            _ => return Ok(None),
         };
-        let frame = object.into_frame().map_err(|Fault { error, near }| {
-            let offset = near.map_or(0, |text| text.as_ptr().addr() - input.as_ptr().addr());
-            error.at_line(self.line() + newlines(&input[..offset]))
-        })?;
-        let line = Some(self.line());
         self.skip(input, objects.byte_offset());
         if self.place == Place::BeforeElement {
             self.place = Place::AfterElement;
         }
-        Ok(frame.map(|frame| Parsed::Frame(Frame { line, ..frame })))
+        Ok(Some(object))
     }
 
     fn syntax_error(&self, error: &serde_json::Error) -> Error {

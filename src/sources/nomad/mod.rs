@@ -30,23 +30,18 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 pub use self::cluster::{Cluster, Settings};
 use self::recording::Recording;
-use super::Metrics;
 use super::buffer::Buffer;
+use super::follow::Post;
 use super::status::Status;
 use crate::client::Backoff;
-use crate::error::Error;
+use crate::error::Result;
 use crate::log::Log;
-use crate::log::lease::Term;
-use crate::secrets::Redactor;
 
 /// A connection that lasted this long was a success, and the next is tried at once.
 const STEADY: Duration = Duration::from_secs(5);
-/// How long a server that stops tries to store what it has received.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the parts of one cluster's follower share.
 struct Follower<'a> {
@@ -57,39 +52,14 @@ struct Follower<'a> {
     recording: Recording<'a>,
 }
 
-/// Records the cluster until `stop`.
-pub async fn follow(
-    cluster: &Cluster,
-    log: &Log,
-    term: Term,
-    redactor: Option<&Redactor>,
-    metrics: &Metrics,
-    stop: CancellationToken,
-) {
-    let (status, mut backoff) = (Status::new(&cluster.name, metrics), Backoff::endless());
-    loop {
-        let buffer = Buffer::new(&cluster.name);
-        let read = async {
-            let recording = Recording::resume(log, &cluster.name, &buffer, &status, redactor).await?;
-            match (Follower { cluster, log, status: &status, buffer: &buffer, recording }).run().await {}
-        };
-        let read_until_stop = async {
-            let failure: Option<Result<Infallible, Error>> = stop.run_until_cancelled(read).await;
-            _ = tokio::time::timeout(FLUSH_TIMEOUT, buffer.flush()).await;
-            failure
-        };
-        // After an error here, only the log knows where the recording stands.
-        let error = tokio::select! {
-            failure = read_until_stop => match failure {
-                Some(Err(error)) => error,
-                None => return,
-            },
-            error = buffer.store(log, term, |error| status.failed(error)) => error,
-            never = status.publish(log, term, &buffer) => match never {},
-        };
-        status.failed(&error);
-        backoff.pause().await;
-    }
+/// Fills the buffer from where the log stands, and succeeds once it is told to stop.
+pub(super) async fn read(cluster: &Cluster, post: &Post, status: &Status<'_>, buffer: &Buffer) -> Result<()> {
+    let Post { log, redactor, stop, .. } = post;
+    let read = async {
+        let recording = Recording::resume(log, &cluster.name, buffer, status, redactor.as_deref()).await?;
+        match (Follower { cluster, log, status, buffer, recording }).run().await {}
+    };
+    stop.run_until_cancelled(read).await.unwrap_or(Ok(()))
 }
 
 impl Follower<'_> {

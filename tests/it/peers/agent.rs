@@ -33,7 +33,7 @@ pub async fn cli(address: &str, token: &str, arguments: &[&str]) -> Output {
 }
 
 /// Three ports in a row, below those that the system hands out.
-fn free_ports() -> u16 {
+pub fn free_ports() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
     let next = || 12_000 + (std::process::id() % 70) as u16 * 100 + TAKEN.fetch_add(3, Ordering::Relaxed);
     let is_free = |port: &u16| (0..3).all(|offset| TcpListener::bind(("127.0.0.1", port + offset)).is_ok());

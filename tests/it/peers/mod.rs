@@ -1,6 +1,8 @@
 //! Other people's programs against annals. `make test-peers` installs them and runs these.
 
 mod agent;
+mod control_plane;
+mod kubernetes;
 mod nomad;
 mod nomad_cli;
 mod python;

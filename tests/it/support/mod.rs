@@ -11,7 +11,7 @@ mod server;
 use std::io::Read;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::cluster::{OwnCluster, open_temp_dir};
 pub use self::database::TestDatabase;
@@ -24,6 +24,7 @@ pub use self::server::{Answer, Lines, Output, Server, annals, http_client, run};
 const DEADLINE: Duration = Duration::from_secs(90);
 
 pub const CAPTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/nomad-cluster.ndjson.gz");
+pub const KUBERNETES_CAPTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/kubernetes-cluster.ndjson.gz");
 
 pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
     tokio::time::timeout(DEADLINE, work).await.unwrap_or_else(|_| panic!("timed out: {what}"))
@@ -89,4 +90,15 @@ pub fn large_event(key: impl std::fmt::Display, bytes: usize) -> String {
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{}", text.chars().take(2000).collect::<String>());
+}
+
+/// A ConfigMap in the namespace `default`.
+pub fn config_map(name: &str, data: Value) -> annals::Resource {
+    annals::Resource::new(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}))
+        .unwrap()
+}
+
+/// A file with a master key that is this digit throughout, and the flag that names it.
+pub fn master_key(folder: &tempfile::TempDir, digit: &str) -> String {
+    format!("--master-key-file={}", write_file(folder, &format!("{digit}.key"), &digit.repeat(64)))
 }

@@ -5,7 +5,7 @@ use std::process::{ExitStatus, Stdio};
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder, Response};
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
@@ -216,6 +216,16 @@ impl Server {
         })
         .await;
         value
+    }
+
+    /// The secret of a new token that has these rules.
+    pub async fn token_with(&self, rules: &str) -> String {
+        let name = format!("policy-{}", fastrand::u64(..));
+        let stored =
+            self.post(&format!("/v1/acl/policy/{name}"), json!({"Name": name, "Rules": rules}).to_string()).await;
+        assert_eq!(stored.status, 200, "{}", stored.text());
+        let token = self.post("/v1/acl/token", json!({"Type": "client", "Policies": [name]}).to_string()).await.ok();
+        token["SecretID"].as_str().unwrap().to_owned()
     }
 
     pub async fn until_health(&self, status: u16) {

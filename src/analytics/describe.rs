@@ -1,0 +1,77 @@
+//! An object's last version, with its computed status and its events.
+
+use sqlx::{AssertSqlSafe, PgPool};
+
+use super::state::{COLUMNS, Row};
+use super::{history, project};
+use crate::error::Result;
+use crate::log::read::timed;
+use crate::model::description::{Description, Happening};
+use crate::model::kubernetes::EVENT;
+use crate::model::kubernetes::object::Object;
+use crate::model::kubernetes::status::ComputedStatus;
+use crate::model::rights::Rights;
+use crate::model::state::{Found, Name, Selector};
+use crate::model::subject::Family;
+
+const MOST_EVENTS: i64 = 100;
+
+/// The versions of the object `$1` to `$5`, newest first, and at most `$6`.
+const VERSIONS: &str = "
+    FROM (SELECT * FROM annals.projected_versions
+          WHERE source = $1 AND topic = $2 AND namespace = $3 AND key = $4 AND family = $5
+          ORDER BY position DESC, ord DESC LIMIT $6) v
+    JOIN LATERAL (SELECT * FROM annals.log WHERE position = v.position AND ord = v.ord OFFSET 0) e ON true
+    ORDER BY v.position, v.ord";
+const CHANGES: &str = "SELECT 'Normal' AS kind, e.type AS reason, 'resourceVersion ' || v.index AS message,
+                              e.actor AS reporter, 1 AS count, v.time AS first_time, v.time AS last_time";
+/// Those of an earlier object of the same name have another uid. A kubelet gives its Node's name as that.
+const EVENTS: &str = "
+    SELECT * FROM (
+        SELECT namespace, type AS kind, reason, left(message, 4096) AS message, reporter, count, first_time, last_time, position
+        FROM annals.projected_kubernetes_events
+        WHERE source = $1 AND object_kind = $2 AND $3 IN ('', namespace) AND object_name = $4 AND object_uid IN ($5, $4, '')
+        ORDER BY last_time DESC, position DESC LIMIT $6
+    ) newest ORDER BY last_time, position";
+
+#[derive(sqlx::FromRow)]
+struct Reported {
+    namespace: String,
+    #[sqlx(flatten)]
+    event: Happening,
+}
+
+pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector) -> Result<Description> {
+    rights.require_kind(selector.topic()?, selector.namespace.as_deref())?;
+    project::reach(pool, None).await?;
+    let name = history::resolve(pool, rights, selector, &[Family::Kubernetes, Family::Resource]).await?;
+    let last: Vec<Row> = versions(pool, &format!("SELECT {COLUMNS}"), &name, 1).await?;
+    let Found { version, object } = last.into_iter().next().ok_or_else(|| history::unknown(selector))?.into_found()?;
+    let parts = Object::read(object.json()).unwrap_or_default();
+    let status = match version.deleted {
+        true => ComputedStatus::deleted(version.time),
+        false => ComputedStatus::of(&parts, version.time),
+    };
+    let events = match name.family {
+        Family::Resource => versions(pool, CHANGES, &name, MOST_EVENTS).await?,
+        _ => reported(pool, rights, &name, &parts.metadata.uid).await?,
+    };
+    Ok(Description { version, object, status, events })
+}
+
+async fn versions<R>(pool: &PgPool, select: &str, name: &Name, most: i64) -> Result<Vec<R>>
+where
+    R: for<'r> sqlx::FromRow<'r, sqlx::postgres::PgRow> + Send + Unpin,
+{
+    let Name { source, topic, namespace, key, family } = name;
+    let query = sqlx::query_as(AssertSqlSafe(format!("{select} {VERSIONS}"))).bind(source).bind(topic).bind(namespace);
+    timed(query.bind(key).bind(family).bind(most).fetch_all(pool)).await
+}
+
+async fn reported(pool: &PgPool, rights: &Rights, name: &Name, uid: &str) -> Result<Vec<Happening>> {
+    let Name { source, topic, namespace, key, family } = name;
+    let query = sqlx::query_as(EVENTS).bind(source).bind(topic).bind(namespace).bind(key).bind(uid.replace('\0', " "));
+    let rows: Vec<Reported> = timed(query.bind(MOST_EVENTS).fetch_all(pool)).await?;
+    let seen = rows.into_iter().filter(|row| rights.may_read_in(*family, source, EVENT, &row.namespace));
+    Ok(seen.map(|row| row.event).collect())
+}

@@ -1,0 +1,72 @@
+//! `annals describe`
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result};
+use chrono::{DateTime, SecondsFormat, Utc};
+use clap::Args;
+
+use crate::cli::travel::Common;
+use crate::model::kubernetes::object::Object;
+use crate::model::table;
+use crate::model::text::harmless;
+use crate::{ComputedStatus, Description};
+
+#[derive(Args)]
+pub struct Options {
+    /// Such as Deployment, or Deployment/web
+    kind: String,
+    name: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn run(Options { kind, name, common }: Options) -> Result<()> {
+    let selector = common.selector(&kind, name.as_deref())?;
+    selector.key.as_ref().context("give a kind and a name, as in Deployment web")?;
+    let description = common.connection.open().await?.0.description(&selector).await?;
+    let mut out = BufWriter::new(io::stdout());
+    if common.json {
+        writeln!(out, "{}", serde_json::to_string(&description)?)?;
+    } else {
+        print(&mut out, &description)?;
+    }
+    Ok(out.flush()?)
+}
+
+fn print(out: &mut impl Write, Description { version, object, status, events }: &Description) -> io::Result<()> {
+    let Object { api_version, metadata, spec, .. } = Object::read(object.json()).unwrap_or_default();
+    let ComputedStatus { status, message, since } = status;
+    let labels: Vec<_> = metadata.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let owners: Vec<_> = metadata.owner_references.iter().map(|it| format!("{} {}", it.kind, it.name)).collect();
+    for (heading, text) in [
+        ("Kind", format!("{} ({api_version})", version.name.topic)),
+        ("Name", metadata.name),
+        ("Namespace", metadata.namespace),
+        ("Source", version.name.source.clone()),
+        ("Labels", labels.join(", ")),
+        ("Owners", owners.join(", ")),
+        ("Node", spec.node_name.unwrap_or_default()),
+        ("Created", metadata.creation_timestamp.map(seconds).unwrap_or_default()),
+        ("Version", format!("{}, of {} @{}", metadata.resource_version, seconds(version.time), version.position)),
+        ("Status", format!("{status} since {}", seconds(*since))),
+        ("Message", message.clone()),
+    ] {
+        if !text.is_empty() {
+            writeln!(out, "{heading:10} {}", harmless(&text))?;
+        }
+    }
+    if events.is_empty() {
+        return writeln!(out, "\nNo events are recorded.");
+    }
+    let mut list = table::plain(["LAST SEEN", "TYPE", "REASON", "COUNT", "FROM", "MESSAGE"]);
+    for it in events {
+        let cells = [&seconds(it.last_time), &it.kind, &it.reason, &it.count.to_string(), &it.reporter, &it.message];
+        list.add_row(cells.map(|cell| harmless(cell).into_owned()));
+    }
+    writeln!(out, "\n{}", list.trim_fmt())
+}
+
+fn seconds(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Secs, true)
+}

@@ -1,0 +1,27 @@
+//! The commands for declarative resources. `get` and `history` serve them like any other object.
+
+pub mod apply;
+pub mod describe;
+mod manifests;
+pub mod sync;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+
+use crate::model::resource::id::{DEFAULT_NAMESPACE, ResourceId, parse_name};
+
+#[derive(Args)]
+struct Namespace {
+    /// The namespace of the resources that name none
+    #[arg(long = "namespace", short = 'n', value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = parse_name)]
+    name: String,
+}
+
+impl Namespace {
+    /// Reads `KIND/NAME`.
+    fn id(&self, text: &str) -> Result<ResourceId> {
+        let (kind, name) =
+            text.split_once('/').ok_or_else(|| anyhow!("{text:?} must be KIND/NAME, such as Secret/key"))?;
+        Ok(ResourceId::new(kind, &self.name, name)?)
+    }
+}

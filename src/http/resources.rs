@@ -1,0 +1,181 @@
+//! `/v1/resources` and `POST /v1/apply`
+
+use std::sync::Arc;
+
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, RawQuery, Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use serde::de::DeserializeOwned;
+
+use super::body::Received;
+use super::error::{Failure, unknown_parameter};
+use super::openapi::Failed;
+use super::{App, Finite};
+use crate::acl::Caller;
+use crate::analytics::state;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::limits;
+use crate::model::query::{ANY, once, read_parameters, switch};
+use crate::model::resource::Resource;
+use crate::model::resource::apply::{Applied, ApplyRequest, Deletion, Listing, Operation};
+use crate::model::resource::id::{ResourceId, parse_kind, parse_name};
+use crate::model::state::Selector;
+use crate::resources::Wanted;
+
+type Named = Result<Path<(String, String, String)>, PathRejection>;
+
+/// Apply and delete resources
+///
+/// The operations are committed as one batch. If one fails, nothing changes, and the error names it in
+/// `operation`. With `NoRollback` those before it stay, and the answer is 207.
+#[utoipa::path(post, path = "/v1/apply", tag = "Resources", request_body = ApplyRequest,
+    responses(
+        (status = 200, description = "All succeeded", body = Applied),
+        (status = 207, description = "Those in Results stay, and the next one failed", body = Applied),
+        (status = "default", response = Failed),
+    ),
+)]
+pub async fn apply(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Response, Failure> {
+    run(&app, &caller, read_body(&app, &caller, request).await?).await
+}
+
+/// Apply one resource
+///
+/// It is merged into the stored one (RFC 7386), or created.
+#[utoipa::path(post, path = "/v1/resources", tag = "Resources", request_body = Resource,
+    responses((status = 200, description = "What became of it", body = Applied), (status = "default", response = Failed)),
+)]
+pub async fn apply_one(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Response, Failure> {
+    let operations = vec![Operation::Apply(read_body(&app, &caller, request).await?)];
+    run(&app, &caller, ApplyRequest { operations, ..ApplyRequest::default() }).await
+}
+
+/// Delete a resource
+///
+/// It succeeds if there is none.
+#[utoipa::path(delete, path = "/v1/resources/{namespace}/{kind}/{name}", tag = "Resources",
+    params(
+        ("namespace" = String, Path), ("kind" = String, Path), ("name" = String, Path),
+        ("version" = Option<String>, Query, description = "Answers 409 if it exists with another resourceVersion"),
+    ),
+    responses((status = 200, description = "What became of it", body = Applied), (status = "default", response = Failed)),
+)]
+pub async fn delete(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    path: Named,
+    RawQuery(parameters): RawQuery,
+) -> Result<Response, Failure> {
+    let mut deletion = Deletion { id: id(path)?, resource_version: None };
+    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
+        "version" => once(&mut deletion.resource_version, value.to_owned()),
+        _ => Err(unknown_parameter(&["version"])),
+    })?;
+    run(&app, &caller, ApplyRequest { operations: vec![Operation::Delete(deletion)], ..ApplyRequest::default() }).await
+}
+
+/// List resources
+///
+/// As they are now. Continue with `next=Next` while that is not null.
+#[utoipa::path(get, path = "/v1/resources", tag = "Resources",
+    params(
+        ("kind" = Option<String>, Query, description = "All by default"),
+        ("namespace" = Option<String>, Query, description = "All by default"),
+        ("name" = Option<String>, Query),
+        ("labels" = Option<String>, Query, example = "app=web,tier!=db", description = "A label selector, as in Kubernetes"),
+        ("reveal" = Option<bool>, Query, description = "Gives Secrets their values, in place of markers"),
+        ("next" = Option<String>, Query, description = "The Next of the page before"),
+    ),
+    responses((status = 200, description = "A page", body = Listing), (status = "default", response = Failed)),
+)]
+pub async fn list(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    RawQuery(parameters): RawQuery,
+) -> Result<Response, Failure> {
+    let (mut wanted, mut reveal) = (Wanted::default(), None);
+    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
+        "kind" | "namespace" if value == ANY => Ok(()),
+        "kind" => once(&mut wanted.kind, parse_kind(value)?),
+        "namespace" => once(&mut wanted.namespace, parse_name(value)?),
+        "name" => once(&mut wanted.name, parse_name(value)?),
+        "labels" => once(&mut wanted.labels, value.parse()?),
+        "reveal" => once(&mut reveal, switch(value)?),
+        "next" => once(&mut wanted.next, value.to_owned()),
+        _ => Err(unknown_parameter(&["kind", "namespace", "name", "labels", "reveal", "next"])),
+    })?;
+    let listing = app.resources.list(&caller.rights, &wanted, reveal.unwrap_or(false)).await?;
+    Ok((Extension(Finite), Json(listing)).into_response())
+}
+
+/// Read a resource
+///
+/// As it is now, or as it was. `/v1/history` has its versions, and `/v1/describe` its status.
+#[utoipa::path(get, path = "/v1/resources/{namespace}/{kind}/{name}", tag = "Resources",
+    params(
+        ("namespace" = String, Path), ("kind" = String, Path), ("name" = String, Path),
+        ("at" = Option<String>, Query, description = "A position, RFC 3339, a date, or an age such as 2h"),
+        ("version" = Option<u64>, Query, description = "One of its resourceVersions"),
+        ("reveal" = Option<bool>, Query, description = "Gives a Secret its values, in place of markers"),
+    ),
+    responses((status = 200, description = "The resource", body = Resource), (status = "default", response = Failed)),
+)]
+pub async fn get(
+    State(app): State<Arc<App>>,
+    Extension(Caller { rights, .. }): Extension<Caller>,
+    path: Named,
+    RawQuery(parameters): RawQuery,
+) -> Result<Response, Failure> {
+    let (id, mut at, mut version, mut reveal) = (id(path)?, None, None, None);
+    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
+        "at" => once(&mut at, value.parse()?),
+        "version" => once(&mut version, limits::whole_number(value, 1..=i64::MAX as u64)?),
+        "reveal" => once(&mut reveal, switch(value)?),
+        _ => Err(unknown_parameter(&["at", "version", "reveal"])),
+    })?;
+    let (found, missing) = match (at, version) {
+        (None, None) => (app.resources.get(&rights, &id).await?, "does not exist"),
+        (None, Some(version)) => (app.resources.version(&rights, &id, version).await?, "has no such version"),
+        (Some(_), None) => {
+            rights.require_resource_reader(id.namespace())?;
+            let then =
+                state::read(&app.log.database().pool, &rights, &Selector::of_resource(&id), at, None, None).await?;
+            (then.objects.first().map(|found| found.object.parse()).transpose()?, "did not exist then")
+        }
+        (Some(_), Some(_)) => return Err(Error::invalid("give at or version, not both").into()),
+    };
+    let found = found.ok_or_else(|| Error::new(ErrorKind::NotFound, missing).about(&id))?;
+    let found = if reveal == Some(true) { app.resources.reveal(&rights, found).await? } else { found };
+    Ok((Extension(Finite), Json(found)).into_response())
+}
+
+fn id(path: Named) -> Result<ResourceId> {
+    let Path((namespace, kind, name)) = path.map_err(|error| Error::invalid(error.body_text()))?;
+    ResourceId::new(&kind, &namespace, &name)
+}
+
+async fn read_body<T: DeserializeOwned>(app: &App, caller: &Caller, request: Request) -> Result<T> {
+    caller.rights.require_some_resource_writer()?;
+    let (head, body) = request.into_parts();
+    let body =
+        Received::read_at_most(limits::APPLY_BYTES, &head.headers, body, app.body_budget.clone()).await?.decode()?;
+    read_parameters(head.uri.query().unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
+    serde_json::from_slice(body.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body.bytes))
+        .map_err(|error| Error::invalid(format!("the body is not the JSON that this route takes: {error}")))
+}
+
+async fn run(app: &App, caller: &Caller, request: ApplyRequest) -> Result<Response, Failure> {
+    let applied = app.resources.apply(&caller.actor, &*caller.current_rights().await?, request).await?;
+    let status = if applied.failure.is_some() { StatusCode::MULTI_STATUS } else { StatusCode::OK };
+    Ok((status, Extension(Finite), Json(applied)).into_response())
+}

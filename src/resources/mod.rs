@@ -1,0 +1,146 @@
+//! Declarative resources. Each is a row of the objects table, and each of its versions an event.
+//!
+//! An apply reads what it touches, [plans](plan) on copies, and commits with the versions that it
+//! read. If another got in between, it starts again. So applies on any servers never interleave.
+
+mod plan;
+mod read;
+mod secret;
+mod set;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use self::plan::Plan;
+pub use self::read::Wanted;
+pub use self::secret::VALUE_KIND;
+use self::set::Membership;
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
+use crate::log::objects::{Change, Object, ObjectId, Objects};
+use crate::model::limits::{APPLY_OPERATIONS, MIB, REQUEST_BYTES};
+use crate::model::resource::Resource;
+use crate::model::resource::apply::{Applied, ApplyRequest};
+use crate::model::resource::id::ResourceId;
+use crate::model::rights::Rights;
+use crate::secrets::{MasterKey, Vault};
+
+/// Before a resource's kind, in the objects table.
+const KIND_PREFIX: &str = "Resource/";
+/// How long an apply tries to get in between others.
+const PATIENCE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+type Stored = BTreeMap<ResourceId, Resource>;
+
+pub struct Resources {
+    log: Log,
+    /// Absent without a master key.
+    vault: Option<Vault>,
+}
+
+impl Resources {
+    pub fn new(log: Log, key: Option<&MasterKey>) -> Self {
+        Self { log, vault: key.map(Vault::new) }
+    }
+
+    pub async fn apply(&self, actor: &str, rights: &Rights, mut request: ApplyRequest) -> Result<Applied> {
+        if request.operations.len() > APPLY_OPERATIONS {
+            return Err(Error::too_large(format!("there are more than {APPLY_OPERATIONS} operations")));
+        }
+        let set = request.set.as_ref().map(|set| Membership::enrol(set, &mut request.operations)).transpose()?;
+        let needs_key = request.operations.iter().any(|operation| operation.id().is_secret());
+        let vault = if needs_key { self.sealing_vault().await? } else { Err(secret::no_key()) };
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            if let Some(applied) = self.attempt(actor, rights, &request, set.as_ref(), &vault).await? {
+                return Ok(applied);
+            }
+            sleep(started.elapsed().min(LONGEST_PAUSE).mul_f32(fastrand::f32())).await;
+        }
+        Err(Error::new(ErrorKind::Busy, "others keep changing these resources; nothing was stored"))
+    }
+
+    /// Gives nothing if a resource changed in the meantime.
+    async fn attempt(
+        &self,
+        actor: &str,
+        rights: &Rights,
+        request: &ApplyRequest,
+        set: Option<&Membership>,
+        vault: &Result<&Vault>,
+    ) -> Result<Option<Applied>> {
+        let mut ids: BTreeSet<_> = request.operations.iter().map(|operation| operation.id().clone()).collect();
+        ids.extend(set.map(|set| set.id.clone()));
+        // Only the set itself says what else must be read with it.
+        let (stored, position) = loop {
+            let (stored, position) = self.read(&ids).await?;
+            let known = ids.len();
+            ids.extend(set.into_iter().flat_map(|set| set.earlier_members(&stored)));
+            if ids.len() == known {
+                break (stored, position);
+            }
+        };
+
+        let (mut plan, mut failure) = (Plan::new(&stored, rights, vault, request.dry_run), None);
+        for (number, operation) in request.operations.iter().enumerate() {
+            match plan.add(operation).map_err(|error| error.at_operation(number)) {
+                Ok(()) => {}
+                Err(error) if request.no_rollback => {
+                    failure = Some(error);
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if let Some(set) = set {
+            set.settle(&mut plan, &stored, failure.is_none())?;
+        }
+
+        let mut change = Change::by(actor);
+        plan.write(&mut change, &ids)?;
+        if request.dry_run || change.events.is_empty() {
+            return Ok(Some(Applied { results: plan.into_effects(None), failure, position }));
+        }
+        match self.log.commit(change).await {
+            Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
+            receipt => receipt
+                .map(|it| Some(Applied { results: plan.into_effects(Some(it.index)), failure, position: it.position })),
+        }
+    }
+}
+
+/// Adds what brings the resources back to those among these objects. A Secret's earlier values are
+/// all still stored.
+pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Result<()> {
+    let parse = |objects: &Objects| -> Result<Stored> {
+        let resources = objects.iter().filter(|(id, _)| id.kind.starts_with(KIND_PREFIX));
+        resources.map(|(_, object)| from_object(object).map(|it| (it.id().clone(), it))).collect()
+    };
+    let (now, then) = (parse(&read::all(log).await?)?, parse(earlier)?);
+    for id in now.keys().chain(then.keys()).collect::<BTreeSet<_>>() {
+        if plan::differ(now.get(id), then.get(id)) {
+            plan::edit(change, id, now.get(id), then.get(id))?;
+        }
+    }
+    if change.events.iter().map(|event| event.size()).sum::<usize>() > REQUEST_BYTES {
+        return Err(Error::too_large(format!(
+            "over {} MiB of resources differ from the snapshot's",
+            REQUEST_BYTES / MIB
+        )));
+    }
+    Ok(())
+}
+
+fn object_id(id: &ResourceId) -> ObjectId {
+    ObjectId {
+        namespace: id.namespace().to_owned(),
+        ..ObjectId::new(&format!("{KIND_PREFIX}{}", id.kind()), id.name())
+    }
+}
+
+fn from_object(object: &Object) -> Result<Resource> {
+    Ok(object.parse::<Resource>()?.with_version(Some(&object.modify_index.to_string())))
+}

@@ -1,0 +1,91 @@
+//! A real Kubernetes control plane, started by `tests/peers/kube-dev`, which keeps it on loopback.
+
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use super::agent::free_ports;
+use crate::support::*;
+
+pub struct ControlPlane {
+    pub folder: TempDir,
+    port: u16,
+    with_controllers: bool,
+    flags: &'static [&'static str],
+    child: Option<Child>,
+}
+
+fn command(program: &str) -> Command {
+    let programs = std::env::var("ANNALS_TEST_KUBERNETES").expect("run this with make test-peers");
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+impl ControlPlane {
+    /// The flags are the API server's.
+    pub async fn start(with_controllers: bool, flags: &'static [&'static str]) -> Self {
+        let mut plane = Self { folder: open_temp_dir(), port: free_ports(), with_controllers, flags, child: None };
+        plane.start_again().await;
+        plane
+    }
+
+    pub async fn start_again(&mut self) {
+        let mut launcher = command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/kube-dev"));
+        launcher.arg(self.folder.path()).arg(self.port.to_string()).args(self.flags).stderr(Stdio::inherit());
+        let child = self.child.insert(launcher.env("CONTROLLERS", self.with_controllers.to_string()).spawn().unwrap());
+        until("Kubernetes is ready", async || {
+            assert!(child.try_wait().unwrap().is_none(), "kube-dev has ended");
+            self.folder.path().join("ready").exists()
+        })
+        .await;
+    }
+
+    pub async fn stop(&mut self) {
+        self.terminate();
+        in_time("Kubernetes ends", self.child.take().unwrap().wait()).await.unwrap();
+    }
+
+    /// The launcher ends what it has started, which it could not if it were killed.
+    fn terminate(&self) {
+        if let Some(id) = self.child.as_ref().and_then(Child::id) {
+            kill_process(Pid::from_raw(id.cast_signed()).unwrap(), Signal::TERM).unwrap();
+        }
+    }
+
+    pub fn kubeconfig(&self) -> String {
+        self.folder.path().join("kubeconfig").to_str().unwrap().to_owned()
+    }
+
+    /// The arguments are between spaces.
+    pub async fn kubectl(&self, arguments: &str, input: &str) -> String {
+        let mut kubectl = command("kubectl");
+        kubectl.env("HOME", self.folder.path()).env("KUBECONFIG", self.kubeconfig()).args(arguments.split(' '));
+        run(&mut kubectl, input.as_bytes()).await.ok()
+    }
+
+    pub async fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!("get -o json {what}"), "").await).unwrap()
+    }
+
+    /// Has etcd forget every version that exists so far.
+    pub async fn compact(&self) {
+        for _ in 0..2 {
+            self.kubectl(&format!("create configmap c{}", fastrand::u64(..)), "").await;
+        }
+        let list: Value = serde_json::from_str(&self.kubectl("get --raw /api/v1/events", "").await).unwrap();
+        let mut etcdctl = command("etcdctl");
+        etcdctl.arg(format!("--endpoints=http://127.0.0.1:{}", self.port + 1)).arg("compact");
+        run(etcdctl.arg(list["metadata"]["resourceVersion"].as_str().unwrap()), b"").await.ok();
+    }
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        self.terminate();
+    }
+}

@@ -1,0 +1,201 @@
+//! annals recording a real Kubernetes.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::control_plane::ControlPlane;
+use crate::support::*;
+
+async fn following(database: &TestDatabase, arguments: &[&str]) -> Server {
+    let server = Server::listed(&database.url, arguments).await;
+    until("it has come to follow", async || server.log().contains("following")).await;
+    server
+}
+
+/// The events of the source `k8s` that match, each with its frame's `System`.
+async fn recorded(server: &Server, query: &str) -> Vec<Value> {
+    let frames = server.replay(&format!("source=k8s&namespace=*&{query}")).await;
+    let with_flag = |frame: &Value| {
+        let mut event = events(frame)[0].clone();
+        event["System"] = frame["System"].clone();
+        event
+    };
+    frames.iter().map(with_flag).collect()
+}
+
+async fn until_recorded(server: &Server, query: &str, count: usize) -> Vec<Value> {
+    until(query, async || recorded(server, query).await.len() >= count).await;
+    recorded(server, query).await
+}
+
+async fn assert_no_duplicates(server: &Server) {
+    let mut seen = HashSet::new();
+    for event in recorded(server, "").await.iter().filter(|event| event["Topic"] != "Source") {
+        let metadata = &event["Payload"]["metadata"];
+        assert!(seen.insert((metadata["uid"].to_string(), metadata["resourceVersion"].to_string())), "{event}");
+    }
+}
+
+async fn gaps(server: &Server) -> Vec<String> {
+    let gaps = recorded(server, "type=PossibleGap").await;
+    gaps.iter().map(|gap| gap["FilterKeys"][0].as_str().unwrap().to_owned()).collect()
+}
+
+fn kubernetes_event(name: &str, count: u8) -> String {
+    let about = json!({"kind": "Pod", "namespace": "default", "name": "p"});
+    let event = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": name}, "involvedObject": about, "count": count, "lastTimestamp": "2026-01-01T00:00:00Z"});
+    event.to_string()
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn a_deployments_history_is_whole_through_kills_and_compaction() {
+    let (mut plane, database) = tokio::join!(ControlPlane::start(true, &[]), TestDatabase::new());
+    let flag = format!("--kubernetes=k8s={}", plane.kubeconfig());
+    let mut server = following(&database, &[&flag]).await;
+    let replicas = |count| format!("topic=Deployment:web&filter=Payload.status.replicas=={count}");
+    plane.kubectl("create deployment web --image=example.invalid/web:1", "").await;
+    until_recorded(&server, &replicas(1), 1).await;
+
+    // The API server's cache still has a Deployment's changes, and nothing has those of Events.
+    server.kill().await;
+    plane.kubectl("scale deployment web --replicas=3", "").await;
+    until("it has scaled", async || plane.get("deployment web").await["status"]["replicas"] == 3).await;
+    plane.compact().await;
+    server = following(&database, &[&flag]).await;
+    let before = plane.get("deployment web").await;
+    let version = before["metadata"]["resourceVersion"].as_str().unwrap();
+    until_recorded(&server, &format!("topic=Deployment&filter=Payload.metadata.resourceVersion=={version}"), 1).await;
+    until_recorded(&server, "topic=Event:web&filter=Payload.reason==SuccessfulCreate", 3).await;
+    assert!(gaps(&server).await.iter().all(|kind| kind == "Event"), "only repeats of Events can be missing");
+
+    // Now the cache is lost too.
+    server.kill().await;
+    plane.kubectl("delete deployment web --cascade=foreground", "").await;
+    plane.compact().await;
+    plane.stop().await;
+    plane.start_again().await;
+    server = following(&database, &[&flag]).await;
+    until_recorded(&server, "topic=Pod:web&type=Deleted", 3).await;
+    until_recorded(&server, "topic=Deployment:web&type=Deleted", 1).await;
+
+    assert_no_duplicates(&server).await;
+    let story = recorded(&server, "topic=Deployment").await;
+    let last = story.last().unwrap();
+    assert_eq!([&story[0]["Type"], &last["Type"], &last["System"]], [&json!("Added"), &json!("Deleted"), &json!(true)]);
+    assert!(gaps(&server).await.contains(&"Deployment".to_owned()));
+    let history = server.run(&["history", "Deployment", "web"]).await.ok();
+    assert!(history.contains("spec.replicas: 1 -> 3") && history.ends_with("    deleted\n"), "{history}");
+    let steps = server.get("/v1/history?topic=Deployment&key=web").await.ok();
+    let just_before = steps["Steps"].as_array().unwrap().last().unwrap()["Version"]["Position"].as_u64().unwrap() - 1;
+    let shown = server.run(&["get", "Deployment", "web", &format!("--at={just_before}")]).await.ok();
+    assert_eq!(serde_json::from_str::<Value>(&shown).unwrap()["spec"], before["spec"]);
+    let described = server.run(&["describe", "Deployment", "web"]).await.ok();
+    assert!(described.contains("terminated") && described.contains("from 1 to 3"), "{described}");
+    plane.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn a_gap_is_written_only_where_events_may_be_missing() {
+    let (mut plane, database) = tokio::join!(ControlPlane::start(false, &[]), TestDatabase::new());
+    let config = |more: &str| {
+        let text =
+            format!("[[kubernetes]]\nname = 'k8s'\nkubeconfig = 'kubeconfig'\nkinds = ['events', 'Event']\n{more}");
+        format!("--config={}", write_file(&plane.folder, "annals.toml", &text))
+    };
+    // More than a page, from before the recording.
+    let old: Vec<_> = (0..510).map(|number| kubernetes_event(&format!("old{number}"), 2)).collect();
+    plane.kubectl("create --validate=false -f -", &old.concat()).await;
+    let mut server = following(&database, &[&config("")]).await;
+    for count in [1, 2] {
+        plane.kubectl("apply -f -", &kubernetes_event("a", count)).await;
+    }
+    // To the watch, expiry is a deletion like this one.
+    plane.kubectl("delete event old0", "").await;
+    plane.kubectl("apply -f -", &kubernetes_event("b", 1)).await;
+    assert_eq!(until_recorded(&server, "topic=Event", 513).await.len(), 513);
+
+    for (change, setting, expected) in [(("a", 3), "", 0), (("b", 5), "", 1), (("c", 1), "event_ttl = '1ms'", 2)] {
+        server.stop().await;
+        plane.kubectl("apply -f -", &kubernetes_event(change.0, change.1)).await;
+        plane.compact().await;
+        server = following(&database, &[&config(setting)]).await;
+        until_recorded(&server, &format!("topic=Event:{}&filter=Payload.count=={}", change.0, change.1), 1).await;
+        assert_eq!(gaps(&server).await.len(), expected, "{change:?}");
+    }
+    assert_eq!(recorded(&server, "topic=Event").await.len(), 516);
+    database.until_projected().await;
+    let sql = "SELECT sum(count), max(last_time) = '2026-01-01 00:00Z' FROM annals.kubernetes_events";
+    assert_eq!(database.query(sql).await, "1029|t");
+    plane.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn the_least_rights_suffice_and_other_kinds_come_when_they_may() {
+    let (mut plane, database) = tokio::join!(ControlPlane::start(false, &[]), TestDatabase::new());
+    plane.kubectl("apply -f -", include_str!("../../../deploy/kubernetes-rbac.yaml")).await;
+    let admin = std::fs::read_to_string(plane.folder.path().join("token")).unwrap();
+    let token = plane.kubectl("-n annals create token annals", "").await;
+    let limited = std::fs::read_to_string(plane.kubeconfig()).unwrap().replace(admin.trim(), token.trim());
+    let flag = format!("--kubernetes=k8s={}", write_file(&plane.folder, "limited", &limited));
+    let mut server = following(&database, &[&flag, "--kubernetes-kind=Secret,Widget.example.com"]).await;
+    let warnings = server.until_source("k8s", "Warnings", |it| it.as_array().unwrap().len() == 2).await;
+    assert_contains(warnings[0].as_str().unwrap(), "Secret: secrets is forbidden");
+    assert_contains(warnings[1].as_str().unwrap(), "Widget.example.com: the cluster has no such kind");
+
+    let container =
+        json!({"name": "c", "image": "example.invalid/c", "env": [{"name": "PASSWORD", "value": "hunter2"}]});
+    let spec = json!({"template": {"spec": {"restartPolicy": "Never", "containers": [container]}}});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "spec": spec});
+    plane
+        .kubectl(
+            "apply -f -",
+            &format!("{job}{}", json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n"}})),
+        )
+        .await;
+    until_recorded(&server, "topic=Job&topic=Node", 2).await;
+
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": "v2", "served": true, "storage": true, "schema": schema}]);
+    let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": versions});
+    let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.example.com"}, "spec": spec});
+    plane.kubectl("apply -f -", &definition.to_string()).await;
+    plane.kubectl("wait --for=condition=Established crd/widgets.example.com", "").await;
+    let widget = json!({"apiVersion": "example.com/v2", "kind": "Widget", "metadata": {"name": "w"}, "status": "odd"})
+        .to_string();
+    plane.kubectl("apply -f -", &widget).await;
+    plane.kubectl("create secret generic s --from-literal=k=hunter2", "").await;
+    plane.kubectl("create clusterrole more --verb=list,watch --resource=secrets,widgets.example.com", "").await;
+    plane.kubectl("create clusterrolebinding more --clusterrole=more --serviceaccount=annals:annals", "").await;
+    until_recorded(&server, "topic=Secret&topic=Widget", 2).await;
+    server.until_source("k8s", "Warnings", |it| *it == json!([])).await;
+    let shown = server.run(&["export"]).await.ok() + &server.log();
+    assert!(["hunter2", "aHVudGVyMg", "managedFields", token.trim()].iter().all(|secret| !shown.contains(secret)));
+
+    // A name that was deleted and used again, where only a list can tell.
+    server.stop().await;
+    plane.kubectl("delete widget w", "").await;
+    plane.kubectl("apply -f -", &widget).await;
+    plane.compact().await;
+    plane.stop().await;
+    plane.start_again().await;
+    let flag = format!("--kubernetes=k8s={}", plane.kubeconfig());
+    let server = following(&database, &[&flag, "--kubernetes-kind=widgets"]).await;
+    let types: Vec<_> = until_recorded(&server, "topic=Widget", 3).await.iter().map(|it| it["Type"].clone()).collect();
+    assert_eq!(types, ["Added", "Deleted", "Added"]);
+    assert_no_duplicates(&server).await;
+
+    plane.stop().await;
+    server.until_source("k8s", "State", |state| state == "disconnected").await;
+    std::fs::remove_dir_all(plane.folder.path().join("etcd-data")).unwrap();
+    plane.start_again().await;
+    server.until_source("k8s", "Epoch", |epoch| epoch == 2).await;
+    plane.kubectl("apply -f -", &job.to_string().replace("\"j\"", "\"k\"")).await;
+    assert_eq!(until_recorded(&server, "epoch=2&topic=Job&topic=Source", 2).await[0]["Type"], "SourceReset");
+    let jobs = server.get("/v1/state?topic=Job").await.ok();
+    assert_eq!(jobs["Objects"].as_array().unwrap().iter().map(|it| &it["Version"]["Key"]).collect::<Vec<_>>(), ["k"]);
+    plane.stop().await;
+}
