@@ -32,7 +32,7 @@ async fn takes_files_folders_and_standard_input_in_every_form() {
     assert_eq!(server.get("/v1/resources/shop/ConfigMap/a").await.ok()["data"]["v"], "on");
     assert_eq!(server.get("/v1/resources/shop/ConfigMap/b").await.ok()["data"]["v"], 0o644);
 
-    let changed = manifest("a", "off").replace("data:", "  labels: {app: web}\ndata:");
+    let changed = manifest("a", "off").replace("\ndata:", "\n  labels: {app: web}\ndata:");
     let apply = async |flags: &[&str]| {
         run(server.command(&["apply", "-n", "shop", "-f", "-"]).args(flags), changed.as_bytes()).await.ok()
     };
@@ -54,7 +54,7 @@ async fn takes_files_folders_and_standard_input_in_every_form() {
 #[tokio::test]
 async fn errors_name_the_file_the_document_and_the_field() {
     let ((server, _database), folder) = (Server::fresh().await, open_temp_dir());
-    let stale = manifest("b", "x").replace("data:", "  resourceVersion: '9'\ndata:");
+    let stale = manifest("b", "x").replace("\ndata:", "\n  resourceVersion: '9'\ndata:");
     let refusal = async |second: &str, flags: &[&str]| {
         let file = write_file(&folder, "m.yaml", &format!("{}---\n{second}", manifest("a", "x")));
         let error = run(server.command(&["apply", "-f", &file]).args(flags), b"").await.failed();

@@ -61,7 +61,7 @@ async fn a_purged_job_is_absent_now_and_present_before() {
 async fn a_name_in_several_places_lists_them() {
     let (server, _database) = with_capture().await;
     let listed = server.run(&["get", "Job", "web", "--at=400"]).await;
-    assert_contains(&listed.stderr, "choose one with --source or --namespace");
+    assert_contains(&listed.stderr, "choose one with --source, --namespace or --family");
     let places: Vec<_> =
         listed.stdout.lines().map(|line| line.split_whitespace().take(3).collect::<Vec<_>>().join(" ")).collect();
     assert_eq!(places, ["SOURCE NAMESPACE KEY", "demo prod web", "demo staging web"]);
