@@ -18,6 +18,7 @@ use crate::model::{notices, table, time};
 use crate::{Client, Payload};
 
 const VALUE_CHARACTERS: usize = 120;
+const SPELLING: &str = "topics are spelt as in events, such as Job or ConfigMap";
 /// Fields that move with every change, and say nothing of it. `--json` has them too.
 const BOOKKEEPING: [&str; 4] = ["ModifyIndex", "ModifyTime", "SubmitTime", "metadata.resourceVersion"];
 
@@ -137,10 +138,13 @@ pub async fn get(Get { topic, key, at, labels, reveal, common }: Get) -> Result<
         Some(Moment::Time(time)) => format!("at {}", time.to_rfc3339_opts(SecondsFormat::Secs, true)),
     };
     match (key, last) {
+        (Some(key), None) if topic.starts_with(char::is_lowercase) => {
+            bail!("there is no {topic} {key:?} {when}; {SPELLING}")
+        }
         (Some(key), None) => bail!(
             "there is no {topic} {key:?} {when}: `annals get {topic}` lists those that are, and `annals history` shows those that were"
         ),
-        (None, None) => tracing::warn!("there is no {topic} {when}; topics are spelt as in events, such as Job"),
+        (None, None) => tracing::warn!("there is no {topic} {when}; {SPELLING}"),
         _ if common.json => {}
         (Some(_), Some(only)) if count == 1 => writeln!(out, "{}", json::indented(only.object.json()))?,
         (key, _) => {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::model::json::Json;
@@ -112,7 +113,7 @@ pub struct Halt {
 
 impl Object {
     pub fn read(object: Json<'_>) -> serde_json::Result<Self> {
-        serde_json::from_str(object.text())
+        parse(object.text())
     }
 
     pub fn is_event(&self) -> bool {
@@ -133,12 +134,46 @@ impl Status {
     }
 }
 
+/// To Kubernetes a field that is null is absent, and some of its clients write every field.
+pub(super) fn parse<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    fn without_nulls(value: Value) -> Value {
+        match value {
+            Value::Array(elements) => elements.into_iter().map(without_nulls).collect(),
+            Value::Object(members) => {
+                let present = members.into_iter().filter(|(_, value)| !value.is_null());
+                present.map(|(name, value)| (name, without_nulls(value))).collect()
+            }
+            other => other,
+        }
+    }
+    serde_json::from_str(text)
+        .or_else(|_| serde_json::from_str(&without_nulls(serde_json::from_str(text)?).to_string()))
+}
+
 pub(super) fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
     deserializer: D,
 ) -> Result<T, D::Error> {
-    Ok(serde_json::from_str(<&RawValue>::deserialize(deserializer)?.get()).unwrap_or_default())
+    Ok(parse(<&RawValue>::deserialize(deserializer)?.get()).unwrap_or_default())
 }
 
 pub(super) fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
     Ok(time::parse_go(&lenient::<_, String>(deserializer)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::occurrence::Occurrence;
+    use super::*;
+    use crate::model::payload::Payload;
+
+    #[test]
+    fn a_null_takes_no_other_field_with_it() {
+        let object: Payload = r#"{"metadata": {"name": "a", "namespace": null}, "message": null, "count": 3,
+            "status": {"replicas": 2, "phase": null, "conditions": [{"type": "Ready", "reason": null}]}}"#
+            .parse()
+            .unwrap();
+        let Object { metadata, status, .. } = Object::read(object.json()).unwrap();
+        assert_eq!((&*metadata.name, status.replicas, status.condition("Ready").is_some()), ("a", 2, true));
+        assert_eq!(Occurrence::read(object.json()).count(), 3);
+    }
 }
