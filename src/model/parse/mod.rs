@@ -3,21 +3,31 @@
 
 mod fields;
 
-use std::sync::LazyLock;
-
-use regex::bytes::Regex;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use self::fields::{Fault, Object, Tally};
 use super::frame::Frame;
 use super::payload::Payload;
 use crate::error::{Error, Result, excerpt};
 
-/// How an object, a list or a line of a watch starts, and no frame.
-static KUBERNETES: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r#"^\{\s*"(apiVersion|kind|items|metadata|object|type"\s*:\s*"[A-Z]+"\s*,\s*"object)""#;
-    Regex::new(pattern).expect("a valid pattern")
-});
+/// Fields that an object, a list or a line of a watch has, and no frame.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct KubernetesFields {
+    api_version: Option<IgnoredAny>,
+    metadata: Option<IgnoredAny>,
+    items: Option<IgnoredAny>,
+    object: Option<IgnoredAny>,
+    /// An event in lower case, in which such a field is a mistake.
+    topic: Option<IgnoredAny>,
+}
+
+impl KubernetesFields {
+    fn are_present(&self) -> bool {
+        self.topic.is_none() && self.api_version.or(self.metadata).or(self.items).or(self.object).is_some()
+    }
+}
 
 /// Reads the whole body of an append.
 pub fn parse_body(mut body: &[u8]) -> Result<Vec<Frame>> {
@@ -69,7 +79,7 @@ pub enum Parsed {
     Text,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Parser {
     newlines: u64,
     place: Place,
@@ -125,8 +135,14 @@ impl Parser {
     /// Gives nothing for a heartbeat.
     fn object(&mut self, input: &mut &[u8]) -> Result<Option<Parsed>> {
         let (start, line) = (*input, self.line());
-        if !matches!(start, [b'{', b'"', b'A'..=b'Z', ..]) && KUBERNETES.is_match(start) {
-            return Ok(Some(self.take(input)?.map_or(Parsed::Incomplete, |json| Parsed::Kubernetes { json, line })));
+        // Nomad's names have capitals, so its frames are read only once.
+        if matches!(start[1..].trim_ascii_start(), [b'"', b'a'..=b'z', ..]) {
+            let Some(fields) = self.clone().take::<KubernetesFields>(&mut { start })? else {
+                return Ok(Some(Parsed::Incomplete));
+            };
+            if fields.are_present() {
+                return Ok(self.take(input)?.map(|json| Parsed::Kubernetes { json, line }));
+            }
         }
         let Some(object) = self.take::<Object<'_>>(input)? else { return Ok(Some(Parsed::Incomplete)) };
         let frame = object.into_frame().map_err(|Fault { error, near }| {
@@ -208,6 +224,17 @@ mod tests {
             let last = std::iter::repeat_with(|| parser.next(&mut input))
                 .find(|parsed| !matches!(parsed, Ok(Parsed::Frame(_))));
             assert!(matches!(last, Some(Ok(Parsed::Incomplete))), "cut at {cut}: {last:?}");
+        }
+    }
+
+    #[test]
+    fn an_object_of_kubernetes_may_start_with_any_field() {
+        for text in
+            [r#"{ "action": "Binding", "apiVersion": "v1", "type": "Normal" }"#, r#"{"type":"ADDED","object":{}}"#]
+        {
+            let parsed = |text: &str| Parser::default().next(&mut text.as_bytes());
+            assert!(matches!(parsed(text), Ok(Parsed::Kubernetes { .. })), "{text}");
+            assert!(matches!(parsed(&text[..text.len() - 1]), Ok(Parsed::Incomplete)), "{text}");
         }
     }
 
