@@ -167,7 +167,7 @@ async fn annals_sync_keeps_a_file_current_and_whole() {
     let (client, path) = (server.client(), folder.path().join("key.pem"));
     let arguments = ["sync", "Secret/key", "--to", path.to_str().unwrap()];
     assert_contains(&run(server.command(&arguments).arg("--once"), b"").await.failed(), "does not exist");
-    let _child = server.command(&arguments).arg("--key=k").spawn().unwrap();
+    let mut child = server.command(&arguments).arg("--key=k").spawn().unwrap();
     for digit in ["1", "2", "3"] {
         let content = digit.repeat(300_000);
         client.applier().apply(key(&content)).run().await.unwrap();
@@ -179,8 +179,19 @@ async fn annals_sync_keeps_a_file_current_and_whole() {
         .await;
     }
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    client.applier().delete(key("").id()).run().await.unwrap();
-    until("the file is gone", async || !path.exists()).await;
+
+    let without_key = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "data": {"k": null}});
+    let delete = || client.applier().delete(key("").id());
+    for revoke in [client.applier().apply(Resource::new(&without_key).unwrap()), delete()] {
+        revoke.run().await.unwrap();
+        until("the file is gone", async || !path.exists()).await;
+        client.applier().apply(key("back")).run().await.unwrap();
+        until("the file is back", async || path.exists()).await;
+    }
+    child.kill().await.unwrap();
+    delete().run().await.unwrap();
+    let _child = server.command(&arguments).arg("--key=k").spawn().unwrap();
+    until("the deletion that it missed is made up for", async || !path.exists()).await;
 
     client.applier().apply(key("v")).run().await.unwrap();
     let whole = write_file(&folder, "whole.json", "");

@@ -10,10 +10,11 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures_util::StreamExt;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use super::Namespace;
 use crate::cli::{Connection, stop_on_signal};
-use crate::{Reading, Resource, SynchronizerManager};
+use crate::{Client, ErrorKind, Reading, Resource, ResourceId, SynchronizerManager};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -52,7 +53,8 @@ pub async fn run(mut options: Options) -> Result<()> {
         return options.write(&resource.with_context(|| format!("{id} does not exist"))?);
     }
 
-    let synchronizer = SynchronizerManager::new(options.connection.client()?).resource(id.clone());
+    let client = options.connection.client()?;
+    let synchronizer = SynchronizerManager::new(client.clone()).resource(id.clone());
     let (changed, mut changes) = watch::channel(());
     let handler = move |_: &Resource| _ = changed.send(());
     synchronizer.on_added(handler.clone());
@@ -62,19 +64,28 @@ pub async fn run(mut options: Options) -> Result<()> {
     match stop.run_until_cancelled(synchronizer.start()).await {
         // A server that is away may come back, but a token will not get better.
         Some(Err(error)) if !error.is_retryable() => return Err(error.into()),
-        Some(Ok(())) if synchronizer.get().is_none() => tracing::warn!("{id} does not exist; waiting for it"),
         _ => {}
     }
 
-    let (mut is_stale, mut last_warning) = (false, String::new());
+    // The first attempt is due at once, since no handler hears of what is absent.
+    let (mut keeper, mut last_warning) = (Keeper { options, client, id, is_ours: false }, String::new());
+    let mut retry_at = Some(Instant::now());
     loop {
         let outcome = tokio::select! {
             () = stop.cancelled() => return Ok(()),
-            Some(error) = errors.next() => Err(error.into()),
-            Ok(()) = changes.changed() => options.bring_up_to_date(synchronizer.get(), &mut is_stale),
-            () = tokio::time::sleep(RETRY_PAUSE), if is_stale => options.bring_up_to_date(synchronizer.get(), &mut is_stale),
+            Some(error) = errors.next() => Some(error.into()),
+            Ok(()) = changes.changed() => None,
+            () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => None,
         };
-        let warning = outcome.err().map(|error| format!("{error:#}; trying again")).unwrap_or_default();
+        let failure = match outcome {
+            Some(error) => Some(error),
+            None => {
+                let failure = stop.run_until_cancelled(keeper.update(synchronizer.get())).await.and_then(Result::err);
+                retry_at = failure.as_ref().map(|_| Instant::now() + RETRY_PAUSE);
+                failure
+            }
+        };
+        let warning = failure.map(|error| format!("{error:#}; trying again")).unwrap_or_default();
         if !warning.is_empty() && warning != last_warning {
             tracing::warn!("{warning}");
         }
@@ -82,13 +93,37 @@ pub async fn run(mut options: Options) -> Result<()> {
     }
 }
 
-impl Options {
-    fn bring_up_to_date(&self, resource: Option<Resource>, is_stale: &mut bool) -> Result<()> {
-        let outcome = resource.map_or_else(|| self.remove(), |resource| self.write(&resource));
-        *is_stale = outcome.is_err();
-        outcome
-    }
+struct Keeper {
+    options: Options,
+    client: Client,
+    id: ResourceId,
+    /// Whether the file is known to be the resource's. A misspelt name must not remove somebody's file.
+    is_ours: bool,
+}
 
+impl Keeper {
+    async fn update(&mut self, resource: Option<Resource>) -> Result<()> {
+        let Self { options, client, id, is_ours } = self;
+        let lacks_key = |resource: &Resource| options.key.as_ref().is_some_and(|key| resource.data(key).is_none());
+        match resource {
+            Some(resource) if *is_ours && lacks_key(&resource) => options.remove("has lost the key"),
+            Some(resource) => options.write(&resource).inspect(|()| *is_ours = true),
+            None if *is_ours => options.remove("was deleted"),
+            // It may have been deleted while this was not running.
+            None => match client.describe(id).await {
+                Ok(described) if described.version.deleted => options.remove("was deleted"),
+                Ok(_) => Ok(()),
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    tracing::warn!("{id} does not exist; waiting for it");
+                    Ok(())
+                }
+                Err(error) => Err(error.into()),
+            },
+        }
+    }
+}
+
+impl Options {
     fn write(&self, resource: &Resource) -> Result<()> {
         let (id, path) = (resource.id(), self.to.display());
         let content = match &self.key {
@@ -104,10 +139,10 @@ impl Options {
         Ok(())
     }
 
-    fn remove(&self) -> Result<()> {
+    fn remove(&self, reason: &str) -> Result<()> {
         if self.to.exists() {
             fs::remove_file(&self.to).with_context(|| format!("cannot remove {}", self.to.display()))?;
-            tracing::info!("removed {}, since {} was deleted", self.to.display(), self.resource);
+            tracing::info!("removed {}, since {} {reason}", self.to.display(), self.resource);
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::poller::{IntervalPoller, LogPoller, Poller, Reading};
 use super::{Applier, Backoff, Client};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::kubernetes::ChangeKind;
 use crate::model::resource::Resource;
 use crate::model::resource::apply::Operation;
@@ -200,6 +200,9 @@ impl Shared {
                 match outcome {
                     Ok(()) => backoff = Backoff::endless(),
                     Err(error) => {
+                        if error.kind() == ErrorKind::Replaced {
+                            lock(&self.copy).position = 0;
+                        }
                         _ = self.errors.send(error);
                         backoff.pause().await;
                     }
