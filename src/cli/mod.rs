@@ -51,7 +51,7 @@ enum Command {
     Describe(resources::describe::Options),
     /// Create or change the resources in manifests, all or none
     Apply(resources::apply::Apply),
-    /// Delete resources
+    /// Delete applied resources; it never touches a recorded cluster
     Delete(resources::apply::Delete),
     /// Keep a file current with a resource
     Sync(resources::sync::Options),

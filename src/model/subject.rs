@@ -32,10 +32,10 @@ impl Family {
     /// It goes by the event's shape, so that an import or an export is told apart like a recording.
     pub fn of(event: &Event) -> Self {
         let has = |field| event.payload.json().get(field).is_some();
-        if event.topic == RESOURCE {
-            Self::Resource
-        } else if ChangeKind::of(event).is_some() && kind(event) == Some(&event.topic) && has("apiVersion") {
+        if ChangeKind::of(event).is_some() && kind(event) == Some(&event.topic) && has("apiVersion") {
             Self::Kubernetes
+        } else if event.topic == RESOURCE {
+            Self::Resource
         } else {
             Self::Plain
         }

@@ -19,7 +19,7 @@ async fn takes_files_folders_and_standard_input_in_every_form() {
         &format!("---\n# nothing\n---\n{}---\n{}---\n", manifest("a", "on"), manifest("b", "0644")),
     );
     write_file(&folder, "b.JSON", &format!("{}\n[{}]", json("c"), json("d")));
-    write_file(&folder, "inner/c.yml", &format!("kind: List\nitems:\n- {}\n", json("e")));
+    write_file(&folder, "inner/c.yml", &format!("kind: List\nmetadata: {{name: all}}\nitems:\n- {}\n", json("e")));
     write_file(&folder, "notes.txt", "no manifest");
     write_file(&folder, ".git/x.yaml", "no manifest");
     let flow = b"{apiVersion: v1, kind: AllowList, metadata: {name: f, namespace: own}, items: [1]}";
@@ -66,6 +66,12 @@ async fn errors_name_the_file_the_document_and_the_field() {
         ("just words", "must be an object"),
         ("a: 1\na: 2", "line 9"),
         ("password: \"hunter2\nb: [", "line 8"),
+        ("password: !hunter2", "a value at line 8 starts with `!`: put it in quotes"),
+        ("password: 12e4567", "a value at line 8 reads as too large a number"),
+        (
+            "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: &hunter2 }}",
+            "stringData.k: has no value",
+        ),
         (&stale, "ConfigMap default/b: metadata.resourceVersion: is \"9\""),
     ] {
         let error = refusal(second, &[]).await;

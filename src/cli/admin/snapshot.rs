@@ -160,7 +160,7 @@ async fn restore(client: &Client, direct: &Direct, path: &Path, replace: bool) -
     });
     Ok(match outcome {
         Outcome::RolledBack => format!(
-            "rolled the configuration and the ACLs, but for tokens, back to position {position}; all history is kept"
+            "rolled the resources, the configuration and the ACLs, but for tokens, back to position {position}; all history is kept"
         ),
         Outcome::Replaced => format!(
             "restored the log up to position {position}{}. If it has tokens, only those are valid now",

@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::Resource;
 use crate::model::decode;
 use crate::model::limits::{APPLY_BYTES, APPLY_OPERATIONS, RESOURCE_DEPTH};
+use crate::model::resource::check;
 
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -60,7 +61,8 @@ fn collect(path: &Path, files: &mut Vec<PathBuf>, seen: &mut HashSet<PathBuf>) -
 /// Those that are not empty, up to the first that cannot be read.
 fn documents(text: &str) -> Vec<Result<Value>> {
     let as_yaml = || until_error(yaml(&mut text.as_bytes()));
-    if !text.trim_start().starts_with(['{', '[']) {
+    let inside = text.trim_start_matches(|c: char| c.is_whitespace() || "{[".contains(c));
+    if !text.trim_start().starts_with(['{', '[']) || inside.starts_with(char::is_alphabetic) {
         return as_yaml();
     }
     // YAML can start so too, but cannot hold one JSON value after another.
@@ -80,19 +82,27 @@ fn yaml<'a>(text: &'a mut &[u8]) -> impl Iterator<Item = Result<Value>> + 'a {
         // `on` and `no` stay text, and a mode of 0644 is octal, as kubectl reads it.
         strict_booleans: true,
         legacy_octal_numbers: true,
+        // A value that starts with `!` would be dropped.
+        reject_unsupported_tags: true,
         // The lines around an error may hold a secret.
         with_snippet: false,
         budget: serde_saphyr::budget! { max_depth: RESOURCE_DEPTH + 2, max_documents: 4 * APPLY_OPERATIONS },
     };
-    serde_saphyr::read_with_options(text, options).map(|document| {
-        document.map_err(|error| anyhow!("{}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
-    })
+    serde_saphyr::read_with_options(text, options).map(|document| document.map_err(explain))
+}
+
+fn explain(error: serde_saphyr::Error) -> anyhow::Error {
+    // Their own texts would quote the value, which may be a password.
+    let (cause, location) = match error {
+        serde_saphyr::Error::UnsupportedTag { location, .. } => ("starts with `!`", location),
+        serde_saphyr::Error::NonFiniteFloat { location, .. } => ("reads as too large a number", location),
+        other => return anyhow!("{}", other.render_with_formatter(&serde_saphyr::UserMessageFormatter)),
+    };
+    anyhow!("a value at line {} {cause}: put it in quotes", location.line())
 }
 
 fn unpack(mut document: Value, place: String, namespace: &str, manifests: &mut Vec<Manifest>) -> Result<()> {
-    // A resource of a kind such as AllowList has a name, and a list has none.
-    let is_list =
-        document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["metadata"]["name"].is_null();
+    let is_list = check::is_list(&document);
     let items = match &mut document {
         Value::Array(items) => std::mem::take(items),
         list if is_list => serde_json::from_value::<Option<_>>(list["items"].take())

@@ -8,16 +8,30 @@ use super::id::{ResourceId, parse_name};
 use crate::error::{Error, Result, excerpt};
 use crate::model::kubernetes::COPYING_ANNOTATIONS;
 use crate::model::limits::RESOURCE_DEPTH;
+use crate::model::notices::RESOURCE;
 
 type Fields = Map<String, Value>;
 
 const SECRET_KEY_BYTES: usize = 253;
+
+/// Whether it only holds other manifests. A resource of a kind such as AllowList has a name, and other items.
+pub fn is_list(manifest: &Value) -> bool {
+    let holds_manifests = || manifest["items"].as_array().into_iter().flatten().any(|it| it["metadata"].is_object());
+    match manifest["kind"].as_str().and_then(|kind| kind.strip_suffix("List")) {
+        Some(of) => of.is_empty() || manifest["metadata"]["name"].is_null() || holds_manifests(),
+        None => false,
+    }
+}
 
 impl Resource {
     /// `namespace` holds unless the manifest names one. Nulls stay, since it may be a patch.
     pub(crate) fn from_manifest(manifest: Value, namespace: &str) -> Result<Self> {
         if depth(&manifest) > RESOURCE_DEPTH {
             return Err(Error::invalid(format!("nesting is deeper than the limit of {RESOURCE_DEPTH} levels")));
+        }
+        // The Secrets among its items would be stored in clear.
+        if is_list(&manifest) {
+            return Err(Error::invalid("kind: a list is no resource: apply its items"));
         }
         let Value::Object(mut fields) = manifest else {
             return Err(Error::invalid("must be an object with apiVersion, kind and metadata"));
@@ -27,6 +41,9 @@ impl Resource {
             return Err(Error::invalid(format!("apiVersion: must be as v1 or apps/v1, not {}", excerpt(&api_version))));
         }
         let kind = required(&mut fields, "kind")?;
+        if kind == RESOURCE {
+            return Err(Error::invalid(format!("kind: {RESOURCE} stands for all kinds, and cannot be one")));
+        }
         let Some(Value::Object(mut metadata)) = fields.remove("metadata") else {
             return Err(Error::invalid("metadata: must be an object with a name"));
         };
@@ -74,6 +91,12 @@ fn read_secret(fields: &mut Fields) -> Result<()> {
             if !is_plain || !(1..=SECRET_KEY_BYTES).contains(&key.len()) {
                 let rule = format!("a key must be 1 to {SECRET_KEY_BYTES} letters, digits, '-', '.' and '_'");
                 return Err(Error::invalid(rule).about(field));
+            }
+            // To YAML, a password that starts with `#` or `&` is null, and so is a variable that was not set.
+            if value.is_null() && field == "stringData" {
+                return Err(Error::invalid(format!(
+                    "stringData.{key}: has no value: put it in quotes, or to remove it give null under data"
+                )));
             }
             let bytes = value.as_str().map(|text| match field {
                 "data" => BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")),
@@ -146,6 +169,9 @@ mod tests {
             (json!({"apiVersion": null}), "apiVersion: is required"),
             (json!({"apiVersion": "a/b/c"}), "apiVersion: must be as v1"),
             (json!({"kind": "secret"}), "kind: must be at most 63"),
+            (json!({"kind": "Resource"}), "kind: Resource stands for all kinds"),
+            (json!({"kind": "List"}), "kind: a list is no resource"),
+            (json!({"kind": "SecretList", "items": [{"metadata": {}}]}), "kind: a list is no resource"),
             (json!({"metadata": {"name": "../a"}}), "metadata.name: must be at most 253"),
             (json!({"metadata": {"namespace": "*"}}), "metadata.namespace: must be at most 253"),
             (json!({"metadata": {"resourceVersion": 7}}), "metadata.resourceVersion: must be a string"),

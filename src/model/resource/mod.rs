@@ -1,7 +1,7 @@
 //! Declarative resources: objects in Kubernetes's style that annals itself keeps.
 
 pub mod apply;
-mod check;
+pub mod check;
 pub mod id;
 pub mod labels;
 pub mod revision;
