@@ -36,9 +36,13 @@ CREATE TABLE annals.projected_kubernetes_restarts (
 );
 
 CREATE VIEW annals.kubernetes_objects AS
-SELECT source, epoch, api_version, kind, namespace, name, uid, labels, owner_kind, owner_name, node, status, message,
-       created_at, updated_at, deleted_at, position
-FROM annals.projected_kubernetes_objects;
+SELECT it.source, it.epoch, api_version, kind, namespace, name, uid, labels, owner_kind, owner_name, node,
+       CASE WHEN reset.time IS NULL THEN status ELSE 'terminated' END AS status,
+       CASE WHEN reset.time IS NULL THEN message ELSE 'deleted' END AS message,
+       created_at, updated_at, coalesce(deleted_at, reset.time) AS deleted_at, position
+FROM annals.projected_kubernetes_objects it
+LEFT JOIN (SELECT source, epoch, min(time) AS time FROM annals.projected_gaps WHERE type = 'SourceReset' GROUP BY source, epoch) reset
+    ON (reset.source, reset.epoch) = (it.source, it.epoch + 1);
 
 CREATE VIEW annals.kubernetes_events AS
 SELECT source, namespace, name, uid, type, reason, message, count, first_time, last_time,
@@ -83,7 +87,7 @@ BEGIN
             ('kubernetes_objects', 'message', 'Why it has that status.'),
             ('kubernetes_objects', 'created_at', 'When Kubernetes created it.'),
             ('kubernetes_objects', 'updated_at', 'When its last version was recorded.'),
-            ('kubernetes_objects', 'deleted_at', 'When it was found to be gone. Null while it exists.'),
+            ('kubernetes_objects', 'deleted_at', 'When it, or its cluster, was found to be gone. Null while it exists.'),
             ('kubernetes_events', 'type', 'Normal or Warning.'),
             ('kubernetes_events', 'reason', 'Such as BackOff or FailedScheduling.'),
             ('kubernetes_events', 'message', 'Of its last repeat.'),

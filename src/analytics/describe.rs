@@ -1,5 +1,6 @@
 //! An object's last version, with its computed status and its events.
 
+use chrono::{DateTime, Utc};
 use sqlx::{AssertSqlSafe, PgPool};
 
 use super::state::{COLUMNS, Row};
@@ -10,8 +11,9 @@ use crate::model::description::{Description, Happening};
 use crate::model::kubernetes::EVENT;
 use crate::model::kubernetes::object::Object;
 use crate::model::kubernetes::status::ComputedStatus;
+use crate::model::notices::SOURCE_RESET;
 use crate::model::rights::Rights;
-use crate::model::state::{Found, Name, Selector};
+use crate::model::state::{Found, Name, Selector, Version};
 use crate::model::subject::Family;
 
 const MOST_EVENTS: i64 = 100;
@@ -48,15 +50,20 @@ pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector) -> Result
     let last: Vec<Row> = versions(pool, &format!("SELECT {COLUMNS}"), &name, 1).await?;
     let Found { version, object } = last.into_iter().next().ok_or_else(|| history::unknown(selector))?.into_found()?;
     let parts = Object::read(object.json()).unwrap_or_default();
-    let status = match version.deleted {
-        true => ComputedStatus::deleted(version.time),
-        false => ComputedStatus::of(&parts, version.time),
-    };
+    let ended_at = if version.deleted { Some(version.time) } else { reset_after(pool, &version).await? };
+    let status = ended_at.map_or_else(|| ComputedStatus::of(&parts, version.time), ComputedStatus::deleted);
     let events = match name.family {
         Family::Resource => versions(pool, CHANGES, &name, MOST_EVENTS).await?,
         _ => reported(pool, rights, &name, &parts.metadata.uid).await?,
     };
     Ok(Description { version, object, status, events })
+}
+
+/// When its cluster was found to be rebuilt, which nothing outlives.
+async fn reset_after(pool: &PgPool, version: &Version) -> Result<Option<DateTime<Utc>>> {
+    let sql = "SELECT min(time) FROM annals.projected_gaps WHERE source = $1 AND type = $2 AND position > $3";
+    let query = sqlx::query_scalar(sql).bind(&version.name.source).bind(SOURCE_RESET);
+    timed(query.bind(version.position.cast_signed()).fetch_one(pool)).await
 }
 
 async fn versions<R>(pool: &PgPool, select: &str, name: &Name, most: i64) -> Result<Vec<R>>

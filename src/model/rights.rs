@@ -209,11 +209,12 @@ impl Rights {
             (Need::Read(scope), _) => self.has(scope, if scope == Scope::Topic { topic } else { "" }, READ),
             (Need::Management, _) => self.require_management().is_ok(),
         };
+        // A custom kind may have any name, such as NodePool or Snapshot.
         let in_kubernetes = match namespace {
             Some(name) => self.has(Scope::Kubernetes, name, READ) || self.has(Scope::Kubernetes, "", READ),
             None => self.has_somewhere(Scope::Kubernetes, READ),
         };
-        if (is_granted || in_kubernetes && may_be_a_kind(topic)) && !self.denies(Scope::Topic, topic) {
+        if (is_granted || in_kubernetes && topic != notices::RESOURCE) && !self.denies(Scope::Topic, topic) {
             return Ok(());
         }
         Err(denied_because(format!("the token may not read the topic {} there", excerpt(topic))))

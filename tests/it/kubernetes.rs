@@ -109,6 +109,7 @@ async fn an_import_is_redacted_and_bad_input_is_named() {
     let items = [
         object("Secret", json!({"data": {"kept": "hunter2"}})),
         object("ConfigMap", json!({"data": {"k": "kept"}})),
+        object("Resource", json!({"apiVersion": "example.com/v1"})),
         object(
             "CronJob",
             json!({"spec": {"jobTemplate": {"spec": {"template": {"spec": {"initContainers": [container]}}}}}}),
@@ -117,7 +118,7 @@ async fn an_import_is_redacted_and_bad_input_is_named() {
     let import = async |input: Value| run(&mut server.command(&["import"]), format!("{input:#}").as_bytes()).await;
     import(json!({"apiVersion": "v1", "kind": "List", "items": items})).await.ok();
     let stored = server.run(&["export"]).await.ok();
-    assert_eq!(["hunter2", "kept"].map(|word| stored.matches(word).count()), [0, 6]);
+    assert_eq!(["hunter2", "kept"].map(|word| stored.matches(word).count()), [0, 7]);
 
     let manifest =
         json!({"apiVersion": "v1", "kind": "List", "items": [object("Pod", json!({"metadata": {"uid": null}}))]});
@@ -172,6 +173,8 @@ async fn views_and_rights_keep_kubernetes_apart_from_nomad() {
         assert_eq!(join(&server.replay("").await, "/Events/0/Type"), types, "{rules}");
         let existing = server.get("/v1/state?topic=Job").await.ok();
         assert_eq!(join(existing["Objects"].as_array().unwrap(), "/Version/Family"), families, "{rules}");
+        let custom_kind = server.get("/v1/state?topic=NodePool").await;
+        assert_eq!(custom_kind.status == 200, rules.starts_with("kubernetes"), "{rules}");
     }
 }
 

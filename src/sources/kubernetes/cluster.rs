@@ -17,8 +17,8 @@ const DEFAULT_KINDS: [&str; 7] =
     ["Event", "Pod", "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch", "Node"];
 /// Each has a connection of its own.
 const MOST_KINDS: usize = 100;
-/// The API server's own default.
-const DEFAULT_EVENT_TTL: Duration = Duration::from_hours(1);
+/// Events expire after an hour, but go sooner with their namespace, whose Pods get this long to stop.
+const DEFAULT_EVENT_LIFETIME: Duration = Duration::from_secs(30);
 const DEFAULT_WATCH_TIMEOUT: Duration = Duration::from_secs(120);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -30,7 +30,7 @@ pub struct Settings {
     pub kubeconfig: Option<PathBuf>,
     context: Option<String>,
     kinds: Option<Vec<String>>,
-    event_ttl: Option<String>,
+    event_lifetime: Option<String>,
     watch_timeout: Option<String>,
 }
 
@@ -51,8 +51,8 @@ pub struct Cluster {
     pub name: String,
     /// Each a kind or its plural, and then perhaps a dot and its group.
     pub(super) kinds: Vec<String>,
-    /// For how long the cluster keeps an Event.
-    pub(super) event_ttl: Duration,
+    /// For how long the cluster is taken to keep every Event.
+    pub(super) event_lifetime: Duration,
     pub(super) watch_timeout: Duration,
     /// Of the API server, as of start-up.
     pub(super) address: String,
@@ -90,7 +90,7 @@ impl Cluster {
         }
         let cluster = Self {
             kinds,
-            event_ttl: duration("event_ttl", &settings.event_ttl, DEFAULT_EVENT_TTL)?,
+            event_lifetime: duration("event_lifetime", &settings.event_lifetime, DEFAULT_EVENT_LIFETIME)?,
             watch_timeout: duration("watch_timeout", &settings.watch_timeout, DEFAULT_WATCH_TIMEOUT)?,
             address: String::new(),
             kubeconfig: settings.path().cloned(),

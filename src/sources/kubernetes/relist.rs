@@ -69,8 +69,8 @@ impl Recorder<'_> {
             uids: unlisted.iter().map(|(uid, it)| ((it.namespace.clone(), it.name.clone()), uid.clone())).collect(),
             unlisted,
         };
-        // An object may come and go at any time, but an Event stays until it expires.
-        let lifetime = TimeDelta::from_std(self.cluster.event_ttl).ok().filter(|_| collection.holds_events());
+        // An object may come and go at any time, but an Event stays for a while.
+        let lifetime = TimeDelta::from_std(self.cluster.event_lifetime).ok().filter(|_| collection.holds_events());
         if before.heard_at.is_some_and(|heard_at| started - heard_at >= lifetime.unwrap_or(INSTANT)) {
             comparison.doubt("some may have come and gone").await?;
         }

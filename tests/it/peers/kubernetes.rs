@@ -117,11 +117,11 @@ async fn a_gap_is_written_only_where_events_may_be_missing() {
     plane.kubectl("apply -f -", &kubernetes_event("b", 1)).await;
     assert_eq!(until_recorded(&server, "topic=Event", 513).await.len(), 513);
 
-    for (change, setting, expected) in [(("a", 3), "", 0), (("b", 5), "", 1), (("c", 1), "event_ttl = '1ms'", 2)] {
+    for (change, lifetime, expected) in [(("a", 3), "1h", 0), (("b", 5), "1h", 1), (("c", 1), "1ms", 2)] {
         server.stop().await;
         plane.kubectl("apply -f -", &kubernetes_event(change.0, change.1)).await;
         plane.compact().await;
-        server = following(&database, &[&config(setting)]).await;
+        server = following(&database, &[&config(&format!("event_lifetime = '{lifetime}'"))]).await;
         until_recorded(&server, &format!("topic=Event:{}&filter=Payload.count=={}", change.0, change.1), 1).await;
         assert_eq!(gaps(&server).await.len(), expected, "{change:?}");
     }
@@ -197,5 +197,7 @@ async fn the_least_rights_suffice_and_other_kinds_come_when_they_may() {
     assert_eq!(until_recorded(&server, "epoch=2&topic=Job&topic=Source", 2).await[0]["Type"], "SourceReset");
     let jobs = server.get("/v1/state?topic=Job").await.ok();
     assert_eq!(jobs["Objects"].as_array().unwrap().iter().map(|it| &it["Version"]["Key"]).collect::<Vec<_>>(), ["k"]);
+    assert_eq!(server.get("/v1/describe?topic=Job&key=j").await.ok()["Status"]["Status"], "terminated");
+    assert_eq!(database.query("SELECT name FROM annals.kubernetes_objects WHERE deleted_at IS NULL").await, "k");
     plane.stop().await;
 }
