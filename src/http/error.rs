@@ -4,7 +4,6 @@ use axum::Extension;
 use axum::extract::Request;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use crate::error::{Error, ErrorKind, excerpt};
@@ -74,9 +73,9 @@ impl IntoResponse for Failure {
     }
 }
 
-pub async fn render(request: Request, next: Next) -> Response {
+pub async fn render<F: Future<Output = Response>>(request: Request, next: impl FnOnce(Request) -> F) -> Response {
     let style = Style::of(request.uri(), request.headers());
-    let mut response = next.run(request).await;
+    let mut response = next(request).await;
     let Some(Failure(error)) = response.extensions_mut().remove() else { return response };
     let mut rendered = style.respond(&error);
     let nomads = response.headers().iter().filter(|(name, _)| name.as_str().starts_with("x-nomad-"));

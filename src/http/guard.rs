@@ -4,13 +4,11 @@
 //! A page can also point its own name at our address, and that name then arrives in `Host`.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::header::{HOST, ORIGIN, X_CONTENT_TYPE_OPTIONS};
 use axum::http::uri::Authority;
 use axum::http::{HeaderValue, Uri};
-use axum::middleware::Next;
 use axum::response::Response;
 
 use super::error::Style;
@@ -65,9 +63,13 @@ impl Hosts {
     }
 }
 
-pub async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+pub async fn guard<F: Future<Output = Response>>(
+    app: &App,
+    request: Request,
+    next: impl FnOnce(Request) -> F,
+) -> Response {
     let mut response = match app.hosts.check(&request, app.acl.is_some()) {
-        Ok(()) => next.run(request).await,
+        Ok(()) => next(request).await,
         Err(error) => Style::of(request.uri(), request.headers()).respond(&error),
     };
     // Else a page could load a stream, which is valid JavaScript in places, as a script.

@@ -18,8 +18,11 @@ mod stream;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::Router;
+use axum::extract::{Request, State};
 use axum::http::{Extensions, HeaderMap, StatusCode, Version};
-use axum::{Router, middleware};
+use axum::middleware::{self, Next};
+use axum::response::Response;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tower_http::CompressionLevel;
@@ -117,11 +120,15 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .route_layer(middleware::from_fn_with_state(app.clone(), access::identify))
         .fallback(error::no_route)
         .method_not_allowed_fallback(error::wrong_method)
-        .layer(middleware::from_fn(error::render))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(finite))
-        .layer(middleware::from_fn_with_state(app.clone(), guard::guard))
-        .layer(middleware::from_fn_with_state(app.clone(), observe::observe))
+        .layer(middleware::from_fn_with_state(app.clone(), around))
         .with_state(app)
+}
+
+/// What every request passes through. It is one layer, since each clones all those inside it for each request.
+async fn around(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let rendered = |request| error::render(request, |request| next.run(request));
+    observe::observe(&app, request, |request| guard::guard(&app, request, rendered)).await
 }
 
 /// Whether an `Accept` header names this media type.

@@ -13,6 +13,7 @@ mod turn;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -73,6 +74,8 @@ pub(super) struct Writer {
     commits: watch::Sender<()>,
     feed: Arc<Feed>,
     metrics: Arc<Metrics>,
+    /// The runtime of those who wait for answers.
+    handlers: Handle,
 }
 
 impl Writer {
@@ -82,7 +85,8 @@ impl Writer {
         let (health, commits) = (watch::Sender::new(Ok(())), watch::Sender::new(()));
         let (queue, committed) = (Queue { jobs: sender, health: health.subscribe() }, commits.subscribe());
         metrics.writable.set(1);
-        (Self { jobs, committer: Committer::new(database), health, commits, feed, metrics }, queue, committed)
+        let (committer, handlers) = (Committer::new(database), Handle::current());
+        (Self { jobs, committer, health, commits, feed, metrics, handlers }, queue, committed)
     }
 
     /// Runs on a thread of its own. Among the request handlers, each of its steps would wait for
@@ -154,9 +158,12 @@ impl Writer {
         };
         let unavailable =
             std::iter::repeat_with(|| Err(Error::unavailable("the database is unavailable; nothing was stored")));
-        for (job, answer) in group.into_iter().zip(answers.into_iter().chain(unavailable)) {
-            _ = job.answer.send(answer);
-        }
+        // To wake each handler from this thread, and to free its request, would delay the next commit.
+        self.handlers.spawn(async move {
+            for (job, answer) in group.into_iter().zip(answers.into_iter().chain(unavailable)) {
+                _ = job.answer.send(answer);
+            }
+        });
     }
 
     async fn commit(&mut self, requests: &[&Request]) -> Result<Vec<Result<Receipt>>> {
