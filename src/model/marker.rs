@@ -21,7 +21,8 @@ impl<'a> Marker<'a> {
 
     pub fn parse(text: &'a str) -> Option<Self> {
         let (key_id, digest) = text.strip_prefix(PLAIN)?.strip_prefix('+')?.split_once('+')?;
-        let is_hex = |text: &str, digits| text.len() == digits && text.bytes().all(|c| c.is_ascii_hexdigit());
+        let is_hex =
+            |text: &str, digits| text.len() == digits && text.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
         (is_hex(key_id, KEY_ID_DIGITS) && is_hex(digest, 2 * DIGEST_BYTES))
             .then(|| Self { key_id, digest: digest.to_owned() })
     }
@@ -30,5 +31,17 @@ impl<'a> Marker<'a> {
 impl fmt::Display for Marker<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{PLAIN}+{}+{}", self.key_id, self.digest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_annals_would_write_is_a_marker() {
+        let written = Marker::new("2826f280", &[0xab; 32]).to_string();
+        assert_eq!(Marker::parse(&written).unwrap().to_string(), written);
+        assert!(Marker::parse(&written.replace("ab", "AB")).is_none());
     }
 }
