@@ -4,7 +4,6 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use chrono::{DateTime, SecondsFormat, Utc};
 use clap::Args;
 use serde::de::IgnoredAny;
 
@@ -12,6 +11,7 @@ use super::Connection;
 use crate::Status;
 use crate::model::table;
 use crate::model::text::harmless;
+use crate::model::time::seconds;
 
 #[derive(Args)]
 pub struct Options {
@@ -79,8 +79,4 @@ fn print(out: &mut impl Write, address: &str, status: &Status) -> io::Result<()>
         }
     }
     Ok(())
-}
-
-fn seconds(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }

@@ -135,7 +135,7 @@ pub async fn get(Get { topic, key, at, labels, reveal, common }: Get) -> Result<
     let when = match moment {
         None => "now".to_owned(),
         Some(Moment::Position(position)) => format!("at position {position}"),
-        Some(Moment::Time(time)) => format!("at {}", time.to_rfc3339_opts(SecondsFormat::Secs, true)),
+        Some(Moment::Time(time)) => format!("at {}", time::seconds(time)),
     };
     match (key, last) {
         (Some(key), None) if topic.starts_with(char::is_lowercase) => {
@@ -175,7 +175,7 @@ async fn list_resources(client: &Client, common: &Common, labels: &str) -> Resul
 }
 
 fn row(Found { version: Version { name, time, position, .. }, object }: &Found) -> [String; 6] {
-    let (time, summary) = (time.to_rfc3339_opts(SecondsFormat::Secs, true), lines::summarize(object.json(), &name.key));
+    let (time, summary) = (time::seconds(*time), lines::summarize(object.json(), &name.key));
     [&name.source, &name.namespace, &name.key, &time, &position.to_string(), &summary]
         .map(|it| harmless(it).into_owned())
 }

@@ -11,7 +11,7 @@ use crate::model::snapshot::Restored;
 
 impl Client {
     pub(crate) async fn get<T: DeserializeOwned>(&self, route: &str, query: &[(&str, Option<u64>)]) -> Result<T> {
-        self.json(self.send(self.request(Method::GET, route).query(query).timeout(ANSWER_TIMEOUT)).await?).await
+        self.ask(self.request(Method::GET, route).query(query)).await
     }
 
     /// An empty answer is null.

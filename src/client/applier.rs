@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use reqwest::Method;
 
-use super::{ANSWER_TIMEOUT, Client};
+use super::Client;
 use crate::error::Result;
 use crate::model::resource::Resource;
 use crate::model::resource::apply::{Applied, ApplyRequest, Deletion, Operation};
@@ -83,8 +83,7 @@ impl Applier {
     /// It tries once. After a [retryable](crate::Error::is_retryable) error the batch may be committed
     /// nonetheless; running it again is harmless, and a conflict if it names versions.
     pub async fn run(&self) -> Result<Applied> {
-        let request = self.client.request(Method::POST, "apply").json(&self.request).timeout(ANSWER_TIMEOUT);
-        self.client.json(self.client.send(request).await?).await
+        self.client.ask(self.client.request(Method::POST, "apply").json(&self.request)).await
     }
 
     pub(super) fn queue(mut self, operation: Operation) -> Self {

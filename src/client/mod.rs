@@ -121,7 +121,7 @@ impl Client {
 
     /// The state of the server and its log.
     pub async fn status(&self) -> Result<Status> {
-        self.json(self.send(self.request(Method::GET, "status").timeout(ANSWER_TIMEOUT)).await?).await
+        self.ask(self.request(Method::GET, "status")).await
     }
 
     /// The server's address, without any login that it holds.
@@ -135,6 +135,11 @@ impl Client {
         let request =
             self.http.request(method, url).header(ACCEPT, format!("application/json, {}", problem::CONTENT_TYPE));
         self.token.iter().fold(request, |request, token| request.header(reqwest::header::AUTHORIZATION, token))
+    }
+
+    /// For a request that is answered promptly, in JSON.
+    async fn ask<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        self.json(self.send(request.timeout(ANSWER_TIMEOUT)).await?).await
     }
 
     /// Gives only a response that is a success.

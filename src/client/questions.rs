@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 
-use super::{ANSWER_TIMEOUT, Client};
+use super::Client;
 use crate::error::Result;
 use crate::model::description::Description;
 use crate::model::state::{History, Selector, State};
@@ -35,7 +35,6 @@ impl Client {
     }
 
     async fn objects<T: DeserializeOwned>(&self, route: &str, selector: &Selector, more: More<'_>) -> Result<T> {
-        let request = self.request(Method::GET, route).query(&selector.to_parameters()).query(more);
-        self.json(self.send(request.timeout(ANSWER_TIMEOUT)).await?).await
+        self.ask(self.request(Method::GET, route).query(&selector.to_parameters()).query(more)).await
     }
 }

@@ -4,8 +4,8 @@ use futures_util::{Stream, TryStreamExt, future};
 use reqwest::Method;
 use serde::Serialize;
 
-use super::{ANSWER_TIMEOUT, Applier, Client};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Applier, Client};
+use crate::error::{Error, Result};
 use crate::model::description::Description;
 use crate::model::resource::Resource;
 use crate::model::resource::apply::Listing;
@@ -69,10 +69,10 @@ impl Client {
         if !id.is_secret() {
             return Ok(resource);
         }
-        let unversioned = || Error::new(ErrorKind::Invalid, "only a version from the server can be revealed").about(id);
+        let unversioned = || Error::invalid("only a version from the server can be revealed").about(id);
         let query = [("version", resource.version().ok_or_else(unversioned)?), ("reveal", "true")];
         let request = self.request(Method::GET, &format!("resources/{}/{}/{}", id.namespace(), id.kind(), id.name()));
-        self.json(self.send(request.query(&query).timeout(ANSWER_TIMEOUT)).await?).await
+        self.ask(request.query(&query)).await
     }
 
     /// A page of at most this one resource, which also says as of when.
@@ -83,6 +83,6 @@ impl Client {
     }
 
     async fn listing(&self, query: &impl Serialize) -> Result<Listing> {
-        self.json(self.send(self.request(Method::GET, "resources").query(query).timeout(ANSWER_TIMEOUT)).await?).await
+        self.ask(self.request(Method::GET, "resources").query(query)).await
     }
 }

@@ -8,6 +8,7 @@ use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_ENCODING, EXPECT};
 use futures_util::{StreamExt, TryStreamExt};
+use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::{Error, ErrorKind, Result, excerpt, root_cause};
@@ -93,6 +94,11 @@ impl Received {
                 length => decoded.push(&buffer[..length])?,
             }
         }
+    }
+
+    /// Reads a decoded body, which may start with a byte order mark.
+    pub fn json<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_slice(self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes))
     }
 }
 

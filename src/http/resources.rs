@@ -170,8 +170,7 @@ async fn read_body<T: DeserializeOwned>(app: &App, caller: &Caller, request: Req
     let body =
         Received::read_at_most(limits::APPLY_BYTES, &head.headers, body, app.body_budget.clone()).await?.decode()?;
     read_parameters(head.uri.query().unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
-    serde_json::from_slice(body.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body.bytes))
-        .map_err(|error| Error::invalid(format!("the body is not the JSON that this route takes: {error}")))
+    body.json().map_err(|error| Error::invalid(format!("the body is not the JSON that this route takes: {error}")))
 }
 
 async fn run(app: &App, caller: &Caller, request: ApplyRequest) -> Result<Response, Failure> {

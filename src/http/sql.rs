@@ -44,10 +44,7 @@ pub async fn sql(
     caller.rights.require_management()?;
     let (head, body) = request.into_parts();
     let question = read(
-        &Received::read_at_most(SQL_QUESTION_BYTES, &head.headers, body, app.body_budget.clone())
-            .await?
-            .decode()?
-            .bytes,
+        &Received::read_at_most(SQL_QUESTION_BYTES, &head.headers, body, app.body_budget.clone()).await?.decode()?,
     )?;
     read_parameters(head.uri.query().unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
     let console = app.console.as_ref().ok_or_else(|| Error::new(ErrorKind::Forbidden, HOW_TO_ENABLE))?;
@@ -61,8 +58,8 @@ pub async fn sql(
     Ok((Extension(Finite), [(CONTENT_TYPE, content_type)], about, body).into_response())
 }
 
-fn read(body: &[u8]) -> Result<Question> {
-    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
+fn read(body: &Received) -> Result<Question> {
+    body.json()
         .map_err(|error| Error::invalid(format!(r#"the body must be JSON such as {{"Query":"SELECT 1"}}: {error}"#)))
 }
 

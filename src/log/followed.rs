@@ -1,6 +1,8 @@
 //! What the log keeps for the sources that a leader follows: where to resume, and how they are doing.
 
 use chrono::{DateTime, Utc};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::lease::Term;
 use super::read::timed;
@@ -28,8 +30,14 @@ pub struct Resume {
     /// The index and time of the epoch's last frame from the cluster, be it stored or lost.
     pub last: Option<(u64, DateTime<Utc>)>,
     pub has_batches: bool,
-    /// See [`Log::set_bearings`].
-    pub bearings: Option<String>,
+    bearings: Option<String>,
+}
+
+impl Resume {
+    /// What was given to [`Log::set_bearings`], if it can be read.
+    pub fn bearings<T: DeserializeOwned + Default>(&self) -> T {
+        self.bearings.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
 }
 
 /// Topic, type, namespace and key: what is the same of an event on every read from every server.
@@ -105,9 +113,10 @@ impl Log {
     }
 
     /// Keeps what the follower must remember of this epoch, and that no event says.
-    pub(crate) async fn set_bearings(&self, source: &str, epoch: u32, bearings: &str) -> Result<()> {
+    pub(crate) async fn set_bearings(&self, source: &str, epoch: u32, bearings: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string(bearings).expect("only string keys");
         let sql = "UPDATE annals.epochs SET bearings = $3 WHERE source = $1 AND epoch = $2";
-        let query = sqlx::query(sql).bind(source).bind(epoch.cast_signed()).bind(bearings);
+        let query = sqlx::query(sql).bind(source).bind(epoch.cast_signed()).bind(json);
         timed(query.execute(&self.database.pool)).await.map(drop)
     }
 

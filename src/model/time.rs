@@ -32,6 +32,11 @@ pub fn format(time: DateTime<Utc>) -> String {
     time.to_rfc3339_opts(SecondsFormat::Micros, true)
 }
 
+/// For people, and as Kubernetes writes times.
+pub fn seconds(time: DateTime<Utc>) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
 pub fn serialize<S: Serializer>(time: &DateTime<Utc>, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&format(*time))
 }
@@ -70,6 +75,11 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
 pub fn parse_setting(text: &str) -> Result<Duration> {
     let duration = Some(parse_duration(text)?).filter(|it| !it.is_zero() && *it <= Duration::from_hours(24));
     duration.ok_or_else(|| Error::invalid("must be longer than zero, and at most 24h"))
+}
+
+/// Reads the setting of this name, if it is given.
+pub fn setting(name: &str, text: &Option<String>, default: Duration) -> Result<Duration> {
+    text.as_deref().map_or(Ok(default), parse_setting).map_err(|error| error.about(name))
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::SecondsFormat;
 use serde_json::{Value, json};
 
 use super::secret::Sealer;
@@ -102,10 +101,7 @@ impl<'a> Plan<'a> {
         // These are the server's. What is deleted and made again in one request has only changed.
         let earlier = before.or(self.stored.get(given.id()));
         let mut merged = Resource::try_from(merged)?.with_version(earlier.and_then(Resource::version));
-        let fresh = [
-            ("uid", uuid::Uuid::new_v4().to_string()),
-            ("creationTimestamp", time::now().to_rfc3339_opts(SecondsFormat::Secs, true)),
-        ];
+        let fresh = [("uid", uuid::Uuid::new_v4().to_string()), ("creationTimestamp", time::seconds(time::now()))];
         for (field, fresh) in fresh {
             let kept = earlier.and_then(|earlier| earlier.metadata.get(field)).cloned();
             merged.metadata.insert(field.to_owned(), kept.unwrap_or(fresh.into()));

@@ -19,6 +19,7 @@ use crate::cli::{Connection, stop_on_signal};
 use crate::model::limits::MIB;
 use crate::model::snapshot::{Manifest, Outcome, Restored};
 use crate::model::text::harmless;
+use crate::model::time;
 
 #[derive(Args)]
 pub struct Options {
@@ -120,7 +121,7 @@ fn inspect(path: &Path) -> Result<String> {
     let Manifest { log_id, position, hash, floor, created_at, created_by, key_fingerprint, .. } = manifest;
     let rows = [
         ("Log", log_id.to_string()),
-        ("Taken", format!("{}, by annals {created_by}", created_at.to_rfc3339_opts(chrono::SecondsFormat::Secs, true))),
+        ("Taken", format!("{}, by annals {created_by}", time::seconds(created_at))),
         ("Positions", format!("{} to {position}", floor + 1)),
         ("Hash", hash.to_string()),
         ("Events", HumanCount(events).to_string()),

@@ -3,13 +3,13 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use chrono::{DateTime, SecondsFormat, Utc};
 use clap::Args;
 
 use crate::cli::travel::Common;
 use crate::model::kubernetes::object::Object;
 use crate::model::table;
 use crate::model::text::harmless;
+use crate::model::time::seconds;
 use crate::{ComputedStatus, Description};
 
 #[derive(Args)]
@@ -65,8 +65,4 @@ fn print(out: &mut impl Write, Description { version, object, status, events }: 
         list.add_row(cells.map(|cell| harmless(cell).into_owned()));
     }
     writeln!(out, "\n{}", list.trim_fmt())
-}
-
-fn seconds(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }

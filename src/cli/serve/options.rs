@@ -251,7 +251,7 @@ impl Options {
                 .map(Settings::from_url)
                 .transpose()
                 .context("--sql-database-url")?,
-            sql_timeout: duration(self.sql_timeout, DEFAULT_SQL_TIMEOUT).context("--sql-timeout")?,
+            sql_timeout: time::setting("--sql-timeout", &self.sql_timeout, DEFAULT_SQL_TIMEOUT)?,
             listen,
             https,
             acl: self.acl,
@@ -264,17 +264,13 @@ impl Options {
                 .map(source::parse_name)
                 .transpose()
                 .context("--default-source")?,
-            poll_interval: duration(self.poll_interval, DEFAULT_POLL_INTERVAL).context("--poll-interval")?,
+            poll_interval: time::setting("--poll-interval", &self.poll_interval, DEFAULT_POLL_INTERVAL)?,
         })
     }
 }
 
 fn key_variable() -> Option<String> {
     std::env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty())
-}
-
-fn duration(text: Option<String>, default: Duration) -> Result<Duration> {
-    Ok(text.as_deref().map_or(Ok(default), time::parse_setting)?)
 }
 
 fn address(text: &str) -> Result<SocketAddr> {

@@ -69,9 +69,6 @@ impl Cluster {
     }
 
     async fn check(mut settings: Settings, more: &[String]) -> Result<Self> {
-        let duration = |name, text: &Option<String>, default| {
-            text.as_deref().map_or(Ok(default), time::parse_setting).map_err(|error| error.about(name))
-        };
         let mut kinds = settings.kinds.take().unwrap_or_else(|| DEFAULT_KINDS.map(str::to_owned).into());
         kinds.extend(more.iter().filter(|kind| !kind.is_empty()).cloned());
         kinds.sort();
@@ -90,8 +87,8 @@ impl Cluster {
         }
         let cluster = Self {
             kinds,
-            event_lifetime: duration("event_lifetime", &settings.event_lifetime, DEFAULT_EVENT_LIFETIME)?,
-            watch_timeout: duration("watch_timeout", &settings.watch_timeout, DEFAULT_WATCH_TIMEOUT)?,
+            event_lifetime: time::setting("event_lifetime", &settings.event_lifetime, DEFAULT_EVENT_LIFETIME)?,
+            watch_timeout: time::setting("watch_timeout", &settings.watch_timeout, DEFAULT_WATCH_TIMEOUT)?,
             address: String::new(),
             kubeconfig: settings.path().cloned(),
             context: settings.context,

@@ -60,7 +60,7 @@ impl<'a> Recording<'a> {
         redactor: Option<&'a Redactor>,
     ) -> Result<Self> {
         let resume = log.resume(source).await?;
-        let saved: Bearings = resume.bearings.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let saved: Bearings = resume.bearings();
         let (bearings, saved) = (watch::Sender::new(saved.clone()), Mutex::new(saved));
         Ok(Self { log, source, epoch: resume.epoch, buffer, status, redactor, bearings, saved })
     }
@@ -86,8 +86,7 @@ impl<'a> Recording<'a> {
         let bearings = self.bearings.borrow().clone();
         self.buffer.flush().await;
         if bearings != *saved {
-            let json = serde_json::to_string(&bearings).expect("only string keys");
-            self.log.set_bearings(self.source, self.epoch, &json).await?;
+            self.log.set_bearings(self.source, self.epoch, &bearings).await?;
             *saved = bearings;
         }
         Ok(())

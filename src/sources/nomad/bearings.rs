@@ -90,8 +90,7 @@ async fn store(Follower { cluster, log, buffer, recording, .. }: &Follower<'_>) 
         if let Some((epoch, bearings)) = recording.settled_bearings().filter(|now| stored.as_ref() != Some(now)) {
             // Their epoch, and the gap that they have shown, go into the log first.
             buffer.flush().await;
-            let json = serde_json::to_string(&bearings).expect("only strings");
-            if log.set_bearings(&cluster.name, epoch, &json).await.is_ok() {
+            if log.set_bearings(&cluster.name, epoch, &bearings).await.is_ok() {
                 stored = Some((epoch, bearings));
             }
         }

@@ -95,9 +95,6 @@ impl Cluster {
     }
 
     fn check(settings: Settings) -> Result<Self> {
-        let duration = |name, text: &Option<String>, default| {
-            text.as_deref().map_or(Ok(default), time::parse_setting).map_err(|error| error.about(name))
-        };
         if settings.addresses.is_empty() {
             return Err(Error::invalid("has no address"));
         }
@@ -111,13 +108,13 @@ impl Cluster {
             topics: topics.and_then(distinct).map_err(|error| error.about("topics"))?,
             namespace: settings.namespace.clone().unwrap_or_else(|| ANY.to_owned()),
             region: settings.region.clone(),
-            poll_interval: duration("poll_interval", &settings.poll_interval, DEFAULT_POLL_INTERVAL)?,
-            reconcile_interval: duration(
+            poll_interval: time::setting("poll_interval", &settings.poll_interval, DEFAULT_POLL_INTERVAL)?,
+            reconcile_interval: time::setting(
                 "reconcile_interval",
                 &settings.reconcile_interval,
                 DEFAULT_RECONCILE_INTERVAL,
             )?,
-            silence: duration("silence_timeout", &settings.silence_timeout, DEFAULT_SILENCE)?,
+            silence: time::setting("silence_timeout", &settings.silence_timeout, DEFAULT_SILENCE)?,
             settings,
         };
         cluster.addresses.iter().try_for_each(|address| cluster.client(address).map(drop))?;

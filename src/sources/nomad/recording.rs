@@ -62,7 +62,7 @@ impl<'a> Recording<'a> {
             signatures: frames.into_iter().map(Signature::from_iter).collect(),
             clock: Clock::at(resume.last.map(|(_, time)| time)),
             contacted: resume.has_batches,
-            bearings: resume.bearings.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default(),
+            bearings: resume.bearings(),
             ..End::default()
         };
         status.reached(index);

@@ -14,7 +14,6 @@ pub struct ControlPlane {
     pub folder: TempDir,
     port: u16,
     with_controllers: bool,
-    flags: &'static [&'static str],
     child: Option<Child>,
 }
 
@@ -27,16 +26,15 @@ fn command(program: &str) -> Command {
 }
 
 impl ControlPlane {
-    /// The flags are the API server's.
-    pub async fn start(with_controllers: bool, flags: &'static [&'static str]) -> Self {
-        let mut plane = Self { folder: open_temp_dir(), port: free_ports(), with_controllers, flags, child: None };
+    pub async fn start(with_controllers: bool) -> Self {
+        let mut plane = Self { folder: open_temp_dir(), port: free_ports(), with_controllers, child: None };
         plane.start_again().await;
         plane
     }
 
     pub async fn start_again(&mut self) {
         let mut launcher = command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/kube-dev"));
-        launcher.arg(self.folder.path()).arg(self.port.to_string()).args(self.flags).stderr(Stdio::inherit());
+        launcher.arg(self.folder.path()).arg(self.port.to_string()).stderr(Stdio::inherit());
         let child = self.child.insert(launcher.env("CONTROLLERS", self.with_controllers.to_string()).spawn().unwrap());
         until("Kubernetes is ready", async || {
             assert!(child.try_wait().unwrap().is_none(), "kube-dev has ended");

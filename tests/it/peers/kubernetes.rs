@@ -51,7 +51,7 @@ fn kubernetes_event(name: &str, count: u8) -> String {
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
 async fn a_deployments_history_is_whole_through_kills_and_compaction() {
-    let (mut plane, database) = tokio::join!(ControlPlane::start(true, &[]), TestDatabase::new());
+    let (mut plane, database) = tokio::join!(ControlPlane::start(true), TestDatabase::new());
     let flag = format!("--kubernetes=k8s={}", plane.kubeconfig());
     let mut server = following(&database, &[&flag]).await;
     let replicas = |count| format!("topic=Deployment:web&filter=Payload.status.replicas=={count}");
@@ -99,7 +99,7 @@ async fn a_deployments_history_is_whole_through_kills_and_compaction() {
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
 async fn a_gap_is_written_only_where_events_may_be_missing() {
-    let (mut plane, database) = tokio::join!(ControlPlane::start(false, &[]), TestDatabase::new());
+    let (mut plane, database) = tokio::join!(ControlPlane::start(false), TestDatabase::new());
     let config = |more: &str| {
         let text =
             format!("[[kubernetes]]\nname = 'k8s'\nkubeconfig = 'kubeconfig'\nkinds = ['events', 'Event']\n{more}");
@@ -135,7 +135,7 @@ async fn a_gap_is_written_only_where_events_may_be_missing() {
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
 async fn the_least_rights_suffice_and_other_kinds_come_when_they_may() {
-    let (mut plane, database) = tokio::join!(ControlPlane::start(false, &[]), TestDatabase::new());
+    let (mut plane, database) = tokio::join!(ControlPlane::start(false), TestDatabase::new());
     plane.kubectl("apply -f -", include_str!("../../../deploy/kubernetes-rbac.yaml")).await;
     let admin = std::fs::read_to_string(plane.folder.path().join("token")).unwrap();
     let token = plane.kubectl("-n annals create token annals", "").await;
