@@ -21,6 +21,7 @@
 //! ```
 
 mod acl;
+mod actions;
 mod analytics;
 mod archive;
 mod cli;
@@ -31,6 +32,7 @@ mod log;
 mod model;
 mod operator;
 mod postgres;
+mod process;
 mod resources;
 mod secrets;
 mod server;
@@ -65,6 +67,7 @@ pub mod internal {
     pub use crate::cli::main;
     pub use crate::log::Log;
     pub use crate::log::objects::{Change, Object, ObjectId, Operation};
+    pub use crate::model::kanister::template::Parameters;
     pub use crate::postgres::managed::{Installation, ManagedPostgres};
     pub use crate::postgres::{Connection, Database, Settings};
 }

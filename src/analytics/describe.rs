@@ -23,7 +23,7 @@ const VERSIONS: &str = "
     FROM (SELECT * FROM annals.projected_versions
           WHERE source = $1 AND topic = $2 AND namespace = $3 AND key = $4 AND family = $5
           ORDER BY position DESC, ord DESC LIMIT $6) v
-    JOIN LATERAL (SELECT * FROM annals.log WHERE position = v.position AND ord = v.ord OFFSET 0) e ON true
+    JOIN LATERAL (SELECT * FROM annals.at_hand() WHERE position = v.position AND ord = v.ord LIMIT 1) e ON true
     ORDER BY v.position, v.ord";
 const CHANGES: &str = "SELECT 'Normal' AS kind, e.type AS reason, 'resourceVersion ' || v.index AS message,
                               e.actor AS reporter, 1 AS count, v.time AS first_time, v.time AS last_time";

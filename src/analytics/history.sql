@@ -29,12 +29,12 @@ WITH objects (topic, namespace, key) AS (
 SELECT $COLUMNS, v.ord, last.deleted AS was_deleted,
        b.topic AS before_topic, b.type AS before_type, b.payload AS before_payload
 FROM page v
-JOIN LATERAL (SELECT * FROM annals.log WHERE position = v.position AND ord = v.ord OFFSET 0) e ON true
+JOIN LATERAL (SELECT * FROM annals.at_hand() WHERE position = v.position AND ord = v.ord LIMIT 1) e ON true
 LEFT JOIN LATERAL (
     SELECT position, ord, deleted FROM annals.projected_versions
     WHERE topic = v.topic AND key = v.key AND source = v.source AND namespace = v.namespace AND family = v.family
       AND position <= v.position AND (position, ord) < (v.position, v.ord)
     ORDER BY position DESC, ord DESC LIMIT 1
 ) last ON true
-LEFT JOIN LATERAL (SELECT * FROM annals.log WHERE position = last.position AND ord = last.ord OFFSET 0) b ON true
+LEFT JOIN LATERAL (SELECT * FROM annals.at_hand() WHERE position = last.position AND ord = last.ord LIMIT 1) b ON true
 ORDER BY v.position, v.ord, v.topic

@@ -46,7 +46,7 @@ impl Inventory<'_> {
 
     pub async fn last_state(&self, uid: &str) -> Result<Payload> {
         let sql = "SELECT payload FROM annals.projected_kubernetes_objects it
-                   JOIN LATERAL (SELECT payload FROM annals.log WHERE position = it.position AND ord = it.ord OFFSET 0) e ON true
+                   JOIN LATERAL (SELECT payload FROM annals.at_hand() WHERE position = it.position AND ord = it.ord LIMIT 1) e ON true
                    WHERE source = $1 AND epoch = $2 AND uid = $3";
         let query = sqlx::query_scalar(sql).bind(self.source).bind(self.epoch.cast_signed()).bind(uid);
         Payload::from_stored(timed(query.fetch_one(self.pool)).await?)

@@ -7,6 +7,7 @@ use sqlx::{PgPool, Postgres, QueryBuilder};
 
 use super::project;
 use crate::error::{Error, Result};
+use crate::log::prune::{self, Past};
 use crate::log::read::timed;
 use crate::model::event::Event;
 use crate::model::nomad::topics;
@@ -80,6 +81,10 @@ pub async fn read(
     let mut after = next.map(|Next(_, name)| name);
     loop {
         let (mut objects, is_full) = page(pool, selector, position, at, after.as_ref()).await?;
+        prune::require_kept(pool, None, Past::Position(position)).await?;
+        if let Some(Moment::Time(time)) = at {
+            prune::require_kept(pool, selector.source.as_deref(), Past::Time(time)).await?;
+        }
         after = objects.last().map(|last| last.version.name.clone());
         objects.retain(|it| it.version.name.is_seen_by(rights) && labels.is_none_or(|labels| has_labels(it, labels)));
         // The cursor is no secret, and so must name an object that the reader has been shown.
@@ -136,7 +141,7 @@ async fn page(
     }
     query.push(") ORDER BY key, source, namespace, family LIMIT ");
     query.push_bind(limits::PAGE_OBJECTS as i64).push(
-        ") v JOIN LATERAL (SELECT * FROM annals.log WHERE position = v.position AND ord = v.ord OFFSET 0) e ON true
+        ") v JOIN LATERAL (SELECT * FROM annals.at_hand() WHERE position = v.position AND ord = v.ord LIMIT 1) e ON true
          ORDER BY v.key, v.source, v.namespace, v.family",
     );
 

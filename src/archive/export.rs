@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::parquet::Parquet;
+use super::parquet::{Layout, Parquet};
 use crate::model::batch::Batch;
 use crate::model::json::Kind;
 use crate::model::text::csv_cell;
@@ -54,7 +54,7 @@ impl<W: Write + Send> Export<W> {
                 writer.write_record(COLUMNS).map_err(cause)?;
                 Self::Csv(Box::new(writer))
             }
-            Format::Parquet => Self::Parquet(Box::new(Parquet::new(out)?)),
+            Format::Parquet => Self::Parquet(Box::new(Parquet::new(out, Layout::Export)?)),
         })
     }
 

@@ -55,6 +55,12 @@ enum Command {
     Delete(resources::apply::Delete),
     /// Keep a file current with a resource
     Sync(resources::sync::Options),
+    /// Run an action of a Blueprint, such as `snapshot backup`, and wait for its result
+    Run(resources::run::Run),
+    /// Stop a run, and wait for its deferred phase
+    Cancel(resources::run::Cancel),
+    /// Try the location and the credentials of a Profile
+    Profile(resources::profile::Options),
     /// Run a query on the views, such as jobs, allocations, task_events and events
     Sql(sql::Sql),
     /// Open psql on a server's private Postgres
@@ -152,6 +158,9 @@ async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
         Command::Apply(options) => resources::apply::apply(options).await,
         Command::Delete(options) => resources::apply::delete(options).await,
         Command::Sync(options) => resources::sync::run(options).await,
+        Command::Run(options) => resources::run::run(options).await,
+        Command::Cancel(options) => resources::run::cancel(options).await,
+        Command::Profile(options) => resources::profile::run(options).await,
         Command::Sql(options) => sql::sql(options).await,
         Command::Psql(options) => sql::psql(options),
         Command::Export(options) => export::run(options).await,

@@ -41,7 +41,7 @@ pub async fn run(options: Options) -> Result<()> {
 }
 
 fn print(out: &mut impl Write, address: &str, status: &Status) -> io::Result<()> {
-    let Status { version, log_id, head, oldest, default_source, sources, .. } = status;
+    let Status { version, log_id, head, oldest, floor, default_source, sources, .. } = status;
     writeln!(
         out,
         "Server     {address}, annals {version}, {}",
@@ -49,6 +49,9 @@ fn print(out: &mut impl Write, address: &str, status: &Status) -> io::Result<()>
     )?;
     writeln!(out, "Log        {log_id}")?;
     writeln!(out, "Positions  {}", if *head == 0 { "none yet".to_owned() } else { format!("{oldest} to {head}") })?;
+    if oldest <= floor {
+        writeln!(out, "Archived   {oldest} to {floor}")?;
+    }
     writeln!(out, "Default    {default_source}\n")?;
 
     let mut list = table::plain(["SOURCE", "KIND", "STATE", "EPOCH", "LAST INDEX", "LAST EVENT", "LAG", "GAPS"]);

@@ -1,4 +1,5 @@
-//! The requests behind `annals acl`, `operator` and `snapshot`. Programs use Nomad's own clients for these.
+//! The requests behind `annals acl`, `operator`, `snapshot` and `profile`. Programs use Nomad's own
+//! clients for most.
 
 use reqwest::{Body, Method, Response};
 use serde::Serialize;
@@ -6,7 +7,9 @@ use serde::de::DeserializeOwned;
 
 use super::{ANSWER_TIMEOUT, Client};
 use crate::error::Result;
+use crate::model::kanister::profile::ProfileCheck;
 use crate::model::operator::Health;
+use crate::model::resource::id::ResourceId;
 use crate::model::snapshot::Restored;
 
 impl Client {
@@ -35,6 +38,11 @@ impl Client {
         let request = self.request(Method::GET, "operator/autopilot/health").timeout(ANSWER_TIMEOUT);
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         self.json(if response.status() == 429 { response } else { self.accept(response).await? }).await
+    }
+
+    pub(crate) async fn check_profile(&self, id: &ResourceId) -> Result<ProfileCheck> {
+        let route = format!("profiles/{}/{}/check", id.namespace(), id.name());
+        self.json(self.send(self.request(Method::POST, &route)).await?).await
     }
 
     pub(crate) async fn take_snapshot(&self) -> Result<Response> {

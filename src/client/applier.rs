@@ -86,7 +86,7 @@ impl Applier {
         self.client.ask(self.client.request(Method::POST, "apply").json(&self.request)).await
     }
 
-    pub(super) fn queue(mut self, operation: Operation) -> Self {
+    pub(crate) fn queue(mut self, operation: Operation) -> Self {
         self.request.operations.push(operation);
         self
     }

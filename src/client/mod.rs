@@ -2,7 +2,7 @@
 
 mod admin;
 mod applier;
-mod backoff;
+pub(crate) mod backoff;
 mod batches;
 mod questions;
 mod resources;

@@ -34,6 +34,7 @@ pub use self::guard::Hosts;
 use self::observe::Observer;
 use crate::acl::Acl;
 use crate::analytics::sql::Console;
+use crate::archive::location::Profiles;
 use crate::log::Log;
 use crate::resources::Resources;
 use crate::secrets::Redactor;
@@ -44,7 +45,8 @@ const MOST_SNAPSHOTS: usize = 2;
 /// What the routes work with.
 pub struct Services {
     pub log: Log,
-    pub resources: Resources,
+    pub resources: Arc<Resources>,
+    pub profiles: Arc<Profiles>,
     pub hosts: Hosts,
     /// Absent if there is no login for SQL.
     pub console: Option<Console>,
@@ -58,7 +60,8 @@ pub struct Services {
 
 struct App {
     log: Log,
-    resources: Resources,
+    resources: Arc<Resources>,
+    profiles: Arc<Profiles>,
     hosts: Hosts,
     console: Option<Console>,
     redactor: Arc<Redactor>,
@@ -80,7 +83,7 @@ struct App {
 struct Finite;
 
 pub fn router(services: Services, stopping: CancellationToken) -> Router {
-    let Services { log, resources, hosts, console, redactor, source_metrics, acl, scratch_dir } = services;
+    let Services { log, resources, profiles, hosts, console, redactor, source_metrics, acl, scratch_dir } = services;
     let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())
         .routes(routes!(append::append, page::page))
         .routes(routes!(stream::stream))
@@ -90,6 +93,7 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .routes(routes!(resources::list, resources::apply_one))
         .routes(routes!(resources::get, resources::delete))
         .routes(routes!(resources::apply))
+        .routes(routes!(resources::check_profile))
         .routes(routes!(sql::sql))
         .routes(routes!(status::sources))
         .routes(routes!(status::status))
@@ -105,6 +109,7 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         readers: Arc::new(Semaphore::new(stream::MOST_READERS)),
         log,
         resources,
+        profiles,
         hosts,
         console,
         redactor,

@@ -1,4 +1,4 @@
-//! `/v1/resources` and `POST /v1/apply`
+//! `/v1/resources`, `POST /v1/apply`, and the check of a Profile.
 
 use std::sync::Arc;
 
@@ -16,13 +16,17 @@ use super::{App, Finite};
 use crate::acl::Caller;
 use crate::analytics::state;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::kanister::Kind;
+use crate::model::kanister::profile::ProfileCheck;
 use crate::model::limits;
+use crate::model::operator::Scheduler;
 use crate::model::query::{ANY, once, read_parameters, switch};
 use crate::model::resource::Resource;
 use crate::model::resource::apply::{Applied, ApplyRequest, Deletion, Listing, Operation};
 use crate::model::resource::id::{ResourceId, parse_kind, parse_name};
 use crate::model::state::Selector;
-use crate::resources::Wanted;
+use crate::operator::config;
+use crate::resources::{NewRuns, Wanted};
 
 type Named = Result<Path<(String, String, String)>, PathRejection>;
 
@@ -159,6 +163,25 @@ pub async fn get(
     Ok((Extension(Finite), Json(found)).into_response())
 }
 
+/// Try a Profile
+///
+/// This server lists the location, and writes, reads and deletes a small file there.
+#[utoipa::path(post, path = "/v1/profiles/{namespace}/{name}/check", tag = "Resources",
+    params(("namespace" = String, Path), ("name" = String, Path)),
+    responses((status = 200, description = "All of that worked", body = ProfileCheck), (status = "default", response = Failed)),
+)]
+pub async fn check_profile(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    path: Result<Path<(String, String)>, PathRejection>,
+) -> Result<Json<ProfileCheck>, Failure> {
+    caller.rights.require_management()?;
+    let id = id(path.map(|Path((namespace, name))| Path((namespace, Kind::Profile.as_str().to_owned(), name))))?;
+    let location = app.profiles.open(&id).await?;
+    location.check().await?;
+    Ok(Json(ProfileCheck { location: location.to_string() }))
+}
+
 fn id(path: Named) -> Result<ResourceId> {
     let Path((namespace, kind, name)) = path.map_err(|error| Error::invalid(error.body_text()))?;
     ResourceId::new(&kind, &namespace, &name)
@@ -174,7 +197,12 @@ async fn read_body<T: DeserializeOwned>(app: &App, caller: &Caller, request: Req
 }
 
 async fn run(app: &App, caller: &Caller, request: ApplyRequest) -> Result<Response, Failure> {
-    let applied = app.resources.apply(&caller.actor, &*caller.current_rights().await?, request).await?;
+    // With access control, it takes a management token to start a run at all. Without, nobody has one.
+    let may_be_rejected =
+        app.acl.is_none() && request.operations.iter().any(|it| it.id().kind() == Kind::ActionSet.as_str());
+    let is_rejected = may_be_rejected && config::read::<Scheduler>(&app.log).await?.value.reject_job_registration;
+    let new_runs = if is_rejected { NewRuns::Rejected } else { NewRuns::Allowed };
+    let applied = app.resources.apply(&caller.actor, &*caller.current_rights().await?, request, new_runs).await?;
     let status = if applied.failure.is_some() { StatusCode::MULTI_STATUS } else { StatusCode::OK };
     Ok((status, Extension(Finite), Json(applied)).into_response())
 }

@@ -32,7 +32,7 @@ pub fn reaching(epochs: &[Epoch], index: u64) -> u32 {
     epochs.iter().rfind(|epoch| epoch.last_index >= index).or(epochs.last()).map_or(1, |epoch| epoch.epoch)
 }
 
-/// Whether retention has taken a batch at or after `mark`.
+/// Whether a batch at or after `mark` is neither in Postgres nor in the archive.
 pub fn pruned_from(epochs: &[Epoch], mark: Mark) -> bool {
     epochs.iter().any(|epoch| epoch.pruned_index > 0 && Mark { epoch: epoch.epoch, index: epoch.pruned_index } >= mark)
 }

@@ -4,7 +4,7 @@ SELECT s.name, s.kind, e.epoch, e.pruned_index,
 FROM annals.sources s
 JOIN annals.epochs e ON e.source = s.name
 LEFT JOIN LATERAL (
-    SELECT index, position, time FROM annals.log
+    SELECT index, position, time FROM annals.at_hand()
     WHERE source = s.name AND epoch = e.epoch AND ord = 0
     ORDER BY index DESC, position DESC LIMIT 1
 ) last ON true

@@ -76,10 +76,10 @@ impl Log {
 
     pub(crate) async fn resume(&self, source: &str) -> Result<Resume> {
         let sql = "SELECT epoch, index, time, bearings,
-                          EXISTS (SELECT FROM annals.log WHERE source = $1 AND epoch = e.epoch AND ord = 0)
+                          EXISTS (SELECT FROM annals.at_hand() WHERE source = $1 AND epoch = e.epoch AND ord = 0)
                    FROM annals.epochs e
                    LEFT JOIN LATERAL (
-                       SELECT index, time FROM annals.log
+                       SELECT index, time FROM annals.at_hand()
                        WHERE source = $1 AND epoch = e.epoch AND ord = 0 AND (NOT system OR type = $2)
                        ORDER BY index DESC, position DESC LIMIT 1
                    ) last ON true
@@ -102,10 +102,11 @@ impl Log {
 
     /// The events of each frame from the cluster that is stored at `mark`.
     pub(crate) async fn identities_at(&self, source: &str, mark: Mark) -> Result<Vec<Vec<Identity>>> {
-        let sql = "SELECT position, topic, type, namespace, key FROM annals.log WHERE position = ANY (ARRAY(
-                       SELECT position FROM annals.log
+        let sql = "SELECT DISTINCT ON (position, ord) position, topic, type, namespace, key
+                   FROM annals.at_hand() WHERE position = ANY (ARRAY(
+                       SELECT position FROM annals.at_hand()
                        WHERE source = $1 AND epoch = $2 AND index = $3 AND ord = 0 AND NOT system))
-                   ORDER BY position";
+                   ORDER BY position, ord";
         let query = sqlx::query_as(sql).bind(source).bind(mark.epoch.cast_signed()).bind(mark.index.cast_signed());
         let rows: Vec<(i64, String, String, String, String)> = timed(query.fetch_all(&self.database.pool)).await?;
         let frames = rows.chunk_by(|a, b| a.0 == b.0);

@@ -12,6 +12,10 @@ pub(crate) struct Metrics {
     pub leader: Gauge,
     pub head: Gauge,
     pub projected: Gauge,
+    pub retention_failures: Counter,
+    pub archive_bytes: Counter,
+    pub runs_completed: Counter,
+    pub runs_failed: Counter,
     pub busy_seconds: Counter<f64, AtomicU64>,
     pub batches: Counter,
     pub events: Counter,
@@ -32,6 +36,10 @@ impl Metrics {
             leader: Gauge::default(),
             head: Gauge::default(),
             projected: Gauge::default(),
+            retention_failures: Counter::default(),
+            archive_bytes: Counter::default(),
+            runs_completed: Counter::default(),
+            runs_failed: Counter::default(),
             busy_seconds: Counter::default(),
             batches: Counter::default(),
             events: Counter::default(),
@@ -55,6 +63,14 @@ impl Metrics {
             "How far this server has brought the typed views",
             self.projected.clone(),
         );
+        registry.register("retention_failures", "Rounds of retention that failed", self.retention_failures.clone());
+        registry.register(
+            "archive_read_bytes",
+            "Bytes downloaded from the archive for readers",
+            self.archive_bytes.clone(),
+        );
+        registry.register("runs_completed", "ActionSets that this server completed", self.runs_completed.clone());
+        registry.register("runs_failed", "ActionSets that failed on this server", self.runs_failed.clone());
         registry.register("writer_busy_seconds", "Time that the writer spent committing", self.busy_seconds.clone());
         registry.register("appended_batches", "Batches that this server stored", self.batches.clone());
         registry.register("appended_events", "Events that this server stored", self.events.clone());

@@ -36,6 +36,7 @@ pub mod metrics;
 mod notify;
 pub mod objects;
 mod partitions;
+pub mod prune;
 pub mod read;
 pub mod write;
 
@@ -47,6 +48,7 @@ use tokio_util::task::TaskTracker;
 
 use self::feed::Feed;
 use self::metrics::Metrics;
+use self::read::archived::Archive;
 use self::write::Queue;
 use crate::error::Result;
 use crate::model::batch::Cursor;
@@ -58,6 +60,7 @@ pub struct Log {
     database: Database,
     queue: Queue,
     feed: Arc<Feed>,
+    archive: Option<Arc<dyn Archive>>,
     metrics: Arc<Metrics>,
     tasks: TaskTracker,
     closing: CancellationToken,
@@ -75,7 +78,7 @@ impl Log {
         tasks.spawn(notify::run(database.clone(), feed.clone(), metrics.clone(), commits));
         tasks.spawn(closing.clone().run_until_cancelled_owned(feed.clone().run(database.pool.clone(), poll_interval)));
         tasks.close();
-        Ok(Self { database, queue, feed, metrics, tasks, closing })
+        Ok(Self { database, queue, feed, archive: None, metrics, tasks, closing })
     }
 
     /// Commits what is queued, tells the other servers, and disconnects.

@@ -145,8 +145,13 @@ impl Log {
         self.submit(Request::from_change(change, source::LOCAL, None)?).await
     }
 
-    /// The same for the servers' own list, whose events are in the source `annals`.
-    pub(crate) async fn commit_membership(&self, change: Change, term: Option<Term>) -> Result<Receipt> {
+    /// The same, unless another server has taken the lease.
+    pub(crate) async fn commit_as_leader(&self, change: Change, term: Term) -> Result<Receipt> {
+        self.submit(Request::from_change(change, source::LOCAL, Some(term))?).await
+    }
+
+    /// The same for the lists of servers and of archived files, whose events are in the source `annals`.
+    pub(crate) async fn commit_upkeep(&self, change: Change, term: Option<Term>) -> Result<Receipt> {
         self.submit(Request::from_change(change, source::ANNALS, term)?).await
     }
 

@@ -48,6 +48,9 @@ pub struct Status {
     pub head: u64,
     /// The oldest position that is kept.
     pub oldest: u64,
+    /// The highest position that has left Postgres, or 0. Those from `oldest` up to it are read from the archive.
+    #[serde(default)]
+    pub floor: u64,
     /// The source that Nomad's routes use when none is named.
     pub default_source: String,
     /// Every source, by name.

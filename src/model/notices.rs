@@ -4,10 +4,12 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::batch::Cursor;
 use super::diff::{FieldChange, diff};
 use super::event::Event;
 use super::nomad::topics;
 use super::payload::Payload;
+use super::resource::id::ResourceId;
 
 /// Says that the recording is, or may be, incomplete. The payload is a [`Gap`].
 pub const SOURCE: &str = "Source";
@@ -33,6 +35,37 @@ pub const RESOURCE: &str = "Resource";
 pub const MEMBER: &str = "Member";
 /// The topic of a restore that has rolled the state back.
 pub const SNAPSHOT: &str = "Snapshot";
+
+/// The topic of the two types below, in the source `annals`.
+pub const RETENTION: &str = "Retention";
+pub const ARCHIVED: &str = "Archived";
+pub const PRUNED: &str = "Pruned";
+
+/// A file has been written to the archive, and read back.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Archived<'a> {
+    pub first: u64,
+    pub last: Cursor,
+    pub profile: &'a ResourceId,
+    pub path: &'a str,
+    pub events: u64,
+    pub bytes: u64,
+}
+
+/// Batches have left Postgres, or the reach of a replay.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Pruned<'a> {
+    /// The last batch that is no longer in Postgres.
+    pub floor: Cursor,
+    /// The oldest position that can still be read.
+    pub oldest: u64,
+    /// How many objects time travel no longer knows, although they were not seen to end.
+    pub forgotten_objects: u64,
+    /// The setting or the run that asked for it.
+    pub reason: &'a str,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]

@@ -69,7 +69,7 @@ fn need(topic: &str) -> Need {
         CSI_VOLUME => Need::InNamespace("csi-read-volume"),
         notices::RESOURCE => Need::InNamespace(READ_RESOURCE),
         NODE => Need::Read(Scope::Node),
-        OPERATOR | notices::MEMBER | notices::SNAPSHOT => Need::Read(Scope::Operator),
+        OPERATOR | notices::MEMBER | notices::SNAPSHOT | notices::RETENTION => Need::Read(Scope::Operator),
         NODE_POOL | VARIABLE | ACL_TOKEN | ACL_POLICY | ACL_ROLE | ACL_AUTH_METHOD | ACL_BINDING_RULE => {
             Need::Management
         }

@@ -17,6 +17,8 @@ pub struct Manifest {
     pub hash: Hash,
     /// It holds the positions above this.
     pub floor: u64,
+    /// If the positions above this, up to the floor, are in the archive.
+    pub horizon: Option<u64>,
     pub created_at: DateTime<Utc>,
     /// The version of annals that took it.
     pub created_by: String,

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::log::objects::{self, Change, Object, ObjectId};
+use crate::log::prune::{self, Past};
 use crate::log::read::timed;
 use crate::model::event::Event;
 use crate::model::nomad::topics;
@@ -72,11 +73,13 @@ pub async fn read<C: Config>(log: &Log) -> Result<Versioned<C>> {
 /// As it was once `local` had reached this index.
 pub async fn read_at<C: Config>(log: &Log, index: u64) -> Result<Versioned<C>> {
     let sql = "WITH versions AS MATERIALIZED (
-                   SELECT position, payload FROM annals.log
+                   SELECT position, payload FROM annals.at_hand()
                    WHERE array_prepend(key, filter_keys) && ARRAY[$1] AND type = $2 AND source = $3 AND system AND index <= $4)
                SELECT payload FROM versions ORDER BY position DESC LIMIT 1";
     let query = sqlx::query_scalar(sql).bind(C::KEY).bind(C::EVENT_TYPE).bind(source::LOCAL).bind(index.cast_signed());
-    match timed(query.fetch_optional(&log.database().pool)).await? {
+    let found = timed(query.fetch_optional(&log.database().pool)).await?;
+    prune::require_kept(&log.database().pool, Some(source::LOCAL), Past::Index(index)).await?;
+    match found {
         Some(payload) => Payload::from_stored(payload)?.parse::<ConfigChange>()?.after.parse(),
         None => unset::<C>().with_indexes().parse(),
     }

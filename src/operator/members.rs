@@ -74,7 +74,7 @@ impl Member {
                 }
             }
             self.edit(&mut change, "MemberJoined", None);
-            match log.commit_membership(change, None).await {
+            match log.commit_upkeep(change, None).await {
                 Err(error) if error.kind() == ErrorKind::Conflict => {}
                 result => return result.map(drop),
             }
@@ -85,7 +85,7 @@ impl Member {
         let Some(object) = log.object(&self.object_id()).await? else { return Ok(()) };
         let mut change = Change::by("");
         self.edit(&mut change, "MemberLeft", Some(&object));
-        log.commit_membership(change, None).await.map(drop)
+        log.commit_upkeep(change, None).await.map(drop)
     }
 
     pub async fn announce_lead(&self, log: &Log, term: Term) -> Result<()> {
@@ -96,7 +96,7 @@ impl Member {
             term: Term,
         }
         let event = self.event("LeaderChanged").with_payload(Payload::new(&Lead { member: self, term })?);
-        log.commit_membership(Change { events: vec![event], ..Change::by("") }, Some(term)).await.map(drop)
+        log.commit_upkeep(Change { events: vec![event], ..Change::by("") }, Some(term)).await.map(drop)
     }
 
     /// Sends heartbeats. A server that finds itself off the list joins again once it is stable.
@@ -194,7 +194,7 @@ async fn strike(log: &Log, actor: &str, id: &str, term: Option<Term>) -> Result<
     let unsettle = sqlx::query("UPDATE annals.heartbeats SET stable_since = now() WHERE member = $1").bind(member.id);
     timed(unsettle.execute(&log.database().pool)).await?;
     member.edit(&mut change, "MemberRemoved", Some(&object));
-    log.commit_membership(change, term).await.map(drop)
+    log.commit_upkeep(change, term).await.map(drop)
 }
 
 /// The leader's chore: takes failed servers off the list, as the autopilot configuration allows.

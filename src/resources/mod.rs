@@ -3,6 +3,8 @@
 //! An apply reads what it touches, [plans](plan) on copies, and commits with the versions that it
 //! read. If another got in between, it starts again. So applies on any servers never interleave.
 
+mod admit;
+mod lead;
 mod plan;
 mod read;
 mod secret;
@@ -13,6 +15,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+pub use self::admit::NewRuns;
+pub use self::lead::Mirror;
 use self::plan::Plan;
 pub use self::read::Wanted;
 pub use self::secret::VALUE_KIND;
@@ -20,6 +24,7 @@ use self::set::Membership;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::log::objects::{Change, Object, ObjectId, Objects};
+use crate::model::kanister::Kind;
 use crate::model::limits::{APPLY_OPERATIONS, MIB, REQUEST_BYTES};
 use crate::model::resource::Resource;
 use crate::model::resource::apply::{Applied, ApplyRequest};
@@ -46,7 +51,13 @@ impl Resources {
         Self { log, vault: key.map(Vault::new) }
     }
 
-    pub async fn apply(&self, actor: &str, rights: &Rights, mut request: ApplyRequest) -> Result<Applied> {
+    pub async fn apply(
+        &self,
+        actor: &str,
+        rights: &Rights,
+        mut request: ApplyRequest,
+        new_runs: NewRuns,
+    ) -> Result<Applied> {
         if request.operations.len() > APPLY_OPERATIONS {
             return Err(Error::too_large(format!("there are more than {APPLY_OPERATIONS} operations")));
         }
@@ -55,7 +66,7 @@ impl Resources {
         let vault = if needs_key { self.sealing_vault().await? } else { Err(secret::no_key()) };
         let started = Instant::now();
         while started.elapsed() < PATIENCE {
-            if let Some(applied) = self.attempt(actor, rights, &request, set.as_ref(), &vault).await? {
+            if let Some(applied) = self.attempt(actor, rights, &request, set.as_ref(), &vault, new_runs).await? {
                 return Ok(applied);
             }
             sleep(started.elapsed().min(LONGEST_PAUSE).mul_f32(fastrand::f32())).await;
@@ -71,6 +82,7 @@ impl Resources {
         request: &ApplyRequest,
         set: Option<&Membership>,
         vault: &Result<&Vault>,
+        new_runs: NewRuns,
     ) -> Result<Option<Applied>> {
         let mut ids: BTreeSet<_> = request.operations.iter().map(|operation| operation.id().clone()).collect();
         ids.extend(set.map(|set| set.id.clone()));
@@ -84,7 +96,7 @@ impl Resources {
             }
         };
 
-        let (mut plan, mut failure) = (Plan::new(&stored, rights, vault, request.dry_run), None);
+        let (mut plan, mut failure) = (Plan::new(&stored, rights, vault, request.dry_run, new_runs), None);
         for (number, operation) in request.operations.iter().enumerate() {
             match plan.add(operation).map_err(|error| error.at_operation(number)) {
                 Ok(()) => {}
@@ -113,7 +125,7 @@ impl Resources {
 }
 
 /// Adds what brings the resources back to those among these objects. A Secret's earlier values are
-/// all still stored.
+/// all still stored. Runs are history, and stay as they are: none may start again.
 pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Result<()> {
     let parse = |objects: &Objects| -> Result<Stored> {
         let resources = objects.iter().filter(|(id, _)| id.kind.starts_with(KIND_PREFIX));
@@ -121,8 +133,10 @@ pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Res
     };
     let (now, then) = (parse(&read::all(log).await?)?, parse(earlier)?);
     for id in now.keys().chain(then.keys()).collect::<BTreeSet<_>>() {
-        if plan::differ(now.get(id), then.get(id)) {
-            plan::edit(change, id, now.get(id), then.get(id))?;
+        let (now, then) = (now.get(id), then.get(id).map(|then| admit::with_status_of(now.get(id), then.clone())));
+        let is_run = now.into_iter().chain(&then).any(|it| Kind::of(it) == Some(Kind::ActionSet));
+        if !is_run && plan::differ(now, then.as_ref()) {
+            plan::edit(change, id, now, then.as_ref())?;
         }
     }
     if change.events.iter().map(|event| event.size()).sum::<usize>() > REQUEST_BYTES {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::admit::{self, NewRuns};
 use super::secret::Sealer;
 use super::{Stored, object_id};
 use crate::error::{Error, ErrorKind, Result, excerpt};
@@ -23,6 +24,7 @@ pub struct Plan<'a> {
     stored: &'a Stored,
     rights: &'a Rights,
     is_dry_run: bool,
+    new_runs: NewRuns,
     sealer: Sealer<'a>,
     /// Each resource that an operation has touched, as it is to be.
     drafts: BTreeMap<ResourceId, Option<Resource>>,
@@ -31,9 +33,15 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(stored: &'a Stored, rights: &'a Rights, vault: &'a Result<&'a Vault>, is_dry_run: bool) -> Self {
+    pub fn new(
+        stored: &'a Stored,
+        rights: &'a Rights,
+        vault: &'a Result<&'a Vault>,
+        is_dry_run: bool,
+        new_runs: NewRuns,
+    ) -> Self {
         let sealer = Sealer::new(vault);
-        Self { stored, rights, is_dry_run, sealer, drafts: BTreeMap::new(), effects: Vec::new(), bytes: 0 }
+        Self { stored, rights, is_dry_run, new_runs, sealer, drafts: BTreeMap::new(), effects: Vec::new(), bytes: 0 }
     }
 
     /// Adds all of an operation, or on an error none of it.
@@ -62,6 +70,7 @@ impl<'a> Plan<'a> {
         }
         check_version(operation, self.stored.get(id))?;
         let before = self.current(id).cloned();
+        [before.as_ref(), operation.resource()].into_iter().try_for_each(|it| admit::authorize(self.rights, it))?;
         let after = match (operation, &before) {
             (Operation::Delete(_), _) => None,
             (Operation::Create(_), Some(_)) => return Err(Error::conflict("exists already")),
@@ -98,15 +107,9 @@ impl<'a> Plan<'a> {
         let mut merged = base.map_or(Value::Null, Resource::to_value);
         json_patch::merge(&mut merged, &self.sealer.conceal(given.clone(), before)?.to_value());
 
-        // These are the server's. What is deleted and made again in one request has only changed.
+        // What is deleted and made again in one request has only changed.
         let earlier = before.or(self.stored.get(given.id()));
-        let mut merged = Resource::try_from(merged)?.with_version(earlier.and_then(Resource::version));
-        let fresh = [("uid", uuid::Uuid::new_v4().to_string()), ("creationTimestamp", time::seconds(time::now()))];
-        for (field, fresh) in fresh {
-            let kept = earlier.and_then(|earlier| earlier.metadata.get(field)).cloned();
-            merged.metadata.insert(field.to_owned(), kept.unwrap_or(fresh.into()));
-        }
-        Ok(merged)
+        admit::admit(earlier, succeed(earlier, Resource::try_from(merged)?), self.new_runs)
     }
 
     /// One event for each resource that ends up changed. All that was `read` must be as it was.
@@ -134,6 +137,17 @@ impl<'a> Plan<'a> {
         }
         effects
     }
+}
+
+/// Fills in the fields that are the server's.
+pub fn succeed(earlier: Option<&Resource>, resource: Resource) -> Resource {
+    let mut resource = resource.with_version(earlier.and_then(Resource::version));
+    let fresh = [("uid", uuid::Uuid::new_v4().to_string()), ("creationTimestamp", time::seconds(time::now()))];
+    for (field, fresh) in fresh {
+        let kept = earlier.and_then(|earlier| earlier.metadata.get(field)).cloned();
+        resource.metadata.insert(field.to_owned(), kept.unwrap_or(fresh.into()));
+    }
+    resource
 }
 
 fn check_version(operation: &Operation, stored: Option<&Resource>) -> Result<()> {

@@ -55,7 +55,10 @@ impl Resources {
         rights.require_resource_reader(id.namespace())?;
         let sql = "SELECT payload FROM annals.log WHERE position = (
                        SELECT position FROM annals.log WHERE source = $1 AND epoch = 1 AND index = $2 AND ord = 0 AND system
-                   ) AND topic = $3 AND namespace = $4 AND filter_keys[2] = $5";
+                   ) AND topic = $3 AND namespace = $4 AND filter_keys[2] = $5
+                   UNION ALL
+                   SELECT payload FROM annals.kept
+                   WHERE source = $1 AND index = $2 AND system AND topic = $3 AND namespace = $4 AND filter_keys[2] = $5";
         let query = sqlx::query_scalar::<_, String>(sql).bind(source::LOCAL).bind(version.cast_signed());
         let query = query.bind(notices::RESOURCE).bind(id.namespace()).bind(id.filter_key());
         timed(query.fetch_optional(&self.log.database().pool)).await?.map(|json| json.parse()).transpose()

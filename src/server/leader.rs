@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{FutureExt, OptionFuture};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::acl::Acl;
+use crate::actions::Engine;
 use crate::analytics::project;
 use crate::error::Result;
 use crate::log::Log;
@@ -32,6 +33,7 @@ pub struct Leader {
     pub redactor: Option<Arc<Redactor>>,
     pub metrics: Arc<sources::Metrics>,
     pub acl: Option<Arc<Acl>>,
+    pub engine: Arc<Engine>,
     /// Is told whenever it is known who leads.
     pub settled: Arc<Notify>,
 }
@@ -86,6 +88,9 @@ impl Leader {
         tasks.spawn(async move { _ = until.run_until_cancelled(project::run(&log)).await });
         let (log, until) = (self.log.clone(), ending.clone());
         tasks.spawn(async move { _ = until.run_until_cancelled(members::clean_up(&log, term)).await });
+        tasks.spawn(ending.clone().run_until_cancelled_owned(self.engine.clone().run(term)).map(drop));
+        let (retention, until) = (self.engine.retention.clone(), ending.clone());
+        tasks.spawn(async move { _ = until.run_until_cancelled(retention.run(term)).await });
         if let Some((acl, until)) = self.acl.clone().zip(Some(ending.clone())) {
             tasks.spawn(async move { _ = until.run_until_cancelled(acl.collect_expired_tokens()).await });
         }

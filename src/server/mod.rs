@@ -20,7 +20,11 @@ pub use self::https::Identity;
 pub use self::key::KeyConfig;
 use self::leader::Leader;
 use crate::acl::Acl;
+use crate::actions::Engine;
 use crate::analytics::sql::Console;
+use crate::archive::location::Profiles;
+use crate::archive::retention::{Policy, Retention};
+use crate::archive::shelf::Shelf;
 use crate::error::{Error, Result};
 use crate::http::{self, Hosts, Services};
 use crate::log::Log;
@@ -54,6 +58,9 @@ pub struct Config {
     pub key: KeyConfig,
     pub sql_login: Option<Settings>,
     pub sql_timeout: Duration,
+    pub retention: Policy,
+    pub file_root: Option<PathBuf>,
+    pub allows_exec: bool,
 }
 
 pub enum Storage {
@@ -150,6 +157,24 @@ async fn equip(
         Storage::External(_) => None,
     };
     let key = key::load(&log, &config.key, data_dir).await?;
+    let scratch_dir = data_dir.map_or_else(std::env::temp_dir, PathBuf::from);
+    let resources = Arc::new(Resources::new(log.clone(), key.as_ref()));
+    let profiles = Arc::new(Profiles { resources: resources.clone(), file_root: config.file_root.clone() });
+    let shelf = Shelf::new(profiles.clone(), log.metrics().archive_bytes.clone());
+    let log = log.with_archive(Arc::new(shelf));
+    let engine = Arc::new(Engine {
+        log: log.clone(),
+        resources: resources.clone(),
+        profiles: profiles.clone(),
+        retention: Arc::new(Retention::new(
+            log.clone(),
+            profiles.clone(),
+            scratch_dir.clone(),
+            config.retention.clone(),
+        )),
+        scratch_dir: scratch_dir.clone(),
+        allows_exec: config.allows_exec,
+    });
     if key.is_none() && config.redact && !config.clusters.is_empty() {
         tracing::warn!("there is no master key (--master-key-file), so a diff will not show that a secret has changed");
     }
@@ -175,12 +200,12 @@ async fn equip(
         metrics: Arc::default(),
         member: config.is_listed.then(|| Member::new(address)),
         acl: acl.clone(),
+        engine,
         settled: Arc::default(),
     };
     let hosts = Hosts::new(config.listen.ip(), &config.allowed_hosts);
-    let scratch_dir = data_dir.map_or_else(std::env::temp_dir, PathBuf::from);
-    let (resources, source_metrics) = (Resources::new(log.clone(), key.as_ref()), leader.metrics.clone());
-    Ok((Services { log, resources, hosts, console, redactor, acl, scratch_dir, source_metrics }, leader))
+    let source_metrics = leader.metrics.clone();
+    Ok((Services { log, resources, profiles, hosts, console, redactor, acl, scratch_dir, source_metrics }, leader))
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {

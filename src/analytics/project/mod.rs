@@ -4,6 +4,7 @@
 //! none can fail one. Each round moves the cursor in the transaction of its rows, and only from
 //! where it was read: every batch is taken in once, even if two servers should try.
 
+mod forget;
 mod kubernetes;
 mod nomad;
 mod rows;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use sqlx::{Executor, PgPool};
 use tokio::time::{Instant, sleep};
 
+pub use self::forget::forget;
 use self::rows::{Detail, Rows};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
@@ -57,7 +59,7 @@ pub async fn run(log: &Log) {
             continue;
         }
         let (started, busy) = (Instant::now(), log.busy_time());
-        match run_once(&log.database().pool, &mut pace).await {
+        match run_once(log, &mut pace).await {
             Ok((cursor, at_head)) => {
                 log.metrics().projected.set(cursor.position.cast_signed());
                 (reached, failing) = (Some(cursor).filter(|_| at_head), false);
@@ -86,16 +88,22 @@ async fn give_way(log: &Log, mut since: Instant, mut busy: Duration) {
 }
 
 /// Takes in the next batches. Gives the new cursor, and whether that was the head.
-async fn run_once(pool: &PgPool, pace: &mut Pace) -> Result<(Cursor, bool)> {
+async fn run_once(log: &Log, pace: &mut Pace) -> Result<(Cursor, bool)> {
+    let pool = &log.database().pool;
     let (stored, bounds) = (cursor(pool).await?, meta::bounds(pool).await?);
     if stored == bounds.head {
         return Ok((stored, true));
     }
-    let from = if stored.position < bounds.floor { meta::cursor_at(pool, bounds.floor).await? } else { stored };
+    // After a restore, the tables start from what retention has kept.
+    if stored.position < bounds.floor {
+        let kept = scan::read_kept(pool, stored.position, pace).await?.batches;
+        if !kept.is_empty() {
+            return Ok((take_in(pool, stored, kept).await?, false));
+        }
+    }
+    let from = if stored.position < bounds.floor { log.cursor_at(bounds.floor).await? } else { stored };
     let read = scan::read(pool, &Filter::default(), from.position, u64::MAX, Order::Ascending, pace).await?;
-    let Some((_, last)) =
-        read.batches.first().zip(read.batches.last()).filter(|(first, _)| first.prev_hash == from.hash)
-    else {
+    if read.batches.first().is_none_or(|first| first.prev_hash != from.hash) {
         return match meta::confirm(pool, from, from.position).await {
             Err(error) if error.kind() == ErrorKind::Replaced => {
                 tracing::warn!("the log was replaced: the typed views start again");
@@ -103,8 +111,14 @@ async fn run_once(pool: &PgPool, pace: &mut Pace) -> Result<(Cursor, bool)> {
             }
             confirmed => confirmed.and(Err(Error::internal(format!("the log is damaged after {}", from.position)))),
         };
-    };
-    let (to, batches) = (last.cursor(), Arc::new(read.batches));
+    }
+    let reached = take_in(pool, stored, read.batches).await?;
+    Ok((reached, read.complete && reached != stored))
+}
+
+/// Writes at least one batch, and gives the cursor after them, or `stored` if another server has moved it.
+async fn take_in(pool: &PgPool, stored: Cursor, batches: Vec<Batch>) -> Result<Cursor> {
+    let (to, batches) = (batches[batches.len() - 1].cursor(), Arc::new(batches));
     let is_refusal = |result: &Result<bool>| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Invalid);
     let mut result = write(pool, stored, batches.clone(), 0..batches.len(), Detail::Typed).await;
     // What Postgres cannot hold in a typed row must not stop the rest.
@@ -119,7 +133,7 @@ async fn run_once(pool: &PgPool, pace: &mut Pace) -> Result<(Cursor, bool)> {
             result.clone()?;
         }
     }
-    Ok(if result? { (to, read.complete) } else { (stored, false) })
+    Ok(if result? { to } else { stored })
 }
 
 /// Writes the rows of these batches, unless the cursor is no longer at `from`.

@@ -8,22 +8,24 @@ use chrono::{DateTime, Utc};
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
-use super::Progress;
+use crate::archive::Progress;
 use crate::error::{Error, Result};
 use crate::log::objects::{Object, ObjectId, Objects};
+use crate::log::read::archived::SEGMENT_KIND;
 use crate::model::batch::{Batch, Cursor};
 use crate::model::limits::{FRAME_TEXT_BYTES, MIB};
 use crate::model::snapshot::Manifest;
 use crate::{acl, resources};
 
 const MARK: &[u8; 23] = b"\x50\x2a\x4d\x18\x10\0\0\0annals snapshot";
-const VERSION: u8 = 1;
+/// The first has no `Kept` records and no `Horizon`, and is otherwise the same.
+const VERSION: u8 = 2;
 const TRAILER: &[u8; 8] = b"\x51\x2a\x4d\x18\x20\0\0\0";
 const START_BYTES: u64 = MARK.len() as u64 + 1;
 const END_BYTES: u64 = TRAILER.len() as u64 + 32;
 const COMPRESSION_LEVEL: i32 = 3;
 
-/// They come in this order. The fields of the middle four are the columns of their tables.
+/// They come in this order. The fields of the middle five are the columns of their tables.
 #[derive(Serialize, Deserialize)]
 pub enum Record {
     Manifest(Manifest),
@@ -31,6 +33,7 @@ pub enum Record {
     Epoch(EpochRow),
     Object(ObjectRow),
     Receipt(ReceiptRow),
+    Kept(Box<KeptRow>),
     Batch(Batch),
 }
 
@@ -73,6 +76,30 @@ pub struct ReceiptRow {
     appended: i64,
     duplicates: i64,
     recorded_at: DateTime<Utc>,
+}
+
+/// Its hashes and its digest are `\x` and hex.
+#[derive(Serialize, Deserialize, sqlx::FromRow)]
+pub struct KeptRow {
+    position: i64,
+    ord: i32,
+    index: i64,
+    time: DateTime<Utc>,
+    recorded_at: DateTime<Utc>,
+    epoch: i32,
+    system: bool,
+    source: String,
+    topic: String,
+    r#type: String,
+    key: String,
+    namespace: String,
+    actor: String,
+    prev_hash: String,
+    hash: String,
+    digest: Option<String>,
+    filter_keys: Option<Vec<String>>,
+    payload: String,
+    is_version: bool,
 }
 
 /// Passes bytes on, and digests them.
@@ -118,7 +145,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn unwritable(error: io::Error) -> Error {
+pub fn unwritable(error: io::Error) -> Error {
     Error::internal(format!("cannot write the snapshot: {error}"))
 }
 
@@ -158,7 +185,7 @@ pub struct Contents {
     pub manifest: Manifest,
     pub sources: Vec<String>,
     pub events: u64,
-    /// Without the values of Secrets, which are many and never change.
+    /// Without the values of Secrets and the archived files, which are many and never change.
     pub objects: Objects,
 }
 
@@ -176,8 +203,8 @@ pub fn inspect(file: &File, progress: Progress<'_>) -> Result<Contents> {
         match record {
             Record::Manifest(_) => return Err(damaged("it has two manifests")),
             Record::Source(source) => contents.sources.push(source.name),
-            Record::Epoch(_) | Record::Receipt(_) => {}
-            Record::Object(row) if row.kind == resources::VALUE_KIND => {}
+            Record::Epoch(_) | Record::Receipt(_) | Record::Kept(_) => {}
+            Record::Object(row) if [resources::VALUE_KIND, SEGMENT_KIND].contains(&&*row.kind) => {}
             Record::Object(row) => contents.objects.extend([row.into_object()?]),
             Record::Batch(batch) => {
                 // The link below a floor has been pruned.
@@ -190,7 +217,7 @@ pub fn inspect(file: &File, progress: Progress<'_>) -> Result<Contents> {
                     return Err(damaged(format_args!("the chain of hashes breaks after position {}", last.position)));
                 }
                 (last, contents.events) = (batch.cursor(), contents.events + batch.events.len() as u64);
-                progress(last.position, end.position);
+                progress(last.position - floor, end.position.saturating_sub(floor));
             }
         }
     }
@@ -206,10 +233,10 @@ pub fn check_digest(mut file: &File) -> Result<()> {
     let (length, mut start) = (file.metadata().map_err(damaged)?.len(), Vec::new());
     file.rewind().and_then(|()| file.take(START_BYTES).read_to_end(&mut start)).map_err(damaged)?;
     match start.strip_prefix(MARK) {
-        Some([VERSION]) => {}
+        Some([1..=VERSION]) => {}
         Some([newer]) => {
             return Err(Error::invalid(format!(
-                "the snapshot is of format {newer}, and this annals reads format {VERSION}"
+                "the snapshot is of format {newer}, and this annals reads up to format {VERSION}"
             )));
         }
         _ if start.starts_with(&[0x1f, 0x8b]) => {

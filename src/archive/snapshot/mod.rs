@@ -7,8 +7,8 @@ mod restore;
 mod save;
 
 pub use self::format::{Contents, check_digest, inspect};
-pub use self::restore::{Overwrite, restore};
+pub use self::restore::{Overwrite, is_own, restore};
 pub use self::save::save;
 
-/// Is told how much of how much is done.
-pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Sync);
+/// Where they go in a location, unless a run names another path.
+pub const FOLDER: &str = "snapshots";

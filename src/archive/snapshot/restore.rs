@@ -13,10 +13,10 @@ use tokio::task::block_in_place;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
-use super::Progress;
 use super::format::{self, Contents, Reader, Record};
 use crate::acl;
 use crate::analytics::project;
+use crate::archive::Progress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::log::objects::Change;
@@ -36,9 +36,10 @@ const PIECE_BYTES: usize = 4 * MIB;
 
 /// Whether anything was logged but the servers' membership and the bootstrap token.
 const HAS_HISTORY: &str = "SELECT EXISTS (SELECT FROM annals.log WHERE source <> 'annals'
-                                            AND NOT (system AND type = 'ACLTokenUpserted' AND actor = ''))";
-const ERASE: &str = "DELETE FROM annals.log; DELETE FROM annals.receipts; DELETE FROM annals.followers;
-                     DELETE FROM annals.epochs; DELETE FROM annals.sources";
+                                            AND NOT (system AND type = 'ACLTokenUpserted' AND actor = ''))
+                               OR EXISTS (SELECT FROM annals.kept WHERE source <> 'annals')";
+const ERASE: &str = "DELETE FROM annals.log; DELETE FROM annals.kept; DELETE FROM annals.receipts;
+                     DELETE FROM annals.followers; DELETE FROM annals.epochs; DELETE FROM annals.sources";
 /// What the leader knows of the old log must not reach the new one.
 const DEPOSE: &str = "UPDATE annals.lease SET term = term + 1, expires_at = '-infinity'";
 
@@ -68,13 +69,14 @@ pub async fn restore(
     Ok(Restored { outcome, snapshot: contents.manifest })
 }
 
-async fn is_own(log: &Log, manifest: &Manifest) -> Result<bool> {
-    let pool = &log.database().pool;
-    let bounds = meta::bounds(pool).await?;
-    if bounds.log_id != manifest.log_id || !(bounds.floor..=bounds.head.position).contains(&manifest.position) {
+/// Whether the snapshot was taken from this very log.
+pub async fn is_own(log: &Log, manifest: &Manifest) -> Result<bool> {
+    let bounds = meta::bounds(&log.database().pool).await?;
+    if bounds.log_id != manifest.log_id || manifest.position > bounds.head.position {
         return Ok(false);
     }
-    Ok(meta::cursor_at(pool, manifest.position).await?.hash == manifest.hash)
+    // Below the floor, the id must do.
+    Ok(manifest.position < bounds.floor || log.cursor_at(manifest.position).await?.hash == manifest.hash)
 }
 
 async fn roll_back(log: &Log, Contents { manifest, objects, .. }: &Contents, actor: &str) -> Result<()> {
@@ -114,8 +116,8 @@ async fn replace(
     };
     // Once before anything is touched, and once more when nobody can append.
     refuse_history(sqlx::query_scalar(HAS_HISTORY).fetch_one(&log.database().pool).await?).await?;
-    let rewriter = log.rewriter(manifest.position).await?;
-    let rewrite = rewriter.begin().await?;
+    let rewriter = log.rewriter().await?;
+    let rewrite = rewriter.begin(manifest.floor, manifest.position).await?;
     let client = rewrite.client();
     refuse_history(client.query_typed_one(HAS_HISTORY, &[]).await?.get(0)).await?;
 
@@ -129,16 +131,13 @@ async fn replace(
     let has_acl = objects.keys().any(|id| acl::KINDS.contains(&id.kind.as_str()));
     let kept: Vec<_> = acl::KINDS.into_iter().filter(|_| !has_acl).chain([notices::MEMBER]).collect();
     client.execute_typed("DELETE FROM annals.objects WHERE kind <> ALL ($1)", &[(&kept, Type::TEXT_ARRAY)]).await?;
-    load(&rewrite, file, &|position| progress(position, manifest.position)).await?;
+    load(&rewrite, file, &|position| progress(position - manifest.floor, manifest.position - manifest.floor)).await?;
 
-    let sql =
-        "UPDATE annals.meta SET log_id = $1, floor = $2, default_source = $3, key_fingerprint = decode($4, 'hex')";
-    client
-        .execute(
-            sql,
-            &[&manifest.log_id, &manifest.floor.cast_signed(), &manifest.default_source, &manifest.key_fingerprint],
-        )
-        .await?;
+    let sql = "UPDATE annals.meta
+               SET log_id = $1, floor = $2, horizon = $3, default_source = $4, key_fingerprint = decode($5, 'hex')";
+    let Manifest { log_id, floor, horizon, default_source, key_fingerprint, .. } = manifest;
+    let (floor, horizon) = (floor.cast_signed(), horizon.map(u64::cast_signed));
+    client.execute(sql, &[log_id, &floor, &horizon, default_source, key_fingerprint]).await?;
     client.batch_execute(DEPOSE).await?;
     rewrite.commit().await
 }
@@ -150,7 +149,7 @@ async fn load(rewrite: &Rewrite<'_>, file: &File, reached: &(dyn Fn(u64) + Sync)
         if piece.bytes == 0 {
             return Ok(());
         }
-        for (table, rows) in ["sources", "epochs", "objects", "receipts"].into_iter().zip(piece.rows) {
+        for (table, rows) in ["sources", "epochs", "objects", "receipts", "kept"].into_iter().zip(piece.rows) {
             insert(rewrite.client(), table, &rows).await?;
         }
         if let Some(last) = piece.batches.last() {
@@ -171,8 +170,8 @@ async fn insert(client: &Client, table: &str, rows: &[Payload]) -> Result<()> {
 
 #[derive(Default)]
 struct Piece {
-    /// Of sources, epochs, objects and receipts.
-    rows: [Vec<Payload>; 4],
+    /// Of sources, epochs, objects, receipts and kept events.
+    rows: [Vec<Payload>; 5],
     batches: Vec<Batch>,
     bytes: usize,
 }
@@ -190,6 +189,7 @@ impl Piece {
                 Record::Epoch(row) => piece.rows[1].push(Payload::new(&row)?),
                 Record::Object(row) => piece.rows[2].push(Payload::new(&row)?),
                 Record::Receipt(row) => piece.rows[3].push(Payload::new(&row)?),
+                Record::Kept(row) => piece.rows[4].push(Payload::new(&row)?),
                 Record::Batch(batch) => piece.batches.push(batch),
             }
         }

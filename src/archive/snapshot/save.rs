@@ -2,15 +2,17 @@
 //! change, so they are read like any replay, and no long snapshot holds Postgres's clean-up back.
 
 use std::fs::File;
+use std::io::Seek;
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
-use sqlx::{FromRow, PgConnection, PgPool};
+use sqlx::{FromRow, PgConnection};
 use tokio::task::block_in_place;
 
-use super::Progress;
-use super::format::{Record, Writer};
+use super::format::{Record, Writer, unwritable};
+use crate::archive::Progress;
 use crate::error::Result;
+use crate::log::Log;
 use crate::log::read::meta;
 use crate::log::read::scan::{self, Order, Pace};
 use crate::model::batch::Cursor;
@@ -29,11 +31,34 @@ const RECEIPTS: &str = r"
     SELECT source, key, '\x' || encode(fingerprint, 'hex') AS fingerprint, last_source, index, position, appended,
            duplicates, recorded_at
     FROM annals.receipts";
+const KEPT: &str = r"
+    SELECT position, ord, index, time, recorded_at, epoch, system, source, topic, type, key, namespace, actor,
+           '\x' || encode(prev_hash, 'hex') AS prev_hash, '\x' || encode(hash, 'hex') AS hash,
+           '\x' || encode(digest, 'hex') AS digest, filter_keys, payload, is_version
+    FROM annals.kept ORDER BY position, ord";
+
+/// How often it starts again because retention took batches that it had yet to read.
+const RESTARTS: usize = 4;
 
 /// Gives what it holds, and the SHA-256 of the file.
-pub async fn save(pool: &PgPool, file: &File, progress: Progress<'_>) -> Result<(Manifest, Vec<u8>)> {
+pub async fn save(log: &Log, mut file: &File, progress: Progress<'_>) -> Result<(Manifest, Vec<u8>)> {
+    let pool = &log.database().pool;
+    for _ in 0..RESTARTS {
+        let floor = meta::bounds(pool).await?.floor;
+        match attempt(log, file, progress).await {
+            Err(_) if meta::bounds(pool).await?.floor > floor => {
+                file.set_len(0).and_then(|()| file.rewind()).map_err(unwritable)?;
+            }
+            result => return result,
+        }
+    }
+    attempt(log, file, progress).await
+}
+
+async fn attempt(log: &Log, file: &File, progress: Progress<'_>) -> Result<(Manifest, Vec<u8>)> {
+    let pool = &log.database().pool;
     let (mut transaction, mut writer) = (pool.begin_with(BEGIN).await?, Writer::new(file)?);
-    let meta::Bounds { floor, head, log_id, .. } = meta::bounds(&mut *transaction).await?;
+    let meta::Bounds { floor, horizon, head, log_id, .. } = meta::bounds(&mut *transaction).await?;
     let settings = sqlx::query_as("SELECT default_source, encode(key_fingerprint, 'hex') FROM annals.meta");
     let (default_source, key_fingerprint) = settings.fetch_one(&mut *transaction).await?;
     let (Cursor { position, hash }, created_by) = (head, env!("CARGO_PKG_VERSION").to_owned());
@@ -42,6 +67,7 @@ pub async fn save(pool: &PgPool, file: &File, progress: Progress<'_>) -> Result<
         position,
         hash,
         floor,
+        horizon: (horizon < floor).then_some(horizon),
         created_at: time::now(),
         created_by,
         default_source,
@@ -52,9 +78,10 @@ pub async fn save(pool: &PgPool, file: &File, progress: Progress<'_>) -> Result<
     copy(&mut transaction, EPOCHS, Record::Epoch, &mut writer).await?;
     copy(&mut transaction, OBJECTS, Record::Object, &mut writer).await?;
     copy(&mut transaction, RECEIPTS, Record::Receipt, &mut writer).await?;
+    copy(&mut transaction, KEPT, |row| Record::Kept(Box::new(row)), &mut writer).await?;
     transaction.commit().await?;
 
-    let (mut last, mut pace) = (meta::cursor_at(pool, floor).await?, Pace::default());
+    let (mut last, mut pace) = (log.cursor_at(floor).await?, Pace::default());
     while last.position < head.position {
         let read =
             scan::read(pool, &Filter::default(), last.position, head.position, Order::Ascending, &mut pace).await?;
@@ -71,7 +98,7 @@ pub async fn save(pool: &PgPool, file: &File, progress: Progress<'_>) -> Result<
         if last == before {
             break;
         }
-        progress(last.position, head.position);
+        progress(last.position - floor, head.position - floor);
     }
     if last != head {
         return Err(meta::replaced(last.position));

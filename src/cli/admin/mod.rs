@@ -1,6 +1,7 @@
 //! The commands that administer annals, for those without Nomad's own.
 
 pub mod acl;
+mod bucket;
 pub mod operator;
 pub mod snapshot;
 

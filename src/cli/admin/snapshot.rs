@@ -13,6 +13,7 @@ use tokio::task::block_in_place;
 use tokio_util::io::ReaderStream;
 
 use super::Direct;
+use super::bucket::Bucket;
 use crate::Client;
 use crate::archive::snapshot::{self, Contents, Overwrite};
 use crate::cli::{Connection, stop_on_signal};
@@ -38,15 +39,23 @@ enum Command {
         direct: Direct,
     },
     /// Check all of a snapshot, and say what it holds; needs no server
-    Inspect { file: PathBuf },
+    Inspect {
+        /// A file, or a URL such as s3://bucket/prefix
+        file: PathBuf,
+        #[command(flatten)]
+        bucket: Bucket,
+    },
     /// Fill a fresh log from a snapshot, or roll the state of its own log back
     Restore {
+        /// A file, or a URL such as s3://bucket/prefix, which means the newest snapshot there
         file: PathBuf,
         /// Erase whatever history the log has; it needs --database-url or --data-dir
         #[arg(long)]
         replace: bool,
         #[command(flatten)]
         direct: Direct,
+        #[command(flatten)]
+        bucket: Bucket,
     },
 }
 
@@ -56,9 +65,9 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
         Command::Save { file, direct } => {
             (file, stop_on_signal()?.run_until_cancelled(save(&client, direct, file)).await)
         }
-        Command::Inspect { file } => (file, Some(inspect(file))),
-        Command::Restore { file, replace, direct } => {
-            (file, stop_on_signal()?.run_until_cancelled(restore(&client, direct, file, *replace)).await)
+        Command::Inspect { file, bucket } => (file, Some(inspect(file, bucket).await)),
+        Command::Restore { file, replace, direct, bucket } => {
+            (file, stop_on_signal()?.run_until_cancelled(restore(&client, direct, file, bucket, *replace)).await)
         }
     };
     let report = work.context("interrupted").flatten().with_context(|| path.display().to_string())?;
@@ -84,7 +93,7 @@ async fn save(client: &Client, direct: &Direct, path: &Path) -> Result<String> {
     let mut file = NamedTempFile::new_in(path.with_file_name("."))?;
     match direct.open().await? {
         Some(opened) => {
-            let saved = snapshot::save(&opened.log.database().pool, file.as_file(), &show(&bar("saving")?)).await;
+            let saved = snapshot::save(&opened.log, file.as_file(), &show(&bar("saving")?)).await;
             opened.log.close().await;
             saved?;
         }
@@ -111,18 +120,22 @@ fn check(file: &File) -> Result<Contents> {
     Ok(block_in_place(|| snapshot::inspect(file, &show(&bar)))?)
 }
 
-fn open(path: &Path) -> Result<File> {
+async fn open(path: &Path, bucket: &Bucket) -> Result<File> {
+    if let Some(file) = bucket.download(path, &show(&bar("downloading")?)).await? {
+        return Ok(file);
+    }
     ensure!(path.metadata()?.is_file(), "is not a plain file");
     Ok(File::open(path)?)
 }
 
-fn inspect(path: &Path) -> Result<String> {
-    let Contents { manifest, sources, events, objects } = check(&open(path)?)?;
-    let Manifest { log_id, position, hash, floor, created_at, created_by, key_fingerprint, .. } = manifest;
+async fn inspect(path: &Path, bucket: &Bucket) -> Result<String> {
+    let Contents { manifest, sources, events, objects } = check(&open(path, bucket).await?)?;
+    let Manifest { log_id, position, hash, floor, horizon, created_at, created_by, key_fingerprint, .. } = manifest;
+    let archived = horizon.map(|it| format!("; {} to {floor} are in its archive", it + 1)).unwrap_or_default();
     let rows = [
         ("Log", log_id.to_string()),
         ("Taken", format!("{}, by annals {created_by}", time::seconds(created_at))),
-        ("Positions", format!("{} to {position}", floor + 1)),
+        ("Positions", format!("{} to {position}{archived}", floor + 1)),
         ("Hash", hash.to_string()),
         ("Events", HumanCount(events).to_string()),
         ("Sources", sources.join(", ")),
@@ -132,9 +145,9 @@ fn inspect(path: &Path) -> Result<String> {
     Ok(rows.map(|(name, value)| format!("{name:12}{}", harmless(&value))).join("\n"))
 }
 
-async fn restore(client: &Client, direct: &Direct, path: &Path, replace: bool) -> Result<String> {
+async fn restore(client: &Client, direct: &Direct, path: &Path, bucket: &Bucket, replace: bool) -> Result<String> {
     ensure!(!replace || direct.is_given(), "--replace needs access to the database: give --database-url or --data-dir");
-    let (file, bar) = (open(path)?, bar("restoring")?);
+    let (file, bar) = (open(path, bucket).await?, bar("restoring")?);
     // The wrong file should not have a database made for it.
     if direct.is_given() {
         block_in_place(|| snapshot::check_digest(&file))?;

@@ -3,17 +3,20 @@
 pub mod apply;
 pub mod describe;
 mod manifests;
+pub mod profile;
+pub mod run;
 pub mod sync;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
 
+use crate::model::kanister::Reference;
 use crate::model::resource::id::{DEFAULT_NAMESPACE, ResourceId, parse_name};
 
 #[derive(Args)]
 struct Namespace {
     /// The namespace of the resources that name none
-    #[arg(long = "namespace", short = 'n', value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = parse_name)]
+    #[arg(id = "namespace", long = "namespace", short = 'n', value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = parse_name)]
     name: String,
 }
 
@@ -24,4 +27,10 @@ impl Namespace {
             text.split_once('/').ok_or_else(|| anyhow!("{text:?} must be KIND/NAME, such as Secret/key"))?;
         Ok(ResourceId::new(kind, &self.name, name)?)
     }
+}
+
+/// Reads `[NAMESPACE/]NAME`.
+pub fn reference(text: &str) -> Reference {
+    let (namespace, name) = text.split_once('/').unwrap_or(("", text));
+    Reference { namespace: namespace.to_owned(), name: name.to_owned(), ..Reference::default() }
 }

@@ -6,10 +6,12 @@ mod options;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use clap::ArgMatches;
 
 pub use self::options::Options;
 use self::options::{Format, Level};
+use crate::archive::retention::Policy;
 use crate::client::DEFAULT_ADDRESS;
 use crate::server::{Config, Server, Storage};
 
@@ -46,6 +48,13 @@ fn banner(server: &Server, config: &Config) -> String {
         lines.push(format!("  Postgres {:<6} psql -U annals -h '{socket}'", postgres.version()));
     }
     lines.extend(config.clusters.iter().map(|cluster| format!("  following       {cluster}")));
+    let Policy { age, bytes, archive, .. } = &config.retention;
+    let age = age.map(|age| humantime::format_duration(age).to_string());
+    let limits = Vec::from_iter(age.into_iter().chain(bytes.map(|bytes| ByteSize(bytes).display().si().to_string())));
+    if !limits.is_empty() {
+        let rest = archive.as_ref().map(|profile| format!(", and the rest in {profile}")).unwrap_or_default();
+        lines.push(format!("  retaining       {}{rest}", limits.join(" or ")));
+    }
     let url = url.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]");
     lines.push("\nTry, in another terminal:".to_owned());
     lines.extend((url != DEFAULT_ADDRESS).then(|| format!("  export ANNALS_ADDR={url}")));

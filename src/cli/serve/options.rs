@@ -13,7 +13,11 @@ use clap::{ArgMatches, Args, ValueEnum};
 use serde::Deserialize;
 
 use super::clusters;
+use crate::archive::retention::{Policy, parse_size};
 use crate::cli::default_data_dir;
+use crate::cli::resources::reference;
+use crate::model::kanister::Kind;
+use crate::model::resource::id::DEFAULT_NAMESPACE;
 use crate::model::{decode, source, time};
 use crate::postgres::Settings;
 use crate::secrets::MasterKey;
@@ -23,6 +27,8 @@ use crate::sources::{kubernetes, nomad};
 const DEFAULT_LISTEN: &str = "127.0.0.1:4650";
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const DEFAULT_SQL_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_RETAINED_OBJECTS: u64 = 10_000;
+const LEAST_AGE: Duration = Duration::from_secs(1);
 /// A key is no flag, since those show in the list of processes.
 const KEY_VARIABLE: &str = "ANNALS_MASTER_KEY";
 
@@ -81,6 +87,24 @@ pub struct Options {
     /// The time limit of a query in SQL [default: 30s]
     #[arg(long, env = "ANNALS_SQL_TIMEOUT", value_name = "DURATION")]
     sql_timeout: Option<String>,
+    /// Prune what was recorded longer ago than this, such as 30d [default: keep all]
+    #[arg(long, env = "ANNALS_RETAIN", value_name = "DURATION")]
+    retain: Option<String>,
+    /// Prune the oldest events to keep the log within about this, such as 50GB
+    #[arg(long, env = "ANNALS_RETAIN_SIZE", value_name = "SIZE")]
+    retain_size: Option<String>,
+    /// How many objects of a topic time travel keeps past a prune, if annals would not see them end [default: 10000]
+    #[arg(long, env = "ANNALS_RETAIN_OBJECTS", value_name = "COUNT")]
+    retain_objects: Option<u64>,
+    /// Prune only what has been archived in this Profile
+    #[arg(long, env = "ANNALS_ARCHIVE_PROFILE", value_name = "[NAMESPACE/]NAME")]
+    archive_profile: Option<String>,
+    /// The folder that Profiles of the type file are confined to [default: that type is off]
+    #[arg(long, env = "ANNALS_FILE_ROOT", value_name = "DIR")]
+    file_root: Option<PathBuf>,
+    /// Let Blueprints run programs on this machine, as the server's user
+    #[arg(long, env = "ANNALS_ALLOW_EXEC", value_parser = BoolishValueParser::new())]
+    allow_exec: bool,
     /// The source that Nomad's clients read when they name none [default: the first followed, or local]
     #[arg(long, env = "ANNALS_DEFAULT_SOURCE", value_name = "NAME")]
     default_source: Option<String>,
@@ -161,6 +185,12 @@ impl Options {
             master_key_file: self.master_key_file.or(file.master_key_file.filter(|_| key_variable().is_none())),
             sql_database_url: self.sql_database_url.filter(|url| !url.is_empty()).or(file.sql_database_url),
             sql_timeout: self.sql_timeout.or(file.sql_timeout),
+            retain: self.retain.or(file.retain),
+            retain_size: self.retain_size.or(file.retain_size),
+            retain_objects: self.retain_objects.or(file.retain_objects),
+            archive_profile: self.archive_profile.or(file.archive_profile),
+            file_root: self.file_root.or(file.file_root),
+            allow_exec: switch("allow_exec", self.allow_exec, file.allow_exec),
             tls_cert: self.tls_cert.or(file.tls_cert),
             tls_key: self.tls_key.or(file.tls_key),
             listen: self.listen.or(file.listen),
@@ -188,6 +218,7 @@ impl Options {
             &mut file.data_dir,
             &mut file.postgres_bin,
             &mut file.master_key_file,
+            &mut file.file_root,
             &mut file.tls_cert,
             &mut file.tls_key,
         ]
@@ -200,12 +231,33 @@ impl Options {
         Ok(file)
     }
 
+    fn retention(&self) -> Result<Policy> {
+        let age = self.retain.as_deref().map(time::parse_duration).transpose().context("--retain")?;
+        ensure!(age.is_none_or(|age| age >= LEAST_AGE), "--retain: must be at least 1s; leave it out to keep all");
+        let profile = |text: &str| reference(text).id(Kind::Profile.as_str(), DEFAULT_NAMESPACE);
+        Ok(Policy {
+            age,
+            bytes: self.retain_size.as_deref().map(parse_size).transpose().context("--retain-size")?,
+            objects: self.retain_objects.unwrap_or(DEFAULT_RETAINED_OBJECTS),
+            archive: self.archive_profile.as_deref().map(profile).transpose().context("--archive-profile")?,
+        })
+    }
+
     pub async fn into_config(self) -> Result<Config> {
+        let retention = self.retention()?;
+        let file_root = self.file_root.as_deref().map(std::path::absolute).transpose().context("--file-root")?;
+        if let Some(root) = file_root.as_ref().filter(|root| !root.is_dir()) {
+            bail!("--file-root: {} is no folder", root.display());
+        }
         let listen = address(self.listen.as_deref().unwrap_or(DEFAULT_LISTEN))?;
         ensure!(
             listen.ip().is_loopback() || self.acl || self.insecure,
             "refusing to listen on {listen} without access control (--acl): whoever can connect could read and append. \
              Give --insecure if the network is trusted"
+        );
+        ensure!(
+            !self.allow_exec || self.acl || listen.ip().is_loopback(),
+            "--allow-exec needs --acl beyond loopback: whoever can connect could run any program here"
         );
         let https = match (self.tls_cert, self.tls_key) {
             (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
@@ -252,6 +304,9 @@ impl Options {
                 .transpose()
                 .context("--sql-database-url")?,
             sql_timeout: time::setting("--sql-timeout", &self.sql_timeout, DEFAULT_SQL_TIMEOUT)?,
+            retention,
+            file_root,
+            allows_exec: self.allow_exec,
             listen,
             https,
             acl: self.acl,

@@ -19,6 +19,7 @@ use utoipa::openapi::HttpMethod;
 use super::{Answer, Routes, describe, json};
 use crate::acl::Caller;
 use crate::archive::snapshot::{self, Overwrite};
+use crate::archive::{self, scratch_error};
 use crate::error::{Error, ErrorKind, Result};
 use crate::http::{App, body};
 use crate::model::limits::MIB;
@@ -38,26 +39,18 @@ pub fn routes(routes: Routes) -> Routes {
     )
 }
 
-/// A file without a name, so that nothing is left however the request ends.
 fn scratch(app: &App, caller: &Caller) -> Result<(File, OwnedSemaphorePermit)> {
     caller.rights.require_management()?;
     let busy = |_| Error::new(ErrorKind::Busy, "this server is taking or restoring other snapshots");
     let turn = app.snapshots.clone().try_acquire_owned().map_err(busy)?;
-    Ok((tempfile::tempfile_in(&app.scratch_dir).map_err(|error| no_room(app, &error))?, turn))
-}
-
-fn no_room(app: &App, error: &std::io::Error) -> Error {
-    Error::internal(format!("cannot hold the snapshot in {}: {error}", app.scratch_dir.display()))
+    Ok((archive::scratch(&app.scratch_dir)?, turn))
 }
 
 async fn save(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>) -> Answer {
     let (mut file, turn) = scratch(&app, &caller)?;
-    let (_, digest) = snapshot::save(&app.log.database().pool, &file, &|_, _| {}).await?;
+    let (_, digest) = snapshot::save(&app.log, &file, &|_, _| {}).await?;
     caller.current_rights().await?.require_management()?;
-    let length = file
-        .stream_position()
-        .and_then(|length| file.rewind().map(|()| length))
-        .map_err(|error| no_room(&app, &error))?;
+    let length = file.stream_position().and_then(|length| file.rewind().map(|()| length)).map_err(scratch_error)?;
     let headers = [
         ("digest", format!("sha-256={}", STANDARD.encode(digest))),
         ("content-type", "application/zstd".to_owned()),
@@ -79,9 +72,9 @@ async fn restore(State(app): State<Arc<App>>, Extension(caller): Extension<Calle
             )
             .into());
         }
-        upload.write_all(&chunk).await.map_err(|error| no_room(&app, &error))?;
+        upload.write_all(&chunk).await.map_err(scratch_error)?;
     }
-    upload.flush().await.map_err(|error| no_room(&app, &error))?;
+    upload.flush().await.map_err(scratch_error)?;
     let (file, _turn) = (upload.into_std().await, turn);
     caller.current_rights().await?.require_management()?;
     let restored = snapshot::restore(&app.log, &file, &caller.actor, Overwrite::OnlyIfFresh, &|_, _| {}).await;

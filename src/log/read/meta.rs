@@ -12,50 +12,58 @@ use crate::model::source;
 use crate::secrets::Fingerprint;
 
 pub struct Bounds {
-    /// The highest position that retention has taken.
+    /// The highest position that retention has taken out of Postgres.
     pub floor: u64,
+    /// The highest position that is not in the archive either.
+    pub horizon: u64,
     pub head: Cursor,
     pub log_id: uuid::Uuid,
     pub default_source: String,
 }
 
 pub async fn bounds(pool: impl PgExecutor<'_>) -> Result<Bounds> {
-    let sql = "SELECT floor, log_id, default_source, position, hash FROM annals.meta
+    let sql = "SELECT floor, coalesce(horizon, floor), log_id, default_source, position, hash FROM annals.meta
                LEFT JOIN (SELECT position, hash FROM annals.log ORDER BY position DESC LIMIT 1) head ON true";
-    type Row = (i64, uuid::Uuid, Option<String>, Option<i64>, Option<Vec<u8>>);
-    let (floor, log_id, default_source, position, hash): Row = timed(sqlx::query_as(sql).fetch_one(pool)).await?;
+    type Row = (i64, i64, uuid::Uuid, Option<String>, Option<i64>, Option<Vec<u8>>);
+    let (floor, horizon, log_id, default_source, position, hash): Row =
+        timed(sqlx::query_as(sql).fetch_one(pool)).await?;
     let head = Cursor { position: position.unwrap_or(0).cast_unsigned(), hash: stored_hash(hash)?.unwrap_or_default() };
     let default_source = default_source.unwrap_or_else(|| source::LOCAL.to_owned());
-    Ok(Bounds { floor: floor.cast_unsigned(), head, log_id, default_source })
+    Ok(Bounds { floor: floor.cast_unsigned(), horizon: horizon.cast_unsigned(), head, log_id, default_source })
 }
 
-/// The cursor at `position`, which must be in the log, or just below its oldest batch.
-pub async fn cursor_at(pool: &PgPool, position: u64) -> Result<Cursor> {
-    let (_, [hash, _]) = probe(pool, [position; 2]).await?;
-    hash.map(|hash| Cursor { position, hash }).ok_or_else(|| replaced(position))
+/// What confirming a read has found.
+pub enum Confirmed {
+    /// The read holds, and ends here.
+    At(Cursor),
+    /// It started below this floor, so only the archive has all of it.
+    Archived { floor: u64 },
 }
 
-/// Confirms a read that went from `cursor` to `position`, and gives the cursor there.
+/// Confirms a read that went from `cursor` to `position`.
 ///
 /// It must come after the read: retention and a restore can take rows away during one.
-pub async fn confirm(pool: &PgPool, cursor: Cursor, position: u64) -> Result<Cursor> {
+pub async fn confirm(pool: &PgPool, cursor: Cursor, position: u64) -> Result<Confirmed> {
     match probe(pool, [cursor.position, position]).await? {
-        (floor, _) if floor > cursor.position => Err(pruned(floor)),
-        (_, [Some(start), Some(hash)]) if start == cursor.hash => Ok(Cursor { position, hash }),
+        (floor, _) if floor > cursor.position => Ok(Confirmed::Archived { floor }),
+        (_, [Some(start), Some(hash)]) if start == cursor.hash => Ok(Confirmed::At(Cursor { position, hash })),
         _ => Err(replaced(cursor.position)),
     }
 }
 
-/// The floor, and the chain's hash at two positions.
+/// The floor, and the chain's hash at two positions, the first of which must not be below the horizon.
 async fn probe(pool: &PgPool, positions: [u64; 2]) -> Result<(u64, [Option<Hash>; 2])> {
-    let sql = "SELECT floor,
+    let sql = "SELECT floor, coalesce(horizon, floor),
                    coalesce((SELECT hash FROM annals.log WHERE position = $1 LIMIT 1),
                             (SELECT prev_hash FROM annals.log WHERE position = $1 + 1 LIMIT 1)),
                    coalesce((SELECT hash FROM annals.log WHERE position = $2 LIMIT 1),
                             (SELECT prev_hash FROM annals.log WHERE position = $2 + 1 LIMIT 1))
                FROM annals.meta";
     let query = sqlx::query_as(sql).bind(positions[0].cast_signed()).bind(positions[1].cast_signed());
-    let (floor, first, second): (i64, _, _) = timed(query.fetch_one(pool)).await?;
+    let (floor, horizon, first, second): (i64, i64, _, _) = timed(query.fetch_one(pool)).await?;
+    if positions[0] < horizon.cast_unsigned() {
+        return Err(pruned(horizon.cast_unsigned()));
+    }
     let at = |position, hash| if position == 0 { Ok(Some(Hash::default())) } else { stored_hash(hash) };
     Ok((floor.cast_unsigned(), [at(positions[0], first)?, at(positions[1], second)?]))
 }
@@ -64,10 +72,11 @@ fn stored_hash(bytes: Option<Vec<u8>>) -> Result<Option<Hash>> {
     bytes.as_deref().map(Hash::from_stored).transpose()
 }
 
-pub fn pruned(floor: u64) -> Error {
-    let oldest = floor + 1;
-    let message =
-        format!("the cursor is below retention: the oldest position kept is {oldest}, so continue with after={floor}");
+pub fn pruned(horizon: u64) -> Error {
+    let oldest = horizon + 1;
+    let message = format!(
+        "the cursor is below retention: the oldest position kept is {oldest}, so continue with after={horizon}"
+    );
     Error::new(ErrorKind::Pruned { oldest }, message)
 }
 
@@ -77,15 +86,24 @@ pub fn replaced(position: u64) -> Error {
 }
 
 impl Log {
+    /// The cursor at `position`, which must be kept, or be just below the oldest that is.
+    pub(crate) async fn cursor_at(&self, position: u64) -> Result<Cursor> {
+        match probe(&self.database.pool, [position; 2]).await? {
+            (floor, _) if position < floor => self.archived_cursor(position).await,
+            (_, [hash, _]) => hash.map(|hash| Cursor { position, hash }).ok_or_else(|| replaced(position)),
+        }
+    }
+
     pub(crate) async fn status(&self) -> Result<Status> {
         let sources = self.sources().await?;
-        let Bounds { floor, head, log_id, default_source } = bounds(&self.database.pool).await?;
+        let Bounds { floor, horizon, head, log_id, default_source } = bounds(&self.database.pool).await?;
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             healthy: self.health().is_ok(),
             log_id: log_id.to_string(),
             head: head.position,
-            oldest: floor + 1,
+            oldest: horizon + 1,
+            floor,
             default_source,
             sources,
         })

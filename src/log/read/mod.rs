@@ -1,6 +1,7 @@
 //! Reading the log: a query becomes a [`Selection`], which a [`Tail`] or a page then reads.
 //! No connection is held between two steps, so a slow client costs the database nothing.
 
+pub(crate) mod archived;
 pub(crate) mod meta;
 pub(crate) mod page;
 pub(crate) mod scan;

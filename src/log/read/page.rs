@@ -102,26 +102,34 @@ impl Log {
 
     async fn page_backwards(
         &self,
-        Selection { filter, start, head, end, .. }: Selection,
+        Selection { filter, start, head, mut floor, end, .. }: Selection,
         paging: &Paging,
     ) -> Result<Page> {
         let pool = &self.database.pool;
         let (mut page, mut pace) = (Collector::new(paging), Pace::default());
         // The highest position that is yet to be read.
         let mut last = paging.before.map_or(head, |before| before.saturating_sub(1)).min(end.unwrap_or(head)).min(head);
-        let mut lowest_needed = last.max(1);
+        if last <= start.position {
+            // Fails if what was asked for is gone, rather than look like the log's start.
+            self.cursor_at(last.saturating_sub(1)).await?;
+        }
         while last > start.position && !page.is_done() {
-            let after = last.saturating_sub(pace.window).max(start.position);
-            self.metrics.scans.inc();
-            let read = scan::read(pool, &filter, after, last, Order::Descending, &mut pace).await?;
+            let (read, after) = if last <= floor {
+                self.read_archive_before(&filter, start.position, last).await?
+            } else {
+                let after = last.saturating_sub(pace.window).max(start.position).max(floor);
+                self.metrics.scans.inc();
+                let read = scan::read(pool, &filter, after, last, Order::Descending, &mut pace).await?;
+                // Retention may have taken rows during the read.
+                floor = meta::bounds(pool).await?.floor;
+                if floor > after {
+                    continue;
+                }
+                (read, after)
+            };
             let (lines, reached) = read.into_lines(&filter, page.room());
             page.add(lines);
-            lowest_needed = reached.unwrap_or(after + 1);
-            last = lowest_needed - 1;
-        }
-        let floor = meta::bounds(pool).await?.floor;
-        if lowest_needed <= floor {
-            return Err(meta::pruned(floor));
+            last = reached.map_or(after, |batch| batch.position - 1);
         }
         Ok(Page { lines: page.lines, next: last + 1, head, more: last > start.position })
     }

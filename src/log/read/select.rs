@@ -1,10 +1,11 @@
 //! Resolves a query against the log: which source it means, and at which position it starts.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use sqlx::PgPool;
 
-use super::meta::{self, Bounds};
+use super::meta;
 use super::tail::{Gate, authorize};
 use super::timed;
 use crate::error::{Error, ErrorKind, Result};
@@ -20,6 +21,8 @@ pub struct Selection {
     pub start: Cursor,
     /// The head when the query was resolved.
     pub head: u64,
+    /// The floor then.
+    pub floor: u64,
     /// The last position that can match, if the source has already gone past `until_index`.
     pub end: Option<u64>,
     /// Absent if the reader may see all.
@@ -39,7 +42,7 @@ impl Log {
             Some(name) => Some(name.to_owned()),
             None => Some(bounds.default_source.clone()),
         };
-        let (first, last) = marks(pool, &query, source.as_deref(), &bounds).await?;
+        let (first, last) = marks(pool, &query, source.as_deref()).await?;
         let mut filter = Filter {
             source,
             first,
@@ -61,32 +64,49 @@ impl Log {
                     format!("position {position} is past the head, {head}: the log was replaced, or this is another");
                 return Err(Error::new(ErrorKind::Replaced, message));
             }
-            (Some(After::Position(position)), _) if position < bounds.floor => return Err(meta::pruned(bounds.floor)),
             (Some(After::Position(position)), _) => position,
             (Some(After::Now), _) => head,
             (None, Some((source, first))) => {
-                before(pool, source, first).await?.unwrap_or(head).clamp(bounds.floor.min(head), head)
+                let found = self.find(source, first).await?;
+                // After the search, since retention can take batches during one.
+                if query.index.is_some_and(|index| index > 1)
+                    && epochs::pruned_from(&epochs::load(pool, Some(source)).await?, first)
+                {
+                    return Err(meta::pruned(meta::bounds(pool).await?.horizon));
+                }
+                found.map_or(head, |positions| positions.start - 1).clamp(bounds.horizon.min(head), head)
             }
-            (None, None) => bounds.floor,
+            (None, None) => bounds.horizon,
         };
-        let start = if position == head { bounds.head } else { meta::cursor_at(pool, position).await? };
+        let start = if position == head { bounds.head } else { self.cursor_at(position).await? };
         match query.after_hash {
             Some(_) if !matches!(query.after, Some(After::Position(_))) => {
                 Err(Error::invalid("after_hash needs the position that it belongs to, in after"))
             }
             Some(hash) if hash != start.hash => Err(meta::replaced(position)),
-            _ => Ok(Selection { end: end(pool, &filter).await?, filter, start, head, gate }),
+            _ => Ok(Selection { end: self.end(&filter).await?, filter, start, head, floor: bounds.floor, gate }),
         }
+    }
+
+    /// The last position that can match, once the filter's source has gone past its last mark.
+    pub(super) async fn end(&self, filter: &Filter) -> Result<Option<u64>> {
+        let Some((source, last)) = filter.source.as_deref().zip(filter.last) else { return Ok(None) };
+        Ok(self.find(source, Mark { index: last.index + 1, ..last }).await?.map(|positions| positions.end - 2))
+    }
+
+    /// Positions among which is the source's first batch at or after `mark`.
+    async fn find(&self, source: &str, mark: Mark) -> Result<Option<Range<u64>>> {
+        let sql = "SELECT position FROM annals.log WHERE source = $1 AND ord = 0 AND (epoch, index) >= ($2, $3)
+                   ORDER BY epoch, index, position LIMIT 1";
+        let index = i64::try_from(mark.index).unwrap_or(i64::MAX);
+        let query = sqlx::query_scalar(sql).bind(source).bind(mark.epoch.cast_signed()).bind(index);
+        let stored = timed(query.fetch_optional(&self.database.pool)).await?.map(i64::cast_unsigned);
+        Ok(self.find_archived(source, mark).await?.or(stored.map(|position| position..position + 1)))
     }
 }
 
 /// Places `index` and `until_index` in their epochs.
-async fn marks(
-    pool: &PgPool,
-    query: &Query,
-    source: Option<&str>,
-    bounds: &Bounds,
-) -> Result<(Option<Mark>, Option<Mark>)> {
+async fn marks(pool: &PgPool, query: &Query, source: Option<&str>) -> Result<(Option<Mark>, Option<Mark>)> {
     // Nomad's clients always send an index, and these two mean the oldest kept.
     let index = query.index.filter(|index| *index > 1);
     if index.is_none() && query.epoch.is_none() && query.until_index.is_none() {
@@ -100,27 +120,7 @@ async fn marks(
     let epochs = epochs::load(pool, Some(source)).await?;
     let epoch = query.epoch.or(index.map(|index| epochs::reaching(&epochs, index - 1)));
     let first = epoch.filter(|_| query.after.is_none()).map(|epoch| Mark { epoch, index: index.unwrap_or(0) });
-    if index.is_some() && first.is_some_and(|first| epochs::pruned_from(&epochs, first)) {
-        return Err(meta::pruned(bounds.floor));
-    }
     let last =
         query.until_index.map(|index| Mark { epoch: epoch.unwrap_or_else(|| epochs::reaching(&epochs, index)), index });
     Ok((first, last))
-}
-
-/// The last position that can match, once the filter's source has gone past its last mark.
-pub async fn end(pool: &PgPool, filter: &Filter) -> Result<Option<u64>> {
-    match filter.source.as_deref().zip(filter.last) {
-        Some((source, last)) => before(pool, source, Mark { index: last.index + 1, ..last }).await,
-        None => Ok(None),
-    }
-}
-
-/// The position just before the source's first batch at or after `mark`.
-async fn before(pool: &PgPool, source: &str, mark: Mark) -> Result<Option<u64>> {
-    let sql = "SELECT position - 1 FROM annals.log WHERE source = $1 AND ord = 0 AND (epoch, index) >= ($2, $3)
-               ORDER BY epoch, index, position LIMIT 1";
-    let index = i64::try_from(mark.index).unwrap_or(i64::MAX);
-    let query = sqlx::query_scalar(sql).bind(source).bind(mark.epoch.cast_signed()).bind(index);
-    Ok(timed(query.fetch_optional(pool)).await?.map(i64::cast_unsigned))
 }

@@ -1,4 +1,5 @@
-//! One reader's way forward through the log: from Postgres while it is behind, then from the feed.
+//! One reader's way forward through the log: from the archive and Postgres while it is behind, then from
+//! the feed.
 
 use std::sync::Arc;
 
@@ -7,9 +8,9 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::meta;
+use super::meta::{self, Confirmed};
 use super::scan::{self, Order, Pace};
-use super::select::{self, Selection};
+use super::select::Selection;
 use crate::error::Result;
 use crate::log::Log;
 use crate::log::feed::{Entry, Ring};
@@ -58,17 +59,17 @@ impl Line {
 }
 
 impl scan::Read {
-    /// At most `limit` lines, and the last position that they account for, unless that is the end
-    /// of the range.
-    pub(super) fn into_lines(self, filter: &Filter, limit: usize) -> (Vec<Line>, Option<u64>) {
-        let passed = self.batches.iter().filter_map(|batch| Line::of(batch, filter, || batch.to_line()));
-        let lines: Vec<_> = passed.take(limit).collect();
-        let reached = match self.batches.last() {
-            _ if lines.len() == limit => lines.last().map(|line| line.position),
-            Some(last) if !self.complete => Some(last.position),
-            _ => None,
-        };
-        (lines, reached)
+    /// At most `limit` lines, and the last batch that they account for, unless that is the end of
+    /// the range.
+    pub(super) fn into_lines(self, filter: &Filter, limit: usize) -> (Vec<Line>, Option<Cursor>) {
+        let mut lines = Vec::new();
+        for batch in &self.batches {
+            lines.extend(Line::of(batch, filter, || batch.to_line()));
+            if lines.len() == limit {
+                return (lines, Some(batch.cursor()));
+            }
+        }
+        (lines, self.batches.last().filter(|_| !self.complete).map(Batch::cursor))
     }
 }
 
@@ -81,6 +82,8 @@ pub struct Tail {
     cursor: Cursor,
     /// The newest position known to exist.
     head: u64,
+    /// What is at or below this is known to have left Postgres.
+    floor: u64,
     /// The last position to read, and why.
     end: Option<(u64, End)>,
     state: State,
@@ -119,9 +122,14 @@ impl Log {
 }
 
 impl Tail {
-    fn new(log: &Log, Selection { filter, start, head, end, gate }: Selection, following: Option<Following>) -> Self {
+    fn new(
+        log: &Log,
+        Selection { filter, start, head, floor, end, gate }: Selection,
+        following: Option<Following>,
+    ) -> Self {
         let end = end.map(|end| (end, End::UntilIndex)).or(following.is_none().then_some((head, End::Head)));
-        let mut tail = Self { log: log.clone(), filter, gate, cursor: start, head, end, state: State::Live, following };
+        let mut tail =
+            Self { log: log.clone(), filter, gate, cursor: start, head, floor, end, state: State::Live, following };
         tail.fall_behind(head);
         tail
     }
@@ -151,7 +159,7 @@ impl Tail {
     pub async fn step(&mut self, limit: usize, deadline: Instant) -> Result<Vec<Line>> {
         match self.state {
             _ if self.ended().is_some() => Ok(Vec::new()),
-            State::CatchingUp { .. } if self.cursor.position < self.head => self.read_database(limit).await,
+            State::CatchingUp { .. } if self.cursor.position < self.head => self.read_stored(limit).await,
             _ => {
                 self.state = State::Live;
                 self.read_feed(limit, deadline).await
@@ -159,19 +167,44 @@ impl Tail {
         }
     }
 
-    async fn read_database(&mut self, limit: usize) -> Result<Vec<Line>> {
-        let State::CatchingUp { pace, .. } = &mut self.state else {
-            return Ok(Vec::new());
-        };
-        let (pool, after) = (&self.log.database.pool, self.cursor.position);
-        let last = (after + pace.window).min(self.head).min(self.end.map_or(u64::MAX, |(end, _)| end));
-        self.log.metrics.scans.inc();
-        let read = scan::read(pool, &self.filter, after, last, Order::Ascending, pace).await?;
+    /// One bounded step of a [replay](Log::replay), as batches.
+    pub async fn next_batches(&mut self) -> Result<Vec<Batch>> {
+        let (read, end) = self.read_next().await?;
+        self.cursor = end;
+        let passed = read.batches.into_iter().filter_map(|batch| match self.filter.apply(&batch) {
+            Passed::Nothing => None,
+            Passed::Whole => Some(batch),
+            Passed::Part(part) => Some(part),
+        });
+        Ok(passed.collect())
+    }
+
+    async fn read_stored(&mut self, limit: usize) -> Result<Vec<Line>> {
+        let (read, end) = self.read_next().await?;
         // A reader that is far behind must not keep old rights until it comes to their end.
         self.authorize(self.head.max(self.log.head().position)).await?;
         let (lines, reached) = read.into_lines(&self.filter, limit);
-        self.cursor = meta::confirm(&self.log.database.pool, self.cursor, reached.unwrap_or(last)).await?;
+        self.cursor = reached.unwrap_or(end);
         Ok(lines)
+    }
+
+    /// Reads what follows the cursor, and gives the cursor after all of that.
+    async fn read_next(&mut self) -> Result<(scan::Read, Cursor)> {
+        let (pool, cursor) = (&self.log.database.pool, self.cursor);
+        let last = self.head.min(self.end.map_or(u64::MAX, |(end, _)| end));
+        if let State::CatchingUp { pace, .. } = &mut self.state
+            && cursor.position >= self.floor
+        {
+            let last = last.min(cursor.position + pace.window);
+            self.log.metrics.scans.inc();
+            let read = scan::read(pool, &self.filter, cursor.position, last, Order::Ascending, pace).await?;
+            let reached = read.batches.last().filter(|_| !read.complete).map_or(last, |batch| batch.position);
+            match meta::confirm(pool, cursor, reached).await? {
+                Confirmed::At(end) => return Ok((read, end)),
+                Confirmed::Archived { floor } => self.floor = floor,
+            }
+        }
+        self.log.read_archive_after(&self.filter, cursor, last.min(self.floor)).await
     }
 
     async fn read_feed(&mut self, limit: usize, deadline: Instant) -> Result<Vec<Line>> {
@@ -218,7 +251,7 @@ impl Tail {
         let generation = self.following.as_ref().map(|following| following.ring.borrow().generation);
         let head = meta::bounds(pool).await?.head.position;
         meta::confirm(pool, self.cursor, self.cursor.position).await?;
-        if let Some(end) = select::end(pool, &self.filter).await? {
+        if let Some(end) = self.log.end(&self.filter).await? {
             self.end = self.end.filter(|(earlier, _)| *earlier < end).or(Some((end, End::UntilIndex)));
         }
         if let Some(following) = &mut self.following {

@@ -1,16 +1,18 @@
-//! The one way to write other than by appending: a restore, which replaces the whole log in one turn.
+//! The ways to write other than by appending. A restore replaces the whole log in one turn, and a prune
+//! takes a turn only to end its transaction.
 
 use std::borrow::Cow;
 
 use tokio_postgres::Client;
 
-use super::plan::{Head, PlacedBatch, Writes};
+use super::plan::{Head, Known, PlacedBatch, Plan, Writes};
 use super::request::Request;
 use super::turn::{Session, Turn};
 use crate::error::Result;
 use crate::log::{Log, partitions};
 use crate::model::batch::Batch;
 use crate::model::frame::{Append, Frame};
+use crate::postgres::Connection;
 
 /// A connection of its own. Dropping it undoes whatever has not been committed.
 pub struct Rewriter(Session);
@@ -19,17 +21,30 @@ pub struct Rewriter(Session);
 pub struct Rewrite<'a>(Turn<'a>);
 
 impl Log {
-    /// Makes room for a log that ends at `head`.
-    pub(crate) async fn rewriter(&self, head: u64) -> Result<Rewriter> {
-        let session = Session::open(&self.database).await?;
-        partitions::cover(&session.client, head).await?;
-        Ok(Rewriter(session))
+    pub(crate) async fn rewriter(&self) -> Result<Rewriter> {
+        Session::open(&self.database).await.map(Rewriter)
     }
 }
 
 impl Rewriter {
-    pub async fn begin(&self) -> Result<Rewrite<'_>> {
+    pub(in crate::log) fn client(&self) -> &Connection {
+        &self.0.client
+    }
+
+    /// Makes room for a log of the positions above `floor` up to `head`, and takes the turn.
+    pub async fn begin(&self, floor: u64, head: u64) -> Result<Rewrite<'_>> {
+        partitions::cover_from(self.client(), floor + 1).await?;
+        partitions::cover(self.client(), head).await?;
         Ok(Rewrite(self.0.take_turn(Head::default()).await?))
+    }
+
+    /// Appends within the open transaction, and commits that.
+    pub(in crate::log) async fn commit_with(&self, request: &Request) -> Result<()> {
+        let (turn, mut known) = (self.0.take_turn(Head::default()).await?, Known::default());
+        turn.look_up(&[request], &mut known).await?;
+        let mut plan = Plan::new(turn.head, known);
+        plan.add(request)?;
+        Rewrite(turn).finish(&plan.finish().2).await
     }
 }
 
@@ -47,10 +62,14 @@ impl Rewrite<'_> {
         Ok(self.0.insert_batches(&placed.collect::<Vec<_>>()).await.map(drop)?)
     }
 
-    /// Also tells every server to look at the log.
     pub async fn commit(self) -> Result<()> {
+        self.finish(&Writes::default()).await
+    }
+
+    /// Also tells every server to look at the log.
+    async fn finish(self, writes: &Writes<'_>) -> Result<()> {
         let client = self.0.client;
-        self.0.commit(&Writes::default()).await?;
+        self.0.commit(writes).await?;
         _ = client.batch_execute("NOTIFY annals").await;
         Ok(())
     }

@@ -162,7 +162,7 @@ impl Turn<'_> {
                 digests.push(frame.digest.as_bytes());
             }
         }
-        let sql = "SELECT index, digest, position FROM annals.log
+        let sql = "SELECT index, digest, position FROM annals.at_hand()
                    WHERE source = $1 AND epoch = $2 AND ord = 0 AND index = ANY ($3) AND digest = ANY ($4)";
         for ((source, epoch), (indexes, digests)) in wanted {
             let parameters: [Parameter; _] = [

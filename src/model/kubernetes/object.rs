@@ -10,6 +10,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::model::json::Json;
+use crate::model::kanister::action_set::{Failure, State};
 use crate::model::time;
 
 pub type Time = Option<DateTime<Utc>>;
@@ -62,6 +63,13 @@ pub struct Spec {
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub phase: String,
+    /// These three are an ActionSet's, and the second also a Schedule's.
+    #[serde(deserialize_with = "lenient")]
+    pub state: Option<State>,
+    #[serde(deserialize_with = "lenient")]
+    pub message: String,
+    #[serde(deserialize_with = "lenient")]
+    pub error: Failure,
     pub conditions: Vec<Condition>,
     pub replicas: i64,
     pub ready_replicas: i64,

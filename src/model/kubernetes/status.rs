@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::object::{Condition, Container, Object, Status, Time};
+use crate::model::kanister::action_set::State;
 
 /// How a resource or a recorded object is doing, as worked out from its fields.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -81,6 +82,13 @@ fn judge(Object { kind, metadata, status, .. }: &Object) -> Verdict {
         "PersistentVolume" => active_if(matches!(&*status.phase, "Bound" | "Available"), status.phase.clone()),
         "Job" if let Some(failed) = is_true("Failed") => failed.gives(Phase::Error),
         "Job" if let Some(complete) = is_true("Complete") => complete.gives(Phase::Terminated),
+        "ActionSet" => match status.state.unwrap_or_default() {
+            State::Pending => (Phase::Waiting, status.message.clone(), None),
+            State::Running => (Phase::Active, "running".to_owned(), None),
+            State::Complete => (Phase::Terminated, "complete".to_owned(), None),
+            State::Failed => (Phase::Error, status.error.message.clone(), None),
+        },
+        "Schedule" if !status.message.is_empty() => (Phase::Waiting, status.message.clone(), None),
         _ => match status.condition("Ready") {
             None => (Phase::Active, String::new(), metadata.creation_timestamp),
             Some(ready) if ready.status == "True" => ready.gives(Phase::Active),

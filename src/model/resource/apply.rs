@@ -75,6 +75,13 @@ impl Operation {
     }
 
     /// What it writes.
+    pub fn resource(&self) -> Option<&Resource> {
+        match self {
+            Self::Apply(resource) | Self::Create(resource) | Self::Replace(resource) => Some(resource),
+            Self::Delete(_) => None,
+        }
+    }
+
     pub fn resource_mut(&mut self) -> Option<&mut Resource> {
         match self {
             Self::Apply(resource) | Self::Create(resource) | Self::Replace(resource) => Some(resource),

@@ -13,6 +13,7 @@ use crate::model::notices::RESOURCE;
 type Fields = Map<String, Value>;
 
 const SECRET_KEY_BYTES: usize = 253;
+const GENERATED_DIGITS: usize = 10;
 
 /// Whether it only holds other manifests. A resource of a kind such as AllowList has a name, and other items.
 pub fn is_list(manifest: &Value) -> bool {
@@ -63,9 +64,20 @@ fn read_metadata(metadata: &mut Fields, namespace: &str) -> Result<(String, Stri
     metadata.remove("managedFields");
     texts(metadata, "labels")?;
     texts(metadata, "annotations")?;
-    let name = parse_name(&required(metadata, "name")?).map_err(|error| error.about("name"))?;
+    let name = match (text(metadata, "name")?, metadata.get("generateName").and_then(Value::as_str)) {
+        (None, Some(prefix)) if !prefix.is_empty() => generate_name(prefix).map_err(|it| it.about("generateName"))?,
+        (name, _) => {
+            parse_name(&name.ok_or_else(|| Error::invalid("name: is required"))?).map_err(|it| it.about("name"))?
+        }
+    };
     let namespace = parse_name(text(metadata, "namespace")?.as_deref().unwrap_or(namespace));
     Ok((namespace.map_err(|error| error.about("namespace"))?, name, text(metadata, "resourceVersion")?))
+}
+
+/// The name is chosen when the manifest is read, so that a request which is sent twice makes one resource.
+fn generate_name(prefix: &str) -> Result<String> {
+    let random = &uuid::Uuid::new_v4().simple().to_string()[..GENERATED_DIGITS];
+    parse_name(&format!("{prefix}{random}"))
 }
 
 /// Leaves the values in `data` alone, as plain base64.

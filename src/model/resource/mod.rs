@@ -79,6 +79,11 @@ impl Resource {
         self.metadata.get("uid")?.as_str()
     }
 
+    /// Sorts as the times of creation do, to the second.
+    pub(crate) fn created(&self) -> Option<&str> {
+        self.metadata.get("creationTimestamp")?.as_str()
+    }
+
     /// The value of one of its labels.
     pub fn label(&self, name: &str) -> Option<&str> {
         self.metadata.get("labels")?.get(name)?.as_str()
@@ -110,6 +115,11 @@ impl Resource {
     /// The part of `apiVersion` that is empty for Kubernetes's core kinds.
     pub(crate) fn group(&self) -> &str {
         super::kubernetes::group(&self.api_version)
+    }
+
+    pub(crate) fn with_status(mut self, status: &impl Serialize) -> Self {
+        self.fields.insert("status".to_owned(), serde_json::to_value(status).expect("only string keys"));
+        self
     }
 
     pub(crate) fn set_label(&mut self, name: &str, value: &str) {

@@ -34,7 +34,8 @@ struct Failures {
 
 impl Supervisor {
     pub fn start(mut command: Command) -> Self {
-        stop_with_parent(&mut command);
+        // Where the kernel cannot do this, the next start stops what is left.
+        crate::process::end_with_parent(&mut command, STOP);
         let (stop, stopped) = mpsc::channel();
         let failures = Arc::<Mutex<Failures>>::default();
         let record = failures.clone();
@@ -79,18 +80,6 @@ fn watch(mut child: Child, stopped: &mpsc::Receiver<()>) -> Option<String> {
     _ = child.wait();
     None
 }
-
-/// Has the kernel stop Postgres if annals is killed. Elsewhere, the next start does.
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "the signal can only be requested by the child, between fork and exec")]
-fn stop_with_parent(command: &mut Command) {
-    use std::os::unix::process::CommandExt;
-    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(STOP))?)) };
-}
-
-#[cfg(not(target_os = "linux"))]
-fn stop_with_parent(_: &mut Command) {}
 
 /// Ends the Postgres that a killed server left.
 ///

@@ -94,7 +94,7 @@ impl Configs {
 
 async fn recorded(Follower { cluster, log, .. }: &Follower<'_>, epoch: u32, key: &str) -> Result<Option<Payload>> {
     let sql = "WITH mentions AS MATERIALIZED (
-                   SELECT position, topic, type, payload FROM annals.log
+                   SELECT position, topic, type, payload FROM annals.at_hand()
                    WHERE array_prepend(key, filter_keys) && ARRAY[$3] AND source = $1 AND epoch = $2 AND system
                      AND (topic = $4 OR type = $4 || $5))
                SELECT topic, type, payload FROM mentions ORDER BY position DESC LIMIT 1";

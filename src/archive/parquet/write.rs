@@ -1,65 +1,65 @@
-//! Parquet with one row an event.
+//! Writes batches, holding one row group of them.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use parquet::basic::Compression;
+use parquet::basic::{Compression, ZstdLevel};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, Int32Type, Int64Type};
 use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{BloomFilterPosition, EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
+use parquet::schema::types::ColumnPath;
 
+use super::{FILTER_KEY, KEY, SCHEMA, TOPIC, TYPE};
 use crate::model::batch::Batch;
 use crate::model::event::Event;
 use crate::model::limits::MIB;
 
-/// A row group ends with the batch that crosses this.
-const GROUP_BYTES: usize = 32 * MIB;
+/// A row group ends with the batch that crosses this. In an archive, it is what a reader fetches at once.
+const EXPORT_GROUP_BYTES: usize = 32 * MIB;
+const ARCHIVE_GROUP_BYTES: usize = 4 * MIB;
+const ZSTD_LEVEL: i32 = 9;
+/// How often a search for a key fetches a group for nothing.
+const FALSE_POSITIVES: f64 = 0.002;
+const GROUP_KEYS: u64 = 100_000;
 
-const SCHEMA: &str = "message event {
-    required int64 position;
-    required int32 ord;
-    required binary source (STRING);
-    required int32 epoch;
-    required int64 index;
-    required int64 time (TIMESTAMP(MICROS, true));
-    required int64 recorded_at (TIMESTAMP(MICROS, true));
-    required boolean system;
-    required binary actor (STRING);
-    required binary topic (STRING);
-    required binary type (STRING);
-    required binary key (STRING);
-    required binary namespace (STRING);
-    required group filter_keys (LIST) { repeated group list { required binary element (STRING); } }
-    required binary payload (JSON);
-    required binary hash (STRING);
-}";
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    Export,
+    /// Smaller, searchable, and exact: filter keys that are null stay so.
+    Archive,
+}
 
 pub struct Parquet<W: Write + Send> {
     file: SerializedFileWriter<W>,
+    layout: Layout,
     batches: Vec<Batch>,
     bytes: usize,
 }
 
 impl<W: Write + Send> Parquet<W> {
-    pub fn new(out: W) -> io::Result<Self> {
+    pub fn new(out: W, layout: Layout) -> io::Result<Self> {
         let properties = WriterProperties::builder()
             .set_created_by(concat!("annals version ", env!("CARGO_PKG_VERSION")).to_owned())
-            .set_compression(Compression::SNAPPY)
             // Those of each page would stay in memory until the end.
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_column_statistics_enabled("payload".into(), EnabledStatistics::None)
             .set_column_dictionary_enabled("payload".into(), false);
-        let schema = parse_message_type(SCHEMA).map_err(cause)?;
+        let (properties, filter_keys) = match layout {
+            Layout::Export => (properties.set_compression(Compression::SNAPPY), "required"),
+            Layout::Archive => (for_archive(properties).map_err(cause)?, "optional"),
+        };
+        let schema = parse_message_type(&SCHEMA.replace("FILTER_KEYS", filter_keys)).map_err(cause)?;
         let file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties.build())).map_err(cause)?;
-        Ok(Self { file, batches: Vec::new(), bytes: 0 })
+        Ok(Self { file, layout, batches: Vec::new(), bytes: 0 })
     }
 
     pub fn write(&mut self, batch: Batch) -> io::Result<()> {
         self.bytes += batch.size();
         self.batches.push(batch);
-        if self.bytes >= GROUP_BYTES { self.write_group().map_err(cause) } else { Ok(()) }
+        let most = if self.layout == Layout::Export { EXPORT_GROUP_BYTES } else { ARCHIVE_GROUP_BYTES };
+        if self.bytes >= most { self.write_group().map_err(cause) } else { Ok(()) }
     }
 
     pub fn finish(mut self) -> io::Result<()> {
@@ -89,11 +89,30 @@ impl<W: Write + Send> Parquet<W> {
         group.text(|row| &row.event.kind)?;
         group.text(|row| &row.event.key)?;
         group.text(|row| &row.event.namespace)?;
-        group.filter_keys()?;
+        group.filter_keys(self.layout)?;
         group.text(|row| row.event.payload.as_str())?;
         group.column::<ByteArrayType>(|row| row.batch.hash.to_string().as_str().into())?;
         group.writer.close().map(drop)
     }
+}
+
+fn for_archive(properties: WriterPropertiesBuilder) -> Result<WriterPropertiesBuilder, ParquetError> {
+    let mut properties = properties
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
+        // Each page is compressed by itself, and a payload is much like those before it.
+        .set_data_page_size_limit(2 * ARCHIVE_GROUP_BYTES)
+        .set_offset_index_disabled(true)
+        .set_bloom_filter_position(BloomFilterPosition::End);
+    for name in ["position", "index", "hash"] {
+        properties = properties.set_column_dictionary_enabled(name.into(), false);
+    }
+    for name in [TOPIC, TYPE, KEY, FILTER_KEY] {
+        let path = || ColumnPath::new(name.split('.').map(str::to_owned).collect());
+        properties = properties
+            .set_column_bloom_filter_fpp(path(), FALSE_POSITIVES)
+            .set_column_bloom_filter_max_ndv(path(), GROUP_KEYS);
+    }
+    Ok(properties)
 }
 
 struct Row<'a> {
@@ -117,12 +136,15 @@ impl<'a, W: Write + Send> Group<'a, W> {
         self.column::<ByteArrayType>(|row| value(row).into())
     }
 
-    /// An empty list is one entry that is not defined. An entry that repeats goes on with its row's list.
-    fn filter_keys(&mut self) -> Result<(), ParquetError> {
+    /// An empty list is one entry that is less defined, and null one that is not at all. An entry that
+    /// repeats goes on with its row's list.
+    fn filter_keys(&mut self, layout: Layout) -> Result<(), ParquetError> {
         let (mut keys, mut defined, mut repeats) = (Vec::new(), Vec::new(), Vec::new());
-        for own in self.rows.iter().map(|row| row.event.filter_keys.as_deref().unwrap_or_default()) {
+        for list in self.rows.iter().map(|row| row.event.filter_keys.as_deref()) {
+            let own = list.unwrap_or_default();
+            let level = i16::from(layout == Layout::Archive && list.is_some()) + i16::from(!own.is_empty());
             keys.extend(own.iter().map(|key| ByteArray::from(key.as_str())));
-            defined.extend(std::iter::repeat_n(i16::from(!own.is_empty()), own.len().max(1)));
+            defined.extend(std::iter::repeat_n(level, own.len().max(1)));
             repeats.extend((0..own.len().max(1)).map(|number| i16::from(number > 0)));
         }
         self.write::<ByteArrayType>(&keys, Some(&defined), Some(&repeats))

@@ -1,0 +1,276 @@
+//! What an action's templates see, under Kanister's names. It holds Secrets' values, so it is never
+//! stored, and nothing here has a `Debug`.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Engine;
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::model::kanister::action_set::{ActionSpec, LOG, Output, SOURCE};
+use crate::model::kanister::blueprint::{Action, Phase};
+use crate::model::kanister::profile::{CredentialType, Store};
+use crate::model::kanister::template::Parameters;
+use crate::model::kanister::{Kind, Reference};
+use crate::model::resource::Resource;
+use crate::model::resource::id::{ResourceId, SECRET};
+
+const CONFIG_MAP: &str = "ConfigMap";
+/// To blot out anything shorter would only garble a message.
+const SHORTEST_SECRET: usize = 7;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Context {
+    time: String,
+    options: BTreeMap<String, String>,
+    artifacts_in: BTreeMap<String, ArtifactIn>,
+    #[serde(flatten)]
+    references: References,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<ProfileIn>,
+    object: Value,
+    /// The object again, under the name of its kind.
+    #[serde(flatten)]
+    by_kind: BTreeMap<String, Subject>,
+    phases: BTreeMap<String, PhaseIn>,
+    defer_phase: PhaseIn,
+    #[serde(skip)]
+    pub target: Target,
+    #[serde(skip)]
+    secrets: Vec<String>,
+}
+
+/// What a function needs beside its arguments.
+#[derive(Clone, Default)]
+pub struct Target {
+    pub profile: Option<ResourceId>,
+    /// If the action's object is one.
+    pub source: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct ArtifactIn {
+    key_value: BTreeMap<String, String>,
+    kopia_snapshot: String,
+}
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct References {
+    secrets: BTreeMap<String, Data>,
+    config_maps: BTreeMap<String, Data>,
+}
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct PhaseIn {
+    #[serde(flatten)]
+    references: References,
+    output: Output,
+}
+
+/// A Secret or a ConfigMap.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Data {
+    name: String,
+    namespace: String,
+    r#type: String,
+    data: BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct ProfileIn {
+    location: LocationIn,
+    credential: CredentialIn,
+    #[serde(rename = "SkipSSLVerify")]
+    skip_ssl_verify: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct LocationIn {
+    r#type: Store,
+    bucket: String,
+    endpoint: String,
+    prefix: String,
+    region: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct CredentialIn {
+    r#type: Option<CredentialType>,
+    key_pair: Option<KeyPairIn>,
+    secret: Option<Data>,
+}
+
+#[derive(Serialize)]
+struct KeyPairIn {
+    #[serde(rename = "ID")]
+    id: String,
+    #[serde(rename = "Secret")]
+    secret: String,
+}
+
+/// A workload has no Pods here, since nothing runs an applied one.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Subject {
+    name: String,
+    namespace: String,
+    pods: Vec<String>,
+    containers: Vec<Vec<String>>,
+    persistent_volume_claims: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+impl Context {
+    /// Reads all that it can, and gives the first error too: a deferred phase may do without the rest.
+    /// `namespace` is the ActionSet's.
+    pub async fn gather(
+        engine: &Engine,
+        namespace: &str,
+        (spec, action): (&ActionSpec, &Action),
+        time: DateTime<Utc>,
+    ) -> (Self, Result<()>) {
+        let artifacts = spec.artifacts.clone().into_iter();
+        let mut context = Self {
+            time: time.to_rfc3339_opts(SecondsFormat::Nanos, true),
+            options: spec.options.clone(),
+            artifacts_in: artifacts
+                .map(|(name, it)| (name, ArtifactIn { key_value: it.key_value, kopia_snapshot: it.kopia_snapshot }))
+                .collect(),
+            ..Self::default()
+        };
+        let mut results =
+            vec![context.read_object(engine, namespace, &spec.object).await.map_err(|it| it.about("object"))];
+        if let Some(profile) = spec.profile.as_ref().filter(|profile| !profile.name.is_empty()) {
+            results.push(context.read_profile(engine, namespace, profile).await);
+        }
+        for (kind, references) in [(SECRET, &spec.secrets), (CONFIG_MAP, &spec.config_maps)] {
+            for (name, reference) in references {
+                let data = context.read_data(engine, reference.id(kind, namespace)).await;
+                results.push(data.map(|data| context.references.insert(kind, name, data)));
+            }
+        }
+        for (phase, is_deferred) in
+            action.phases.iter().map(|it| (it, false)).chain(action.defer_phase.iter().map(|it| (it, true)))
+        {
+            let references = context.read_references(engine, namespace, phase).await.map_err(|it| it.about(phase));
+            results.push(references.map(|references| context.phase(phase, is_deferred).references = references));
+        }
+        if let Some(name) = action.input_artifact_names.iter().find(|name| !spec.artifacts.contains_key(*name)) {
+            let cause = format!("needs the artifact {}: start it from an earlier run, with --from", excerpt(name));
+            results.push(Err(Error::invalid(cause)));
+        }
+        // While the database is away, nothing is known to be missing.
+        results.sort_by_key(|result| !result.as_ref().is_err_and(Error::is_retryable));
+        (context, results.into_iter().collect())
+    }
+
+    pub fn render(&self, templates: &impl Serialize) -> Result<Value> {
+        Parameters::new(self)?.render_all(&serde_json::to_value(templates).expect("only string keys"))
+    }
+
+    pub fn set_output(&mut self, phase: &Phase, is_deferred: bool, output: Output) {
+        self.phase(phase, is_deferred).output = output;
+    }
+
+    /// The text without any value of a Secret that the action has read.
+    pub fn blot(&self, text: String) -> String {
+        self.secrets.iter().fold(text, |text, secret| text.replace(secret, "[secret]"))
+    }
+
+    fn phase(&mut self, phase: &Phase, is_deferred: bool) -> &mut PhaseIn {
+        if is_deferred { &mut self.defer_phase } else { self.phases.entry(phase.name.clone()).or_default() }
+    }
+
+    async fn read_object(&mut self, engine: &Engine, namespace: &str, object: &Reference) -> Result<()> {
+        let (kind, name, namespace) = if object.is_of(LOG) || *object == Reference::default() {
+            let status = engine.log.status().await?;
+            self.object = json!(status);
+            (LOG.to_owned(), status.log_id, String::new())
+        } else if object.is_of(SOURCE) {
+            let source = engine.log.sources().await?.into_iter().find(|source| source.name == object.name);
+            let missing = || Error::new(ErrorKind::NotFound, format!("there is no source {}", excerpt(&object.name)));
+            self.object = json!(source.ok_or_else(missing)?);
+            self.target.source = Some(object.name.clone());
+            (SOURCE.to_owned(), object.name.clone(), String::new())
+        } else {
+            let resource = engine.resources.resolve(object, namespace).await?;
+            self.data(&resource);
+            self.object = resource.to_value();
+            let id = resource.id();
+            (id.kind().replace("PersistentVolumeClaim", "PVC"), id.name().to_owned(), id.namespace().to_owned())
+        };
+        if [LOG, SOURCE, "Deployment", "DeploymentConfig", "StatefulSet", "PVC", "Namespace"].contains(&&*kind) {
+            self.by_kind.insert(kind, Subject { name, namespace, ..Subject::default() });
+        }
+        Ok(())
+    }
+
+    async fn read_profile(&mut self, engine: &Engine, namespace: &str, reference: &Reference) -> Result<()> {
+        let id = self.target.profile.insert(reference.id(Kind::Profile.as_str(), namespace)?);
+        let (profile, secret) = engine.profiles.read(id).await?;
+        let (place, secret) = (profile.location, secret.map(|secret| self.data(&secret)));
+        let (r#type, pair) = profile.credential.map(|it| (it.r#type, it.key_pair)).unzip();
+        let value = |key| secret.as_ref().and_then(|it| it.data.get(key).cloned()).unwrap_or_default();
+        let pair = pair.flatten().filter(|_| r#type == Some(CredentialType::KeyPair));
+        let key_pair =
+            pair.as_ref().map(|pair| KeyPairIn { id: value(&pair.id_field), secret: value(&pair.secret_field) });
+        self.profile = Some(ProfileIn {
+            location: LocationIn {
+                r#type: place.r#type,
+                bucket: place.bucket,
+                endpoint: place.endpoint,
+                prefix: place.prefix,
+                region: place.region,
+            },
+            credential: CredentialIn { r#type, secret: secret.filter(|_| key_pair.is_none()), key_pair },
+            skip_ssl_verify: profile.skip_ssl_verify,
+        });
+        Ok(())
+    }
+
+    /// A phase's `objects`. They are rendered before any phase has run.
+    async fn read_references(&mut self, engine: &Engine, namespace: &str, phase: &Phase) -> Result<References> {
+        let objects: BTreeMap<String, Reference> =
+            serde_json::from_value(self.render(&phase.objects)?).expect("rendering keeps the shape");
+        let mut references = References::default();
+        for (name, reference) in &objects {
+            if let Some(kind) = [SECRET, CONFIG_MAP].into_iter().find(|kind| reference.is_of(kind)) {
+                references.insert(kind, name, self.read_data(engine, reference.id(kind, namespace)).await?);
+            }
+        }
+        Ok(references)
+    }
+
+    async fn read_data(&mut self, engine: &Engine, id: Result<ResourceId>) -> Result<Data> {
+        Ok(self.data(&engine.resources.require(&id?).await?))
+    }
+
+    /// Also notes a Secret's values, for [`blot`](Self::blot).
+    fn data(&mut self, resource: &Resource) -> Data {
+        let keys = resource.fields.get("data").and_then(Value::as_object).into_iter().flat_map(|data| data.keys());
+        let values =
+            keys.filter_map(|key| Some((key.clone(), String::from_utf8_lossy(&resource.data(key)?).into_owned())));
+        let (id, data) = (resource.id(), values.collect::<BTreeMap<_, _>>());
+        let secrets = data.values().filter(|value| id.is_secret() && value.trim().len() >= SHORTEST_SECRET);
+        self.secrets.extend(secrets.flat_map(|value| [BASE64_STANDARD.encode(value), value.trim().to_owned()]));
+        self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let r#type = resource.fields.get("type").and_then(Value::as_str).unwrap_or_default().to_owned();
+        Data { name: id.name().to_owned(), namespace: id.namespace().to_owned(), r#type, data }
+    }
+}
+
+impl References {
+    fn insert(&mut self, kind: &str, name: &str, data: Data) {
+        if kind == SECRET { &mut self.secrets } else { &mut self.config_maps }.insert(name.to_owned(), data);
+    }
+}

@@ -1,0 +1,58 @@
+//! `Wait`: for a time, or as in Kanister for conditions on resources.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::{Work, argument};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::kanister::call::{Condition, Conditions, Wait};
+use crate::model::kanister::template;
+use crate::model::time;
+
+const POLL: Duration = Duration::from_millis(250);
+
+impl Work {
+    pub(super) async fn wait(&self, Wait { duration, timeout, conditions }: &Wait) -> Result<()> {
+        let read = |name, text| argument(name, text, "a duration such as 30s", time::parse_duration);
+        let (duration, timeout, started) = (read("duration", duration)?, read("timeout", timeout)?, Instant::now());
+        if duration.is_none() && conditions.any_of.is_empty() && conditions.all_of.is_empty() {
+            return Err(Error::invalid("it needs a duration or conditions"));
+        }
+        let (duration, progress) = (duration.unwrap_or_default(), self.meter.part(0.0..1.0));
+        while let Some(left) = duration.checked_sub(started.elapsed()) {
+            progress(started.elapsed().as_millis() as u64, duration.as_millis() as u64);
+            sleep(left.min(POLL)).await;
+        }
+        while !self.are_met(conditions).await? {
+            if timeout.is_some_and(|timeout| started.elapsed() > timeout) {
+                return Err(Error::conflict("its conditions were not met within its timeout"));
+            }
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    async fn are_met(&self, Conditions { any_of, all_of }: &Conditions) -> Result<bool> {
+        let (mut any, mut all) = (any_of.is_empty(), true);
+        for condition in any_of {
+            any |= self.holds(condition).await?;
+        }
+        for condition in all_of {
+            all &= self.holds(condition).await?;
+        }
+        Ok(any && all)
+    }
+
+    async fn holds(&self, Condition { object_reference, condition }: &Condition) -> Result<bool> {
+        match self.engine.resources.resolve(object_reference, self.run.namespace()).await {
+            // Its error could quote a Secret that the action knows nothing of.
+            Ok(it) if it.id().is_secret() => {
+                template::holds(condition, &it.to_value()).map_err(|_| Error::invalid("condition: fails on its Secret"))
+            }
+            Ok(resource) => template::holds(condition, &resource.to_value()).map_err(|error| error.about("condition")),
+            Err(error) if error.kind() == ErrorKind::NotFound || error.is_retryable() => Ok(false),
+            Err(_) => Err(Error::invalid("objectReference: must name a resource that can be read")),
+        }
+    }
+}

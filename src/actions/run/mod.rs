@@ -1,0 +1,90 @@
+//! One ActionSet, from wherever its status says that it stands, to its end.
+
+mod action;
+mod plan;
+mod record;
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio_util::sync::CancellationToken;
+
+use self::record::{Record, patiently};
+use super::Engine;
+use crate::log::lease::Term;
+use crate::model::kanister::Kind;
+use crate::model::kanister::action_set::{ActionSet, State, Status};
+use crate::model::resource::Resource;
+use crate::model::time;
+
+const CANCELLED: &str = "the run was cancelled";
+
+pub struct Run {
+    engine: Arc<Engine>,
+    term: Term,
+    record: Record,
+    /// Ends all but the deferred phases.
+    cancel: CancellationToken,
+}
+
+impl Run {
+    pub async fn start(engine: Arc<Engine>, term: Term, seen: Resource, cancel: CancellationToken) {
+        let record = Record::new(engine.resources.clone(), term, &seen);
+        let run = Self { engine, term, record, cancel };
+        let Some(set) = patiently(|| run.begin()).await.ok().flatten() else { return };
+        if set.spec.cancel {
+            run.cancel.cancel();
+        }
+        let started = set.status.start_time.unwrap_or_else(time::now);
+        if set.status.state == State::Running {
+            let actions = set.spec.actions.iter().enumerate().map(|(number, spec)| run.act(number, spec, started));
+            tokio::select! {
+                _ = join_all(actions) => {}
+                never = run.record.report_progress() => match never {},
+            }
+            run.record.update(conclude).await;
+        }
+        run.count(&seen).await;
+    }
+
+    /// Gives the set once it is running or has failed at once, or nothing if it is over or gone.
+    async fn begin(&self) -> crate::Result<Option<ActionSet>> {
+        let Some(resource) = self.record.read().await? else { return Ok(None) };
+        let mut set: ActionSet = Kind::ActionSet.read(&resource)?;
+        match set.status.state {
+            State::Complete | State::Failed => return Ok(None),
+            State::Running => tracing::info!(run = %resource.id(), "taking over a run"),
+            State::Pending => {
+                set.status = plan::first_status(&self.engine, resource.id().namespace(), &set.spec).await?;
+                if set.spec.cancel {
+                    set.status.fail(CANCELLED.to_owned());
+                }
+                if set.status.error.is_some() {
+                    conclude(&mut set.status);
+                }
+                self.record.write_over(&resource, &set.status).await?;
+            }
+        }
+        self.record.resume(set.status.clone()).await;
+        Ok(Some(set))
+    }
+
+    async fn count(&self, resource: &Resource) {
+        let (metrics, run) = (self.engine.log.metrics(), resource.id());
+        match self.record.status().await.error {
+            None => {
+                tracing::info!(%run, "a run is complete");
+                metrics.runs_completed.inc();
+            }
+            Some(failure) => {
+                tracing::warn!(%run, error = failure.message, "a run has failed");
+                metrics.runs_failed.inc();
+            }
+        }
+    }
+}
+
+fn conclude(status: &mut Status) {
+    status.state = if status.error.is_some() { State::Failed } else { State::Complete };
+    status.completion_time = Some(time::now());
+}

@@ -1,0 +1,81 @@
+//! Finds the Blueprints of a run.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use crate::actions::Engine;
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::model::kanister::action_set::{ActionSpec, ActionStatus, LOG, PhaseStatus, Spec, State, Status};
+use crate::model::kanister::blueprint::{Action, Blueprint, Phase};
+use crate::model::kanister::{Kind, Reference};
+use crate::model::resource::Resource;
+use crate::model::resource::id::ResourceId;
+use crate::model::rights::Rights;
+use crate::model::time;
+
+static BUILT_IN: LazyLock<BTreeMap<String, Blueprint>> =
+    LazyLock::new(|| serde_saphyr::from_str(include_str!("../builtin.yaml")).expect("the tests run each of them"));
+
+/// Running, with every phase pending. It has an error if a Blueprint or an action is missing.
+pub async fn first_status(engine: &Engine, namespace: &str, spec: &Spec) -> Result<Status> {
+    let mut status = Status { state: State::Running, start_time: Some(time::now()), ..Status::default() };
+    for spec in &spec.actions {
+        let stored = async { engine.resources.get(&Rights::Management, &id(namespace, spec)?).await };
+        let found = stored.await.and_then(|it| Ok((pick(it.as_ref(), namespace, spec)?, it)));
+        let (action, stored) = match found {
+            Err(error) if error.is_retryable() => return Err(error),
+            found => found.inspect_err(|error| status.fail(error.to_string())).unwrap_or_default(),
+        };
+        let pending = |phase: &Phase| PhaseStatus { name: phase.name.clone(), ..PhaseStatus::default() };
+        let log = Reference { kind: LOG.to_owned(), ..Reference::default() };
+        status.actions.push(ActionStatus {
+            name: spec.name.clone(),
+            object: if spec.object == Reference::default() { log } else { spec.object.clone() },
+            blueprint: spec.blueprint.clone(),
+            blueprint_version: stored.and_then(|it| it.version().map(str::to_owned)),
+            phases: action.phases.iter().map(pending).collect(),
+            defer_phase: action.defer_phase.as_ref().map(pending),
+            artifacts: BTreeMap::new(),
+        });
+    }
+    Ok(status)
+}
+
+/// The action as it was when the run started.
+pub async fn action(engine: &Engine, namespace: &str, spec: &ActionSpec, status: &ActionStatus) -> Result<Action> {
+    let (id, changed) = (id(namespace, spec)?, || Error::conflict("its Blueprint is no longer as it was at the start"));
+    let stored = match status.blueprint_version.as_deref() {
+        None => None,
+        Some(version) => match engine.resources.get(&Rights::Management, &id).await? {
+            Some(current) if current.version() == Some(version) => Some(current),
+            _ => {
+                let earlier = engine.resources.version(&Rights::Management, &id, version.parse().unwrap_or(0));
+                Some(earlier.await?.ok_or_else(changed)?)
+            }
+        },
+    };
+    let action = pick(stored.as_ref(), namespace, spec)?;
+    let is_same = action.all_phases().map(|it| &it.name).eq(status.all_phases().map(|it| &it.name));
+    if is_same { Ok(action) } else { Err(changed()) }
+}
+
+fn id(namespace: &str, spec: &ActionSpec) -> Result<ResourceId> {
+    ResourceId::new(Kind::Blueprint.as_str(), namespace, &spec.blueprint).map_err(|error| error.about("blueprint"))
+}
+
+fn pick(stored: Option<&Resource>, namespace: &str, spec: &ActionSpec) -> Result<Action> {
+    let (id, missing) = (id(namespace, spec)?, |message| Error::new(ErrorKind::NotFound, message));
+    let names = |names: Vec<&str>| names.join(", ");
+    let blueprint = match (stored, BUILT_IN.get(&spec.blueprint)) {
+        (Some(stored), _) => Kind::Blueprint.read(stored).map_err(|error| error.about(&id))?,
+        (None, Some(built_in)) => built_in.clone(),
+        (None, None) => {
+            let known = names(BUILT_IN.keys().map(String::as_str).collect());
+            return Err(missing(format!("{id} does not exist, and the built-in ones are {known}")));
+        }
+    };
+    blueprint.actions.get(&spec.name).cloned().ok_or_else(|| {
+        let known = names(blueprint.actions.keys().map(String::as_str).collect());
+        missing(format!("{id} has no action {}, only {known}", excerpt(&spec.name)))
+    })
+}

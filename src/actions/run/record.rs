@@ -1,0 +1,161 @@
+//! A run's status: in memory, and in its resource.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::archive::meter::Meter;
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::lease::Term;
+use crate::model::kanister::action_set::{Measures, Percent, PhaseProgress, PhaseStatus, Status};
+use crate::model::resource::Resource;
+use crate::model::resource::id::ResourceId;
+use crate::model::rights::Rights;
+use crate::model::time;
+use crate::resources::Resources;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// Progress is stored after a tenth of the time so far, within these bounds: about a hundred events
+/// in the first hour, and then one a minute.
+const REPORTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
+
+/// One phase of one action. The deferred one comes after the others.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Slot {
+    pub action: usize,
+    pub phase: usize,
+}
+
+pub struct Record {
+    resources: Arc<Resources>,
+    term: Term,
+    pub id: ResourceId,
+    uid: Option<String>,
+    state: Mutex<Draft>,
+}
+
+#[derive(Default)]
+struct Draft {
+    status: Status,
+    /// Of the running phases, with their starts.
+    meters: HashMap<Slot, (Arc<Meter>, Instant)>,
+}
+
+impl Slot {
+    pub fn of(self, status: &mut Status) -> Option<&mut PhaseStatus> {
+        let action = status.actions.get_mut(self.action)?;
+        action.phases.iter_mut().chain(&mut action.defer_phase).nth(self.phase)
+    }
+}
+
+impl Record {
+    pub fn new(resources: Arc<Resources>, term: Term, resource: &Resource) -> Self {
+        let (id, uid) = (resource.id().clone(), resource.uid().map(str::to_owned));
+        Self { resources, term, id, uid, state: Mutex::default() }
+    }
+
+    /// Gives nothing once the ActionSet is deleted.
+    pub async fn read(&self) -> Result<Option<Resource>> {
+        Ok(self.resources.get(&Rights::Management, &self.id).await?.filter(|it| it.uid() == self.uid.as_deref()))
+    }
+
+    /// A conflict is worth another try: either the resource has changed, or the term is about to end.
+    pub async fn write_over(&self, before: &Resource, status: &Status) -> Result<()> {
+        let after = before.clone().with_status(status);
+        match self.resources.replace(self.term, vec![(Some(before), Some(after))]).await {
+            Err(error) if error.kind() == ErrorKind::Conflict => Err(Error::new(ErrorKind::Busy, error.to_string())),
+            result => result,
+        }
+    }
+
+    pub async fn resume(&self, status: Status) {
+        self.state.lock().await.status = status;
+    }
+
+    pub async fn status(&self) -> Status {
+        self.state.lock().await.status.clone()
+    }
+
+    /// The meter from which the phase's progress is taken, until it is [released](Self::release).
+    pub async fn watch(&self, slot: Slot) -> Arc<Meter> {
+        let meter = Arc::<Meter>::default();
+        self.state.lock().await.meters.insert(slot, (meter.clone(), Instant::now()));
+        meter
+    }
+
+    pub async fn release(&self, slot: Slot) {
+        let mut draft = self.state.lock().await;
+        draft.read_meters();
+        draft.meters.remove(&slot);
+    }
+
+    /// Returns once the change is stored, however long that takes.
+    pub async fn update(&self, change: impl FnOnce(&mut Status)) {
+        let mut draft = self.state.lock().await;
+        draft.read_meters();
+        change(&mut draft.status);
+        draft.status.sum_up();
+        let store = || async {
+            match self.read().await? {
+                Some(stored) if stored != stored.clone().with_status(&draft.status) => {
+                    self.write_over(&stored, &draft.status).await
+                }
+                _ => Ok(()),
+            }
+        };
+        while let Err(error) = patiently(store).await {
+            tracing::error!(run = %self.id, %error, "cannot store the status of a run");
+            sleep(REPORTS[1]).await;
+        }
+    }
+
+    pub async fn report_progress(&self) -> Infallible {
+        let started = Instant::now();
+        loop {
+            sleep((started.elapsed() / 10).clamp(REPORTS[0], REPORTS[1])).await;
+            self.update(|_| {}).await;
+        }
+    }
+}
+
+impl Draft {
+    fn read_meters(&mut self) {
+        for (slot, (meter, started)) in &self.meters {
+            let (Some(phase), reading) = (slot.of(&mut self.status), meter.read()) else { continue };
+            let earlier = phase.progress.measures;
+            let progress = PhaseProgress {
+                // Only its end makes it 100.
+                progress_percent: Percent(((reading.done * 100.0) as u8).min(99)),
+                measures: Measures {
+                    size_downloaded_b: reading.down.done,
+                    size_uploaded_b: reading.up.done,
+                    estimated_download_size_b: reading.down.expected,
+                    estimated_upload_size_b: reading.up.expected,
+                    ..earlier
+                },
+            };
+            // Time alone is no news.
+            if progress != phase.progress {
+                let left =
+                    if reading.done > 0.0 { started.elapsed().as_secs_f64() * (1.0 / reading.done - 1.0) } else { 0.0 };
+                phase.progress = progress;
+                phase.progress.measures.estimated_time_seconds = left.ceil() as u64;
+                phase.progress.measures.last_transition_time = Some(time::now());
+            }
+        }
+    }
+}
+
+/// Tries again for as long as that may help, so that a run outlasts the database's absence.
+pub async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    loop {
+        match attempt().await {
+            Err(error) if error.is_retryable() => sleep(RETRY_PAUSE).await,
+            result => return result,
+        }
+    }
+}

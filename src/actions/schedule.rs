@@ -1,0 +1,95 @@
+//! A Schedule's run is created in the commit that moves its next time on, so each tick has one.
+
+use serde_json::json;
+
+use super::Office;
+use crate::error::Result;
+use crate::model::kanister::action_set::{ActionSet, State};
+use crate::model::kanister::schedule::{Schedule, Status};
+use crate::model::resource::Resource;
+use crate::model::time;
+
+/// Names the Schedule of a run.
+const LABEL: &str = "annals/schedule";
+/// Marks a run of the `expireAction`.
+const EXPIRY_LABEL: &str = "annals/expiry";
+const MOST_UNFINISHED: usize = 10;
+
+type Member<'a> = (&'a Resource, &'a ActionSet);
+
+impl Office {
+    pub(super) async fn tend_schedule(&self, resource: &Resource, schedule: &Schedule) -> Result<()> {
+        let id = resource.id();
+        let is_own = |run: &Resource| run.id().namespace() == id.namespace() && run.label(LABEL) == Some(id.name());
+        let own = self.sets.iter().filter(|(run, _)| is_own(run));
+        let mut runs: Vec<Member> = own.filter_map(|(run, set)| Some((run, set.as_ref().ok()?))).collect();
+        runs.sort_by_key(|(run, _)| std::cmp::Reverse((run.created(), run.id())));
+        let obstacle = if self.scheduler.reject_job_registration {
+            "no run is created, because the scheduler configuration has RejectJobRegistration"
+        } else if runs.iter().filter(|(_, set)| !set.status.state.is_final()).count() >= MOST_UNFINISHED {
+            "no run is created until some of the earlier ones have ended"
+        } else {
+            ""
+        };
+
+        let (status, run) = advance(resource, schedule, obstacle)?;
+        let mut edits = Vec::new();
+        if status != schedule.status {
+            edits.push((Some(resource), Some(resource.clone().with_status(&status))));
+        }
+        // A name that is taken must not stop the schedule for good.
+        let is_new = |run: &Resource| self.sets.iter().all(|(other, _)| other.id() != run.id());
+        edits.extend(run.filter(is_new).map(|run| (None, Some(run))));
+
+        if let Some((old, set)) = expired(&runs, schedule.spec.keep()) {
+            let has_artifacts = set.status.state == State::Complete && old.label(EXPIRY_LABEL).is_none();
+            match schedule.spec.expire_action.as_deref().filter(|_| has_artifacts) {
+                None => edits.push((Some(old), None)),
+                Some(action) if obstacle.is_empty() => {
+                    let (name, labels) = (old.id().name(), json!({LABEL: id.name(), EXPIRY_LABEL: "true"}));
+                    let metadata = json!({"namespace": id.namespace(), "generateName": format!("{name}-expiry-"), "labels": labels});
+                    edits.extend([(Some(old), None), (None, Some(set.sequel(action)?.into_resource(metadata)?))]);
+                }
+                Some(_) => {}
+            }
+        }
+        if edits.is_empty() { Ok(()) } else { self.engine.resources.replace(self.term, edits).await }
+    }
+}
+
+/// The status as of now, and the run that is due. Ticks that were missed give one, for the latest.
+fn advance(
+    resource: &Resource,
+    Schedule { spec, status }: &Schedule,
+    obstacle: &str,
+) -> Result<(Status, Option<Resource>)> {
+    let (id, now) = (resource.id(), time::now());
+    let mut status = Status { message: obstacle.to_owned(), ..status.clone() };
+    if spec.suspend {
+        return Ok((Status { next_schedule_time: None, message: "suspended".to_owned(), ..status }, None));
+    }
+    let Some(due) = status.next_schedule_time.filter(|_| status.schedule == spec.pattern()) else {
+        let next_schedule_time = spec.ticks()?.after(now.max(status.last_schedule_time.unwrap_or(now)));
+        return Ok((Status { schedule: spec.pattern(), next_schedule_time, ..status }, None));
+    };
+    if now < due || !obstacle.is_empty() {
+        return Ok((status, None));
+    }
+    let ticks = spec.ticks()?;
+    let tick = ticks.latest_by(now).unwrap_or(due).max(due);
+    let name = format!("{}-{}", id.name(), tick.format("%Y%m%d-%H%M%S"));
+    let run =
+        spec.run().into_resource(json!({"namespace": id.namespace(), "name": name, "labels": {LABEL: id.name()}}))?;
+    (status.next_schedule_time, status.last_schedule_time, status.last_run) =
+        (ticks.after(now), Some(tick), Some(name));
+    Ok((status, Some(run)))
+}
+
+/// One of these runs, newest first, that is to go. Complete and failed ones are counted apart, so
+/// that failures push no good backup out.
+fn expired<'a>(runs: &[Member<'a>], keep: usize) -> Option<Member<'a>> {
+    let in_state = |state| runs.iter().copied().filter(move |(_, set)| set.status.state == state);
+    let (expiries, complete): (Vec<_>, Vec<_>) =
+        in_state(State::Complete).partition(|(run, _)| run.label(EXPIRY_LABEL).is_some());
+    expiries.into_iter().chain(complete.into_iter().skip(keep)).chain(in_state(State::Failed).skip(keep)).last()
+}

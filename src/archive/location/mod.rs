@@ -1,0 +1,178 @@
+//! A folder in an object store, or on the server's disk.
+//!
+//! A file appears only once it is whole. No error names a path, which may be a rendered argument.
+
+mod open;
+mod profiles;
+
+use std::fmt;
+use std::fs::File;
+use std::io::{Read, Seek, Write};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt};
+use regex::Regex;
+use tokio::task::block_in_place;
+
+pub use self::open::Keys;
+pub use self::profiles::Profiles;
+use super::meter::Meter;
+use super::{Progress, scratch_error};
+use crate::error::{Error, ErrorKind, Result, root_cause};
+use crate::model::limits::MIB;
+
+const PART_BYTES: u64 = 8 * MIB as u64;
+/// S3 takes 10,000.
+const MOST_PARTS: u64 = 9000;
+
+/// The status and the code of a store's refusal. The rest of it can quote the request, with its key id.
+static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?s)status code: (\d{3})([\w ]*)(?:.*?<Code>(\w+)</Code>)?").expect("a valid pattern")
+});
+
+pub struct Location {
+    store: Arc<dyn ObjectStore>,
+    /// Such as `s3://bucket/prefix`.
+    address: String,
+}
+
+pub struct Entry {
+    pub path: String,
+    pub bytes: u64,
+}
+
+impl Location {
+    /// Sends the whole file, in parts if it is large, and gives its size.
+    pub async fn upload(&self, path: &str, mut file: &File, meter: &Meter, progress: Progress<'_>) -> Result<u64> {
+        let size = file.rewind().and_then(|()| file.metadata()).map_err(scratch_error)?.len();
+        meter.update(|reading| reading.up.expected += size);
+        let part_bytes = PART_BYTES.max(size.div_ceil(MOST_PARTS));
+        let next_part = || {
+            let mut part = Vec::with_capacity(part_bytes.min(size) as usize);
+            block_in_place(|| file.take(part_bytes).read_to_end(&mut part)).map(|_| part).map_err(scratch_error)
+        };
+        if size <= part_bytes {
+            self.write(path, next_part()?).await?;
+            meter.update(|reading| reading.up.done += size);
+            return Ok(size);
+        }
+        let fault = self.fault("write to");
+        let mut unfinished = Unfinished(None);
+        let upload = unfinished.0.insert(self.store.put_multipart(&parse(path)?).await.map_err(&fault)?);
+        for start in (0..size).step_by(part_bytes as usize) {
+            upload.put_part(next_part()?.into()).await.map_err(&fault)?;
+            let sent = part_bytes.min(size - start);
+            meter.update(|reading| reading.up.done += sent);
+            progress(start + sent, size);
+        }
+        upload.complete().await.map_err(&fault)?;
+        unfinished.0 = None;
+        Ok(size)
+    }
+
+    pub async fn write(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+        self.store.put(&parse(path)?, bytes.into()).await.map(drop).map_err(self.fault("write to"))
+    }
+
+    pub async fn download(&self, path: &str, mut file: &File, meter: &Meter, progress: Progress<'_>) -> Result<()> {
+        let fault = self.fault("read from");
+        let found = self.store.get(&parse(path)?).await.map_err(&fault)?;
+        let (size, mut done) = (found.meta.size, 0);
+        meter.update(|reading| reading.down.expected += size);
+        let mut chunks = found.into_stream();
+        while let Some(chunk) = chunks.try_next().await.map_err(&fault)? {
+            block_in_place(|| file.write_all(&chunk)).map_err(scratch_error)?;
+            done += chunk.len() as u64;
+            meter.update(|reading| reading.down.done += chunk.len() as u64);
+            progress(done, size);
+        }
+        file.rewind().map_err(scratch_error)
+    }
+
+    pub async fn read(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
+        self.store.get_range(&parse(path)?, range).await.map_err(self.fault("read from"))
+    }
+
+    /// The files in a folder, at any depth, whose paths pass. They are sorted.
+    pub async fn list(&self, folder: &str, passes: impl Fn(&str) -> bool) -> Result<Vec<Entry>> {
+        let (mut found, mut entries) = (self.store.list(Some(&parse(folder)?)), Vec::new());
+        while let Some(it) = found.try_next().await.map_err(self.fault("list"))? {
+            entries.extend(passes(it.location.as_ref()).then(|| Entry { path: it.location.into(), bytes: it.size }));
+        }
+        entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Ok(entries)
+    }
+
+    /// Deletes a file, or all that is in a folder. Gives how many files that were.
+    pub async fn delete(&self, path: &str) -> Result<u64> {
+        let (path, fault) = (parse(path)?, self.fault("delete from"));
+        let paths = match self.store.head(&path).await {
+            Ok(_) => return self.store.delete(&path).await.map(|()| 1).map_err(&fault),
+            Err(object_store::Error::NotFound { .. }) => self.store.list(Some(&path)).map_ok(|it| it.location).boxed(),
+            Err(error) => return Err(fault(error)),
+        };
+        self.store.delete_stream(paths).try_fold(0, async |count, _| Ok(count + 1)).await.map_err(&fault)
+    }
+
+    /// Tries all that annals does here, on a file of its own.
+    pub async fn check(&self) -> Result<()> {
+        let path = format!("annals-check-{}", uuid::Uuid::new_v4());
+        self.list(&path, |_| false).await?;
+        self.write(&path, path.clone().into()).await?;
+        let read = self.read(&path, 1..path.len() as u64).await;
+        self.store.delete(&parse(&path)?).await.map_err(self.fault("delete from"))?;
+        if read? != path.as_bytes()[1..] {
+            return Err(Error::conflict(format!("{self} gives back other bytes than it was sent")));
+        }
+        Ok(())
+    }
+
+    fn fault(&self, doing: &'static str) -> impl Fn(object_store::Error) -> Error {
+        move |error| {
+            let cause = root_cause(&error);
+            let (kind, cause) = match (REFUSAL.captures(&cause), &error) {
+                (Some(found), _) => {
+                    let kind = match &found[1] {
+                        "404" => ErrorKind::NotFound,
+                        status if status.starts_with('5') || ["408", "429"].contains(&status) => ErrorKind::Unavailable,
+                        _ => ErrorKind::Conflict,
+                    };
+                    let code = found.get(3).map(|code| format!(" ({})", code.as_str())).unwrap_or_default();
+                    (kind, format!("it answers {}{}{code}", &found[1], &found[2]))
+                }
+                (None, object_store::Error::NotFound { .. }) => {
+                    (ErrorKind::NotFound, "there is no such file".to_owned())
+                }
+                (None, _) => (ErrorKind::Unavailable, cause),
+            };
+            Error::new(kind, format!("cannot {doing} {self}: {cause}"))
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.address)
+    }
+}
+
+/// No path leads out of its folder.
+fn parse(path: &str) -> Result<Path> {
+    Path::parse(path)
+        .map_err(|_| Error::invalid("a path must have no control character, and no part that is empty, . or .."))
+}
+
+/// Has the store drop the parts of an upload that fails or is cancelled.
+struct Unfinished(Option<Box<dyn MultipartUpload>>);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if let Some(mut upload) = self.0.take() {
+            tokio::spawn(async move { upload.abort().await });
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! From a Profile and its Secret to a [`Location`].
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Keys, Location};
+use crate::error::{Error, Result};
+use crate::model::kanister::Kind;
+use crate::model::kanister::profile::{Credential, CredentialType, Profile, Store};
+use crate::model::resource::Resource;
+use crate::model::resource::id::{ResourceId, SECRET};
+use crate::resources::Resources;
+
+pub struct Profiles {
+    pub resources: Arc<Resources>,
+    /// Without one, the type `file` is off.
+    pub file_root: Option<PathBuf>,
+}
+
+impl Profiles {
+    /// The Profile, and its Secret with the values.
+    pub async fn read(&self, id: &ResourceId) -> Result<(Profile, Option<Resource>)> {
+        let profile: Profile = Kind::Profile.read(&self.resources.require(id).await?).map_err(|it| it.about(id))?;
+        let secret = match profile.secret() {
+            Some(secret) => async { self.resources.require(&secret.id(SECRET, id.namespace())?).await.map(Some) }.await,
+            None => Ok(None),
+        };
+        Ok((profile, secret.map_err(|error| error.about(id))?))
+    }
+
+    pub async fn open(&self, id: &ResourceId) -> Result<Location> {
+        let (profile, secret) = self.read(id).await?;
+        self.connect(&profile, secret.as_ref()).map_err(|error| error.about(id))
+    }
+
+    fn connect(&self, profile: &Profile, secret: Option<&Resource>) -> Result<Location> {
+        profile.check()?;
+        let keys = match (&profile.credential, secret, &self.file_root) {
+            (Some(Credential { r#type: CredentialType::Instance, .. }), ..) => Keys::Instance,
+            (Some(credential), Some(secret), _) => keys(profile.location.r#type, credential, secret)?,
+            (.., Some(root)) => return Location::in_folder(root, &profile.location),
+            (.., None) => return Err(Error::conflict("the type file is off: give every server --file-root DIR")),
+        };
+        Location::in_cloud(&profile.location, keys, profile.skip_ssl_verify)
+    }
+}
+
+fn keys(store: Store, credential: &Credential, secret: &Resource) -> Result<Keys> {
+    // A value made with `echo` ends in a newline.
+    let value = |key: &str| secret.data(key).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+    let required = |key| value(key).ok_or_else(|| Error::conflict(format!("{} has no key {key}", secret.id())));
+    let (id, key) = match (&credential.key_pair, store) {
+        (Some(pair), _) if credential.r#type == CredentialType::KeyPair => (&*pair.id_field, &*pair.secret_field),
+        (_, Store::Gcs) => ("gcp_project_id", "gcp_service_key"),
+        (_, Store::Azure) => ("azure_storage_account_id", "azure_storage_key"),
+        _ if value("role").is_some_and(|role| !role.is_empty()) => {
+            return Err(Error::invalid("annals assumes no role: give the role's own keys, or use the type instance"));
+        }
+        _ => ("aws_access_key_id", "aws_secret_access_key"),
+    };
+    Ok(Keys::Pair { id: required(id)?, secret: required(key)?, session_token: value("aws_session_token") })
+}

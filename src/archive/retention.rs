@@ -1,0 +1,247 @@
+//! Moves old batches out of Postgres, by the server's settings or for a run. If there is an archive,
+//! nothing leaves until it is in there.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use tokio::sync::{Mutex, watch};
+use tokio::time::sleep;
+
+use super::location::Profiles;
+use super::meter::Meter;
+use super::segment::Writer;
+use crate::analytics::project;
+use crate::error::{Error, Result, excerpt};
+use crate::log::Log;
+use crate::log::lease::Term;
+use crate::log::objects::{self, Change, Operation};
+use crate::log::prune::Ends;
+use crate::log::read::archived::segment_id;
+use crate::log::read::meta::{self, Bounds};
+use crate::model::event::Event;
+use crate::model::notices::{self, Archived, Pruned};
+use crate::model::payload::Payload;
+use crate::model::resource::id::ResourceId;
+use crate::model::segment::Segment;
+use crate::model::time;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// The floor rises once this part of the age is overdue, so that prunes and files are few.
+const STEPS_PER_AGE: u32 = 30;
+/// Once the events take the first share of the size, they are cut to the second. The rest is room
+/// for what is deleted and not yet freed.
+const SIZE_SHARES: [f64; 2] = [0.85, 0.75];
+const LEAST_SIZE: ByteSize = ByteSize::mb(1);
+
+/// The server's settings.
+#[derive(Clone)]
+pub struct Policy {
+    pub age: Option<Duration>,
+    pub bytes: Option<u64>,
+    /// How many objects of a topic outlive the floor, if annals would not see them end.
+    pub objects: u64,
+    pub archive: Option<ResourceId>,
+}
+
+/// Which batches are old.
+#[derive(Clone, Copy)]
+pub enum Cut {
+    OlderThan(Duration),
+    Beyond(u64),
+    Through(u64),
+}
+
+/// What becomes of them.
+#[derive(Clone, Copy)]
+pub enum Fate<'a> {
+    /// In this Profile, else in the server's, else where the archive is. Without any, they are lost.
+    Archived(Option<&'a ResourceId>),
+    /// Even those that are in the archive. Its files are left where they are.
+    Lost,
+}
+
+pub struct Retention {
+    log: Log,
+    profiles: Arc<Profiles>,
+    scratch_dir: PathBuf,
+    policy: Policy,
+    /// Archiving and pruning take turns.
+    turn: Mutex<()>,
+    pruned: watch::Sender<()>,
+}
+
+pub fn parse_size(text: &str) -> Result<u64> {
+    let size = text.parse::<ByteSize>().ok().filter(|size| *size >= LEAST_SIZE);
+    size.map(|it| it.0)
+        .ok_or_else(|| Error::invalid(format!("must be such as 50GB, and at least 1MB, not {}", excerpt(text))))
+}
+
+impl Retention {
+    pub fn new(log: Log, profiles: Arc<Profiles>, scratch_dir: PathBuf, policy: Policy) -> Self {
+        Self { log, profiles, scratch_dir, policy, turn: Mutex::new(()), pruned: watch::Sender::new(()) }
+    }
+
+    /// The leader's part. Dropping a partition waits for analysts, and must hold nothing else up.
+    pub async fn run(&self, term: Term) -> Infallible {
+        tokio::select! {
+            never = self.enforce(term) => never,
+            never = self.after_each_prune(|| self.log.delete_pruned()) => never,
+            never = self.after_each_prune(|| self.log.drop_pruned()) => never,
+        }
+    }
+
+    async fn enforce(&self, term: Term) -> Infallible {
+        let mut last_error = None;
+        loop {
+            let error = self.run_once(term).await.err();
+            if let Some(error) = &error {
+                self.log.metrics().retention_failures.inc();
+                if last_error.as_ref() != Some(error) {
+                    tracing::warn!(%error, "retention cannot go on, so nothing is pruned");
+                }
+            }
+            last_error = error;
+            sleep(self.policy.age.unwrap_or(CHECK_INTERVAL).min(CHECK_INTERVAL)).await;
+        }
+    }
+
+    async fn run_once(&self, term: Term) -> Result<()> {
+        let by_age = self.policy.age.map(|age| {
+            let reason = format!("--retain {}", humantime::format_duration(age));
+            ([age.saturating_add(age / STEPS_PER_AGE), age].map(Cut::OlderThan), reason)
+        });
+        let by_size = self.policy.bytes.map(|bytes| {
+            let reason = format!("--retain-size {}", ByteSize(bytes).display().si());
+            (SIZE_SHARES.map(|share| Cut::Beyond((bytes as f64 * share) as u64)), reason)
+        });
+        for ([overdue, cut], reason) in by_age.into_iter().chain(by_size) {
+            if self.log.has_prunable(self.position(overdue).await?).await? {
+                self.prune(term, cut, Fate::Archived(None), &reason, &Meter::default()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn after_each_prune<F: Future<Output = Result<()>>>(&self, chore: impl Fn() -> F) -> Infallible {
+        let mut pruned = self.pruned.subscribe();
+        loop {
+            let round = async { if self.bounds().await?.floor > 0 { chore().await } else { Ok(()) } };
+            match round.await {
+                Ok(()) => _ = pruned.changed().await,
+                Err(error) => {
+                    tracing::debug!(%error, "cannot free the space below the floor yet");
+                    sleep(CHECK_INTERVAL).await;
+                }
+            }
+        }
+    }
+
+    async fn bounds(&self) -> Result<Bounds> {
+        meta::bounds(&self.log.database().pool).await
+    }
+
+    /// The last position that is old. The newest batch never is: the next one follows from it.
+    async fn position(&self, cut: Cut) -> Result<u64> {
+        let position = match cut {
+            Cut::OlderThan(age) => self.log.older_than(age).await?,
+            Cut::Beyond(bytes) => self.log.beyond(bytes).await?,
+            Cut::Through(position) => position,
+        };
+        Ok(position.min(self.bounds().await?.head.position.saturating_sub(1)))
+    }
+
+    /// Copies the old batches to the archive, and gives the last position that is in there.
+    pub async fn archive(&self, term: Term, cut: Cut, profile: Option<&ResourceId>, meter: &Meter) -> Result<u64> {
+        let _turn = self.turn.lock().await;
+        let reached = self.copy(term, self.position(cut).await?, profile, meter).await?;
+        reached.ok_or_else(|| Error::invalid("there is no archive yet: give the action a profile"))
+    }
+
+    /// Gives nothing if there is nowhere to copy to.
+    async fn copy(&self, term: Term, through: u64, profile: Option<&ResourceId>, meter: &Meter) -> Result<Option<u64>> {
+        let (Bounds { floor, log_id, .. }, last) = (self.bounds().await?, self.log.last_segment().await?);
+        let Some(profile) = profile.or(self.policy.archive.as_ref()).or(last.as_ref().map(|it| &it.profile)) else {
+            return Ok(None);
+        };
+        let mut after = match &last {
+            Some(last) => last.last(),
+            None => self.log.cursor_at(floor).await?,
+        };
+        if after.position < through {
+            let (location, start, progress) =
+                (self.profiles.open(profile).await?, after.position, meter.part(0.0..0.95));
+            let writer = Writer { log: &self.log, log_id, profile, location, scratch_dir: &self.scratch_dir, meter };
+            while after.position < through {
+                let segment =
+                    writer.write(after, through, &|position| progress(position - start, through - start)).await?;
+                self.log.commit_upkeep(listing(&segment)?, Some(term)).await?;
+                after = segment.last();
+            }
+        }
+        Ok(Some(after.position))
+    }
+
+    /// Takes the old batches out of Postgres, and gives the log's bounds afterwards.
+    pub async fn prune(&self, term: Term, cut: Cut, fate: Fate<'_>, reason: &str, meter: &Meter) -> Result<Bounds> {
+        let _turn = self.turn.lock().await;
+        let (through, before) = (self.position(cut).await?, self.bounds().await?);
+        let floor = through.max(before.floor);
+        let ends = match fate {
+            Fate::Archived(profile) if self.copy(term, floor, profile, meter).await?.is_some() => {
+                Ends { floor, horizon: before.horizon, lost: Vec::new() }
+            }
+            Fate::Lost if floor == before.floor => self.give_up_files(&before, cut, through).await?,
+            _ => Ends { floor, horizon: floor, lost: Vec::new() },
+        };
+        if (ends.floor, ends.horizon) == (before.floor, before.horizon) {
+            return Ok(before);
+        }
+
+        // What outlives the floor is known from the projections.
+        while project::behind(&self.log.database().pool, floor, CHECK_INTERVAL).await? > 0 {}
+        let (cursor, pruning) = (self.log.cursor_at(floor).await?, self.log.begin_pruning().await?);
+        let forgotten_objects = project::forget(pruning.client(), floor, self.policy.objects).await?;
+        let notice = Pruned { floor: cursor, oldest: ends.horizon + 1, forgotten_objects, reason };
+        let event =
+            Event::new(notices::RETENTION, notices::PRUNED, floor.to_string()).with_payload(Payload::new(&notice)?);
+        let committed = pruning.commit(term, before.floor, &ends, event).await;
+        // A commit whose answer is lost may have gone through.
+        self.pruned.send_replace(());
+        committed?;
+        tracing::info!(floor, oldest = notice.oldest, forgotten_objects, reason, "pruned");
+        self.bounds().await
+    }
+
+    /// The ends without the archive's oldest files, as far as all of each is old.
+    async fn give_up_files(&self, bounds: &Bounds, cut: Cut, through: u64) -> Result<Ends> {
+        let is_old = |segment: &Segment| match cut {
+            Cut::OlderThan(age) => (time::now() - segment.recorded_at).to_std().is_ok_and(|own| own > age),
+            Cut::Beyond(_) | Cut::Through(_) => true,
+        };
+        let mut ends = Ends { floor: bounds.floor, horizon: bounds.horizon, lost: Vec::new() };
+        while let Some(segment) = self.log.segment_from(ends.horizon + 1).await?
+            && segment.last().position <= through
+            && is_old(&segment)
+        {
+            ends.horizon = segment.last().position;
+            ends.lost.extend(segment.groups.into_iter().flat_map(|group| group.reached));
+        }
+        Ok(ends)
+    }
+}
+
+/// Adds a file to the log's list.
+fn listing(segment: &Segment) -> Result<Change> {
+    let (Segment { profile, path, events, bytes, after, .. }, last) = (segment, segment.last());
+    let notice = Archived { first: after.position + 1, last, profile, path, events: *events, bytes: *bytes };
+    let event = Event::new(notices::RETENTION, notices::ARCHIVED, last.position.to_string());
+    let put = Operation::Put { value: objects::to_value(segment), private: None };
+    Ok(Change {
+        events: vec![event.with_payload(Payload::new(&notice)?)],
+        operations: vec![(segment_id(last.position), put)],
+        ..Change::by("")
+    })
+}

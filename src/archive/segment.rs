@@ -1,0 +1,140 @@
+//! Writes one file of the archive. Its manifest is made from what is read back, so none can describe
+//! a file that the store does not have whole.
+
+use std::io::BufWriter;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::task::block_in_place;
+
+use super::location::{Entry, Location};
+use super::meter::Meter;
+use super::parquet::{Footer, Layout, Parquet, Piece, damaged, decode};
+use super::{scratch, scratch_error};
+use crate::error::{ErrorKind, Result};
+use crate::log::Log;
+use crate::log::read::meta;
+use crate::model::batch::{Batch, Cursor};
+use crate::model::limits::MIB;
+use crate::model::query::{ANY, Query};
+use crate::model::resource::id::ResourceId;
+use crate::model::segment::{self, Extent, Group, Segment};
+
+/// Holds every log's archive, in a location.
+pub const FOLDER: &str = "archive";
+/// A file ends with the read that crosses this, before compression.
+const FILE_BYTES: usize = 256 * MIB;
+
+pub struct Writer<'a> {
+    pub log: &'a Log,
+    pub log_id: uuid::Uuid,
+    pub profile: &'a ResourceId,
+    pub location: Location,
+    pub scratch_dir: &'a Path,
+    pub meter: &'a Meter,
+}
+
+impl Writer<'_> {
+    /// Archives from after this batch, towards `through`. `reached` is told each position that is read.
+    pub async fn write(&self, after: Cursor, through: u64, reached: &(dyn Fn(u64) + Sync)) -> Result<Segment> {
+        let segment = match self.adopt(after).await? {
+            Some(segment) => segment,
+            None => {
+                let (file, last) = self.upload(after, through, reached).await?;
+                self.read_back(&file, after, last).await.map_err(|error| error.about(&file.path))?
+            }
+        };
+        let manifest = serde_json::to_vec(&segment).expect("only string keys");
+        self.location.write(&segment.path.replace(".parquet", ".json"), manifest).await?;
+        Ok(segment)
+    }
+
+    fn folder(&self) -> String {
+        format!("{FOLDER}/{}", self.log_id)
+    }
+
+    /// With the hash in the name, a log that was restored and went another way overwrites nothing.
+    fn path(&self, after: Cursor, Cursor { position, hash }: Cursor) -> String {
+        format!("{}/{:020}-{position:020}-{}.parquet", self.folder(), after.position + 1, &hash.to_string()[..16])
+    }
+
+    /// Finds the file of an attempt that was interrupted. A second one would double its rows.
+    async fn adopt(&self, after: Cursor) -> Result<Option<Segment>> {
+        let start = format!("{}/{:020}-", self.folder(), after.position + 1);
+        let head = meta::bounds(&self.log.database().pool).await?.head.position;
+        for file in self.location.list(&self.folder(), |path| path.starts_with(&start)).await? {
+            let last = file.path[start.len()..].split('-').next().and_then(|last| last.parse().ok());
+            let Some(last) = last.filter(|last| (after.position + 1..=head).contains(last)) else { continue };
+            let last = self.log.cursor_at(last).await?;
+            if file.path == self.path(after, last) {
+                match self.read_back(&file, after, last).await {
+                    Err(error) if error.kind() == ErrorKind::Internal => self.location.delete(&file.path).await?,
+                    result => return result.map(Some),
+                };
+            }
+        }
+        Ok(None)
+    }
+
+    async fn upload(&self, after: Cursor, through: u64, reached: &(dyn Fn(u64) + Sync)) -> Result<(Entry, Cursor)> {
+        let query = Query::new().source(ANY).after_checked(after.position, after.hash);
+        let (mut tail, file) = (self.log.replay(self.log.select(query, None).await?), scratch(self.scratch_dir)?);
+        tail.end_at(through);
+        let (mut parquet, mut bytes) =
+            (Parquet::new(BufWriter::new(&file), Layout::Archive).map_err(scratch_error)?, 0);
+        while tail.ended().is_none() && bytes < FILE_BYTES {
+            let batches = tail.next_batches().await?;
+            bytes += batches.iter().map(Batch::size).sum::<usize>();
+            block_in_place(|| batches.into_iter().try_for_each(|batch| parquet.write(batch))).map_err(scratch_error)?;
+            reached(tail.cursor().position);
+        }
+        block_in_place(|| parquet.finish()).map_err(scratch_error)?;
+        let path = self.path(after, tail.cursor());
+        let bytes = self.location.upload(&path, &file, self.meter, &|_, _| {}).await?;
+        Ok((Entry { path, bytes }, tail.cursor()))
+    }
+
+    /// Reads the file as a replay would, and recomputes the chain from `after` to `last`.
+    async fn read_back(&self, Entry { path, bytes }: &Entry, after: Cursor, last: Cursor) -> Result<Segment> {
+        self.meter.update(|reading| reading.down.expected += bytes);
+        let fetch = async |range: std::ops::Range<u64>| {
+            Ok::<_, crate::Error>(Piece { offset: range.start, bytes: self.location.read(path, range).await? })
+        };
+        let count = |piece: &Piece| {
+            self.meter.update(|reading| reading.down.done += piece.bytes.len() as u64);
+            Extent::of(piece.offset, &piece.bytes)
+        };
+        let ending = async |length: u64| {
+            fetch(bytes.checked_sub(length).ok_or_else(|| damaged("it is cut short"))?..*bytes).await
+        };
+        let footer = ending(Footer::length(&ending(Footer::END_BYTES).await?.bytes)).await?;
+        let ranges = decode(|| Footer::read(footer).map(|footer| footer.groups().collect::<Vec<_>>())).await?;
+        let tail = ending(bytes.saturating_sub(ranges.last().map_or(0, |last| last.end))).await?;
+
+        let mut segment = Segment {
+            format: segment::FORMAT,
+            log_id: self.log_id,
+            profile: self.profile.clone(),
+            path: path.clone(),
+            bytes: *bytes,
+            events: 0,
+            after,
+            recorded_at: chrono::DateTime::default(),
+            groups: Vec::new(),
+            tail: count(&tail),
+        };
+        let footer = Arc::new(decode(|| Footer::read(tail)).await?);
+        for (number, range) in ranges.into_iter().enumerate() {
+            let (piece, footer, before) = (fetch(range).await?, footer.clone(), segment.last());
+            let extent = count(&piece);
+            let batches = decode(move || footer.batches(number, piece, before)).await?;
+            if let Some(bad) = block_in_place(|| batches.iter().find(|batch| !batch.is_intact())) {
+                return Err(damaged(format_args!("the hash is wrong at position {}", bad.position)));
+            }
+            segment.events += batches.iter().map(|batch| batch.events.len() as u64).sum::<u64>();
+            segment.recorded_at = batches.last().map_or(segment.recorded_at, |batch| batch.recorded_at);
+            segment.groups.push(Group::of(&batches, extent).ok_or_else(|| damaged("a row group is empty"))?);
+        }
+        if segment.last() == last { Ok(segment) } else { Err(damaged("it does not end as the log does")) }
+    }
+}

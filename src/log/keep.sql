@@ -1,0 +1,40 @@
+-- Copies to `kept` what must outlive a floor that rises from $1 to $2, and removes what need not any more.
+-- The versions are those that the projections still list. The last frames are those at an epoch's highest
+-- index, and for Nomad also those at the highest that the cluster sent, or that was lost (the type $3).
+WITH tops AS (
+    SELECT source, epoch, kind, top.index
+    FROM annals.epochs e JOIN annals.sources ON name = source
+    JOIN (VALUES (false), (true)) variants (from_cluster) ON NOT from_cluster OR kind = 'nomad',
+    LATERAL (
+        SELECT index FROM annals.at_hand()
+        WHERE source = e.source AND epoch = e.epoch AND ord = 0 AND position <= $2
+          AND (NOT from_cluster OR NOT system OR type = $3)
+        ORDER BY index DESC, position DESC LIMIT 1
+    ) top
+), frames AS (
+    -- A follower compares whole frames. For the others, the first row has the index and the digest.
+    SELECT position, ord FROM tops,
+    LATERAL (
+        SELECT position FROM annals.at_hand()
+        WHERE source = tops.source AND epoch = tops.epoch AND index = tops.index AND ord = 0 AND position <= $2
+        ORDER BY position DESC LIMIT 1000
+    ) batches,
+    LATERAL (SELECT ord FROM annals.at_hand() WHERE position = batches.position AND (ord = 0 OR kind = 'nomad') OFFSET 0) events
+), wanted AS (
+    SELECT position, ord, bool_or(is_version) AS is_version FROM (
+        SELECT position, ord, false AS is_version FROM frames
+        UNION ALL
+        SELECT position, ord, true FROM annals.projected_versions WHERE position <= $2
+    ) reasons GROUP BY position, ord
+), former AS (
+    SELECT position, ord, wanted.is_version FROM annals.kept FULL JOIN wanted USING (position, ord)
+    WHERE position <= $1 AND kept.is_version IS DISTINCT FROM wanted.is_version
+), dropped AS (
+    DELETE FROM annals.kept k USING former f WHERE (k.position, k.ord) = (f.position, f.ord) AND f.is_version IS NULL
+), changed AS (
+    UPDATE annals.kept k SET is_version = f.is_version FROM former f
+    WHERE (k.position, k.ord) = (f.position, f.ord) AND f.is_version IS NOT NULL
+)
+INSERT INTO annals.kept
+SELECT e.*, is_version FROM wanted w, LATERAL (SELECT * FROM annals.log WHERE position = w.position AND ord = w.ord OFFSET 0) e
+WHERE w.position > $1

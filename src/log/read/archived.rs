@@ -1,0 +1,168 @@
+//! Reading what has left Postgres. The log keeps the list of archived files, and an [`Archive`]
+//! fetches their pieces.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
+
+use super::scan::{Order, READ_BYTES, Read};
+use super::{meta, timed};
+use crate::error::{Error, Result};
+use crate::log::Log;
+use crate::log::objects::ObjectId;
+use crate::model::batch::{Batch, Cursor};
+use crate::model::filter::{Filter, Mark};
+use crate::model::payload::Payload;
+use crate::model::segment::{self, Segment};
+
+/// Of the objects that list the files. Their names are their last positions, and sort as those do.
+pub const SEGMENT_KIND: &str = "ArchivedFile";
+
+const FROM_POSITION: &str =
+    "SELECT value FROM annals.objects WHERE kind = $1 AND namespace = '' AND name >= $2 ORDER BY name LIMIT 1";
+
+pub trait Archive: Send + Sync {
+    /// For each of the file's groups, false if none of its topics, types and keys can pass.
+    fn may_match<'a>(&'a self, segment: &'a Segment, filter: &'a Filter) -> BoxFuture<'a, Result<Vec<bool>>>;
+
+    /// All the batches of one group.
+    fn group<'a>(&'a self, segment: &'a Segment, number: usize) -> BoxFuture<'a, Result<Arc<[Batch]>>>;
+}
+
+pub fn segment_id(last: u64) -> ObjectId {
+    ObjectId::new(SEGMENT_KIND, format!("{last:020}"))
+}
+
+fn parse(json: String) -> Result<Segment> {
+    match Payload::from_stored(json)?.parse()? {
+        segment @ Segment { format: segment::FORMAT, .. } => Ok(segment),
+        Segment { format, .. } => Err(Error::internal(format!("the archive is of format {format}: upgrade annals"))),
+    }
+}
+
+impl Log {
+    /// A handle that also reads below the floor.
+    pub(crate) fn with_archive(self, archive: Arc<dyn Archive>) -> Self {
+        Self { archive: Some(archive), ..self }
+    }
+
+    fn archive(&self) -> Result<&dyn Archive> {
+        self.archive.as_deref().ok_or_else(|| Error::conflict("that is in the archive, which only a server reads"))
+    }
+
+    /// The first file that ends at or after this position.
+    pub(crate) async fn segment_from(&self, position: u64) -> Result<Option<Segment>> {
+        let query = sqlx::query_scalar(FROM_POSITION).bind(SEGMENT_KIND).bind(segment_id(position).name);
+        timed(query.fetch_optional(&self.database.pool)).await?.map(parse).transpose()
+    }
+
+    pub(crate) async fn last_segment(&self) -> Result<Option<Segment>> {
+        let sql = "SELECT value FROM annals.objects WHERE kind = $1 AND namespace = '' ORDER BY name DESC LIMIT 1";
+        let query = sqlx::query_scalar(sql).bind(SEGMENT_KIND);
+        timed(query.fetch_optional(&self.database.pool)).await?.map(parse).transpose()
+    }
+
+    /// The file with this position, which was in the archive when the caller last looked.
+    async fn segment_with(&self, position: u64) -> Result<Segment> {
+        let segment = self.segment_from(position).await?.filter(|it| it.after.position < position);
+        let horizon = meta::bounds(&self.database.pool).await?.horizon;
+        if position <= horizon {
+            return Err(meta::pruned(horizon));
+        }
+        segment.ok_or_else(|| meta::replaced(position))
+    }
+
+    pub(super) async fn archived_cursor(&self, position: u64) -> Result<Cursor> {
+        self.cursor_in(&self.segment_with(position + 1).await?, position).await
+    }
+
+    async fn cursor_in(&self, segment: &Segment, position: u64) -> Result<Cursor> {
+        let number = segment.group_of(position + 1);
+        match segment.before(number) {
+            before if before.position == position => Ok(before),
+            before => {
+                let batches = self.archive()?.group(segment, number).await?;
+                Ok(batches[(position - before.position - 1) as usize].cursor())
+            }
+        }
+    }
+
+    /// Reads on from `cursor`, at most up to `last`. Also gives where the read's range ends.
+    pub(super) async fn read_archive_after(
+        &self,
+        filter: &Filter,
+        cursor: Cursor,
+        last: u64,
+    ) -> Result<(Read, Cursor)> {
+        let segment = self.segment_with(cursor.position + 1).await?;
+        if self.cursor_in(&segment, cursor.position).await? != cursor {
+            return Err(meta::replaced(cursor.position));
+        }
+        let last = last.min(segment.last().position);
+        let read = self.read_segment(&segment, filter, cursor.position, last, Order::Ascending).await?;
+        let end = match read.batches.last().filter(|_| !read.complete) {
+            Some(batch) => batch.cursor(),
+            None => self.cursor_in(&segment, last).await?,
+        };
+        Ok((read, end))
+    }
+
+    /// Reads back from `last`, at most to above `after`. Also gives above what the read's range starts.
+    pub(super) async fn read_archive_before(&self, filter: &Filter, after: u64, last: u64) -> Result<(Read, u64)> {
+        let segment = self.segment_with(last).await?;
+        let after = after.max(segment.after.position);
+        Ok((self.read_segment(&segment, filter, after, last, Order::Descending).await?, after))
+    }
+
+    /// Like [`scan::read`](super::scan::read), within one file. It takes from one group at a time.
+    async fn read_segment(
+        &self,
+        segment: &Segment,
+        filter: &Filter,
+        after: u64,
+        last: u64,
+        order: Order,
+    ) -> Result<Read> {
+        let mut numbers = Vec::from_iter(segment.group_of(after + 1)..=segment.group_of(last));
+        numbers.retain(|number| segment.groups[*number].may_match(filter));
+        if !numbers.is_empty() {
+            let may_match = self.archive()?.may_match(segment, filter).await?;
+            numbers.retain(|number| may_match[*number]);
+        }
+        let Some(number) = (if order == Order::Ascending { numbers.first() } else { numbers.last() }) else {
+            return Ok(Read { batches: Vec::new(), complete: true });
+        };
+        let group = self.archive()?.group(segment, *number).await?;
+        let mut wanted: Vec<_> = group.iter().filter(|it| it.position > after && it.position <= last).collect();
+        if order == Order::Descending {
+            wanted.reverse();
+        }
+        let mut bytes = 0;
+        let fitting = wanted.iter().take_while(|batch| {
+            let fits = bytes < READ_BYTES;
+            bytes += batch.size();
+            fits
+        });
+        let batches: Vec<_> = fitting.map(|batch| Batch::clone(batch)).collect();
+        Ok(Read { complete: numbers.len() == 1 && batches.len() == wanted.len(), batches })
+    }
+
+    /// The positions of the archived group with the source's first batch at or after `mark`, if that
+    /// has left Postgres.
+    pub(super) async fn find_archived(&self, source: &str, mark: Mark) -> Result<Option<Range<u64>>> {
+        // Each epoch's last frame below the floor is kept, which spares most readers the search.
+        let sql = "SELECT value FROM annals.objects WHERE kind = $1 AND namespace = '' AND EXISTS (
+                       SELECT FROM annals.kept WHERE source = $2 AND ord = 0 AND (epoch, index) >= ($3, $4))
+                   ORDER BY name";
+        let query = sqlx::query_scalar(sql).bind(SEGMENT_KIND).bind(source).bind(mark.epoch.cast_signed());
+        let mut files = query.bind(i64::try_from(mark.index).unwrap_or(i64::MAX)).fetch(&self.database.pool);
+        while let Some(segment) = timed(files.try_next()).await?.map(parse).transpose()? {
+            if let Some(number) = segment.groups.iter().position(|group| group.reaches(source, mark)) {
+                return Ok(Some(segment.before(number).position + 1..segment.groups[number].last.position + 1));
+            }
+        }
+        Ok(None)
+    }
+}

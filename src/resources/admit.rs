@@ -1,0 +1,59 @@
+//! The rules for the kinds that the leader acts on. They run commands and reach any Secret, so only
+//! management writes them, and their status is the leader's alone.
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::kanister::Kind;
+use crate::model::kanister::action_set::{ActionSet, State};
+use crate::model::resource::Resource;
+use crate::model::rights::Rights;
+
+/// What the scheduler configuration says to this request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NewRuns {
+    Allowed,
+    Rejected,
+}
+
+pub fn authorize(rights: &Rights, resource: Option<&Resource>) -> Result<()> {
+    match resource.and_then(Kind::of) {
+        Some(_) => rights.require_management().map_err(|_| {
+            Error::new(ErrorKind::Forbidden, "Permission denied: writing this kind needs a management token")
+        }),
+        None => Ok(()),
+    }
+}
+
+/// Gives `after` as it is to be stored in the place of `before`.
+pub fn admit(before: Option<&Resource>, after: Resource, new_runs: NewRuns) -> Result<Resource> {
+    let Some(kind) = Kind::of(&after) else { return Ok(after) };
+    let after = with_status_of(before, after);
+    kind.check(&after)?;
+    match before.filter(|before| Kind::of(before) == Some(kind)) {
+        _ if kind != Kind::ActionSet => {}
+        None if new_runs == NewRuns::Rejected => {
+            let cause = "the scheduler configuration has RejectJobRegistration, so only a management token starts runs";
+            return Err(Error::new(ErrorKind::Forbidden, cause));
+        }
+        None => {}
+        // A leader that takes over must find the actions that were started.
+        Some(before) => {
+            if let Ok(ActionSet { spec, status }) = kind.read(before)
+                && status.state == State::Running
+                && spec.actions != kind.read::<ActionSet>(&after)?.spec.actions
+            {
+                return Err(Error::conflict("spec.actions: cannot change while they run: cancel them instead"));
+            }
+        }
+    }
+    Ok(after)
+}
+
+/// Leaves other kinds as they are.
+pub fn with_status_of(stored: Option<&Resource>, mut resource: Resource) -> Resource {
+    if Kind::of(&resource).is_some() {
+        let status = stored.filter(|it| Kind::of(it).is_some()).and_then(|it| it.fields.get("status"));
+        resource.fields.remove("status");
+        resource.fields.extend(status.map(|status| ("status".to_owned(), status.clone())));
+    }
+    resource
+}
