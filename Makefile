@@ -5,6 +5,10 @@ VENV := target/venv
 # The last release under the MPL.
 NOMAD := target/nomad-1.6.3/bin/nomad
 KUBERNETES := target/kubernetes-1.34.3/bin
+WEED := target/seaweedfs-4.18/bin/weed
+# Kanister's example manifests, which are no part of this repository.
+KANISTER_EXAMPLES ?= ../shared/data/kanister
+HAS_KANISTER := $(wildcard $(KANISTER_EXAMPLES))
 
 # A server that is given a database needs no Postgres here.
 OWN_DATABASE := $(ANNALS_DATABASE_URL)$(DATABASE_URL)$(findstring --database-url,$(ARGS))
@@ -18,10 +22,13 @@ test:
 	cargo test --locked $(ARGS)
 
 # The tests that need other real programs. A plain `cargo test` lists them as ignored.
-test-peers: $(VENV)/installed $(NOMAD) $(KUBERNETES)/kube-apiserver
+test-peers: $(VENV)/installed $(NOMAD) $(KUBERNETES)/kube-apiserver $(WEED)
 	@scripts/install cc postgres curl openssl
+	$(if $(HAS_KANISTER),,@echo "$(KANISTER_EXAMPLES) is absent, so the examples of Kanister are not tested: set KANISTER_EXAMPLES")
 	ANNALS_TEST_PYTHON=$(abspath $(VENV))/bin/python ANNALS_TEST_NOMAD=$(abspath $(NOMAD)) \
-		ANNALS_TEST_KUBERNETES=$(abspath $(KUBERNETES)) cargo test --locked --test it peers:: -- --ignored $(ARGS)
+		ANNALS_TEST_KUBERNETES=$(abspath $(KUBERNETES)) ANNALS_TEST_WEED=$(abspath $(WEED)) \
+		KANISTER_EXAMPLES=$(abspath $(KANISTER_EXAMPLES)) \
+		cargo test --locked --test it peers:: -- --ignored $(if $(HAS_KANISTER),,--skip kanister) $(ARGS)
 
 # The tests on a Postgres container, then the Dockerfile and the compose file.
 test-docker:
@@ -44,9 +51,9 @@ lint: $(VENV)/installed
 	$(VENV)/bin/ruff format --no-cache --check tests
 	$(VENV)/bin/mypy --strict --cache-dir $(VENV)/mypy tests
 
-bench:
-	@scripts/install cc postgres
-	cargo bench --locked $(ARGS)
+bench: $(WEED)
+	@scripts/install cc postgres curl
+	ANNALS_TEST_WEED=$(abspath $(WEED)) cargo bench --locked $(ARGS)
 
 $(VENV)/installed: tests/peers/requirements.txt
 	@scripts/install python
@@ -67,3 +74,6 @@ $(NOMAD):
 
 $(KUBERNETES)/kube-apiserver:
 	$(call from_conda_forge,kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16)
+
+$(WEED):
+	$(call from_conda_forge,seaweedfs=4.18)

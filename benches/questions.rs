@@ -8,47 +8,20 @@
 #[path = "../tests/it/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
+mod workload;
 
 use std::time::{Duration, Instant};
 
 use annals::internal::Connection;
-use regex::{Captures, Regex};
 use tokio_postgres::SimpleQueryMessage;
 
-use self::support::{CAPTURE, Server, TestDatabase, cookbook};
+use self::support::{Server, TestDatabase, cookbook};
+use self::workload::Workload;
 
 /// Each query runs this many times on each side, and its median counts.
 const ROUNDS: usize = 3;
-const CAPTURE_EVENTS: usize = 1334;
-/// More than the capture's last index.
-const CAPTURE_INDEXES: usize = 1000;
 const LAG_SAMPLES: usize = 200;
 const AD_HOC: &str = "SELECT count(*) FROM events WHERE payload -> 'Allocation' ->> 'SigningKeyID' LIKE 'ad3f%'";
-
-/// The capture as it would go on: each copy has new UUIDs, and higher indexes.
-struct Workload {
-    capture: String,
-    changing: Regex,
-}
-
-impl Workload {
-    async fn load() -> Self {
-        // An import gives the frames their times.
-        let (server, _database) = Server::fresh().await;
-        server.run(&["import", "--source=demo", CAPTURE]).await.ok();
-        let changing =
-            Regex::new(r#"([0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-)[0-9a-f]{12}|(Index":)([1-9]\d*)"#);
-        Self { capture: server.run(&["export"]).await.ok(), changing: changing.unwrap() }
-    }
-
-    fn copy(&self, number: usize) -> String {
-        let renew = |found: &Captures<'_>| match found.get(1) {
-            Some(start) => format!("{}{number:012x}", start.as_str()),
-            None => format!("{}{}", &found[2], found[3].parse::<usize>().unwrap() + number * CAPTURE_INDEXES),
-        };
-        self.changing.replace_all(&self.capture, renew).into_owned()
-    }
-}
 
 async fn until_projected(connection: &Connection, position: u64) {
     let sql = "SELECT position FROM annals.projection";
@@ -106,10 +79,9 @@ async fn fill(server: &Server, connection: &Connection, copies: usize) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let events: usize = std::env::var("ANNALS_BENCH_EVENTS").map_or(1_000_000, |events| events.parse().unwrap());
     let database = TestDatabase::new().await;
     let (server, connection) = (Server::on(&database.url, &[]).await, database.connect().await);
-    fill(&server, &connection, events.div_ceil(CAPTURE_EVENTS)).await;
+    fill(&server, &connection, workload::copies()).await;
 
     for arguments in [&["get", "Job", "web", "-n", "prod"][..], &["get", "Job"], &["history", "Job", "ledger"]] {
         let started = Instant::now();

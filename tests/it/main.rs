@@ -3,9 +3,11 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod acl;
+mod actions;
 mod agreement;
 mod append;
 mod apply;
+mod archive;
 mod capture;
 mod cli;
 mod client;
@@ -16,12 +18,15 @@ mod follower;
 mod http;
 mod https;
 mod kubernetes;
+mod locations;
 mod login;
 mod managed;
 mod operator;
 mod peers;
 mod promises;
 mod resources;
+mod retention;
+mod schedule;
 mod scripts;
 mod secrets;
 mod snapshot;
@@ -29,5 +34,6 @@ mod sql;
 mod stream;
 mod support;
 mod synchronizer;
+mod takeover;
 mod travel;
 mod views;

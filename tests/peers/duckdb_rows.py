@@ -1,6 +1,6 @@
-"""Prints each row of a Parquet export as a line of JSON, as DuckDB reads it.
+"""Prints each row of Parquet files as a line of JSON, as DuckDB reads it.
 
-duckdb_rows.py FILE
+duckdb_rows.py FILE_OR_PATTERN
 """
 
 import sys

@@ -20,6 +20,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For each piece of an answer. A whole download may take any time.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRIES: usize = 5;
+const GCS: &str = "https://storage.googleapis.com";
 
 /// It has no `Debug`.
 pub enum Keys {
@@ -67,13 +68,18 @@ impl Location {
                     Keys::Instance => GoogleCloudStorageBuilder::from_env(),
                     Keys::Pair { secret, .. } => GoogleCloudStorageBuilder::new().with_service_account_key(secret),
                 };
-                let gcs = endpoint.iter().fold(gcs, |gcs, endpoint| gcs.with_base_url(endpoint));
+                // Else the service account's JSON could name any address.
+                let gcs = gcs.with_base_url(endpoint.as_deref().unwrap_or(GCS));
                 let gcs = gcs.with_bucket_name(bucket).with_client_options(options).with_retry(retry);
                 Self::new(gcs.build().map_err(unusable)?, &format!("gs://{bucket}"), &place.prefix)
             }
             Store::Azure => {
                 let azure = match keys {
                     Keys::Instance => MicrosoftAzureBuilder::from_env(),
+                    // The account becomes part of the address.
+                    Keys::Pair { id, .. } if id.contains(|c: char| !c.is_ascii_alphanumeric()) => {
+                        return Err(Error::invalid("the name of Azure's account must be letters and digits"));
+                    }
                     Keys::Pair { id, secret, .. } => {
                         MicrosoftAzureBuilder::new().with_account(header(id)?).with_access_key(secret)
                     }

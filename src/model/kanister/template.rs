@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use gotmpl::parse::{Expr, ListNode, Node, PipeNode};
 use gotmpl::{MissingKey, Template, TemplateError, Value as Go};
 use regex::{Captures, Regex};
 use serde::Serialize;
@@ -14,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::model::limits::MIB;
 use crate::model::time;
 
+const NAME: &str = "template";
 const RENDERED_BYTES: usize = MIB;
 const RANGE_ROUNDS: u64 = 100_000;
 /// The argument of `Wait` that is a template over another object, and so is left for that function.
@@ -46,7 +48,40 @@ impl Parameters {
 
 /// Finds what is wrong with the templates in a value whatever their parameters.
 pub fn check(value: &Value) -> Result<()> {
-    map_texts(value, &|text| parse(text).map(|_| text.to_owned())).map(drop)
+    let check = |text: &str| {
+        // The library looks a function up only when it is called.
+        for name in parse(text)?.lookup(NAME).map(functions_in).unwrap_or_default() {
+            let called = parse(&format!("{{{{ {name} }}}}"))?.execute_to_string(&Go::Nil);
+            if let Err(error @ TemplateError::UndefinedFunction(_)) = called {
+                return Err(refusal(error));
+            }
+        }
+        Ok(text.to_owned())
+    };
+    map_texts(value, &check).map(drop)
+}
+
+fn functions_in(list: &ListNode) -> Vec<String> {
+    fn in_pipe(pipe: &PipeNode) -> Vec<String> {
+        pipe.commands.iter().flat_map(|command| &command.args).flat_map(in_expression).collect()
+    }
+    fn in_expression(expression: &Expr) -> Vec<String> {
+        match expression {
+            Expr::Identifier(_, name) => vec![name.to_string()],
+            Expr::Pipe(_, pipe) => in_pipe(pipe),
+            Expr::Chain(_, inner, _) => in_expression(inner),
+            _ => Vec::new(),
+        }
+    }
+    let in_node = |node: &Node| match node {
+        Node::Action(action) => in_pipe(&action.pipe),
+        Node::If(branch) | Node::Range(branch) | Node::With(branch) => {
+            let bodies = branch.else_body.iter().chain([&branch.body]).flat_map(functions_in);
+            bodies.chain(in_pipe(&branch.pipe)).collect()
+        }
+        _ => Vec::new(),
+    };
+    list.nodes.iter().flat_map(in_node).collect()
 }
 
 /// Whether a condition of `Wait` holds for an object.
@@ -79,7 +114,7 @@ fn map_texts(value: &Value, map: &dyn Fn(&str) -> Result<String>) -> Result<Valu
 }
 
 fn parse(text: &str) -> Result<Template> {
-    let template = Template::new("template").missing_key(MissingKey::Error).max_range_iters(RANGE_ROUNDS);
+    let template = Template::new(NAME).missing_key(MissingKey::Error).max_range_iters(RANGE_ROUNDS);
     with_sprig(template).parse(text).map_err(refusal)
 }
 

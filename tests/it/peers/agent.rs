@@ -1,8 +1,6 @@
 //! A real Nomad agent, started by `tests/peers/nomad-dev`, which keeps it on loopback.
 
-use std::net::TcpListener;
 use std::process::Stdio;
-use std::sync::atomic::{AtomicU16, Ordering};
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
@@ -30,14 +28,6 @@ pub async fn cli(address: &str, token: &str, arguments: &[&str]) -> Output {
     let mut command = Command::new(binary());
     command.args(arguments).env_clear().env("NOMAD_ADDR", address).env("NOMAD_TOKEN", token);
     run(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), b"").await
-}
-
-/// Three ports in a row, below those that the system hands out.
-pub fn free_ports() -> u16 {
-    static TAKEN: AtomicU16 = AtomicU16::new(0);
-    let next = || 12_000 + (std::process::id() % 70) as u16 * 100 + TAKEN.fetch_add(3, Ordering::Relaxed);
-    let is_free = |port: &u16| (0..3).all(|offset| TcpListener::bind(("127.0.0.1", port + offset)).is_ok());
-    std::iter::repeat_with(next).find(is_free).unwrap()
 }
 
 impl Agent {

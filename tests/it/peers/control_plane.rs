@@ -7,7 +7,6 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::agent::free_ports;
 use crate::support::*;
 
 pub struct ControlPlane {

@@ -2,7 +2,9 @@
 
 mod agent;
 mod control_plane;
+mod kanister;
 mod kubernetes;
 mod nomad;
 mod nomad_cli;
 mod python;
+mod s3;

@@ -36,30 +36,35 @@ async fn python_nomad_replays_and_tails() {
 
 #[tokio::test]
 #[ignore = "needs DuckDB: make test-peers"]
-async fn duckdb_reads_the_parquet() {
+async fn duckdb_reads_an_export_and_the_archive_in_place() {
     let python = std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers");
-    let ((server, _database), folder) = (Server::fresh().await, open_temp_dir());
+    let (server, shelved) = Shelved::start(&[]).await;
     // These fill a first row group.
     server.append((0..5).map(|key| large_event(key, 8 << 20)).collect::<String>()).await;
     server.run(&["import", "--source=demo", CAPTURE]).await.ok();
-    let path = folder.path().join("events.parquet");
+    let (path, head) = (shelved.folder.path().join("events.parquet"), server.client().status().await.unwrap().head);
     server.run(&["export", "--output", path.to_str().unwrap()]).await.ok();
+    server.complete("log prune -p disk -o through=300").await;
+    server.complete(&format!("log prune -o through={head}")).await;
 
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/duckdb_rows.py");
-    let output = tokio::process::Command::new(python).arg(script).arg(path).output().await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let mut rows = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
-    let mut batches = server.client().replay(annals::Query::new());
-    while let Some(batch) = batches.try_next().await.unwrap() {
-        for (ord, event) in batch.events.iter().enumerate() {
-            let expected = json!({
-                "position": batch.position, "ord": ord, "index": batch.index, "time": batch.time.timestamp_micros(),
-                "system": false, "key": event.key, "filter_keys": event.filter_keys.clone().unwrap_or_default(),
-                "payload": event.payload.as_str(), "hash": batch.hash, "time_type": "TIMESTAMP WITH TIME ZONE",
-                "job": event.payload.parse::<Value>().unwrap()["Allocation"]["JobID"],
-            });
-            assert!(rows.next().unwrap().unwrap() == expected, "position {}", batch.position);
+    for (files, keeps_nulls) in [(path, false), (shelved.root().join("archive/*/*.parquet"), true)] {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/duckdb_rows.py");
+        let output = tokio::process::Command::new(&python).arg(script).arg(files).output().await.unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let mut rows = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+        let mut batches = server.client().replay(annals::Query::new());
+        while let Some(batch) = batches.try_next().await.unwrap().filter(|batch| batch.position <= head) {
+            for (ord, event) in batch.events.iter().enumerate() {
+                let expected = json!({
+                    "position": batch.position, "ord": ord, "index": batch.index, "time": batch.time.timestamp_micros(),
+                    "system": batch.system, "key": event.key,
+                    "filter_keys": event.filter_keys.clone().or((!keeps_nulls).then(Vec::new)),
+                    "payload": event.payload.as_str(), "hash": batch.hash, "time_type": "TIMESTAMP WITH TIME ZONE",
+                    "job": event.payload.parse::<Value>().unwrap()["Allocation"]["JobID"],
+                });
+                assert!(rows.next().unwrap().unwrap() == expected, "position {}", batch.position);
+            }
         }
+        assert!(rows.next().is_none());
     }
-    assert!(rows.next().is_none());
 }

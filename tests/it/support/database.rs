@@ -130,7 +130,7 @@ impl TestDatabase {
         rows.collect::<Vec<_>>().join("\n")
     }
 
-    /// Does what retention does: raises the floor, and deletes what is below it.
+    /// Raises the floor and deletes what is below it, without the events of a real prune.
     pub async fn prune(&self, floor: u64) {
         self.execute(&format!(
             "UPDATE annals.meta SET floor = {floor};

@@ -5,10 +5,14 @@ pub mod cookbook;
 mod database;
 mod issuer;
 mod proxy;
+mod runs;
+mod s3;
 mod scripted;
 mod server;
 
 use std::io::Read;
+use std::net::TcpListener;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -17,6 +21,8 @@ pub use self::cluster::{OwnCluster, open_temp_dir};
 pub use self::database::TestDatabase;
 pub use self::issuer::Issuer;
 pub use self::proxy::{Fault, Proxy};
+pub use self::runs::{Shelved, blueprint, files_in, noise, phases};
+pub use self::s3::{S3, s3_profile};
 pub use self::scripted::ScriptedNomad;
 pub use self::server::{Answer, Lines, Output, Server, annals, http_client, run};
 
@@ -37,6 +43,14 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         }
     })
     .await;
+}
+
+/// Eight ports in a row, below those that the system hands out.
+pub fn free_ports() -> u16 {
+    static TAKEN: AtomicU16 = AtomicU16::new(0);
+    let next = || 12_000 + (std::process::id() % 60) as u16 * 300 + TAKEN.fetch_add(8, Ordering::Relaxed);
+    let is_free = |port: &u16| (0..8).all(|offset| TcpListener::bind(("127.0.0.1", port + offset)).is_ok());
+    std::iter::repeat_with(next).find(is_free).unwrap()
 }
 
 /// Gives the file's path.

@@ -1,4 +1,4 @@
-//! A loopback proxy before Postgres, for the faults of a network.
+//! A loopback proxy before Postgres or S3, for the faults of a network.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,6 +20,8 @@ pub enum Fault {
     LoseCommit,
     /// Once: delivers an INSERT up to the word "frozen" and then nothing, as a server that freezes does.
     FreezeInInsert,
+    /// Once: delivers the first part of an upload to S3, and nothing of the second.
+    FreezeInUpload,
 }
 
 pub struct Proxy {
@@ -92,7 +94,11 @@ async fn relay(
             continue;
         }
         let (bytes, fault) = (&up[..length], *state.fault.borrow());
-        let trigger = if fault == Fault::FreezeInInsert { "frozen" } else { "\0\0\0\x0bCOMMIT\0" };
+        let (trigger, freezes) = match fault {
+            Fault::FreezeInInsert => ("frozen", true),
+            Fault::FreezeInUpload => ("partNumber=2", true),
+            _ => ("\0\0\0\x0bCOMMIT\0", false),
+        };
         let Some(at) = memchr::memmem::find(bytes, trigger.as_bytes()).filter(|_| fault != Fault::None) else {
             server.write_all(bytes).await?;
             continue;
@@ -100,12 +106,12 @@ async fn relay(
         state.fault.send_replace(Fault::None);
         let delivered = match fault {
             Fault::LoseAnswer => length,
-            Fault::FreezeInInsert => at,
+            _ if freezes => at,
             _ => at - 1,
         };
         server.write_all(&bytes[..delivered]).await?;
         state.struck.fetch_add(1, Ordering::SeqCst);
-        if fault != Fault::FreezeInInsert {
+        if !freezes {
             client.shutdown().await?;
         }
         // Postgres must not notice: it goes on with what it was sent, and keeps its lock.

@@ -117,8 +117,12 @@ impl Server {
         format!("--listen={}", self.url.trim_start_matches("http://"))
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap(), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     pub async fn wait(&mut self) -> ExitStatus {

@@ -1,0 +1,181 @@
+//! Pruning without an archive. `scripts/retention` has the rules for cursors.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+async fn until_rows_are_gone(database: &TestDatabase) {
+    let sql = "SELECT count(*) FROM annals.log WHERE position <= (SELECT floor FROM annals.meta)";
+    until("the rows below the floor are gone", async || database.query(sql).await == "0").await;
+}
+
+/// What time travel says of every topic of the captures, at this position.
+async fn state_at(server: &Server, position: u64) -> Vec<Value> {
+    let mut answers = Vec::new();
+    for topic in ["Job", "Node", "Allocation", "Deployment", "Evaluation", "Service", "Pod", "Event", "ConfigMap"] {
+        answers.push(server.get(&format!("/v1/state?topic={topic}&at={position}")).await.ok());
+    }
+    answers
+}
+
+/// The rows of the typed views about what exists.
+async fn existing(database: &TestDatabase) -> String {
+    database.until_projected().await;
+    let sql = "SELECT j::text FROM annals.jobs j WHERE deleted_at IS NULL
+               UNION ALL SELECT (id, client_status, restarts, position)::text FROM annals.allocations
+               UNION ALL SELECT n::text FROM annals.nodes n WHERE deleted_at IS NULL
+               UNION ALL SELECT e::text FROM annals.evaluations e
+               UNION ALL SELECT o::text FROM annals.kubernetes_objects o WHERE deleted_at IS NULL ORDER BY 1";
+    database.query(sql).await
+}
+
+#[tokio::test]
+async fn time_travel_and_views_outlive_each_cut_and_a_restore() {
+    let (server, shelved) = Shelved::start(&[]).await;
+    server.client().applier().apply(config_map("early", json!({"k": "v"}))).run().await.unwrap();
+    server.run(&["operator", "scheduler", "set", "SchedulerAlgorithm=spread"]).await.ok();
+    server.run(&["import", "--source=cluster", KUBERNETES_CAPTURE]).await.ok();
+    server.run(&["import", "--source=demo", CAPTURE]).await.ok();
+    let head = server.client().status().await.unwrap().head;
+    let (views, last) = (existing(&shelved.database).await, state_at(&server, head).await);
+    assert!(last.iter().filter(|answer| answer["Objects"] != json!([])).count() >= 6);
+
+    for floor in [20, head - 400, head - 150, head] {
+        let before = state_at(&server, floor).await;
+        assert_eq!(server.complete(&format!("log prune -o through={floor}")).await["oldest"], (floor + 1).to_string());
+        until_rows_are_gone(&shelved.database).await;
+        assert!(state_at(&server, floor).await == before && state_at(&server, head).await == last, "at {floor}");
+        assert_eq!(existing(&shelved.database).await, views, "at {floor}");
+        server.get(&format!("/v1/state?topic=Job&at={}", floor - 1)).await.refused(410, "below retention");
+    }
+    server.get("/v1/state?topic=Job&at=2026-12-25T05:30:00Z").await.refused(410, "below retention");
+    assert_eq!(server.get("/v1/history?topic=ConfigMap&key=early").await.ok()["Steps"][0]["Object"]["data"]["k"], "v");
+    assert_eq!(server.get("/v1/resources/default/ConfigMap/early?version=2").await.ok()["data"]["k"], "v");
+    assert_eq!(shelved.database.query("SELECT count(*) FROM annals.jobs WHERE deleted_at IS NOT NULL").await, "0");
+    let prunes = server.replay("source=annals&topic=Retention").await;
+    assert_eq!(keys(&prunes).last(), Some(&&*head.to_string()));
+    let floor_hash = &events(prunes.last().unwrap())[0]["Payload"]["Floor"]["Hash"];
+    assert_eq!(server.replay("source=*").await[0]["PrevHash"], *floor_hash);
+    assert_eq!(server.complete("log verify").await["oldest"], (head + 1).to_string());
+
+    let (path, target) = (write_file(&shelved.folder, "a.snap", ""), TestDatabase::new().await);
+    server.run(&["snapshot", "save", &path]).await.ok();
+    let restored = shelved.server_on(&target, &[]).await;
+    restored.run(&["snapshot", "restore", &path]).await.ok();
+    assert!(state_at(&restored, head).await == last);
+    assert_eq!(existing(&target).await, views);
+    assert_eq!(restored.post("/v1/events?source=demo", event("next")).await.ok()["Index"], 646);
+}
+
+#[tokio::test]
+async fn objects_whose_end_is_unseen_are_kept_up_to_a_number() {
+    let (server, _shelved) = Shelved::start(&["--retain-objects=2"]).await;
+    server.append(["a", "b", "c", "d", "a"].map(event).concat() + r#"{"Topic":"Other","Key":"o"}"#).await;
+    for name in ["x", "y", "z"] {
+        server.client().applier().apply(config_map(name, json!({}))).run().await.unwrap();
+    }
+    server.complete("log prune -o through=10").await;
+    for (topic, expected) in [("Test", &["a", "d"][..]), ("Other", &["o"]), ("ConfigMap", &["x", "y", "z"])] {
+        let state = server.get(&format!("/v1/state?topic={topic}")).await.ok();
+        assert_eq!(
+            Vec::from_iter(state["Objects"].as_array().unwrap().iter().map(|it| &it["Version"]["Key"])),
+            expected
+        );
+    }
+    assert_eq!(events(&server.replay("source=annals").await[0])[0]["Payload"]["ForgottenObjects"], 2);
+}
+
+#[tokio::test]
+async fn a_follower_resumes_where_all_of_its_frames_are_pruned() {
+    let mut nomad = ScriptedNomad::start().await;
+    let flags = ["--nomad", &format!("prod={}", nomad.url)].map(str::to_owned);
+    let (mut server, shelved) = Shelved::start(&[&flags[0], &flags[1]]).await;
+    let subscription = nomad.subscription(0).await;
+    subscription.job(10, "a").job(12, "b").job(12, "b2");
+    server.until_source("prod", "Position", |position| *position == 4).await;
+    server.complete("log prune -o olderThan=0s").await;
+    until_rows_are_gone(&shelved.database).await;
+    server.stop().await;
+
+    let server = shelved.server(&[&flags[0], &flags[1]]).await;
+    let subscription = nomad.subscription(12).await;
+    subscription.job(12, "b").job(12, "b2").job(13, "c");
+    server.until_source("prod", "Index", |index| *index == 13).await;
+    assert_eq!(keys(&server.replay("index=13").await), ["c"]);
+    assert_eq!(keys(&server.replay("").await), ["c"]);
+    server.get("/v1/events?source=prod&index=12").await.refused(410, "below retention");
+}
+
+#[tokio::test]
+async fn an_age_prunes_a_quiet_log_and_then_rests() {
+    let database = TestDatabase::new().await;
+    let server = Server::on(&database.url, &["--retain=1s"]).await;
+    assert_contains(&server.banner, "retaining       1s");
+    server.append(["a", "b", "c"].map(event).concat()).await;
+    until("all three are pruned", async || server.floor().await >= 3).await;
+    until_rows_are_gone(&database).await;
+    let frames = server.replay("source=*").await;
+    assert!(frames.iter().all(|frame| events(frame)[0]["Payload"]["Reason"] == "--retain 1s"), "{frames:?}");
+    assert_eq!(server.append(event("d")).await["Index"], 4);
+    for (flag, cause) in
+        [("--retain=0s", "at least 1s"), ("--retain=30", "a duration"), ("--retain-size=50", "at least 1MB")]
+    {
+        assert_contains(&run(&mut annals(&["serve", flag]), b"").await.failed(), cause);
+    }
+}
+
+#[tokio::test]
+async fn a_size_is_kept_and_the_freed_space_is_used_again() {
+    let database = TestDatabase::new().await;
+    let server = Server::on(&database.url, &[]).await;
+    let size = async || database.query("SELECT pg_total_relation_size('annals.log_1')").await.parse::<u64>().unwrap();
+    let fill = async || server.append((0..2000).map(|key| noise(key % 10, 1500)).collect::<String>()).await;
+    fill().await;
+    fill().await;
+    let full = size().await;
+    for _ in 0..3 {
+        let vacuums = "SELECT vacuum_count FROM pg_stat_user_tables WHERE relname = 'log_1'";
+        let before = database.query(vacuums).await;
+        server.complete("log prune -o keepSize=2MB").await;
+        until("the space is free", async || database.query(vacuums).await != before).await;
+        let kept: u64 = database.query("SELECT count(*) FROM annals.log").await.parse().unwrap();
+        assert!((700..1100).contains(&kept), "{kept}");
+        fill().await;
+    }
+    assert!(size().await < full * 3 / 2, "{full} became {}", size().await);
+
+    drop(server);
+    let server = Server::on(&database.url, &["--retain-size=1MB"]).await;
+    until("the flag prunes", async || server.floor().await > 9500).await;
+}
+
+#[tokio::test]
+async fn a_partition_is_dropped_after_a_long_query_and_appends_go_on_meanwhile() {
+    let (mut server, shelved) = Shelved::start(&[]).await;
+    let (database, path) = (&shelved.database, write_file(&shelved.folder, "early.snap", ""));
+    server.run(&["snapshot", "save", &path]).await.ok();
+    for _ in 0..2 {
+        server.append("{\"Topic\":\"T\"}".repeat(50_001)).await;
+    }
+    let analyst = database.connect().await;
+    analyst
+        .batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM annals.events, annals.jobs")
+        .await
+        .unwrap();
+    server.complete("log prune -o through=100001").await;
+    let detaching = "SELECT count(*) FROM pg_inherits WHERE inhdetachpending";
+    until("the drop waits for the query", async || database.query(detaching).await == "1").await;
+    server.append(event("meanwhile")).await;
+    assert_eq!(keys(&server.replay("topic=Test").await), ["meanwhile"]);
+
+    // The next leader finishes what this one has begun.
+    server.kill().await;
+    let server = shelved.server(&[]).await;
+    server.append(event("still")).await;
+    analyst.batch_execute("COMMIT").await.unwrap();
+    until("it is dropped", async || database.query("SELECT to_regclass('annals.log_1') IS NULL").await == "t").await;
+
+    let replace = ["snapshot", "restore", &path, "--replace", "--database-url", database.url.as_str()];
+    server.run(&replace).await.ok();
+    assert_eq!(keys(&server.replay("").await), ["disk"]);
+}
