@@ -31,7 +31,8 @@ fn peak_megabytes(server: &Server) -> u64 {
 /// Replays on a server of its own, prints a row, and gives the digest of the frames.
 async fn replay(shelved: &Shelved, what: &str, query: &str) -> Vec<u8> {
     let (mut server, started) = (shelved.server(&[]).await, Instant::now());
-    let request = server.request(Method::GET, &format!("/v1/event/stream?follow=false&source=demo&namespace=*&{query}"));
+    let request =
+        server.request(Method::GET, &format!("/v1/event/stream?follow=false&source=demo&namespace=*&{query}"));
     let (mut response, mut digest) = (request.send().await.unwrap(), Context::new(&SHA256));
     let (mut rest, mut frames) = (Vec::new(), 0);
     while let Some(chunk) = response.chunk().await.unwrap() {

@@ -38,4 +38,3 @@ impl Workload {
         self.changing.replace_all(&self.capture, renew).into_owned()
     }
 }
-

@@ -150,7 +150,7 @@ impl Context {
         };
         let mut results =
             vec![context.read_object(engine, namespace, &spec.object).await.map_err(|it| it.about("object"))];
-        if let Some(profile) = spec.profile.as_ref().filter(|profile| !profile.name.is_empty()) {
+        if let Some(profile) = spec.profile() {
             results.push(context.read_profile(engine, namespace, profile).await);
         }
         for (kind, references) in [(SECRET, &spec.secrets), (CONFIG_MAP, &spec.config_maps)] {
@@ -245,7 +245,11 @@ impl Context {
         let mut references = References::default();
         for (name, reference) in &objects {
             if let Some(kind) = [SECRET, CONFIG_MAP].into_iter().find(|kind| reference.is_of(kind)) {
-                references.insert(kind, name, self.read_data(engine, reference.id(kind, namespace)).await?);
+                // The error would quote what was rendered.
+                let data = self.read_data(engine, reference.id(kind, namespace)).await.map_err(|error| {
+                    Error::new(error.kind(), format!("objects: a {kind} does not exist, or cannot be read"))
+                });
+                references.insert(kind, name, data?);
             }
         }
         Ok(references)

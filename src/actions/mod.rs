@@ -1,6 +1,6 @@
 //! Runs ActionSets, and creates them for Schedules. Only the leader does.
 //!
-//! All that is known of a run is in its `status`, and a phase starts only once that says so, in a
+//! How far a run has come is in its `status`, and a phase starts only once that says so, in a
 //! commit that the leader's term fences. So the next leader can always tell what may have begun.
 
 mod context;
@@ -31,7 +31,7 @@ use crate::model::kanister::schedule::Schedule;
 use crate::model::operator::Scheduler;
 use crate::model::resource::Resource;
 use crate::operator::config;
-use crate::resources::{Mirror, Resources};
+use crate::resources::{self, Mirror, Resources};
 
 const TICK: Duration = Duration::from_millis(200);
 const MOST_RUNNING: usize = 16;
@@ -88,7 +88,7 @@ impl Office {
         self.tend_runs().await?;
         for (resource, schedule) in self.schedules.iter() {
             let Ok(schedule) = schedule else { continue };
-            settled(self.tend_schedule(resource, schedule).await)?;
+            self.tend_schedule(resource, schedule).await?;
         }
         Ok(())
     }
@@ -125,16 +125,19 @@ impl Office {
                 Some(message) if set.status.message != message => {
                     let held =
                         resource.clone().with_status(&Status { message: message.to_owned(), ..Status::default() });
-                    settled(self.engine.resources.replace(self.term, vec![(Some(resource), Some(held))]).await)?;
+                    self.commit(vec![(Some(resource), Some(held))]).await?;
                 }
                 Some(_) => {}
             }
         }
         Ok(())
     }
-}
 
-/// After a conflict, the next round decides anew.
-fn settled(result: Result<()>) -> Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::Conflict { Ok(()) } else { Err(error) })
+    /// After a conflict, the next round decides anew.
+    async fn commit(&self, pairs: Vec<(Option<&Resource>, Option<Resource>)>) -> Result<()> {
+        match self.engine.log.commit_as_leader(resources::edits(pairs)?, self.term).await {
+            Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
+            result => result.map(drop),
+        }
+    }
 }

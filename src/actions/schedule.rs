@@ -11,11 +11,12 @@ use crate::model::time;
 
 /// Names the Schedule of a run.
 const LABEL: &str = "annals/schedule";
-/// Marks a run of the `expireAction`.
-const EXPIRY_LABEL: &str = "annals/expiry";
+/// Marks a run of the `expireAction`, and names the run that it is for.
+const EXPIRY_LABEL: &str = "annals/expires";
 const MOST_UNFINISHED: usize = 10;
 
 type Member<'a> = (&'a Resource, &'a ActionSet);
+type Edit<'a> = (Option<&'a Resource>, Option<Resource>);
 
 impl Office {
     pub(super) async fn tend_schedule(&self, resource: &Resource, schedule: &Schedule) -> Result<()> {
@@ -32,28 +33,32 @@ impl Office {
             ""
         };
 
-        let (status, run) = advance(resource, schedule, obstacle)?;
-        let mut edits = Vec::new();
+        let (expiries, runs): (Vec<_>, Vec<_>) =
+            runs.into_iter().partition(|(run, _)| run.label(EXPIRY_LABEL).is_some());
+        let (mut status, run) = advance(resource, schedule, obstacle)?;
+        let mut edits = match expiries.first() {
+            None => expire(resource, schedule, &runs, obstacle.is_empty())?.into_iter().collect(),
+            Some((expiry, set)) => match (set.status.state, &set.status.error) {
+                (State::Complete, _) => {
+                    let old = runs.iter().filter(|(run, _)| expiry.label(EXPIRY_LABEL) == Some(run.id().name()));
+                    old.map(|(run, _)| *run).chain([*expiry]).map(|gone| (Some(gone), None)).collect()
+                }
+                // Each tick tries again.
+                (State::Failed, _) if run.is_some() => vec![(Some(*expiry), None)],
+                (State::Failed, Some(failure)) if status.message.is_empty() => {
+                    status.message = format!("old runs stay, since the expireAction fails: {}", failure.message);
+                    Vec::new()
+                }
+                _ => Vec::new(),
+            },
+        };
         if status != schedule.status {
             edits.push((Some(resource), Some(resource.clone().with_status(&status))));
         }
         // A name that is taken must not stop the schedule for good.
         let is_new = |run: &Resource| self.sets.iter().all(|(other, _)| other.id() != run.id());
         edits.extend(run.filter(is_new).map(|run| (None, Some(run))));
-
-        if let Some((old, set)) = expired(&runs, schedule.spec.keep()) {
-            let has_artifacts = set.status.state == State::Complete && old.label(EXPIRY_LABEL).is_none();
-            match schedule.spec.expire_action.as_deref().filter(|_| has_artifacts) {
-                None => edits.push((Some(old), None)),
-                Some(action) if obstacle.is_empty() => {
-                    let (name, labels) = (old.id().name(), json!({LABEL: id.name(), EXPIRY_LABEL: "true"}));
-                    let metadata = json!({"namespace": id.namespace(), "generateName": format!("{name}-expiry-"), "labels": labels});
-                    edits.extend([(Some(old), None), (None, Some(set.sequel(action)?.into_resource(metadata)?))]);
-                }
-                Some(_) => {}
-            }
-        }
-        if edits.is_empty() { Ok(()) } else { self.engine.resources.replace(self.term, edits).await }
+        if edits.is_empty() { Ok(()) } else { self.commit(edits).await }
     }
 }
 
@@ -85,11 +90,32 @@ fn advance(
     Ok((status, Some(run)))
 }
 
-/// One of these runs, newest first, that is to go. Complete and failed ones are counted apart, so
-/// that failures push no good backup out.
-fn expired<'a>(runs: &[Member<'a>], keep: usize) -> Option<Member<'a>> {
+/// Deletes one of these runs, which are newest first, or starts the `expireAction` that must come
+/// before. Complete and failed ones are counted apart, so that failures push no good backup out.
+fn expire<'a>(
+    resource: &Resource,
+    schedule: &Schedule,
+    runs: &[Member<'a>],
+    may_start: bool,
+) -> Result<Option<Edit<'a>>> {
+    let (id, keep) = (resource.id(), schedule.spec.keep());
     let in_state = |state| runs.iter().copied().filter(move |(_, set)| set.status.state == state);
-    let (expiries, complete): (Vec<_>, Vec<_>) =
-        in_state(State::Complete).partition(|(run, _)| run.label(EXPIRY_LABEL).is_some());
-    expiries.into_iter().chain(complete.into_iter().skip(keep)).chain(in_state(State::Failed).skip(keep)).last()
+    if let Some((failed, _)) = in_state(State::Failed).nth(keep) {
+        return Ok(Some((Some(failed), None)));
+    }
+    let Some((old, set)) = in_state(State::Complete).nth(keep) else { return Ok(None) };
+    // Under a fixed path, the file is by now a newer run's.
+    let is_shared =
+        in_state(State::Complete).take(keep).any(|(_, kept)| paths(kept).any(|it| paths(set).any(|own| own == it)));
+    let Some(action) = schedule.spec.expire_action.as_deref().filter(|_| !is_shared) else {
+        return Ok(Some((Some(old), None)));
+    };
+    let (name, labels) = (old.id().name(), json!({LABEL: id.name(), EXPIRY_LABEL: old.id().name()}));
+    let metadata = json!({"namespace": id.namespace(), "generateName": format!("{name}-expiry-"), "labels": labels});
+    Ok(Some((None, Some(set.sequel(action)?.into_resource(metadata)?))).filter(|_| may_start))
+}
+
+/// Of the files that a run has written.
+fn paths(set: &ActionSet) -> impl Iterator<Item = &String> {
+    set.status.actions.iter().flat_map(|action| &action.phases).filter_map(|phase| phase.output.get("url"))
 }

@@ -7,6 +7,7 @@ use sqlx::{AssertSqlSafe, PgPool, QueryBuilder};
 use super::project;
 use super::state::{self, COLUMNS, Row};
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::log::prune::{self, Past};
 use crate::log::read::timed;
 use crate::model::diff::diff;
 use crate::model::notices::ConfigChange;
@@ -44,6 +45,9 @@ pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector, scope: &S
     rights.require_kind(selector.topic()?, selector.namespace.as_deref())?;
     project::reach(pool, None).await?;
     let Name { source, topic, namespace, key, family } = resolve(pool, rights, selector, &Family::ALL).await?;
+    if let Some(until) = scope.until {
+        prune::require_kept(pool, Some(&source), Past::Time(until)).await?;
+    }
     let sql = AssertSqlSafe(include_str!("history.sql").replace("$COLUMNS", COLUMNS));
     let query = sqlx::query_as::<_, Pair>(sql).bind(source).bind(topic).bind(namespace).bind(key).bind(scope.related);
     let query = query.bind(position).bind(ord).bind(scope.since).bind(scope.until).bind(limits::PAGE_OBJECTS as i64);

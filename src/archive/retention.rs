@@ -34,6 +34,8 @@ const STEPS_PER_AGE: u32 = 30;
 /// Once the events take the first share of the size, they are cut to the second. The rest is room
 /// for what is deleted and not yet freed.
 const SIZE_SHARES: [f64; 2] = [0.85, 0.75];
+/// Ten times the usual object, so that those which outlive the floor take about a tenth of the size.
+const SIZE_PER_OBJECT: u64 = 25_000;
 const LEAST_SIZE: ByteSize = ByteSize::mb(1);
 
 /// The server's settings.
@@ -203,7 +205,8 @@ impl Retention {
         // What outlives the floor is known from the projections.
         while project::behind(&self.log.database().pool, floor, CHECK_INTERVAL).await? > 0 {}
         let (cursor, pruning) = (self.log.cursor_at(floor).await?, self.log.begin_pruning().await?);
-        let forgotten_objects = project::forget(pruning.client(), floor, self.policy.objects).await?;
+        let in_all = self.policy.bytes.map_or(u64::MAX, |bytes| bytes / SIZE_PER_OBJECT);
+        let forgotten_objects = project::forget(pruning.client(), floor, self.policy.objects, in_all).await?;
         let notice = Pruned { floor: cursor, oldest: ends.horizon + 1, forgotten_objects, reason };
         let event =
             Event::new(notices::RETENTION, notices::PRUNED, floor.to_string()).with_payload(Payload::new(&notice)?);
@@ -219,7 +222,9 @@ impl Retention {
     async fn give_up_files(&self, bounds: &Bounds, cut: Cut, through: u64) -> Result<Ends> {
         let is_old = |segment: &Segment| match cut {
             Cut::OlderThan(age) => (time::now() - segment.recorded_at).to_std().is_ok_and(|own| own > age),
-            Cut::Beyond(_) | Cut::Through(_) => true,
+            Cut::Through(_) => true,
+            // A size is that of Postgres, and says nothing of files.
+            Cut::Beyond(_) => false,
         };
         let mut ends = Ends { floor: bounds.floor, horizon: bounds.horizon, lost: Vec::new() };
         while let Some(segment) = self.log.segment_from(ends.horizon + 1).await?

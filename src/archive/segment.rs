@@ -3,11 +3,12 @@
 
 use std::io::BufWriter;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use regex::Regex;
 use tokio::task::block_in_place;
 
-use super::location::{Entry, Location};
+use super::location::Location;
 use super::meter::Meter;
 use super::parquet::{Footer, Layout, Parquet, Piece, damaged, decode};
 use super::{scratch, scratch_error};
@@ -21,9 +22,17 @@ use crate::model::resource::id::ResourceId;
 use crate::model::segment::{self, Extent, Group, Segment};
 
 /// Holds every log's archive, in a location.
-pub const FOLDER: &str = "archive";
+const FOLDER: &str = "archive";
 /// A file ends with the read that crosses this, before compression.
 const FILE_BYTES: usize = 256 * MIB;
+
+static NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\d{20}-\d{20}-[0-9a-f]{16}\.(parquet|json)/*$").expect("a valid pattern"));
+
+/// Whether this is a file of some log's archive, or its manifest.
+pub fn is_archived(path: &str) -> bool {
+    NAME.is_match(path)
+}
 
 pub struct Writer<'a> {
     pub log: &'a Log,
@@ -40,8 +49,8 @@ impl Writer<'_> {
         let segment = match self.adopt(after).await? {
             Some(segment) => segment,
             None => {
-                let (file, last) = self.upload(after, through, reached).await?;
-                self.read_back(&file, after, last).await.map_err(|error| error.about(&file.path))?
+                let (bytes, last) = self.upload(after, through, reached).await?;
+                self.read_back(bytes, after, last).await.map_err(|error| error.about(self.path(after, last)))?
             }
         };
         let manifest = serde_json::to_vec(&segment).expect("only string keys");
@@ -67,8 +76,8 @@ impl Writer<'_> {
             let Some(last) = last.filter(|last| (after.position + 1..=head).contains(last)) else { continue };
             let last = self.log.cursor_at(last).await?;
             if file.path == self.path(after, last) {
-                match self.read_back(&file, after, last).await {
-                    Err(error) if error.kind() == ErrorKind::Internal => self.location.delete(&file.path).await?,
+                match self.read_back(file.bytes, after, last).await {
+                    Err(error) if error.kind() == ErrorKind::Internal => self.location.delete(&[file.path]).await?,
                     result => return result.map(Some),
                 };
             }
@@ -76,7 +85,8 @@ impl Writer<'_> {
         Ok(None)
     }
 
-    async fn upload(&self, after: Cursor, through: u64, reached: &(dyn Fn(u64) + Sync)) -> Result<(Entry, Cursor)> {
+    /// Gives the size of the file, and its last batch.
+    async fn upload(&self, after: Cursor, through: u64, reached: &(dyn Fn(u64) + Sync)) -> Result<(u64, Cursor)> {
         let query = Query::new().source(ANY).after_checked(after.position, after.hash);
         let (mut tail, file) = (self.log.replay(self.log.select(query, None).await?), scratch(self.scratch_dir)?);
         tail.end_at(through);
@@ -91,11 +101,12 @@ impl Writer<'_> {
         block_in_place(|| parquet.finish()).map_err(scratch_error)?;
         let path = self.path(after, tail.cursor());
         let bytes = self.location.upload(&path, &file, self.meter, &|_, _| {}).await?;
-        Ok((Entry { path, bytes }, tail.cursor()))
+        Ok((bytes, tail.cursor()))
     }
 
     /// Reads the file as a replay would, and recomputes the chain from `after` to `last`.
-    async fn read_back(&self, Entry { path, bytes }: &Entry, after: Cursor, last: Cursor) -> Result<Segment> {
+    async fn read_back(&self, bytes: u64, after: Cursor, last: Cursor) -> Result<Segment> {
+        let path = &self.path(after, last);
         self.meter.update(|reading| reading.down.expected += bytes);
         let fetch = async |range: std::ops::Range<u64>| {
             Ok::<_, crate::Error>(Piece { offset: range.start, bytes: self.location.read(path, range).await? })
@@ -105,7 +116,7 @@ impl Writer<'_> {
             Extent::of(piece.offset, &piece.bytes)
         };
         let ending = async |length: u64| {
-            fetch(bytes.checked_sub(length).ok_or_else(|| damaged("it is cut short"))?..*bytes).await
+            fetch(bytes.checked_sub(length).ok_or_else(|| damaged("it is cut short"))?..bytes).await
         };
         let footer = ending(Footer::length(&ending(Footer::END_BYTES).await?.bytes)).await?;
         let ranges = decode(|| Footer::read(footer).map(|footer| footer.groups().collect::<Vec<_>>())).await?;
@@ -116,7 +127,7 @@ impl Writer<'_> {
             log_id: self.log_id,
             profile: self.profile.clone(),
             path: path.clone(),
-            bytes: *bytes,
+            bytes,
             events: 0,
             after,
             recorded_at: chrono::DateTime::default(),

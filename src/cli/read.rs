@@ -8,8 +8,10 @@ use futures_util::{FutureExt, TryStreamExt};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{Connection, lines};
+use crate::model::answers::SourceStatus;
 use crate::model::query::ANY;
 use crate::model::source;
+use crate::model::time;
 use crate::{Batches, Query, Status};
 
 #[derive(Args)]
@@ -95,14 +97,14 @@ impl Filters {
 pub async fn replay(options: Options) -> Result<()> {
     let query = options.filters.query()?;
     let (client, status) = options.connection.open().await?;
-    warn_of_empty_source(&query, &status);
+    warn_of_silence(&query, &status);
     print(client.replay(query), options.json, &status).await
 }
 
 pub async fn tail(options: Options) -> Result<()> {
     let mut query = options.filters.query()?;
     let (client, status) = options.connection.open().await?;
-    warn_of_empty_source(&query, &status);
+    warn_of_silence(&query, &status);
     if query.after.is_none() && query.index.is_none() && query.epoch.is_none() && query.since.is_none() {
         query = query.after(status.head);
         if io::stderr().is_terminal() {
@@ -116,7 +118,7 @@ pub async fn tail(options: Options) -> Result<()> {
 }
 
 /// An empty answer should not be mistaken for "nothing happened" when it is the source that is wrong.
-pub fn warn_of_empty_source(query: &Query, status: &Status) {
+fn warn_of_empty_source(query: &Query, status: &Status) {
     let name = match query.source.as_deref() {
         None if query.counts_indexes() => &status.default_source,
         None | Some(ANY | source::GLOBAL) => return,
@@ -127,6 +129,24 @@ pub fn warn_of_empty_source(query: &Query, status: &Status) {
     if used.iter().any(|name| *name != source::ANNALS) && !used.contains(&name) {
         tracing::warn!("the source {name} has no events yet; --source takes {}", used.join(", "));
     }
+}
+
+/// Times are no cursors, so the server does not refuse those that reach back beyond what it has.
+fn warn_of_pruned_times(query: &Query, status: &Status) {
+    let is_asked = |it: &&SourceStatus| query.source.as_deref().is_none_or(|name| [ANY, &it.name].contains(&name));
+    let pruned_until = status.sources.iter().filter(is_asked).filter_map(|it| it.pruned_until).max();
+    if let Some((asked, pruned_until)) = query.since.or(query.until).zip(pruned_until)
+        && status.oldest > 1
+        && asked <= pruned_until
+    {
+        tracing::warn!("events up to {} may be missing: the log is pruned", time::seconds(pruned_until));
+    }
+}
+
+/// Says why a read may give less than was expected.
+pub fn warn_of_silence(query: &Query, status: &Status) {
+    warn_of_empty_source(query, status);
+    warn_of_pruned_times(query, status);
 }
 
 async fn print(mut batches: Batches, json: bool, status: &Status) -> Result<()> {

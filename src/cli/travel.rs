@@ -186,7 +186,7 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
     let fixed =
         |text: Option<String>| text.map(|text| time::parse_moment(&text, time::now()).map(time::format)).transpose();
     let (since, until) = (fixed(since).context("--since")?, fixed(until).context("--until")?);
-    let (client, _) = common.connection.open().await?;
+    let (client, status) = common.connection.open().await?;
     let (mut out, colour, mut next) = (BufWriter::new(io::stdout()), super::has_colour(&io::stdout()), None);
     loop {
         let more = [
@@ -200,7 +200,7 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(step)?)?;
             } else if step.version.name.topic == selector.topic()? || says_something(step) {
-                write_step(&mut out, step, colour)?;
+                write_step(&mut out, step, status.floor, colour)?;
             }
         }
         next = page.next;
@@ -218,7 +218,12 @@ fn is_bookkeeping(change: &FieldChange) -> bool {
     BOOKKEEPING.iter().any(|field| change.path.ends_with(field))
 }
 
-fn write_step(out: &mut impl Write, Step { version, object, changes }: &Step, colour: bool) -> io::Result<()> {
+fn write_step(
+    out: &mut impl Write,
+    Step { version, object, changes }: &Step,
+    floor: u64,
+    colour: bool,
+) -> io::Result<()> {
     let [dim, bold, red, green, reset] =
         ["\x1b[2m", "\x1b[1m", "\x1b[31m", "\x1b[32m", "\x1b[0m"].map(|code| if colour { code } else { "" });
     let Version { name, kind, position, time, deleted, .. } = version;
@@ -228,7 +233,8 @@ fn write_step(out: &mut impl Write, Step { version, object, changes }: &Step, co
     if *deleted {
         writeln!(out, "    {red}deleted{reset}")?;
     } else if object.json().kind() != Kind::Null {
-        writeln!(out, "    {green}appeared{reset}  {}", harmless(&lines::summarize(object.json(), &name.key)))?;
+        let word = if *position <= floor { "as it was at the last prune" } else { "appeared" };
+        writeln!(out, "    {green}{word}{reset}  {}", harmless(&lines::summarize(object.json(), &name.key)))?;
     }
     changes.iter().filter(|it| !is_bookkeeping(it)).try_for_each(|it| changes::write(out, it, VALUE_CHARACTERS, colour))
 }

@@ -26,7 +26,7 @@ use crate::model::resource::apply::{Applied, ApplyRequest, Deletion, Listing, Op
 use crate::model::resource::id::{ResourceId, parse_kind, parse_name};
 use crate::model::state::Selector;
 use crate::operator::config;
-use crate::resources::{NewRuns, Wanted};
+use crate::resources::Wanted;
 
 type Named = Result<Path<(String, String, String)>, PathRejection>;
 
@@ -201,8 +201,7 @@ async fn run(app: &App, caller: &Caller, request: ApplyRequest) -> Result<Respon
     let may_be_rejected =
         app.acl.is_none() && request.operations.iter().any(|it| it.id().kind() == Kind::ActionSet.as_str());
     let is_rejected = may_be_rejected && config::read::<Scheduler>(&app.log).await?.value.reject_job_registration;
-    let new_runs = if is_rejected { NewRuns::Rejected } else { NewRuns::Allowed };
-    let applied = app.resources.apply(&caller.actor, &*caller.current_rights().await?, request, new_runs).await?;
+    let applied = app.resources.apply(&caller.actor, &*caller.current_rights().await?, request, is_rejected).await?;
     let status = if applied.failure.is_some() { StatusCode::MULTI_STATUS } else { StatusCode::OK };
     Ok((status, Extension(Finite), Json(applied)).into_response())
 }

@@ -18,6 +18,7 @@ pub struct Epoch {
     pub pruned_index: u64,
     #[sqlx(try_from = "i64")]
     pub last_index: u64,
+    pub pruned_until: Option<DateTime<Utc>>,
     pub position: Option<i64>,
     pub time: Option<DateTime<Utc>>,
 }

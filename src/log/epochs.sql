@@ -1,5 +1,5 @@
 -- Each epoch of the sources in $1 (of all, if that is null), oldest first, with its last batch.
-SELECT s.name, s.kind, e.epoch, e.pruned_index,
+SELECT s.name, s.kind, e.epoch, e.pruned_index, e.pruned_until,
        coalesce(last.index, e.pruned_index) AS last_index, last.position, last.time
 FROM annals.sources s
 JOIN annals.epochs e ON e.source = s.name

@@ -145,6 +145,7 @@ impl Log {
         let status = |standing: Standing| {
             let epoch = epochs.iter().rfind(|epoch| epoch.name == standing.name)?;
             Some(SourceStatus {
+                pruned_until: epochs.iter().filter(|it| it.name == epoch.name).filter_map(|it| it.pruned_until).max(),
                 name: standing.name,
                 kind: SourceKind::from_stored(&epoch.kind),
                 epoch: epoch.epoch,

@@ -21,20 +21,11 @@ WITH tops AS (
     ) batches,
     LATERAL (SELECT ord FROM annals.at_hand() WHERE position = batches.position AND (ord = 0 OR kind = 'nomad') OFFSET 0) events
 ), wanted AS (
-    SELECT position, ord, bool_or(is_version) AS is_version FROM (
-        SELECT position, ord, false AS is_version FROM frames
-        UNION ALL
-        SELECT position, ord, true FROM annals.projected_versions WHERE position <= $2
-    ) reasons GROUP BY position, ord
-), former AS (
-    SELECT position, ord, wanted.is_version FROM annals.kept FULL JOIN wanted USING (position, ord)
-    WHERE position <= $1 AND kept.is_version IS DISTINCT FROM wanted.is_version
+    SELECT position, ord FROM frames UNION SELECT position, ord FROM annals.projected_versions WHERE position <= $2
 ), dropped AS (
-    DELETE FROM annals.kept k USING former f WHERE (k.position, k.ord) = (f.position, f.ord) AND f.is_version IS NULL
-), changed AS (
-    UPDATE annals.kept k SET is_version = f.is_version FROM former f
-    WHERE (k.position, k.ord) = (f.position, f.ord) AND f.is_version IS NOT NULL
+    DELETE FROM annals.kept k USING (SELECT position, ord FROM annals.kept EXCEPT TABLE wanted) spare
+    WHERE (k.position, k.ord) = (spare.position, spare.ord)
 )
 INSERT INTO annals.kept
-SELECT e.*, is_version FROM wanted w, LATERAL (SELECT * FROM annals.log WHERE position = w.position AND ord = w.ord OFFSET 0) e
+SELECT e.* FROM wanted w, LATERAL (SELECT * FROM annals.log WHERE position = w.position AND ord = w.ord OFFSET 0) e
 WHERE w.position > $1

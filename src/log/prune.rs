@@ -67,6 +67,12 @@ impl Pruning {
         let client = self.client();
         let [earlier, floor, horizon] = [earlier, ends.floor, ends.horizon].map(u64::cast_signed);
         client.execute(include_str!("keep.sql"), &[&earlier, &floor, &notices::FRAME_LOST]).await?;
+        // A time in the future must not hide the present.
+        let sql = "UPDATE annals.epochs e SET pruned_until = greatest(pruned_until, time) FROM (
+                       SELECT source, epoch, max(least(time, recorded_at)) AS time FROM annals.log
+                       WHERE position > $1 AND position <= $2 GROUP BY source, epoch
+                   ) pruned WHERE (e.source, e.epoch) = (pruned.source, pruned.epoch)";
+        client.execute(sql, &[&earlier, &floor]).await?;
         let sql =
             "DELETE FROM annals.receipts WHERE position <= $1 AND recorded_at < now() - make_interval(secs => $2)";
         client.execute(sql, &[&floor, &RECEIPT_LIFETIME.as_secs_f64()]).await?;
@@ -178,8 +184,9 @@ impl Log {
 /// Refuses a moment whose state is gone, since only each object's last version outlives the floor.
 /// It must come after the read.
 pub async fn require_kept(pool: &PgPool, source: Option<&str>, moment: Past) -> Result<()> {
-    let sql = "SELECT floor FROM annals.meta WHERE floor > $1 OR ($2 IS NOT NULL OR $3 IS NOT NULL) AND EXISTS (
-                   SELECT FROM annals.kept WHERE source = coalesce($4, source) AND (index > $2 OR least(time, recorded_at) > $3))";
+    let sql = "SELECT floor FROM annals.meta WHERE floor > $1
+                  OR EXISTS (SELECT FROM annals.kept WHERE source = $4 AND ord = 0 AND index > $2)
+                  OR EXISTS (SELECT FROM annals.epochs WHERE source = coalesce($4, source) AND pruned_until > $3)";
     let (position, index, time) = match moment {
         Past::Position(position) => (Some(position.cast_signed()), None, None),
         Past::Index(index) => (None, Some(index.cast_signed()), None),

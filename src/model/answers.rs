@@ -74,6 +74,8 @@ pub struct SourceStatus {
     pub position: Option<u64>,
     /// The time of its last batch.
     pub time: Option<DateTime<Utc>>,
+    /// The latest time among its batches that have left Postgres, if any have.
+    pub pruned_until: Option<DateTime<Utc>>,
     /// How many events of the topic `Source` say that its recording may be incomplete.
     #[serde(default)]
     pub gaps: u64,

@@ -5,13 +5,27 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::kanister::Kind;
 use crate::model::kanister::action_set::{ActionSet, State};
 use crate::model::resource::Resource;
+use crate::model::resource::id::ResourceId;
 use crate::model::rights::Rights;
 
-/// What the scheduler configuration says to this request.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum NewRuns {
-    Allowed,
-    Rejected,
+/// What a request may not do at present, whoever sends it.
+#[derive(Default)]
+pub struct Bars {
+    /// The scheduler configuration has `RejectJobRegistration`, and the sender no management token.
+    pub new_runs: bool,
+    /// The Profiles that archived files are read through.
+    pub archive_profiles: Vec<ResourceId>,
+}
+
+/// A run that lost its status could not be cleaned up after by the next leader.
+pub fn admit_deletion(resource: &Resource, bars: &Bars) -> Result<()> {
+    if Kind::ActionSet.read(resource).is_ok_and(|set: ActionSet| set.status.state == State::Running) {
+        return Err(Error::conflict("is running: cancel it first"));
+    }
+    if bars.archive_profiles.contains(resource.id()) {
+        return Err(Error::conflict("leads to the archive, which could not be read without it"));
+    }
+    Ok(())
 }
 
 pub fn authorize(rights: &Rights, resource: Option<&Resource>) -> Result<()> {
@@ -24,13 +38,13 @@ pub fn authorize(rights: &Rights, resource: Option<&Resource>) -> Result<()> {
 }
 
 /// Gives `after` as it is to be stored in the place of `before`.
-pub fn admit(before: Option<&Resource>, after: Resource, new_runs: NewRuns) -> Result<Resource> {
+pub fn admit(before: Option<&Resource>, after: Resource, bars: &Bars) -> Result<Resource> {
     let Some(kind) = Kind::of(&after) else { return Ok(after) };
     let after = with_status_of(before, after);
     kind.check(&after)?;
     match before.filter(|before| Kind::of(before) == Some(kind)) {
         _ if kind != Kind::ActionSet => {}
-        None if new_runs == NewRuns::Rejected => {
+        None if bars.new_runs => {
             let cause = "the scheduler configuration has RejectJobRegistration, so only a management token starts runs";
             return Err(Error::new(ErrorKind::Forbidden, cause));
         }

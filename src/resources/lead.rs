@@ -1,10 +1,9 @@
-//! How the leader reads and writes resources: as nobody's request, and only while its term lasts.
+//! How the leader reads and writes resources, as nobody's request.
 
 use std::collections::BTreeMap;
 
 use super::{KIND_PREFIX, Resources, from_object, plan};
 use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::log::lease::Term;
 use crate::log::objects::{Change, Object, ObjectId};
 use crate::log::read::timed;
 use crate::model::kanister::{Kind, Reference};
@@ -72,17 +71,17 @@ impl Resources {
             }
         }
     }
+}
 
-    /// Commits each pair of a resource as it was read and as it is to be. It is a conflict if one
-    /// has changed since, or if the term is over.
-    pub async fn replace(&self, term: Term, edits: Vec<(Option<&Resource>, Option<Resource>)>) -> Result<()> {
-        let mut change = Change::by("");
-        for (before, after) in edits {
-            let after = after.map(|after| plan::succeed(before, after));
-            if let Some(id) = before.or(after.as_ref()).map(Resource::id) {
-                plan::edit(&mut change, id, before, after.as_ref())?;
-            }
+/// The change from each resource as it was read to how it is to be. Committing it is a conflict if
+/// one has changed since.
+pub fn edits(pairs: Vec<(Option<&Resource>, Option<Resource>)>) -> Result<Change> {
+    let mut change = Change::by("");
+    for (before, after) in pairs {
+        let after = after.map(|after| plan::succeed(before, after));
+        if let Some(id) = before.or(after.as_ref()).map(Resource::id) {
+            plan::edit(&mut change, id, before, after.as_ref())?;
         }
-        self.log.commit_as_leader(change, term).await.map(drop)
     }
+    Ok(change)
 }

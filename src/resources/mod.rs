@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-pub use self::admit::NewRuns;
-pub use self::lead::Mirror;
+use self::admit::Bars;
+pub use self::lead::{Mirror, edits};
 use self::plan::Plan;
 pub use self::read::Wanted;
 pub use self::secret::VALUE_KIND;
@@ -25,10 +25,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::log::objects::{Change, Object, ObjectId, Objects};
 use crate::model::kanister::Kind;
+use crate::model::kanister::profile::Profile;
 use crate::model::limits::{APPLY_OPERATIONS, MIB, REQUEST_BYTES};
 use crate::model::resource::Resource;
-use crate::model::resource::apply::{Applied, ApplyRequest};
-use crate::model::resource::id::ResourceId;
+use crate::model::resource::apply::{Applied, ApplyRequest, Operation};
+use crate::model::resource::id::{ResourceId, SECRET};
 use crate::model::rights::Rights;
 use crate::secrets::{MasterKey, Vault};
 
@@ -51,12 +52,13 @@ impl Resources {
         Self { log, vault: key.map(Vault::new) }
     }
 
+    /// `rejects_runs` refuses new ActionSets.
     pub async fn apply(
         &self,
         actor: &str,
         rights: &Rights,
         mut request: ApplyRequest,
-        new_runs: NewRuns,
+        rejects_runs: bool,
     ) -> Result<Applied> {
         if request.operations.len() > APPLY_OPERATIONS {
             return Err(Error::too_large(format!("there are more than {APPLY_OPERATIONS} operations")));
@@ -64,9 +66,12 @@ impl Resources {
         let set = request.set.as_ref().map(|set| Membership::enrol(set, &mut request.operations)).transpose()?;
         let needs_key = request.operations.iter().any(|operation| operation.id().is_secret());
         let vault = if needs_key { self.sealing_vault().await? } else { Err(secret::no_key()) };
-        let started = Instant::now();
+        let deletes_profile = |it: &Operation| it.resource().is_none() && it.id().kind() == Kind::Profile.as_str();
+        let may_lose_archive = set.is_some() || request.operations.iter().any(deletes_profile);
+        let archive_profiles = if may_lose_archive { self.log.archive_profiles().await? } else { Vec::new() };
+        let (bars, started) = (Bars { new_runs: rejects_runs, archive_profiles }, Instant::now());
         while started.elapsed() < PATIENCE {
-            if let Some(applied) = self.attempt(actor, rights, &request, set.as_ref(), &vault, new_runs).await? {
+            if let Some(applied) = self.attempt(actor, rights, &request, set.as_ref(), &vault, &bars).await? {
                 return Ok(applied);
             }
             sleep(started.elapsed().min(LONGEST_PAUSE).mul_f32(fastrand::f32())).await;
@@ -82,7 +87,7 @@ impl Resources {
         request: &ApplyRequest,
         set: Option<&Membership>,
         vault: &Result<&Vault>,
-        new_runs: NewRuns,
+        bars: &Bars,
     ) -> Result<Option<Applied>> {
         let mut ids: BTreeSet<_> = request.operations.iter().map(|operation| operation.id().clone()).collect();
         ids.extend(set.map(|set| set.id.clone()));
@@ -96,7 +101,7 @@ impl Resources {
             }
         };
 
-        let (mut plan, mut failure) = (Plan::new(&stored, rights, vault, request.dry_run, new_runs), None);
+        let (mut plan, mut failure) = (Plan::new(&stored, rights, vault, request.dry_run, bars), None);
         for (number, operation) in request.operations.iter().enumerate() {
             match plan.add(operation).map_err(|error| error.at_operation(number)) {
                 Ok(()) => {}
@@ -125,14 +130,20 @@ impl Resources {
 }
 
 /// Adds what brings the resources back to those among these objects. A Secret's earlier values are
-/// all still stored. Runs are history, and stay as they are: none may start again.
+/// all still stored. Runs are history, and stay as they are: none may start again. So does
+/// what leads to the archive.
 pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Result<()> {
     let parse = |objects: &Objects| -> Result<Stored> {
         let resources = objects.iter().filter(|(id, _)| id.kind.starts_with(KIND_PREFIX));
         resources.map(|(_, object)| from_object(object).map(|it| (it.id().clone(), it))).collect()
     };
     let (now, then) = (parse(&read::all(log).await?)?, parse(earlier)?);
-    for id in now.keys().chain(then.keys()).collect::<BTreeSet<_>>() {
+    let mut spared = log.archive_profiles().await?;
+    for id in spared.clone() {
+        let profile = now.get(&id).and_then(|it| Kind::Profile.read::<Profile>(it).ok());
+        spared.extend(profile.and_then(|it| it.secret()?.id(SECRET, id.namespace()).ok()));
+    }
+    for id in now.keys().chain(then.keys()).filter(|id| !spared.contains(id)).collect::<BTreeSet<_>>() {
         let (now, then) = (now.get(id), then.get(id).map(|then| admit::with_status_of(now.get(id), then.clone())));
         let is_run = now.into_iter().chain(&then).any(|it| Kind::of(it) == Some(Kind::ActionSet));
         if !is_run && plan::differ(now, then.as_ref()) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::admit::{self, NewRuns};
+use super::admit::{self, Bars};
 use super::secret::Sealer;
 use super::{Stored, object_id};
 use crate::error::{Error, ErrorKind, Result, excerpt};
@@ -24,7 +24,7 @@ pub struct Plan<'a> {
     stored: &'a Stored,
     rights: &'a Rights,
     is_dry_run: bool,
-    new_runs: NewRuns,
+    bars: &'a Bars,
     sealer: Sealer<'a>,
     /// Each resource that an operation has touched, as it is to be.
     drafts: BTreeMap<ResourceId, Option<Resource>>,
@@ -38,10 +38,10 @@ impl<'a> Plan<'a> {
         rights: &'a Rights,
         vault: &'a Result<&'a Vault>,
         is_dry_run: bool,
-        new_runs: NewRuns,
+        bars: &'a Bars,
     ) -> Self {
         let sealer = Sealer::new(vault);
-        Self { stored, rights, is_dry_run, new_runs, sealer, drafts: BTreeMap::new(), effects: Vec::new(), bytes: 0 }
+        Self { stored, rights, is_dry_run, bars, sealer, drafts: BTreeMap::new(), effects: Vec::new(), bytes: 0 }
     }
 
     /// Adds all of an operation, or on an error none of it.
@@ -72,7 +72,8 @@ impl<'a> Plan<'a> {
         let before = self.current(id).cloned();
         [before.as_ref(), operation.resource()].into_iter().try_for_each(|it| admit::authorize(self.rights, it))?;
         let after = match (operation, &before) {
-            (Operation::Delete(_), _) => None,
+            (Operation::Delete(_), None) => None,
+            (Operation::Delete(_), Some(before)) => admit::admit_deletion(before, self.bars).map(|()| None)?,
             (Operation::Create(_), Some(_)) => return Err(Error::conflict("exists already")),
             (Operation::Replace(_), None) => return Err(Error::new(ErrorKind::NotFound, "does not exist")),
             (Operation::Apply(given), _) => Some(self.merge(given, before.as_ref(), before.as_ref())?),
@@ -109,7 +110,7 @@ impl<'a> Plan<'a> {
 
         // What is deleted and made again in one request has only changed.
         let earlier = before.or(self.stored.get(given.id()));
-        admit::admit(earlier, succeed(earlier, Resource::try_from(merged)?), self.new_runs)
+        admit::admit(earlier, succeed(earlier, Resource::try_from(merged)?), self.bars)
     }
 
     /// One event for each resource that ends up changed. All that was `read` must be as it was.

@@ -33,7 +33,8 @@ pub struct Leader {
     pub redactor: Option<Arc<Redactor>>,
     pub metrics: Arc<sources::Metrics>,
     pub acl: Option<Arc<Acl>>,
-    pub engine: Arc<Engine>,
+    /// Absent if it is to do no upkeep.
+    pub engine: Option<Arc<Engine>>,
     /// Is told whenever it is known who leads.
     pub settled: Arc<Notify>,
 }
@@ -88,9 +89,14 @@ impl Leader {
         tasks.spawn(async move { _ = until.run_until_cancelled(project::run(&log)).await });
         let (log, until) = (self.log.clone(), ending.clone());
         tasks.spawn(async move { _ = until.run_until_cancelled(members::clean_up(&log, term)).await });
-        tasks.spawn(ending.clone().run_until_cancelled_owned(self.engine.clone().run(term)).map(drop));
-        let (retention, until) = (self.engine.retention.clone(), ending.clone());
-        tasks.spawn(async move { _ = until.run_until_cancelled(retention.run(term)).await });
+        match &self.engine {
+            Some(engine) => {
+                tasks.spawn(ending.clone().run_until_cancelled_owned(engine.clone().run(term)).map(drop));
+                let (retention, until) = (engine.retention.clone(), ending.clone());
+                tasks.spawn(async move { _ = until.run_until_cancelled(retention.run(term)).await });
+            }
+            None => tracing::warn!("no ActionSet, Schedule or retention runs while a server with --no-upkeep leads"),
+        }
         if let Some((acl, until)) = self.acl.clone().zip(Some(ending.clone())) {
             tasks.spawn(async move { _ = until.run_until_cancelled(acl.collect_expired_tokens()).await });
         }

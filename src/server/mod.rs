@@ -61,6 +61,7 @@ pub struct Config {
     pub retention: Policy,
     pub file_root: Option<PathBuf>,
     pub allows_exec: bool,
+    pub does_upkeep: bool,
 }
 
 pub enum Storage {
@@ -200,7 +201,7 @@ async fn equip(
         metrics: Arc::default(),
         member: config.is_listed.then(|| Member::new(address)),
         acl: acl.clone(),
-        engine,
+        engine: config.does_upkeep.then_some(engine),
         settled: Arc::default(),
     };
     let hosts = Hosts::new(config.listen.ip(), &config.allowed_hosts);

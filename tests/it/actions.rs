@@ -31,7 +31,7 @@ async fn templates_see_every_parameter_and_a_sequel_gets_the_artifacts() {
     second["objects"] = json!({"own": {"kind": "ConfigMap", "name": "{{ .Options.map }}"}});
     let first = "{{ .Secrets.x.Data.word | toString | upper }} {{ .ConfigMaps.y.Data.colour }} {{ .Deployment.Name }} \
                  {{ .Object.spec.replicas }} {{ .Profile.Location.Type }} {{ index .ArtifactsIn \"out\" | len }}";
-    let artifact = json!({"keyValue": {"all": "{{ .Phases.two.Output.k }} {{ .DeferPhase.Output.k }}"}});
+    let artifact = json!({"keyValue": {"condition": "{{ .Phases.two.Output.k }} {{ .DeferPhase.Output.k }}"}});
     let action = json!({"phases": [echo("one", first), second], "deferPhase": echo("", "end"), "outputArtifacts": {"out": artifact}});
     server.apply(&blueprint(action)).await.ok();
 
@@ -39,7 +39,7 @@ async fn templates_see_every_parameter_and_a_sequel_gets_the_artifacts() {
         server.act("b a --name=r -p disk --secret x=s --config-map y=c -o map=c --object deployment/web").await;
     assert_eq!(
         status["actions"][0]["artifacts"],
-        json!({"out": {"keyValue": {"all": "ABC blue web 3 file 0 blue end"}}})
+        json!({"out": {"keyValue": {"condition": "ABC blue web 3 file 0 blue end"}}})
     );
     assert_eq!(status["progress"]["percentCompleted"], "100");
     assert_eq!(server.complete("b a --from=r").await["k"], "ABC blue web 3 file 2 blue");
@@ -102,27 +102,22 @@ async fn the_first_error_is_kept_and_other_actions_go_on() {
 }
 
 #[tokio::test]
-async fn a_run_ends_at_a_timeout_a_cancel_or_its_deletion_and_cleans_up() {
+async fn a_run_ends_at_a_cancel_or_a_timeout_and_cleans_up() {
     let (server, shelved) = Shelved::start(&["--allow-exec"]).await;
     let root = shelved.root().to_str().unwrap().to_owned();
     let mut sleeper =
         script("sleep", r#"sleep 600 & echo $! > "$1.new"; mv "$1.new" "$1"; wait"#, &["{{ .Options.file }}"]);
     let clean_up = script("clean", r#"mv "$1" "$1.cleaned""#, &["{{ .Options.file }}"]);
     server.apply(&blueprint(json!({"phases": [sleeper], "deferPhase": clean_up}))).await.ok();
-    for (name, stop) in [("c", &["cancel", "c"][..]), ("d", &["delete", "ActionSet/d"])] {
-        server.act(&format!("b a --detach --name={name} -o file={root}/{name}")).await;
-        until("it has started", async || shelved.root().join(name).exists()).await;
-        let edit = format!("{HEAD}\nkind: ActionSet\nmetadata: {{name: {name}}}\nspec: {{actions: []}}");
-        assert_contains(&server.apply(&edit).await.failed(), "cannot change while they run");
-        server.run(stop).await.ok();
-        let cleaned = shelved.root().join(format!("{name}.cleaned"));
-        until("it has cleaned up", async || cleaned.exists()).await;
-        let stat = format!("/proc/{}/stat", std::fs::read_to_string(cleaned).unwrap().trim());
-        until("what it started is dead", async || {
-            std::fs::read_to_string(&stat).ok().is_none_or(|it| it.contains(") Z"))
-        })
-        .await;
-    }
+    server.act(&format!("b a --detach --name=c -o file={root}/c")).await;
+    until("it has started", async || shelved.root().join("c").exists()).await;
+    let edit = format!("{HEAD}\nkind: ActionSet\nmetadata: {{name: c}}\nspec: {{actions: []}}");
+    assert_contains(&server.apply(&edit).await.failed(), "cannot change while they run");
+    assert_contains(&server.run(&["delete", "ActionSet/c"]).await.failed(), "is running: cancel it first");
+    server.run(&["cancel", "c"]).await.ok();
+    let stat = format!("/proc/{}/stat", std::fs::read_to_string(shelved.root().join("c.cleaned")).unwrap().trim());
+    let is_dead = || std::fs::read_to_string(&stat).ok().is_none_or(|it| it.contains(") Z"));
+    until("what it started is dead", async || is_dead()).await;
     let status = server.until_ended("c").await;
     assert_contains(status["error"]["message"].as_str().unwrap(), "the run was cancelled");
     assert_eq!(phases(&status), ["failed/1", "complete/1"]);
@@ -186,6 +181,8 @@ async fn what_cannot_run_says_why_before_any_phase() {
         (wait("w", "0s"), "b a --object=Source/none", r#"there is no source "none""#),
         (wait("w", "0s"), "b a -p none", "Profile default/none does not exist"),
         (wait("w", "0s"), "b a --secret k=none", "Secret default/none does not exist"),
+        (json!({"func": "Snapshot"}), "b a", "it needs the action to have a profile"),
+        (wait("w", "0s"), "log prune -o older=1d", r#"the built-in log has no option "older""#),
         (wait("w", "0s"), "b other", r#"has no action "other", only a"#),
         (wait("w", "0s"), "none a", "the built-in ones are export, log, snapshot"),
         (wait("w", "0s"), "snapshot restore -p disk", "with --from"),
@@ -199,10 +196,10 @@ async fn what_cannot_run_says_why_before_any_phase() {
         assert!(phases(&status).iter().all(|phase| phase.ends_with("/0")), "{status}");
     }
     for (words, cause) in [
-        ("snapshot backup", "it needs the action to have a profile"),
         ("snapshot backup -p disk -o path=../out", "no part that is empty, . or .."),
-        ("snapshot backup -p disk -o path=archive/x", "holds the log's own"),
-        ("export export -p disk -o query=tpoic=Job", "query: must be the parameters of a replay"),
+        ("log prune -o keepSize=1GB -o discard=true", "keepSize does not count the archive"),
+        ("export export -p disk -o query=since=x", "query: its since is not one that a replay takes"),
+        ("export export -p disk -o query=tpoic=Job", "query: takes only the parameters topic,"),
         ("log prune", "it needs olderThan, through or keepSize"),
         ("log prune -o olderThan=30", "olderThan: must be a duration"),
         ("log archive", "there is no archive yet"),
@@ -231,6 +228,10 @@ async fn no_rendered_argument_is_stored_or_logged() {
         server.apply(&blueprint(json!({"phases": [{"func": func, "args": args}]}))).await.ok();
         server.fail("b a -p disk --secret x=s").await;
     }
+    let mut phase = wait("w", "0s");
+    phase["objects"] = json!({"o": {"kind": "Secret", "name": altered}});
+    server.apply(&blueprint(json!({"phases": [phase]}))).await.ok();
+    assert_contains(&server.fail("b a --secret x=s").await, "objects: a Secret does not exist");
     let all = format!("{}{}", json!(server.replay("source=*").await), server.log());
     assert!(!all.to_lowercase().contains("hunter2"), "{all}");
 

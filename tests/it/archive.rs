@@ -84,7 +84,9 @@ async fn any_request_gives_the_same_frames_before_and_after() {
         let text = server.get("/v1/event/stream?follow=false&source=*&namespace=*").await;
         Vec::from_iter(text.text().lines().filter(|line| *line != "{}").take(head as usize).map(str::to_owned))
     };
-    let (before, all) = (answers(&server).await, whole(&server).await);
+    let next =
+        async |server: &Server| server.get("/v1/events?source=x&epoch=1&until_index=20").await.ok()["Next"].take();
+    let (end, before, all) = (next(&server).await, answers(&server).await, whole(&server).await);
     assert!(before.iter().filter(|frames| !frames.is_empty()).count() > 24);
 
     // The floor ends up inside the second file, and inside one of its groups.
@@ -97,7 +99,7 @@ async fn any_request_gives_the_same_frames_before_and_after() {
     {
         assert!(after == before, "{query}");
     }
-    assert!(whole(&other).await == all);
+    assert!(whole(&other).await == all && next(&other).await == end);
     let frame: Value = serde_json::from_str(&all[499]).unwrap();
     let resume = |hash: &Value| format!("/v1/events?limit=1&after=500&after_hash={}", hash.as_str().unwrap());
     assert_eq!(position(&other.get(&resume(&frame["Hash"])).await.ok()["Batches"][0]), 501);
@@ -163,6 +165,26 @@ async fn the_file_of_an_interrupted_attempt_is_taken_up_if_it_is_whole() {
         assert_eq!(Vec::from_iter(parquet_files(&shelved).iter().map(range)), expected);
         assert_eq!(server.replay("topic=Test").await.len(), 20);
     }
+}
+
+#[tokio::test]
+async fn nothing_takes_the_archive_away_by_accident() {
+    let (server, shelved) = Shelved::start(&[]).await;
+    server.complete("snapshot backup -p disk --name=before").await;
+    let inner = "{apiVersion: cr.kanister.io/v1alpha1, kind: Profile, metadata: {name: inner}, location: {type: file, prefix: in}}";
+    server.apply(inner).await.ok();
+    server.complete("log prune -p inner -o olderThan=0s").await;
+
+    assert_contains(&server.run(&["delete", "Profile/inner"]).await.failed(), "leads to the archive");
+    server.complete("snapshot restore --from=before").await;
+    let delete = json!({"func": "LocationDelete", "args": {"artifact": "{{ .Options.path }}"}});
+    server.apply(&blueprint(json!({"phases": [delete]}))).await.ok();
+    assert_contains(&server.fail("b a -p disk -o path=in").await, "files of a log's archive");
+    assert_contains(&server.fail("b a -p disk -o path=snapshots/").await, "must not be empty or end in a slash");
+    let file = parquet_files(&shelved)[0].strip_prefix(shelved.root()).unwrap().display().to_string();
+    assert_contains(&server.fail(&format!("snapshot backup -p disk -o path={file}")).await, "files of a log's archive");
+    assert_eq!(server.complete("b a -p disk -o path=snapshots").await["deleted"], "1");
+    assert_eq!(server.complete("log verify").await["oldest"], "1");
 }
 
 #[tokio::test]

@@ -63,8 +63,39 @@ async fn time_travel_and_views_outlive_each_cut_and_a_restore() {
     let restored = shelved.server_on(&target, &[]).await;
     restored.run(&["snapshot", "restore", &path]).await.ok();
     assert!(state_at(&restored, head).await == last);
-    assert_eq!(existing(&target).await, views);
+    target.until_projected().await;
+    let all_views =
+        "SELECT table_name FROM information_schema.views WHERE table_schema = 'annals' AND table_name <> 'events'";
+    for view in target.query(all_views).await.lines() {
+        let rows = format!("SELECT v::text FROM annals.{view} v ORDER BY 1");
+        assert_eq!(target.query(&rows).await, shelved.database.query(&rows).await, "{view}");
+    }
+    restored.get("/v1/state?topic=Job&at=2026-12-25T05:30:00Z").await.refused(410, "below retention");
     assert_eq!(restored.post("/v1/events?source=demo", event("next")).await.ok()["Index"], 646);
+}
+
+#[tokio::test]
+async fn what_is_gone_is_not_taken_for_nothing() {
+    let (server, _database) = Server::fresh().await;
+    let at = |day, kind, key| json!({"Time": format!("2026-01-{day}T00:00:00Z"), "Events": [{"Topic": "T", "Type": kind, "Key": key, "Payload": {}}]});
+    server
+        .post(
+            "/v1/events?source=x",
+            json!([at("01", "Made", "k"), at("10", "Deleted", "k"), at("02", "Made", "o")]).to_string(),
+        )
+        .await
+        .ok();
+    server.complete("log prune -o through=3").await;
+    for path in
+        ["state?topic=T&at=2026-01-05", "history?topic=T&key=o&until=2026-01-05", "events?source=x&until_index=2"]
+    {
+        server.get(&format!("/v1/{path}")).await.refused(410, "below retention");
+    }
+    assert_eq!(server.get("/v1/state?topic=T&at=2026-01-11").await.ok()["Objects"][0]["Version"]["Key"], "o");
+    assert_contains(&server.run(&["history", "T", "o"]).await.ok(), "as it was at the last prune");
+    let warning = async |since| server.run(&["replay", "--source=x", "--since", since]).await.stderr;
+    assert_contains(&warning("2026-01-05").await, "events up to 2026-01-10T00:00:00Z may be missing");
+    assert!(!warning("2026-01-11").await.contains("missing"));
 }
 
 #[tokio::test]
@@ -147,6 +178,10 @@ async fn a_size_is_kept_and_the_freed_space_is_used_again() {
     drop(server);
     let server = Server::on(&database.url, &["--retain-size=1MB"]).await;
     until("the flag prunes", async || server.floor().await > 9500).await;
+    // Keys that never come again must not take the place of the events.
+    let head = position(&server.append((100..1100).map(|key| noise(key, 1500)).collect::<String>()).await);
+    server.complete(&format!("log prune -o through={head}")).await;
+    assert_eq!(database.query("SELECT count(*) BETWEEN 30 AND 40 FROM annals.kept WHERE topic = 'Noise'").await, "t");
 }
 
 #[tokio::test]

@@ -64,6 +64,49 @@ async fn old_backups_expire_and_failures_push_none_out() {
 }
 
 #[tokio::test]
+async fn a_backlog_and_a_failing_expiry_lose_no_file() {
+    let (server, shelved) = Shelved::start(&[]).await;
+    server.run(&["operator", "scheduler", "set", "PauseEvalBroker=true"]).await.ok();
+    let actions = json!([{"blueprint": "snapshot", "name": "backup", "profile": {"name": "disk"}}]);
+    let spec = json!({"schedule": "* * * * * *", "keep": 1, "expireAction": "delte", "actions": actions});
+    server.apply(&schedule(spec)).await.ok();
+    until("runs wait", async || created(&server).await.len() >= 3).await;
+    server.run(&["operator", "scheduler", "set", "PauseEvalBroker=false"]).await.ok();
+    until_message(&server, "old runs stay, since the expireAction fails").await;
+    server.apply(&schedule(json!({"suspend": true}))).await.ok();
+    until_message(&server, "suspended").await;
+    let backups = Vec::from_iter(created(&server).await.into_iter().filter(|name| !name.contains("expiry")));
+    for name in &backups {
+        assert_eq!(server.until_ended(name).await["state"], "complete");
+    }
+    assert_eq!(files_in(&shelved.root()).len(), backups.len());
+}
+
+#[tokio::test]
+async fn a_fixed_path_is_not_deleted_with_an_old_run() {
+    let (server, shelved) = Shelved::start(&[]).await;
+    let action =
+        json!({"blueprint": "export", "name": "export", "profile": {"name": "disk"}, "options": {"path": "x"}});
+    let spec = json!({"schedule": "* * * * * *", "keep": 1, "expireAction": "delete", "actions": [action]});
+    server.apply(&schedule(spec)).await.ok();
+    until("a run has gone", async || !server.replay("topic=Resource:ActionSet&type=Deleted").await.is_empty()).await;
+    assert!(created(&server).await.iter().all(|name| !name.contains("expiry")));
+    assert!(shelved.root().join("x").exists());
+}
+
+#[tokio::test]
+async fn a_server_without_upkeep_starts_nothing() {
+    let (mut drill, shelved) = Shelved::start(&["--no-upkeep", "--retain=1s"]).await;
+    drill.act("log verify --detach --name=r").await;
+    until("it says so", async || drill.log().contains("--no-upkeep leads")).await;
+    shelved.database.until_projected().await;
+    drill.stop().await;
+    let server = shelved.server(&[]).await;
+    server.until_metric("annals_runs_completed_total", 1.0).await;
+    assert_eq!(server.floor().await, 0);
+}
+
+#[tokio::test]
 async fn the_manuals_example_applies_and_faults_are_named() {
     let (server, _database) = Server::fresh().await;
     let example = |page: &'static str| page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());

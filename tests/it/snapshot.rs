@@ -137,7 +137,7 @@ async fn a_damaged_snapshot_or_a_kill_leaves_the_target_as_it_was() {
     let holder = target.connect().await;
     holder.batch_execute("BEGIN; SELECT FROM annals.meta FOR UPDATE").await.unwrap();
     let restoring = tokio::spawn(server.request(Method::PUT, ROUTE).body(whole.clone()).send());
-    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'UPDATE annals.meta SET log_id%' AND datname = current_database()";
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'UPDATE annals.meta%SET log_id%' AND datname = current_database()";
     until("the restore is nearly done", async || target.query(waiting).await == "1").await;
     server.kill().await;
     drop((holder, restoring));
@@ -170,4 +170,12 @@ async fn a_snapshot_is_of_one_position_while_changes_go_on() {
         }
     };
     tokio::select! { () = change => {}, () = save => {} }
+}
+
+#[tokio::test]
+async fn the_first_format_is_still_restored() {
+    let (server, _database) = Server::fresh().await;
+    server.run(&["snapshot", "restore", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1.snap")]).await.ok();
+    assert_eq!(keys(&server.replay("topic=Test").await), ["first"]);
+    assert_eq!(server.resources("ConfigMap").await[0]["data"]["k"], "v");
 }

@@ -31,8 +31,9 @@ async fn an_unsafe_phase_fails_and_its_clean_up_outlasts_two_leaders() {
     first.apply("{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: v}}").await.ok();
     first.act("b a --detach --name=r --secret x=s").await;
     until_trace(&shelved, "work").await;
-    // Neither may keep the clean-up from running.
+    // None of this, nor the loss of the Secret, may keep the clean-up from running.
     first.run(&["delete", "Blueprint/b"]).await.ok();
+    first.complete("log prune -o olderThan=0s").await;
     first.kill().await;
     until_trace(&shelved, "work clean").await;
     second.run(&["delete", "Secret/s"]).await.ok();
@@ -44,6 +45,7 @@ async fn an_unsafe_phase_fails_and_its_clean_up_outlasts_two_leaders() {
     let status = third.until_ended("r").await;
     assert_eq!(phases(&status), ["failed/1", "pending/0", "complete/2"]);
     assert_contains(status["error"]["message"].as_str().unwrap(), "Exec is not safe to repeat");
+    assert_eq!(shelved.database.query("SELECT count(*) FROM annals.objects WHERE kind = 'RunPlan'").await, "0");
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ impl Work {
         let (location, file) = (self.location().await?, scratch(&self.engine.scratch_dir)?);
         refuse_archive(path)?;
         let (manifest, digest) = snapshot::save(&self.engine.log, &file, &self.meter.part(0.0..0.7)).await?;
-        let own_name = format!("{}/{}-{}.snap", snapshot::FOLDER, stamp(), manifest.position);
+        let own_name = own_name(snapshot::FOLDER, manifest.position, "snap");
         self.send(&location, if path.is_empty() { &own_name } else { path }, &file).await?;
         self.put("sha256", hex::encode(digest));
         self.tell_of(&manifest);
@@ -51,8 +51,7 @@ impl Work {
         let by_ending = path.rsplit_once('.').and_then(|(_, ending)| Format::from_str(ending, true).ok());
         let format = argument("format", &format, "ndjson, csv or parquet", |it| Format::from_str(it, true))?;
         let format = format.or(by_ending).unwrap_or(Format::Ndjson);
-        let like = "the parameters of a replay, such as topic=Job&since=24h";
-        let mut query = argument("query", &query, like, str::parse::<Query>)?.unwrap_or_default();
+        let mut query = parse_query(&query)?;
         query.source = query.source.or(self.target.source.clone());
         refuse_archive(&path)?;
 
@@ -69,8 +68,7 @@ impl Work {
         }
         block_in_place(|| export.finish()).map_err(scratch_error)?;
 
-        let ending = format!("{format:?}").to_lowercase();
-        let own_name = format!("exports/{}-{}-{}.{ending}", stamp(), self.run.name(), tail.head());
+        let own_name = own_name("exports", tail.head(), &format!("{format:?}").to_lowercase());
         self.send(&location, if path.is_empty() { &own_name } else { &path }, &file).await?;
         self.put("events", events);
         self.put("position", tail.cursor().position);
@@ -78,11 +76,15 @@ impl Work {
     }
 
     pub(super) async fn delete(&self, artifact: &str) -> Result<()> {
-        if artifact.trim_matches('/').trim().is_empty() {
-            return Err(Error::invalid("artifact: is empty, which would delete the whole location"));
+        // A template that ends in an option which is not set gives such a path.
+        if artifact.trim().is_empty() || artifact.trim().ends_with('/') {
+            return Err(Error::invalid("artifact: must not be empty or end in a slash"));
         }
-        refuse_archive(artifact)?;
-        self.put("deleted", self.location().await?.delete(artifact).await?);
+        let location = self.location().await?;
+        let paths = location.find(artifact).await?;
+        paths.iter().try_for_each(|path| refuse_archive(path))?;
+        location.delete(&paths).await?;
+        self.put("deleted", paths.len());
         Ok(())
     }
 
@@ -105,18 +107,31 @@ impl Work {
     }
 }
 
-/// Starts a file's name, so that names sort by time.
-fn stamp() -> String {
-    time::now().format("%Y-%m-%dT%H-%M-%SZ").to_string()
+/// Runs that start together must not share a file, or deleting one's would take the other's.
+fn own_name(folder: &str, position: u64, ending: &str) -> String {
+    let (time, random) = (time::now().format("%Y-%m-%dT%H-%M-%SZ"), uuid::Uuid::new_v4().as_fields().0);
+    format!("{folder}/{time}-{position}-{random:08x}.{ending}")
 }
 
-/// Those files may be the only copy of their batches.
+/// Those files may be the only copy of their batches, through whichever Profile they are reached.
 fn refuse_archive(path: &str) -> Result<()> {
-    if path.split('/').any(|part| part == segment::FOLDER) {
-        return Err(Error::invalid(format!(
-            "no part of the path may be {:?}, which holds the log's own",
-            segment::FOLDER
-        )));
+    if segment::is_archived(path) {
+        return Err(Error::invalid(
+            "the path leads to files of a log's archive, which annals never replaces or deletes",
+        ));
     }
     Ok(())
+}
+
+/// Like [`Query::from_str`], but its error quotes nothing.
+fn parse_query(text: &str) -> Result<Query> {
+    let mut query = Query::new();
+    for (name, value) in url::form_urlencoded::parse(text.trim().as_bytes()) {
+        let unknown = || Error::invalid(format!("query: takes only the parameters {}", Query::PARAMETERS.join(", ")));
+        let name = Query::PARAMETERS.into_iter().find(|known| *known == name).ok_or_else(unknown)?;
+        query
+            .set(name, &value)
+            .map_err(|_| Error::invalid(format!("query: its {name} is not one that a replay takes")))?;
+    }
+    Ok(query)
 }

@@ -25,6 +25,11 @@ impl Work {
     pub(super) async fn prune(&self, args: &call::Cut) -> Result<()> {
         let cut = cut(args)?.ok_or_else(|| Error::invalid("it needs olderThan, through or keepSize"))?;
         let fate = match argument("discard", &args.discard, "true or false", switch)? {
+            Some(true) if matches!(cut, Cut::Beyond(_)) => {
+                return Err(Error::invalid(
+                    "discard: needs olderThan or through, since keepSize does not count the archive",
+                ));
+            }
             Some(true) => Fate::Lost,
             _ => Fate::Archived(self.target.profile.as_ref()),
         };

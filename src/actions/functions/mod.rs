@@ -53,10 +53,12 @@ impl Work {
     }
 
     async fn location(&self) -> Result<Location> {
-        let profile =
-            self.target.profile.as_ref().ok_or_else(|| Error::invalid("it needs the action to have a profile"));
-        self.engine.profiles.open(profile?).await
+        self.engine.profiles.open(self.target.profile.as_ref().ok_or_else(no_profile)?).await
     }
+}
+
+pub fn no_profile() -> Error {
+    Error::invalid("it needs the action to have a profile")
 }
 
 /// Reads an argument, unless it is empty.

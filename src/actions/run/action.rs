@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::record::{Slot, patiently};
-use super::{CANCELLED, Run, plan};
+use super::{CANCELLED, Run};
 use crate::actions::context::Context;
 use crate::actions::functions::{self, Work};
 use crate::error::{Error, Result, excerpt};
@@ -35,19 +35,16 @@ struct Step<'a> {
 }
 
 impl Run {
-    pub(super) async fn act(&self, number: usize, spec: &ActionSpec, started: DateTime<Utc>) {
-        let (namespace, status) = (self.record.id.namespace(), self.record.status().await);
-        let Some(status) = status.actions.get(number) else { return };
-        let found = patiently(|| plan::action(&self.engine, namespace, spec, status)).await;
+    pub(super) async fn act(&self, number: usize, (spec, action): (&ActionSpec, &Action), started: DateTime<Utc>) {
         // Once a phase has had an effect, only the deferred one may end the action.
-        let has_begun = status.all_phases().any(|phase| phase.attempts > 0);
-        let action =
-            match found.and_then(|action| if has_begun { Ok(action) } else { self.check(&action).map(|()| action) }) {
-                Ok(action) => action,
-                Err(error) => return self.fail_action(number, spec, error.to_string()).await,
-            };
+        if !self.has_begun(number).await
+            && let Err(error) = self.check(spec, action)
+        {
+            return self.fail_action(number, spec, error.to_string()).await;
+        }
+        let namespace = self.record.id.namespace();
         let gather = || async {
-            match Context::gather(&self.engine, namespace, (spec, &action), started).await {
+            match Context::gather(&self.engine, namespace, (spec, action), started).await {
                 (_, Err(error)) if error.is_retryable() => Err(error),
                 gathered => Ok(gathered),
             }
@@ -67,23 +64,27 @@ impl Run {
         let steps: Vec<_> = action.all_phases().enumerate().map(step).collect();
         for step in steps {
             // There is nothing to clean up after an action that never began.
-            let has_begun = self.record.status().await.actions[number].all_phases().any(|it| it.attempts > 0);
-            if is_well || step.is_deferred && has_begun {
+            if is_well || step.is_deferred && self.has_begun(number).await {
                 is_well &= self.take(step, &mut context).await;
             }
         }
         if is_well {
-            self.publish(number, spec, &action, &context).await;
+            self.publish(number, spec, action, &context).await;
         }
     }
 
+    async fn has_begun(&self, number: usize) -> bool {
+        self.record.status().await.actions[number].all_phases().any(|phase| phase.attempts > 0)
+    }
+
     /// All that can be found wrong before any phase has had an effect.
-    fn check(&self, action: &Action) -> Result<()> {
+    fn check(&self, spec: &ActionSpec, action: &Action) -> Result<()> {
         action.check()?;
-        match action.all_phases().find(|phase| matches!(phase.call(), Ok(Call::Exec(_)))) {
-            Some(phase) if !self.engine.allows_exec => Err(functions::exec_is_off().about(phase)),
+        action.all_phases().try_for_each(|phase| match phase.call()? {
+            Call::Exec(_) if !self.engine.allows_exec => Err(functions::exec_is_off().about(phase)),
+            call if call.needs_profile() && spec.profile().is_none() => Err(functions::no_profile().about(phase)),
             _ => Ok(()),
-        }
+        })
     }
 
     /// For a fault of no one phase. It marks the first that has yet to end, as Kanister does.

@@ -9,8 +9,10 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
+use self::plan::Plan;
 use self::record::{Record, patiently};
 use super::Engine;
+use crate::error::Result;
 use crate::log::lease::Term;
 use crate::model::kanister::Kind;
 use crate::model::kanister::action_set::{ActionSet, State, Status};
@@ -29,15 +31,16 @@ pub struct Run {
 
 impl Run {
     pub async fn start(engine: Arc<Engine>, term: Term, seen: Resource, cancel: CancellationToken) {
-        let record = Record::new(engine.resources.clone(), term, &seen);
+        let record = Record::new(engine.clone(), term, &seen);
         let run = Self { engine, term, record, cancel };
-        let Some(set) = patiently(|| run.begin()).await.ok().flatten() else { return };
+        let Some((set, plan)) = patiently(|| run.begin()).await.ok().flatten() else { return };
         if set.spec.cancel {
             run.cancel.cancel();
         }
         let started = set.status.start_time.unwrap_or_else(time::now);
         if set.status.state == State::Running {
-            let actions = set.spec.actions.iter().enumerate().map(|(number, spec)| run.act(number, spec, started));
+            let actions =
+                (0..).zip(set.spec.actions.iter().zip(&plan)).map(|(number, action)| run.act(number, action, started));
             tokio::select! {
                 _ = join_all(actions) => {}
                 never = run.record.report_progress() => match never {},
@@ -48,25 +51,35 @@ impl Run {
     }
 
     /// Gives the set once it is running or has failed at once, or nothing if it is over or gone.
-    async fn begin(&self) -> crate::Result<Option<ActionSet>> {
+    async fn begin(&self) -> Result<Option<(ActionSet, Plan)>> {
         let Some(resource) = self.record.read().await? else { return Ok(None) };
         let mut set: ActionSet = Kind::ActionSet.read(&resource)?;
-        match set.status.state {
+        let plan = match set.status.state {
             State::Complete | State::Failed => return Ok(None),
-            State::Running => tracing::info!(run = %resource.id(), "taking over a run"),
+            State::Running => {
+                tracing::info!(run = %resource.id(), "taking over a run");
+                let plan =
+                    self.engine.log.object(&plan::object_id(resource.id())).await?.and_then(|it| it.parse().ok());
+                plan.unwrap_or_else(|| {
+                    set.status.fail("it was not started by annals, which cannot go on with it".to_owned());
+                    Plan::new()
+                })
+            }
             State::Pending => {
-                set.status = plan::first_status(&self.engine, resource.id().namespace(), &set.spec).await?;
+                let (plan, status) = plan::make(&self.engine, resource.id().namespace(), &set.spec).await?;
+                set.status = status;
                 if set.spec.cancel {
                     set.status.fail(CANCELLED.to_owned());
                 }
                 if set.status.error.is_some() {
                     conclude(&mut set.status);
                 }
-                self.record.write_over(&resource, &set.status).await?;
+                self.record.write_over(&resource, &set.status, Some(&plan)).await?;
+                plan
             }
-        }
+        };
         self.record.resume(set.status.clone()).await;
-        Ok(Some(set))
+        Ok(Some((set, plan)))
     }
 
     async fn count(&self, resource: &Resource) {

@@ -1,10 +1,12 @@
-//! Finds the Blueprints of a run.
+//! What a run is to do. It is taken from the Blueprints at its start, and stored until its end, so that
+//! no edit, prune or upgrade keeps the next leader from cleaning up.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use crate::actions::Engine;
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::log::objects::{ObjectId, to_value};
 use crate::model::kanister::action_set::{ActionSpec, ActionStatus, LOG, PhaseStatus, Spec, State, Status};
 use crate::model::kanister::blueprint::{Action, Blueprint, Phase};
 use crate::model::kanister::{Kind, Reference};
@@ -16,8 +18,17 @@ use crate::model::time;
 static BUILT_IN: LazyLock<BTreeMap<String, Blueprint>> =
     LazyLock::new(|| serde_saphyr::from_str(include_str!("../builtin.yaml")).expect("the tests run each of them"));
 
-/// Running, with every phase pending. It has an error if a Blueprint or an action is missing.
-pub async fn first_status(engine: &Engine, namespace: &str, spec: &Spec) -> Result<Status> {
+/// One for each of the set's actions.
+pub type Plan = Vec<Action>;
+
+pub fn object_id(run: &ResourceId) -> ObjectId {
+    ObjectId { namespace: run.namespace().to_owned(), ..ObjectId::new("RunPlan", run.name()) }
+}
+
+/// With the first status: running, and every phase pending. That has an error if a Blueprint or an
+/// action is missing.
+pub async fn make(engine: &Engine, namespace: &str, spec: &Spec) -> Result<(Plan, Status)> {
+    let mut plan = Plan::new();
     let mut status = Status { state: State::Running, start_time: Some(time::now()), ..Status::default() };
     for spec in &spec.actions {
         let stored = async { engine.resources.get(&Rights::Management, &id(namespace, spec)?).await };
@@ -37,26 +48,9 @@ pub async fn first_status(engine: &Engine, namespace: &str, spec: &Spec) -> Resu
             defer_phase: action.defer_phase.as_ref().map(pending),
             artifacts: BTreeMap::new(),
         });
+        plan.push(action);
     }
-    Ok(status)
-}
-
-/// The action as it was when the run started.
-pub async fn action(engine: &Engine, namespace: &str, spec: &ActionSpec, status: &ActionStatus) -> Result<Action> {
-    let (id, changed) = (id(namespace, spec)?, || Error::conflict("its Blueprint is no longer as it was at the start"));
-    let stored = match status.blueprint_version.as_deref() {
-        None => None,
-        Some(version) => match engine.resources.get(&Rights::Management, &id).await? {
-            Some(current) if current.version() == Some(version) => Some(current),
-            _ => {
-                let earlier = engine.resources.version(&Rights::Management, &id, version.parse().unwrap_or(0));
-                Some(earlier.await?.ok_or_else(changed)?)
-            }
-        },
-    };
-    let action = pick(stored.as_ref(), namespace, spec)?;
-    let is_same = action.all_phases().map(|it| &it.name).eq(status.all_phases().map(|it| &it.name));
-    if is_same { Ok(action) } else { Err(changed()) }
+    Ok((plan, status))
 }
 
 fn id(namespace: &str, spec: &ActionSpec) -> Result<ResourceId> {
@@ -68,7 +62,14 @@ fn pick(stored: Option<&Resource>, namespace: &str, spec: &ActionSpec) -> Result
     let names = |names: Vec<&str>| names.join(", ");
     let blueprint = match (stored, BUILT_IN.get(&spec.blueprint)) {
         (Some(stored), _) => Kind::Blueprint.read(stored).map_err(|error| error.about(&id))?,
-        (None, Some(built_in)) => built_in.clone(),
+        (None, Some(built_in)) => {
+            // A misspelt option would widen an export or a prune in silence.
+            let text = to_value(built_in);
+            if let Some(odd) = spec.options.keys().find(|name| !text.contains(&format!(r#".Options \"{name}\""#))) {
+                return Err(Error::invalid(format!("the built-in {} has no option {}", spec.blueprint, excerpt(odd))));
+            }
+            built_in.clone()
+        }
         (None, None) => {
             let known = names(BUILT_IN.keys().map(String::as_str).collect());
             return Err(missing(format!("{id} does not exist, and the built-in ones are {known}")));

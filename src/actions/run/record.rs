@@ -8,15 +8,18 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
+use super::plan::{self, Plan};
+use crate::actions::Engine;
 use crate::archive::meter::Meter;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::lease::Term;
+use crate::log::objects::{Operation, to_value};
 use crate::model::kanister::action_set::{Measures, Percent, PhaseProgress, PhaseStatus, Status};
 use crate::model::resource::Resource;
 use crate::model::resource::id::ResourceId;
 use crate::model::rights::Rights;
 use crate::model::time;
-use crate::resources::Resources;
+use crate::resources;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Progress is stored after a tenth of the time so far, within these bounds: about a hundred events
@@ -31,7 +34,7 @@ pub struct Slot {
 }
 
 pub struct Record {
-    resources: Arc<Resources>,
+    engine: Arc<Engine>,
     term: Term,
     pub id: ResourceId,
     uid: Option<String>,
@@ -53,22 +56,26 @@ impl Slot {
 }
 
 impl Record {
-    pub fn new(resources: Arc<Resources>, term: Term, resource: &Resource) -> Self {
+    pub fn new(engine: Arc<Engine>, term: Term, resource: &Resource) -> Self {
         let (id, uid) = (resource.id().clone(), resource.uid().map(str::to_owned));
-        Self { resources, term, id, uid, state: Mutex::default() }
+        Self { engine, term, id, uid, state: Mutex::default() }
     }
 
-    /// Gives nothing once the ActionSet is deleted.
+    /// Gives nothing once the ActionSet is deleted, which it can be only before and after it runs.
     pub async fn read(&self) -> Result<Option<Resource>> {
-        Ok(self.resources.get(&Rights::Management, &self.id).await?.filter(|it| it.uid() == self.uid.as_deref()))
+        Ok(self.engine.resources.get(&Rights::Management, &self.id).await?.filter(|it| it.uid() == self.uid.as_deref()))
     }
 
-    /// A conflict is worth another try: either the resource has changed, or the term is about to end.
-    pub async fn write_over(&self, before: &Resource, status: &Status) -> Result<()> {
-        let after = before.clone().with_status(status);
-        match self.resources.replace(self.term, vec![(Some(before), Some(after))]).await {
+    /// The plan is stored with the first status, and goes with the last. A conflict is worth another
+    /// try: either the resource has changed, or the term is about to end.
+    pub async fn write_over(&self, before: &Resource, status: &Status, plan: Option<&Plan>) -> Result<()> {
+        let mut change = resources::edits(vec![(Some(before), Some(before.clone().with_status(status)))])?;
+        let put = plan.map(|plan| Operation::Put { value: to_value(plan), private: None });
+        let operation = if status.state.is_final() { Some(Operation::Delete) } else { put };
+        change.operations.extend(operation.map(|operation| (plan::object_id(&self.id), operation)));
+        match self.engine.log.commit_as_leader(change, self.term).await {
             Err(error) if error.kind() == ErrorKind::Conflict => Err(Error::new(ErrorKind::Busy, error.to_string())),
-            result => result,
+            result => result.map(drop),
         }
     }
 
@@ -102,7 +109,7 @@ impl Record {
         let store = || async {
             match self.read().await? {
                 Some(stored) if stored != stored.clone().with_status(&draft.status) => {
-                    self.write_over(&stored, &draft.status).await
+                    self.write_over(&stored, &draft.status, None).await
                 }
                 _ => Ok(()),
             }

@@ -27,14 +27,16 @@ const KUBERNETES: [&str; 3] = [
 ];
 
 /// Leaves each existing object's last version at or below `floor`, and the typed rows of the objects
-/// that still have a version. Gives how many objects were dropped only for being more than `most`.
+/// that still have a version. Gives how many objects were dropped only for being more than `per_topic`
+/// or `in_all`.
 ///
 /// The tables must have reached `floor`, and `client` must be in a transaction.
-pub async fn forget(client: &Client, floor: u64, most: u64) -> Result<u64> {
-    let (floor, most) = (floor.cast_signed(), i64::try_from(most).unwrap_or(i64::MAX));
+pub async fn forget(client: &Client, floor: u64, per_topic: u64, in_all: u64) -> Result<u64> {
+    let [floor, per_topic, in_all] = [floor, per_topic, in_all].map(|it| i64::try_from(it).unwrap_or(i64::MAX));
     // The statistics say nothing of what these statements leave, and a wrong guess would take days.
     client.batch_execute("SET LOCAL enable_nestloop = off").await?;
-    let forgotten: i64 = client.query_one(include_str!("forget.sql"), &[&floor, &most]).await?.try_get(0)?;
+    let forgotten: i64 =
+        client.query_one(include_str!("forget.sql"), &[&floor, &per_topic, &in_all]).await?.try_get(0)?;
     for (table, id, topic) in NOMAD {
         let sql = format!(
             "DELETE FROM annals.projected_{table} it WHERE position <= $1 AND NOT EXISTS (

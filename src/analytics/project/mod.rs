@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::{Executor, PgPool};
+use sqlx::{AssertSqlSafe, PgPool};
 use tokio::time::{Instant, sleep};
 
 pub use self::forget::forget;
@@ -40,15 +40,32 @@ const YIELDING: u32 = 30;
 /// is simply done again.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL synchronous_commit = off";
-/// Empties the tables, for a log that has been replaced.
-pub const CLEAR: &str = "
-    DELETE FROM annals.projected_versions; DELETE FROM annals.projected_jobs; DELETE FROM annals.projected_job_versions;
-    DELETE FROM annals.projected_allocations; DELETE FROM annals.projected_task_events;
-    DELETE FROM annals.projected_nodes; DELETE FROM annals.projected_deployments; DELETE FROM annals.projected_evaluations;
-    DELETE FROM annals.projected_config_changes; DELETE FROM annals.projected_gaps;
-    DELETE FROM annals.projected_kubernetes_objects; DELETE FROM annals.projected_kubernetes_events;
-    DELETE FROM annals.projected_kubernetes_restarts;
-    UPDATE annals.projection SET position = DEFAULT, hash = DEFAULT";
+
+/// Each table after `projected_`, and which of its rows a snapshot of a pruned log must carry: those that
+/// the batches above the floor would not give again.
+pub const TABLES: [(&str, &str); 13] = [
+    ("versions", BELOW_FLOOR),
+    ("jobs", BELOW_FLOOR),
+    ("job_versions", BELOW_FLOOR),
+    ("task_events", BELOW_FLOOR),
+    ("nodes", BELOW_FLOOR),
+    ("evaluations", BELOW_FLOOR),
+    ("config_changes", BELOW_FLOOR),
+    ("gaps", BELOW_FLOOR),
+    ("kubernetes_objects", BELOW_FLOOR),
+    ("kubernetes_events", BELOW_FLOOR),
+    ("kubernetes_restarts", BELOW_FLOOR),
+    // These remember when an earlier version started. Taking their later ones in again changes nothing.
+    ("allocations", "true"),
+    ("deployments", "true"),
+];
+const BELOW_FLOOR: &str = "position <= (SELECT floor FROM annals.meta)";
+
+/// The statements that empty the tables, for a log that has been replaced.
+pub fn clear() -> String {
+    let deletes = TABLES.map(|(table, _)| format!("DELETE FROM annals.projected_{table}; ")).concat();
+    format!("{deletes}UPDATE annals.projection SET position = DEFAULT, hash = DEFAULT")
+}
 
 /// Runs until it is dropped.
 pub async fn run(log: &Log) {
@@ -94,31 +111,21 @@ async fn run_once(log: &Log, pace: &mut Pace) -> Result<(Cursor, bool)> {
     if stored == bounds.head {
         return Ok((stored, true));
     }
-    // After a restore, the tables start from what retention has kept.
-    if stored.position < bounds.floor {
-        let kept = scan::read_kept(pool, stored.position, pace).await?.batches;
-        if !kept.is_empty() {
-            return Ok((take_in(pool, stored, kept).await?, false));
-        }
-    }
+    // A restore has brought the rows up to the floor.
     let from = if stored.position < bounds.floor { log.cursor_at(bounds.floor).await? } else { stored };
     let read = scan::read(pool, &Filter::default(), from.position, u64::MAX, Order::Ascending, pace).await?;
-    if read.batches.first().is_none_or(|first| first.prev_hash != from.hash) {
+    let Some((_, last)) =
+        read.batches.first().zip(read.batches.last()).filter(|(first, _)| first.prev_hash == from.hash)
+    else {
         return match meta::confirm(pool, from, from.position).await {
             Err(error) if error.kind() == ErrorKind::Replaced => {
                 tracing::warn!("the log was replaced: the typed views start again");
-                timed(pool.execute(CLEAR)).await.map(|_| (Cursor::default(), false))
+                timed(sqlx::raw_sql(AssertSqlSafe(clear())).execute(pool)).await.map(|_| (Cursor::default(), false))
             }
             confirmed => confirmed.and(Err(Error::internal(format!("the log is damaged after {}", from.position)))),
         };
-    }
-    let reached = take_in(pool, stored, read.batches).await?;
-    Ok((reached, read.complete && reached != stored))
-}
-
-/// Writes at least one batch, and gives the cursor after them, or `stored` if another server has moved it.
-async fn take_in(pool: &PgPool, stored: Cursor, batches: Vec<Batch>) -> Result<Cursor> {
-    let (to, batches) = (batches[batches.len() - 1].cursor(), Arc::new(batches));
+    };
+    let (to, batches) = (last.cursor(), Arc::new(read.batches));
     let is_refusal = |result: &Result<bool>| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Invalid);
     let mut result = write(pool, stored, batches.clone(), 0..batches.len(), Detail::Typed).await;
     // What Postgres cannot hold in a typed row must not stop the rest.
@@ -133,7 +140,7 @@ async fn take_in(pool: &PgPool, stored: Cursor, batches: Vec<Batch>) -> Result<C
             result.clone()?;
         }
     }
-    Ok(if result? { to } else { stored })
+    Ok(if result? { (to, read.complete) } else { (stored, false) })
 }
 
 /// Writes the rows of these batches, unless the cursor is no longer at `from`.

@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt};
@@ -28,6 +29,7 @@ use crate::model::limits::MIB;
 const PART_BYTES: u64 = 8 * MIB as u64;
 /// S3 takes 10,000.
 const MOST_PARTS: u64 = 9000;
+const MOST_LISTED: usize = 100_000;
 
 /// The status and the code of a store's refusal. The rest of it can quote the request, with its key id.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -43,6 +45,7 @@ pub struct Location {
 pub struct Entry {
     pub path: String,
     pub bytes: u64,
+    pub modified: DateTime<Utc>,
 }
 
 impl Location {
@@ -101,21 +104,34 @@ impl Location {
     pub async fn list(&self, folder: &str, passes: impl Fn(&str) -> bool) -> Result<Vec<Entry>> {
         let (mut found, mut entries) = (self.store.list(Some(&parse(folder)?)), Vec::new());
         while let Some(it) = found.try_next().await.map_err(self.fault("list"))? {
-            entries.extend(passes(it.location.as_ref()).then(|| Entry { path: it.location.into(), bytes: it.size }));
+            if entries.len() == MOST_LISTED {
+                return Err(Error::too_large(format!("a folder in {self} has over {MOST_LISTED} files")));
+            }
+            entries.extend(passes(it.location.as_ref()).then(|| Entry {
+                path: it.location.into(),
+                bytes: it.size,
+                modified: it.last_modified,
+            }));
         }
         entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok(entries)
     }
 
-    /// Deletes a file, or all that is in a folder. Gives how many files that were.
-    pub async fn delete(&self, path: &str) -> Result<u64> {
-        let (path, fault) = (parse(path)?, self.fault("delete from"));
-        let paths = match self.store.head(&path).await {
-            Ok(_) => return self.store.delete(&path).await.map(|()| 1).map_err(&fault),
-            Err(object_store::Error::NotFound { .. }) => self.store.list(Some(&path)).map_ok(|it| it.location).boxed(),
-            Err(error) => return Err(fault(error)),
-        };
-        self.store.delete_stream(paths).try_fold(0, async |count, _| Ok(count + 1)).await.map_err(&fault)
+    /// The file at this path, or else those in the folder there.
+    pub async fn find(&self, path: &str) -> Result<Vec<String>> {
+        match self.store.head(&parse(path)?).await {
+            Ok(_) => Ok(vec![path.to_owned()]),
+            Err(object_store::Error::NotFound { .. }) => {
+                Ok(self.list(path, |_| true).await?.into_iter().map(|entry| entry.path).collect())
+            }
+            Err(error) => Err(self.fault("read from")(error)),
+        }
+    }
+
+    pub async fn delete(&self, paths: &[String]) -> Result<()> {
+        let paths = paths.iter().map(|path| parse(path)).collect::<Result<Vec<_>>>()?;
+        let deleted = self.store.delete_stream(futures_util::stream::iter(paths).map(Ok).boxed());
+        deleted.try_for_each(async |_| Ok(())).await.map_err(self.fault("delete from"))
     }
 
     /// Tries all that annals does here, on a file of its own.
@@ -124,7 +140,7 @@ impl Location {
         self.list(&path, |_| false).await?;
         self.write(&path, path.clone().into()).await?;
         let read = self.read(&path, 1..path.len() as u64).await;
-        self.store.delete(&parse(&path)?).await.map_err(self.fault("delete from"))?;
+        self.delete(std::slice::from_ref(&path)).await?;
         if read? != path.as_bytes()[1..] {
             return Err(Error::conflict(format!("{self} gives back other bytes than it was sent")));
         }

@@ -8,24 +8,26 @@ use chrono::{DateTime, Utc};
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
+use crate::analytics::project;
 use crate::archive::Progress;
 use crate::error::{Error, Result};
 use crate::log::objects::{Object, ObjectId, Objects};
 use crate::log::read::archived::SEGMENT_KIND;
 use crate::model::batch::{Batch, Cursor};
 use crate::model::limits::{FRAME_TEXT_BYTES, MIB};
+use crate::model::payload::Payload;
 use crate::model::snapshot::Manifest;
 use crate::{acl, resources};
 
 const MARK: &[u8; 23] = b"\x50\x2a\x4d\x18\x10\0\0\0annals snapshot";
-/// The first has no `Kept` records and no `Horizon`, and is otherwise the same.
+/// The first has nothing of retention, and is otherwise the same.
 const VERSION: u8 = 2;
 const TRAILER: &[u8; 8] = b"\x51\x2a\x4d\x18\x20\0\0\0";
 const START_BYTES: u64 = MARK.len() as u64 + 1;
 const END_BYTES: u64 = TRAILER.len() as u64 + 32;
 const COMPRESSION_LEVEL: i32 = 3;
 
-/// They come in this order. The fields of the middle five are the columns of their tables.
+/// They come in this order. The fields of `Source` to `Kept` are the columns of their tables.
 #[derive(Serialize, Deserialize)]
 pub enum Record {
     Manifest(Manifest),
@@ -34,6 +36,7 @@ pub enum Record {
     Object(ObjectRow),
     Receipt(ReceiptRow),
     Kept(Box<KeptRow>),
+    Projected(ProjectedRow),
     Batch(Batch),
 }
 
@@ -48,6 +51,7 @@ pub struct EpochRow {
     source: String,
     epoch: i32,
     pruned_index: i64,
+    pruned_until: Option<DateTime<Utc>>,
     bearings: Option<String>,
 }
 
@@ -99,7 +103,15 @@ pub struct KeptRow {
     digest: Option<String>,
     filter_keys: Option<Vec<String>>,
     payload: String,
-    is_version: bool,
+}
+
+/// Only a pruned log has these, since its views cannot be made again from its batches.
+#[derive(Serialize, Deserialize)]
+pub struct ProjectedRow {
+    /// One of [`project::TABLES`].
+    pub table: String,
+    /// Its keys are the columns.
+    pub row: Payload,
 }
 
 /// Passes bytes on, and digests them.
@@ -204,6 +216,8 @@ pub fn inspect(file: &File, progress: Progress<'_>) -> Result<Contents> {
             Record::Manifest(_) => return Err(damaged("it has two manifests")),
             Record::Source(source) => contents.sources.push(source.name),
             Record::Epoch(_) | Record::Receipt(_) | Record::Kept(_) => {}
+            Record::Projected(row) if project::TABLES.iter().any(|(table, _)| *table == row.table) => {}
+            Record::Projected(_) => return Err(damaged("it has rows of an unknown table")),
             Record::Object(row) if [resources::VALUE_KIND, SEGMENT_KIND].contains(&&*row.kind) => {}
             Record::Object(row) => contents.objects.extend([row.into_object()?]),
             Record::Batch(batch) => {

@@ -124,7 +124,7 @@ async fn replace(
     client
         .batch_execute(&format!(
             "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '30s'; {}; {ERASE}",
-            project::CLEAR
+            project::clear()
         ))
         .await?;
     // A snapshot without access control must not open the bootstrap to whoever comes first.
@@ -149,8 +149,8 @@ async fn load(rewrite: &Rewrite<'_>, file: &File, reached: &(dyn Fn(u64) + Sync)
         if piece.bytes == 0 {
             return Ok(());
         }
-        for (table, rows) in ["sources", "epochs", "objects", "receipts", "kept"].into_iter().zip(piece.rows) {
-            insert(rewrite.client(), table, &rows).await?;
+        for rows in piece.rows.chunk_by(|a, b| a.0 == b.0) {
+            insert(rewrite.client(), &rows[0].0, &Vec::from_iter(rows.iter().map(|(_, row)| row))).await?;
         }
         if let Some(last) = piece.batches.last() {
             rewrite.insert(&piece.batches).await?;
@@ -159,19 +159,16 @@ async fn load(rewrite: &Rewrite<'_>, file: &File, reached: &(dyn Fn(u64) + Sync)
     }
 }
 
-async fn insert(client: &Client, table: &str, rows: &[Payload]) -> Result<()> {
-    if !rows.is_empty() {
-        let sql =
-            format!("INSERT INTO annals.{table} SELECT * FROM json_populate_recordset(NULL::annals.{table}, $1::json)");
-        client.execute_typed(&sql, &[(&Payload::new(&rows)?.as_str(), Type::TEXT)]).await?;
-    }
-    Ok(())
+async fn insert(client: &Client, table: &str, rows: &[&Payload]) -> Result<()> {
+    let sql =
+        format!("INSERT INTO annals.{table} SELECT * FROM json_populate_recordset(NULL::annals.{table}, $1::json)");
+    Ok(client.execute_typed(&sql, &[(&Payload::new(&rows)?.as_str(), Type::TEXT)]).await.map(drop)?)
 }
 
 #[derive(Default)]
 struct Piece {
-    /// Of sources, epochs, objects, receipts and kept events.
-    rows: [Vec<Payload>; 5],
+    /// Each with its table.
+    rows: Vec<(String, Payload)>,
     batches: Vec<Batch>,
     bytes: usize,
 }
@@ -183,13 +180,16 @@ impl Piece {
             && let Some((record, bytes)) = reader.next()?
         {
             piece.bytes += bytes;
+            let mut add = |table: &str, row: Result<Payload>| row.map(|row| piece.rows.push((table.to_owned(), row)));
             match record {
                 Record::Manifest(_) => {}
-                Record::Source(row) => piece.rows[0].push(Payload::new(&row)?),
-                Record::Epoch(row) => piece.rows[1].push(Payload::new(&row)?),
-                Record::Object(row) => piece.rows[2].push(Payload::new(&row)?),
-                Record::Receipt(row) => piece.rows[3].push(Payload::new(&row)?),
-                Record::Kept(row) => piece.rows[4].push(Payload::new(&row)?),
+                Record::Source(row) => add("sources", Payload::new(&row))?,
+                Record::Epoch(row) => add("epochs", Payload::new(&row))?,
+                Record::Object(row) => add("objects", Payload::new(&row))?,
+                Record::Receipt(row) => add("receipts", Payload::new(&row))?,
+                Record::Kept(row) => add("kept", Payload::new(&row))?,
+                // The inspection has checked the name.
+                Record::Projected(it) => add(&format!("projected_{}", it.table), Ok(it.row))?,
                 Record::Batch(batch) => piece.batches.push(batch),
             }
         }

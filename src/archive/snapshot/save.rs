@@ -6,10 +6,11 @@ use std::io::Seek;
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
-use sqlx::{FromRow, PgConnection};
+use sqlx::{AssertSqlSafe, FromRow, PgConnection};
 use tokio::task::block_in_place;
 
-use super::format::{Record, Writer, unwritable};
+use super::format::{ProjectedRow, Record, Writer, unwritable};
+use crate::analytics::project;
 use crate::archive::Progress;
 use crate::error::Result;
 use crate::log::Log;
@@ -17,12 +18,14 @@ use crate::log::read::meta;
 use crate::log::read::scan::{self, Order, Pace};
 use crate::model::batch::Cursor;
 use crate::model::filter::Filter;
+use crate::model::payload::Payload;
 use crate::model::snapshot::Manifest;
 use crate::model::time;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0";
 const SOURCES: &str = "SELECT name, kind FROM annals.sources ORDER BY name";
-const EPOCHS: &str = "SELECT source, epoch, pruned_index, bearings FROM annals.epochs ORDER BY source, epoch";
+const EPOCHS: &str =
+    "SELECT source, epoch, pruned_index, pruned_until, bearings FROM annals.epochs ORDER BY source, epoch";
 /// The list of servers belongs to the place, not to the log.
 const OBJECTS: &str = r"
     SELECT kind, namespace, name, create_index, modify_index, position, value, '\x' || encode(private, 'hex') AS private
@@ -34,7 +37,7 @@ const RECEIPTS: &str = r"
 const KEPT: &str = r"
     SELECT position, ord, index, time, recorded_at, epoch, system, source, topic, type, key, namespace, actor,
            '\x' || encode(prev_hash, 'hex') AS prev_hash, '\x' || encode(hash, 'hex') AS hash,
-           '\x' || encode(digest, 'hex') AS digest, filter_keys, payload, is_version
+           '\x' || encode(digest, 'hex') AS digest, filter_keys, payload
     FROM annals.kept ORDER BY position, ord";
 
 /// How often it starts again because retention took batches that it had yet to read.
@@ -79,6 +82,14 @@ async fn attempt(log: &Log, file: &File, progress: Progress<'_>) -> Result<(Mani
     copy(&mut transaction, OBJECTS, Record::Object, &mut writer).await?;
     copy(&mut transaction, RECEIPTS, Record::Receipt, &mut writer).await?;
     copy(&mut transaction, KEPT, |row| Record::Kept(Box::new(row)), &mut writer).await?;
+    for (table, wanted) in project::TABLES.into_iter().filter(|_| floor > 0) {
+        let sql = format!("SELECT to_json(it)::text FROM annals.projected_{table} it WHERE {wanted}");
+        let mut rows = sqlx::query_scalar(AssertSqlSafe(sql)).fetch(&mut *transaction);
+        while let Some(row) = rows.try_next().await? {
+            writer
+                .write(&Record::Projected(ProjectedRow { table: table.to_owned(), row: Payload::from_stored(row)? }))?;
+        }
+    }
     transaction.commit().await?;
 
     let (mut last, mut pace) = (log.cursor_at(floor).await?, Pace::default());

@@ -49,7 +49,12 @@ impl Bucket {
         let folder = format!("{}/{}", path.trim_end_matches(snapshot::FOLDER).trim_end_matches('/'), snapshot::FOLDER);
         let newest = match path.ends_with(".snap") {
             true => None,
-            false => location.list(&folder, |path| path.ends_with(".snap")).await?.pop().map(|it| it.path),
+            false => location
+                .list(&folder, |path| path.ends_with(".snap"))
+                .await?
+                .into_iter()
+                .max_by_key(|it| it.modified)
+                .map(|it| it.path),
         };
         if let Some(newest) = &newest {
             tracing::info!("the newest snapshot is {location}/{}", harmless(newest));

@@ -140,7 +140,10 @@ impl Run {
         let references =
             |pairs: &[(String, String)]| Vec::from_iter(pairs.iter().map(|(key, it)| (key.clone(), reference(it))));
         for action in &mut spec.actions {
-            action.blueprint = self.blueprint.clone();
+            // Another Blueprint's options mean nothing to this one.
+            if std::mem::replace(&mut action.blueprint, self.blueprint.clone()) != self.blueprint {
+                action.options.clear();
+            }
             action.profile = self.profile.as_deref().map(reference).or(action.profile.take());
             action.object = self.object.clone().unwrap_or(action.object.clone());
             action.options.extend(self.options.clone());

@@ -105,6 +105,9 @@ pub struct Options {
     /// Let Blueprints run programs on this machine, as the server's user
     #[arg(long, env = "ANNALS_ALLOW_EXEC", value_parser = BoolishValueParser::new())]
     allow_exec: bool,
+    /// As the leader, run no ActionSet, Schedule or retention; for a restored copy of a log
+    #[arg(long, env = "ANNALS_NO_UPKEEP", value_parser = BoolishValueParser::new())]
+    no_upkeep: bool,
     /// The source that Nomad's clients read when they name none [default: the first followed, or local]
     #[arg(long, env = "ANNALS_DEFAULT_SOURCE", value_name = "NAME")]
     default_source: Option<String>,
@@ -191,6 +194,7 @@ impl Options {
             archive_profile: self.archive_profile.or(file.archive_profile),
             file_root: self.file_root.or(file.file_root),
             allow_exec: switch("allow_exec", self.allow_exec, file.allow_exec),
+            no_upkeep: switch("no_upkeep", self.no_upkeep, file.no_upkeep),
             tls_cert: self.tls_cert.or(file.tls_cert),
             tls_key: self.tls_key.or(file.tls_key),
             listen: self.listen.or(file.listen),
@@ -307,6 +311,7 @@ impl Options {
             retention,
             file_root,
             allows_exec: self.allow_exec,
+            does_upkeep: !self.no_upkeep,
             listen,
             https,
             acl: self.acl,

@@ -1,10 +1,8 @@
 //! Reading what has left Postgres. The log keeps the list of archived files, and an [`Archive`]
 //! fetches their pieces.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
 
 use super::scan::{Order, READ_BYTES, Read};
@@ -15,6 +13,7 @@ use crate::log::objects::ObjectId;
 use crate::model::batch::{Batch, Cursor};
 use crate::model::filter::{Filter, Mark};
 use crate::model::payload::Payload;
+use crate::model::resource::id::ResourceId;
 use crate::model::segment::{self, Segment};
 
 /// Of the objects that list the files. Their names are their last positions, and sort as those do.
@@ -62,6 +61,13 @@ impl Log {
         let sql = "SELECT value FROM annals.objects WHERE kind = $1 AND namespace = '' ORDER BY name DESC LIMIT 1";
         let query = sqlx::query_scalar(sql).bind(SEGMENT_KIND);
         timed(query.fetch_optional(&self.database.pool)).await?.map(parse).transpose()
+    }
+
+    /// The Profiles that lead to the files.
+    pub(crate) async fn archive_profiles(&self) -> Result<Vec<ResourceId>> {
+        let sql = "SELECT DISTINCT value::json ->> 'Profile' FROM annals.objects WHERE kind = $1";
+        let found = timed(sqlx::query_scalar(sql).bind(SEGMENT_KIND).fetch_all(&self.database.pool)).await?;
+        found.into_iter().map(|json| Payload::from_stored(json)?.parse()).collect()
     }
 
     /// The file with this position, which was in the archive when the caller last looked.
@@ -149,19 +155,22 @@ impl Log {
         Ok(Read { complete: numbers.len() == 1 && batches.len() == wanted.len(), batches })
     }
 
-    /// The positions of the archived group with the source's first batch at or after `mark`, if that
-    /// has left Postgres.
-    pub(super) async fn find_archived(&self, source: &str, mark: Mark) -> Result<Option<Range<u64>>> {
+    /// The position of the source's first batch at or after `mark`, if that has left Postgres.
+    pub(super) async fn find_archived(&self, source: &str, mark: Mark) -> Result<Option<u64>> {
         // Each epoch's last frame below the floor is kept, which spares most readers the search.
-        let sql = "SELECT value FROM annals.objects WHERE kind = $1 AND namespace = '' AND EXISTS (
-                       SELECT FROM annals.kept WHERE source = $2 AND ord = 0 AND (epoch, index) >= ($3, $4))
-                   ORDER BY name";
-        let query = sqlx::query_scalar(sql).bind(SEGMENT_KIND).bind(source).bind(mark.epoch.cast_signed());
-        let mut files = query.bind(i64::try_from(mark.index).unwrap_or(i64::MAX)).fetch(&self.database.pool);
-        while let Some(segment) = timed(files.try_next()).await?.map(parse).transpose()? {
+        let sql =
+            "SELECT EXISTS (SELECT FROM annals.kept WHERE source = $1 AND ord = 0 AND (epoch, index) >= ($2, $3))";
+        let query = sqlx::query_scalar::<_, bool>(sql).bind(source).bind(mark.epoch.cast_signed());
+        if !timed(query.bind(i64::try_from(mark.index).unwrap_or(i64::MAX)).fetch_one(&self.database.pool)).await? {
+            return Ok(None);
+        }
+        let mut next = 1;
+        while let Some(segment) = self.segment_from(next).await? {
             if let Some(number) = segment.groups.iter().position(|group| group.reaches(source, mark)) {
-                return Ok(Some(segment.before(number).position + 1..segment.groups[number].last.position + 1));
+                let is_it = |it: &&Batch| it.source == source && Mark { epoch: it.epoch, index: it.index } >= mark;
+                return Ok(self.archive()?.group(&segment, number).await?.iter().find(is_it).map(|it| it.position));
             }
+            next = segment.last().position + 1;
         }
         Ok(None)
     }

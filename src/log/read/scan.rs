@@ -22,9 +22,6 @@ const MOST_ROWS: usize = 4096;
 const FIRST_WINDOW_POSITIONS: u64 = 256;
 const MOST_WINDOW_POSITIONS: u64 = 100_000;
 
-const COLUMNS: &str = "position, ord, index, source, epoch, time, recorded_at, system, actor, prev_hash, hash,
-                       topic, type, key, namespace, filter_keys, payload";
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
     Ascending,
@@ -59,34 +56,13 @@ pub async fn read(
     order: Order,
     pace: &mut Pace,
 ) -> Result<Read> {
-    let mut query = QueryBuilder::new(format!("SELECT {COLUMNS} FROM annals.log WHERE position > "));
+    let mut query = QueryBuilder::new(
+        "SELECT position, ord, index, source, epoch, time, recorded_at, system, actor, prev_hash, hash,
+                topic, type, key, namespace, filter_keys, payload
+         FROM annals.log WHERE position > ",
+    );
     query.push_bind(after.cast_signed()).push(" AND position <= ").push_bind(i64::try_from(last).unwrap_or(i64::MAX));
     narrow(&mut query, filter);
-    fetch(pool, query, order, pace, Gaps::Closed).await
-}
-
-/// Reads the objects' last versions that retention has kept, above `after`. Blank events stand for the
-/// others of their batches, so that each keeps its place.
-pub async fn read_kept(pool: &PgPool, after: u64, pace: &mut Pace) -> Result<Read> {
-    let mut query = QueryBuilder::new(format!("SELECT {COLUMNS} FROM annals.kept WHERE is_version AND position > "));
-    query.push_bind(after.cast_signed());
-    fetch(pool, query, Order::Ascending, pace, Gaps::Filled).await
-}
-
-/// What becomes of the places of a batch's events that the query leaves out.
-#[derive(Clone, Copy, PartialEq)]
-enum Gaps {
-    Closed,
-    Filled,
-}
-
-async fn fetch(
-    pool: &PgPool,
-    mut query: QueryBuilder<Postgres>,
-    order: Order,
-    pace: &mut Pace,
-    gaps: Gaps,
-) -> Result<Read> {
     query.push(if order == Order::Ascending { " ORDER BY position" } else { " ORDER BY position DESC" });
     // The ties are the rest of the last batch.
     query.push(" FETCH FIRST (").push_bind(pace.rows as i64).push(") ROWS WITH TIES");
@@ -116,16 +92,9 @@ async fn fetch(
         // Aim below the limit in bytes: the rows past it are sent for nothing.
         pace.rows = (rows * (READ_BYTES / 4 * 3) / bytes).clamp(1, MOST_ROWS.min(pace.rows * 4));
     }
-    let batches = batches.into_iter().map(|(mut batch, mut events)| {
+    let batches = batches.into_iter().map(|(batch, mut events)| {
         events.sort_unstable_by_key(|(ord, _)| *ord);
-        batch.events.reserve_exact(events.len());
-        for (ord, event) in events {
-            if gaps == Gaps::Filled {
-                batch.events.resize(ord as usize, Event::new("", "", ""));
-            }
-            batch.events.push(event);
-        }
-        batch
+        Batch { events: events.into_iter().map(|(_, event)| event).collect(), ..batch }
     });
     Ok(Read { batches: batches.collect(), complete })
 }

@@ -1,6 +1,5 @@
 //! Resolves a query against the log: which source it means, and at which position it starts.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use sqlx::PgPool;
@@ -68,16 +67,18 @@ impl Log {
             (Some(After::Now), _) => head,
             (None, Some((source, first))) => {
                 let found = self.find(source, first).await?;
-                // After the search, since retention can take batches during one.
-                if query.index.is_some_and(|index| index > 1)
-                    && epochs::pruned_from(&epochs::load(pool, Some(source)).await?, first)
-                {
-                    return Err(meta::pruned(meta::bounds(pool).await?.horizon));
-                }
-                found.map_or(head, |positions| positions.start - 1).clamp(bounds.horizon.min(head), head)
+                found.map_or(head, |position| position - 1).clamp(bounds.horizon.min(head), head)
             }
             (None, None) => bounds.horizon,
         };
+        // After the search, since retention can take batches during one. Without an index, a read starts
+        // at the oldest kept, unless all that it asks for is gone.
+        let needed = first.filter(|first| first.index > 0).or(last).filter(|_| query.after.is_none());
+        if let Some((source, mark)) = filter.source.as_deref().zip(needed)
+            && epochs::pruned_from(&epochs::load(pool, Some(source)).await?, mark)
+        {
+            return Err(meta::pruned(meta::bounds(pool).await?.horizon));
+        }
         let start = if position == head { bounds.head } else { self.cursor_at(position).await? };
         match query.after_hash {
             Some(_) if !matches!(query.after, Some(After::Position(_))) => {
@@ -91,17 +92,17 @@ impl Log {
     /// The last position that can match, once the filter's source has gone past its last mark.
     pub(super) async fn end(&self, filter: &Filter) -> Result<Option<u64>> {
         let Some((source, last)) = filter.source.as_deref().zip(filter.last) else { return Ok(None) };
-        Ok(self.find(source, Mark { index: last.index + 1, ..last }).await?.map(|positions| positions.end - 2))
+        Ok(self.find(source, Mark { index: last.index + 1, ..last }).await?.map(|position| position - 1))
     }
 
-    /// Positions among which is the source's first batch at or after `mark`.
-    async fn find(&self, source: &str, mark: Mark) -> Result<Option<Range<u64>>> {
+    /// The position of the source's first batch at or after `mark`.
+    async fn find(&self, source: &str, mark: Mark) -> Result<Option<u64>> {
         let sql = "SELECT position FROM annals.log WHERE source = $1 AND ord = 0 AND (epoch, index) >= ($2, $3)
                    ORDER BY epoch, index, position LIMIT 1";
         let index = i64::try_from(mark.index).unwrap_or(i64::MAX);
         let query = sqlx::query_scalar(sql).bind(source).bind(mark.epoch.cast_signed()).bind(index);
         let stored = timed(query.fetch_optional(&self.database.pool)).await?.map(i64::cast_unsigned);
-        Ok(self.find_archived(source, mark).await?.or(stored.map(|position| position..position + 1)))
+        Ok(self.find_archived(source, mark).await?.or(stored))
     }
 }
 

@@ -197,6 +197,13 @@ impl State {
     }
 }
 
+impl ActionSpec {
+    /// Kanister's tools write an empty one for none.
+    pub fn profile(&self) -> Option<&Reference> {
+        self.profile.as_ref().filter(|profile| !profile.name.is_empty())
+    }
+}
+
 impl Spec {
     pub fn check(&self) -> Result<()> {
         if self.actions.len() > MOST_ACTIONS {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -15,18 +14,18 @@ use crate::model::time;
 const MOST_PHASES: usize = 100;
 const DEFAULT_TIMEOUT: Duration = Duration::from_hours(12);
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Blueprint {
     pub actions: BTreeMap<String, Action>,
 }
 
-/// Kanister does not enforce the fields that are ignored here either.
-#[derive(Clone, Default, Deserialize)]
+/// The first four fields have no effect, as in Kanister.
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Action {
-    name: IgnoredAny,
-    kind: IgnoredAny,
+    name: String,
+    kind: String,
     config_map_names: Vec<String>,
     secret_names: Vec<String>,
     pub input_artifact_names: Vec<String>,
@@ -35,7 +34,7 @@ pub struct Action {
     pub defer_phase: Option<Phase>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Phase {
     pub func: String,

@@ -108,6 +108,11 @@ impl Call {
         typed(json!({function: args}))
     }
 
+    /// Whatever its templates give.
+    pub fn needs_profile(&self) -> bool {
+        matches!(self, Self::Snapshot { .. } | Self::Restore { .. } | Self::Export(_) | Self::LocationDelete { .. })
+    }
+
     /// Whether it may start again after an interruption at any point.
     pub fn is_repeatable(&self) -> bool {
         match self {

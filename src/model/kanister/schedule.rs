@@ -47,7 +47,7 @@ pub struct Status {
     pub last_schedule_time: Option<DateTime<Utc>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_run: Option<String>,
-    /// Why it does not fire.
+    /// Why it does not fire, or what else is wrong.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
 }

@@ -18,8 +18,9 @@ use crate::model::time;
 const NAME: &str = "template";
 const RENDERED_BYTES: usize = MIB;
 const RANGE_ROUNDS: u64 = 100_000;
-/// The argument of `Wait` that is a template over another object, and so is left for that function.
+/// Beside such a reference, this is a template over that object, and so is left for `Wait`.
 const CONDITION: &str = "condition";
+const CONDITION_OBJECT: &str = "objectReference";
 
 /// A JSONPath in a condition, such as `{$.status.finished[0]}`.
 static JSON_PATH: LazyLock<Regex> =
@@ -101,8 +102,9 @@ pub fn holds(condition: &str, object: &Value) -> Result<bool> {
 }
 
 fn map_texts(value: &Value, map: &dyn Fn(&str) -> Result<String>) -> Result<Value> {
+    let is_condition = value.get(CONDITION_OBJECT).is_some_and(Value::is_object);
     let field = |(name, value): (&String, &Value)| match value {
-        Value::String(_) if name == CONDITION => Ok((name.clone(), value.clone())),
+        Value::String(_) if is_condition && name == CONDITION => Ok((name.clone(), value.clone())),
         _ => Ok((map(name)?, map_texts(value, map).map_err(|error| error.about(name))?)),
     };
     match value {

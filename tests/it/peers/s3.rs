@@ -16,12 +16,14 @@ async fn a_scheduled_backup_brings_a_wiped_database_back() {
     server.run(&["profile", "check", "s3"]).await.ok();
     server.run(&["import", "--source=demo", CAPTURE]).await.ok();
     server.complete("log prune -p s3 -o through=300").await;
+    // It sorts last, and is not the newest.
+    server.complete("snapshot backup -p s3 -o path=snapshots/older.snap").await;
 
     let nightly =
         include_str!("../../../docs/backups.md").split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     assert!(nightly.lines().count() <= 10);
     server.apply(&nightly.replace("0 3 * * *", "*/2 * * * * *")).await.ok();
-    until("two backups are complete", async || server.metric("annals_runs_completed_total").await >= 3.0).await;
+    until("two backups are complete", async || server.metric("annals_runs_completed_total").await >= 4.0).await;
     server
         .apply("{apiVersion: annals/v1, kind: Schedule, metadata: {name: nightly}, spec: {suspend: true}}")
         .await

@@ -87,4 +87,3 @@ pub fn s3_profile(endpoint: &str, secret: &str) -> String {
     ])
     .to_string()
 }
-
