@@ -47,9 +47,9 @@ lint: $(VENV)/installed
 	cargo clippy --locked --all-targets -- -D warnings
 	@! grep -q '^name = "aws-lc' Cargo.lock || { echo "aws-lc is in Cargo.lock, beside ring: turn off the feature that brings it"; exit 1; }
 	shellcheck $$(git grep -l '^#!/.*sh$$' -- scripts .ci tests)
-	$(VENV)/bin/ruff check --no-cache tests
-	$(VENV)/bin/ruff format --no-cache --check tests
-	$(VENV)/bin/mypy --strict --cache-dir $(VENV)/mypy tests
+	$(VENV)/bin/ruff check --no-cache tests examples
+	$(VENV)/bin/ruff format --no-cache --check tests examples
+	$(VENV)/bin/mypy --strict --cache-dir $(VENV)/mypy tests examples
 
 bench: $(WEED)
 	@scripts/install cc postgres curl

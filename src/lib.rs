@@ -26,6 +26,7 @@ mod analytics;
 mod archive;
 mod cli;
 mod client;
+mod delivery;
 mod error;
 mod http;
 mod log;

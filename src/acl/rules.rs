@@ -1,4 +1,5 @@
-//! Reads a policy's rules: Nomad's HCL or JSON, with blocks of our own: `source`, `topic` and `kubernetes`.
+//! Reads a policy's rules: Nomad's HCL or JSON, with blocks of our own: `source`, `topic`, `kubernetes`
+//! and `consumer`.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -71,11 +72,12 @@ fn add(name: &str, rules: &mut Vec<Rule>, read: impl FnOnce(Scope, &mut Vec<Rule
         "source" => Scope::Source,
         "topic" => Scope::Topic,
         "kubernetes" => Scope::Kubernetes,
+        "consumer" => Scope::Consumer,
         _ if IGNORED.contains(&name) => return Ok(()),
         // To pass over a misspelt deny would grant what it was to refuse.
         _ => {
             return Err(Error::invalid(format!(
-                "{} is not namespace, node, operator, source, topic or kubernetes",
+                "{} is not namespace, node, operator, source, topic, kubernetes or consumer",
                 excerpt(name)
             )));
         }
@@ -152,7 +154,7 @@ fn rule(scope: Scope, label: Option<&str>, block: Block) -> Result<Rule> {
         (Scope::Node | Scope::Operator, None) => "",
         (_, Some(label)) => label,
         (Scope::Namespace, None) => "default",
-        (Scope::Source | Scope::Topic | Scope::Kubernetes, None) => {
+        (Scope::Source | Scope::Topic | Scope::Kubernetes | Scope::Consumer, None) => {
             return Err(Error::invalid("needs a name, such as \"*\""));
         }
     };

@@ -2,6 +2,7 @@
 //! as they were ([`state`], [`history`]), and the users' own [`sql`].
 
 pub mod describe;
+pub mod histogram;
 pub mod history;
 pub mod inventory;
 pub mod project;

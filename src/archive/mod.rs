@@ -8,6 +8,7 @@ pub mod retention;
 pub mod segment;
 pub mod shelf;
 pub mod snapshot;
+pub mod verify;
 
 use std::fs::File;
 use std::path::Path;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
@@ -65,8 +66,15 @@ pub enum Fate<'a> {
     Lost,
 }
 
+/// Those whom retention waits for.
+pub trait Holders: Send + Sync {
+    /// The lowest position that one of them has acknowledged.
+    fn lowest(&self) -> BoxFuture<'_, Result<Option<u64>>>;
+}
+
 pub struct Retention {
     log: Log,
+    holders: Arc<dyn Holders>,
     profiles: Arc<Profiles>,
     scratch_dir: PathBuf,
     policy: Policy,
@@ -82,8 +90,14 @@ pub fn parse_size(text: &str) -> Result<u64> {
 }
 
 impl Retention {
-    pub fn new(log: Log, profiles: Arc<Profiles>, scratch_dir: PathBuf, policy: Policy) -> Self {
-        Self { log, profiles, scratch_dir, policy, turn: Mutex::new(()), pruned: watch::Sender::new(()) }
+    pub fn new(
+        log: Log,
+        holders: Arc<dyn Holders>,
+        profiles: Arc<Profiles>,
+        scratch_dir: PathBuf,
+        policy: Policy,
+    ) -> Self {
+        Self { log, holders, profiles, scratch_dir, policy, turn: Mutex::new(()), pruned: watch::Sender::new(()) }
     }
 
     /// The leader's part. Dropping a partition waits for analysts, and must hold nothing else up.
@@ -120,7 +134,7 @@ impl Retention {
             (SIZE_SHARES.map(|share| Cut::Beyond((bytes as f64 * share) as u64)), reason)
         });
         for ([overdue, cut], reason) in by_age.into_iter().chain(by_size) {
-            if self.log.has_prunable(self.position(overdue).await?).await? {
+            if self.log.has_prunable(self.unheld(overdue).await?).await? {
                 self.prune(term, cut, Fate::Archived(None), &reason, &Meter::default()).await?;
             }
         }
@@ -153,6 +167,11 @@ impl Retention {
             Cut::Through(position) => position,
         };
         Ok(position.min(self.bounds().await?.head.position.saturating_sub(1)))
+    }
+
+    /// The last position that is old, and that nobody holds.
+    async fn unheld(&self, cut: Cut) -> Result<u64> {
+        Ok(self.position(cut).await?.min(self.holders.lowest().await?.unwrap_or(u64::MAX)))
     }
 
     /// Copies the old batches to the archive, and gives the last position that is in there.
@@ -189,7 +208,7 @@ impl Retention {
     /// Takes the old batches out of Postgres, and gives the log's bounds afterwards.
     pub async fn prune(&self, term: Term, cut: Cut, fate: Fate<'_>, reason: &str, meter: &Meter) -> Result<Bounds> {
         let _turn = self.turn.lock().await;
-        let (through, before) = (self.position(cut).await?, self.bounds().await?);
+        let (through, before) = (self.unheld(cut).await?, self.bounds().await?);
         let floor = through.max(before.floor);
         let ends = match fate {
             Fate::Archived(profile) if self.copy(term, floor, profile, meter).await?.is_some() => {

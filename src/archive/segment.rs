@@ -2,8 +2,11 @@
 //! a file that the store does not have whole.
 
 use std::io::BufWriter;
+use std::iter::Enumerate;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
+use std::vec::IntoIter;
 
 use regex::Regex;
 use tokio::task::block_in_place;
@@ -12,7 +15,7 @@ use super::location::Location;
 use super::meter::Meter;
 use super::parquet::{Footer, Layout, Parquet, Piece, damaged, decode};
 use super::{scratch, scratch_error};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::log::read::meta;
 use crate::model::batch::{Batch, Cursor};
@@ -32,6 +35,10 @@ static NAME: LazyLock<Regex> =
 /// Whether this is a file of some log's archive, or its manifest.
 pub fn is_archived(path: &str) -> bool {
     NAME.is_match(path)
+}
+
+pub fn manifest_of(path: &str) -> String {
+    format!("{}.json", path.trim_end_matches(".parquet"))
 }
 
 pub struct Writer<'a> {
@@ -54,7 +61,7 @@ impl Writer<'_> {
             }
         };
         let manifest = serde_json::to_vec(&segment).expect("only string keys");
-        self.location.write(&segment.path.replace(".parquet", ".json"), manifest).await?;
+        self.location.write(&manifest_of(&segment.path), manifest).await?;
         Ok(segment)
     }
 
@@ -107,21 +114,7 @@ impl Writer<'_> {
     /// Reads the file as a replay would, and recomputes the chain from `after` to `last`.
     async fn read_back(&self, bytes: u64, after: Cursor, last: Cursor) -> Result<Segment> {
         let path = &self.path(after, last);
-        self.meter.update(|reading| reading.down.expected += bytes);
-        let fetch = async |range: std::ops::Range<u64>| {
-            Ok::<_, crate::Error>(Piece { offset: range.start, bytes: self.location.read(path, range).await? })
-        };
-        let count = |piece: &Piece| {
-            self.meter.update(|reading| reading.down.done += piece.bytes.len() as u64);
-            Extent::of(piece.offset, &piece.bytes)
-        };
-        let ending = async |length: u64| {
-            fetch(bytes.checked_sub(length).ok_or_else(|| damaged("it is cut short"))?..bytes).await
-        };
-        let footer = ending(Footer::length(&ending(Footer::END_BYTES).await?.bytes)).await?;
-        let ranges = decode(|| Footer::read(footer).map(|footer| footer.groups().collect::<Vec<_>>())).await?;
-        let tail = ending(bytes.saturating_sub(ranges.last().map_or(0, |last| last.end))).await?;
-
+        let mut reader = Reader::open(&self.location, path, bytes, self.meter).await?;
         let mut segment = Segment {
             format: segment::FORMAT,
             log_id: self.log_id,
@@ -132,13 +125,9 @@ impl Writer<'_> {
             after,
             recorded_at: chrono::DateTime::default(),
             groups: Vec::new(),
-            tail: count(&tail),
+            tail: reader.tail,
         };
-        let footer = Arc::new(decode(|| Footer::read(tail)).await?);
-        for (number, range) in ranges.into_iter().enumerate() {
-            let (piece, footer, before) = (fetch(range).await?, footer.clone(), segment.last());
-            let extent = count(&piece);
-            let batches = decode(move || footer.batches(number, piece, before)).await?;
+        while let Some((batches, extent)) = reader.next(segment.last()).await? {
             if let Some(bad) = block_in_place(|| batches.iter().find(|batch| !batch.is_intact())) {
                 return Err(damaged(format_args!("the hash is wrong at position {}", bad.position)));
             }
@@ -148,4 +137,43 @@ impl Writer<'_> {
         }
         if segment.last() == last { Ok(segment) } else { Err(damaged("it does not end as the log does")) }
     }
+}
+
+/// Reads a file by its own footer, a row group at a time.
+pub struct Reader<'a> {
+    location: &'a Location,
+    path: &'a str,
+    meter: &'a Meter,
+    footer: Arc<Footer>,
+    groups: Enumerate<IntoIter<Range<u64>>>,
+    pub tail: Extent,
+}
+
+impl<'a> Reader<'a> {
+    pub async fn open(location: &'a Location, path: &'a str, bytes: u64, meter: &'a Meter) -> Result<Self> {
+        meter.update(|reading| reading.down.expected += bytes);
+        let ending = async |length: u64| {
+            let offset = bytes.checked_sub(length).ok_or_else(|| damaged("it is cut short"))?;
+            Ok::<_, Error>(Piece { offset, bytes: location.read(path, offset..bytes).await? })
+        };
+        let footer = ending(Footer::length(&ending(Footer::END_BYTES).await?.bytes)).await?;
+        let groups = decode(|| Footer::read(footer).map(|footer| footer.groups().collect::<Vec<_>>())).await?;
+        let piece = ending(bytes.saturating_sub(groups.last().map_or(0, |last| last.end))).await?;
+        let tail = measure(&piece, meter);
+        let footer = Arc::new(decode(|| Footer::read(piece)).await?);
+        Ok(Self { location, path, meter, footer, groups: groups.into_iter().enumerate(), tail })
+    }
+
+    /// The next group's batches, which follow `before`.
+    pub async fn next(&mut self, before: Cursor) -> Result<Option<(Vec<Batch>, Extent)>> {
+        let Some((number, range)) = self.groups.next() else { return Ok(None) };
+        let piece = Piece { offset: range.start, bytes: self.location.read(self.path, range).await? };
+        let (extent, footer) = (measure(&piece, self.meter), self.footer.clone());
+        Ok(Some((decode(move || footer.batches(number, piece, before)).await?, extent)))
+    }
+}
+
+fn measure(piece: &Piece, meter: &Meter) -> Extent {
+    meter.update(|reading| reading.down.done += piece.bytes.len() as u64);
+    Extent::of(piece.offset, &piece.bytes)
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod changes;
+mod delivery;
 mod export;
 mod import;
 mod lines;
@@ -42,7 +43,7 @@ enum Command {
     /// Print the stored events that match, and end
     Replay(read::Options),
     /// Print new events as they come, or from --index, --after or --since on
-    Tail(read::Options),
+    Tail(read::Tail),
     /// Show an object, or list those of a topic, now or as they were
     Get(travel::Get),
     /// Show each version of an object, and what changed
@@ -67,12 +68,20 @@ enum Command {
     Psql(sql::Psql),
     /// Write the events that match as NDJSON, CSV or Parquet
     Export(export::Options),
+    /// Manage the filters and positions that `tail --consumer` resumes from
+    Consumer(delivery::consumer::Options),
+    /// Show how webhooks are being delivered, or skip a delivery
+    Sink(delivery::sink::Options),
     /// Manage tokens, policies, roles and logins
     Acl(admin::acl::Options),
     /// Show or change annals's own configuration and servers
     Operator(admin::operator::Options),
     /// Save, check or restore the log and all state
     Snapshot(admin::snapshot::Options),
+    /// Recompute the chain of hashes, from the server or from files, and name the first bad position
+    Verify(admin::verify::Verify),
+    /// Print a signed statement of the log's head, to keep elsewhere
+    Checkpoint(admin::verify::Sign),
     /// Show the server, its log and its sources; fails if appends cannot succeed
     Status(status::Options),
     /// Print a completion script for a shell
@@ -164,9 +173,13 @@ async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
         Command::Sql(options) => sql::sql(options).await,
         Command::Psql(options) => sql::psql(options),
         Command::Export(options) => export::run(options).await,
+        Command::Consumer(options) => delivery::consumer::run(options).await,
+        Command::Sink(options) => delivery::sink::run(options).await,
         Command::Acl(options) => admin::acl::run(options).await,
         Command::Operator(options) => admin::operator::run(options).await,
         Command::Snapshot(options) => admin::snapshot::run(options).await,
+        Command::Verify(options) => admin::verify::verify(options).await,
+        Command::Checkpoint(options) => admin::verify::checkpoint(options).await,
         Command::Status(options) => status::run(options).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -7,9 +7,11 @@ use clap::Args;
 use futures_util::{FutureExt, TryStreamExt};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::{Connection, lines};
+use super::lines::Style;
+use super::{Connection, delivery, stop_on_signal};
 use crate::model::answers::SourceStatus;
 use crate::model::query::ANY;
+use crate::model::resource::id::parse_name;
 use crate::model::source;
 use crate::model::time;
 use crate::{Batches, Query, Status};
@@ -23,6 +25,15 @@ pub struct Options {
     filters: Filters,
     #[command(flatten)]
     connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Tail {
+    /// Resume after what this consumer has acknowledged; the first use creates it from the filters
+    #[arg(long, value_name = "NAME", value_parser = parse_name)]
+    consumer: Option<String>,
+    #[command(flatten)]
+    options: Options,
 }
 
 /// The parameters of the HTTP API, as flags.
@@ -98,21 +109,28 @@ pub async fn replay(options: Options) -> Result<()> {
     let query = options.filters.query()?;
     let (client, status) = options.connection.open().await?;
     warn_of_silence(&query, &status);
-    print(client.replay(query), options.json, &status).await
+    print(client.replay(query), &Style::new(&status, options.json)).await
 }
 
-pub async fn tail(options: Options) -> Result<()> {
+pub async fn tail(Tail { consumer, options }: Tail) -> Result<()> {
     let mut query = options.filters.query()?;
     let (client, status) = options.connection.open().await?;
     warn_of_silence(&query, &status);
-    if query.after.is_none() && query.index.is_none() && query.epoch.is_none() && query.since.is_none() {
+    let style = Style::new(&status, options.json);
+    if let Some(consumer) = consumer {
+        let stop = stop_on_signal()?;
+        let closed = stop.clone();
+        tokio::spawn(output_closed().map(move |()| closed.cancel()));
+        return delivery::tail::run(&client, &consumer, &query, style, stop).await;
+    }
+    if !query.has_start() {
         query = query.after(status.head);
         if io::stderr().is_terminal() {
             tracing::info!("waiting for events after position {}; --since 10m shows recent ones first", status.head);
         }
     }
     tokio::select! {
-        result = print(client.tail(query), options.json, &status) => result,
+        result = print(client.tail(query), &style) => result,
         () = output_closed() => Ok(()),
     }
 }
@@ -149,8 +167,7 @@ pub fn warn_of_silence(query: &Query, status: &Status) {
     warn_of_pruned_times(query, status);
 }
 
-async fn print(mut batches: Batches, json: bool, status: &Status) -> Result<()> {
-    let style = lines::Style::new(status);
+async fn print(mut batches: Batches, style: &Style) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 * 1024, io::stdout());
     loop {
         // Write in large pieces while batches keep coming, and hold nothing back when they pause.
@@ -162,7 +179,6 @@ async fn print(mut batches: Batches, json: bool, status: &Status) -> Result<()> 
             }
         };
         match next? {
-            Some(batch) if json => out.write_all(&batch.to_line())?,
             Some(batch) => style.write(&mut out, &batch)?,
             None => return Ok(out.flush()?),
         }

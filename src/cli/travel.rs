@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use chrono::SecondsFormat;
 use clap::Args;
 
-use super::{Connection, changes, lines};
+use super::{Connection, changes};
 use crate::model::diff::FieldChange;
 use crate::model::json::{self, Kind};
 use crate::model::resource::id::parse_kind;
@@ -14,6 +14,7 @@ use crate::model::source::LOCAL;
 use crate::model::state::{Found, Moment, Name, Selector, Step, Version};
 use crate::model::subject::Family;
 use crate::model::text::harmless;
+use crate::model::words::summarize;
 use crate::model::{notices, table, time};
 use crate::{Client, Payload};
 
@@ -175,7 +176,7 @@ async fn list_resources(client: &Client, common: &Common, labels: &str) -> Resul
 }
 
 fn row(Found { version: Version { name, time, position, .. }, object }: &Found) -> [String; 6] {
-    let (time, summary) = (time::seconds(*time), lines::summarize(object.json(), &name.key));
+    let (time, summary) = (time::seconds(*time), summarize(object.json(), &name.key));
     [&name.source, &name.namespace, &name.key, &time, &position.to_string(), &summary]
         .map(|it| harmless(it).into_owned())
 }
@@ -234,7 +235,7 @@ fn write_step(
         writeln!(out, "    {red}deleted{reset}")?;
     } else if object.json().kind() != Kind::Null {
         let word = if *position <= floor { "as it was at the last prune" } else { "appeared" };
-        writeln!(out, "    {green}{word}{reset}  {}", harmless(&lines::summarize(object.json(), &name.key)))?;
+        writeln!(out, "    {green}{word}{reset}  {}", harmless(&summarize(object.json(), &name.key)))?;
     }
     changes.iter().filter(|it| !is_bookkeeping(it)).try_for_each(|it| changes::write(out, it, VALUE_CHARACTERS, colour))
 }

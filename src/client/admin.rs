@@ -1,4 +1,4 @@
-//! The requests behind `annals acl`, `operator`, `snapshot` and `profile`. Programs use Nomad's own
+//! The requests behind `annals acl`, `operator`, `snapshot`, `checkpoint` and `profile`. Programs use Nomad's own
 //! clients for most.
 
 use reqwest::{Body, Method, Response};
@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{ANSWER_TIMEOUT, Client};
 use crate::error::Result;
+use crate::model::checkpoint::Checkpoint;
 use crate::model::kanister::profile::ProfileCheck;
 use crate::model::operator::Health;
 use crate::model::resource::id::ResourceId;
@@ -43,6 +44,10 @@ impl Client {
     pub(crate) async fn check_profile(&self, id: &ResourceId) -> Result<ProfileCheck> {
         let route = format!("profiles/{}/{}/check", id.namespace(), id.name());
         self.json(self.send(self.request(Method::POST, &route)).await?).await
+    }
+
+    pub(crate) async fn sign_checkpoint(&self) -> Result<Checkpoint> {
+        self.ask(self.request(Method::POST, "checkpoints")).await
     }
 
     pub(crate) async fn take_snapshot(&self) -> Result<Response> {

@@ -4,6 +4,7 @@ mod admin;
 mod applier;
 pub(crate) mod backoff;
 mod batches;
+mod consumers;
 mod questions;
 mod resources;
 pub mod sync;

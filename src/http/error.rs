@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 
 use crate::error::{Error, ErrorKind, excerpt};
 use crate::model::problem::{self, Problem};
+use crate::model::query::read_parameters;
 
 /// The two ways to write an error.
 #[derive(Clone, Copy)]
@@ -89,4 +90,8 @@ pub fn unknown_parameter(known: &[&str]) -> Error {
         [] => Error::invalid("is not known: this route takes none"),
         _ => Error::invalid(format!("is not one of {}", known.join(", "))),
     }
+}
+
+pub fn no_parameters(query: Option<&str>) -> Result<(), Error> {
+    read_parameters(query.unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))
 }

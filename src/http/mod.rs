@@ -3,6 +3,8 @@
 mod access;
 mod append;
 mod body;
+mod checkpoints;
+mod delivery;
 mod error;
 mod guard;
 mod nomad;
@@ -14,6 +16,7 @@ mod sql;
 mod state;
 mod status;
 mod stream;
+mod timeline;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -35,7 +38,9 @@ use self::observe::Observer;
 use crate::acl::Acl;
 use crate::analytics::sql::Console;
 use crate::archive::location::Profiles;
+use crate::delivery::Delivery;
 use crate::log::Log;
+use crate::log::checkpoints::Notary;
 use crate::resources::Resources;
 use crate::secrets::Redactor;
 use crate::sources;
@@ -47,6 +52,8 @@ pub struct Services {
     pub log: Log,
     pub resources: Arc<Resources>,
     pub profiles: Arc<Profiles>,
+    pub notary: Arc<Notary>,
+    pub delivery: Arc<Delivery>,
     pub hosts: Hosts,
     /// Absent if there is no login for SQL.
     pub console: Option<Console>,
@@ -62,6 +69,8 @@ struct App {
     log: Log,
     resources: Arc<Resources>,
     profiles: Arc<Profiles>,
+    notary: Arc<Notary>,
+    delivery: Arc<Delivery>,
     hosts: Hosts,
     console: Option<Console>,
     redactor: Arc<Redactor>,
@@ -83,10 +92,24 @@ struct App {
 struct Finite;
 
 pub fn router(services: Services, stopping: CancellationToken) -> Router {
-    let Services { log, resources, profiles, hosts, console, redactor, source_metrics, acl, scratch_dir } = services;
+    let Services {
+        log,
+        resources,
+        profiles,
+        notary,
+        delivery,
+        hosts,
+        console,
+        redactor,
+        source_metrics,
+        acl,
+        scratch_dir,
+    } = services;
     let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())
         .routes(routes!(append::append, page::page))
         .routes(routes!(stream::stream))
+        .routes(routes!(timeline::timeline))
+        .routes(routes!(timeline::histogram))
         .routes(routes!(state::state))
         .routes(routes!(state::history))
         .routes(routes!(state::describe))
@@ -94,6 +117,13 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .routes(routes!(resources::get, resources::delete))
         .routes(routes!(resources::apply))
         .routes(routes!(resources::check_profile))
+        .routes(routes!(delivery::list))
+        .routes(routes!(delivery::get, delivery::set, delivery::delete))
+        .routes(routes!(delivery::fetch))
+        .routes(routes!(delivery::acknowledge))
+        .routes(routes!(delivery::rewind))
+        .routes(routes!(delivery::sinks))
+        .routes(routes!(checkpoints::list, checkpoints::sign))
         .routes(routes!(sql::sql))
         .routes(routes!(status::sources))
         .routes(routes!(status::status))
@@ -104,12 +134,14 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .merge(nomad::routes())
         .split_for_parts();
     let app = Arc::new(App {
-        observer: Observer::new(&log, &source_metrics),
+        observer: Observer::new(&log, &source_metrics, &delivery),
         body_budget: Arc::new(Semaphore::new(body::BUDGET_BYTES)),
         readers: Arc::new(Semaphore::new(stream::MOST_READERS)),
         log,
         resources,
         profiles,
+        notary,
+        delivery,
         hosts,
         console,
         redactor,

@@ -15,6 +15,7 @@ use prometheus_client::registry::Registry;
 
 use super::App;
 use super::error::Failure;
+use crate::delivery::Delivery;
 use crate::error::Error;
 use crate::log::Log;
 use crate::sources;
@@ -35,12 +36,13 @@ struct Labels {
 }
 
 impl Observer {
-    pub fn new(log: &Log, sources: &sources::Metrics) -> Self {
+    pub fn new(log: &Log, sources: &sources::Metrics, delivery: &Delivery) -> Self {
         let (mut registry, requests) = (Registry::with_prefix("annals"), Family::default());
         registry.register("build", "The server's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         registry.register("http_requests", "Requests answered", requests.clone());
         log.metrics().register(&mut registry);
         sources.register(&mut registry);
+        delivery.metrics.register(&mut registry);
         Self { registry, requests }
     }
 }

@@ -66,6 +66,32 @@ pub struct Page {
 /// The parameters of [`Query`](crate::Query).
 pub struct Selecting;
 
+/// Those of them that say what matches.
+pub struct Filtering;
+
+/// Those of them that say where to start.
+pub struct Starting;
+
+impl Starting {
+    pub const PARAMETERS: [&str; 4] = ["after", "index", "epoch", "since"];
+}
+
+fn selecting(names: &[&str]) -> Vec<Parameter> {
+    Selecting::into_params(|| None).into_iter().filter(|it| names.contains(&&*it.name)).collect()
+}
+
+impl IntoParams for Filtering {
+    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+        selecting(&crate::Query::FILTERS)
+    }
+}
+
+impl IntoParams for Starting {
+    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+        selecting(&Self::PARAMETERS)
+    }
+}
+
 impl IntoParams for Selecting {
     fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
         let (text, texts, number) = (String::schema, Vec::<String>::schema, u64::schema);

@@ -20,18 +20,29 @@ use crate::model::{limits, time};
 
 const PARAMETERS: [&str; 4] = ["limit", "order", "before", "wait"];
 
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "only describes")]
+pub struct Paged {
+    /// The most batches; 100 by default
+    #[param(minimum = 1, maximum = 10000)]
+    limit: Option<u32>,
+    /// By position; asc by default
+    #[param(pattern = "^(asc|desc)$")]
+    order: Option<String>,
+    /// Only positions below this
+    before: Option<u64>,
+    /// How long to wait for a match, at most 5m
+    #[param(example = "30s")]
+    wait: Option<String>,
+}
+
 /// Read a page
 ///
 /// It covers all sources and namespaces unless told otherwise. Continue with `after=Next`, or
 /// `before=Next` when descending, while `More` is true.
 #[utoipa::path(get, path = "/v1/events", tag = "Events",
-    params(
-        Selecting,
-        ("limit" = Option<u32>, Query, minimum = 1, maximum = 10000, description = "The most batches; 100 by default"),
-        ("order" = Option<String>, Query, pattern = "^(asc|desc)$", description = "By position; asc by default"),
-        ("before" = Option<u64>, Query, description = "Only positions below this"),
-        ("wait" = Option<String>, Query, example = "30s", description = "How long to wait for a match, at most 5m"),
-    ),
+    params(Selecting, Paged),
     responses(
         (status = 200, description = "A page", body = openapi::Page),
         (status = "default", response = Failed),
@@ -42,14 +53,17 @@ pub async fn page(
     Extension(caller): Extension<Caller>,
     RawQuery(parameters): RawQuery,
 ) -> Result<Response, Failure> {
-    let (query, paging) = read(&parameters.unwrap_or_default())?;
-    let _seat = (!paging.wait.is_zero()).then(|| stream::seat(&app)).transpose()?;
-    let selection = app.log.select(query.or_everything(), caller.gate()).await?;
-    let page = app.log.page(selection, &paging, &app.stopping).await?;
-    Ok((Extension(Finite), [(CONTENT_TYPE, "application/json")], render(page)).into_response())
+    Ok(render(read(&app, &caller, parameters).await?))
 }
 
-fn read(parameters: &str) -> Result<(Query, Paging)> {
+pub(super) async fn read(app: &App, caller: &Caller, parameters: Option<String>) -> Result<Page> {
+    let (query, paging) = parse(&parameters.unwrap_or_default())?;
+    let _seat = (!paging.wait.is_zero()).then(|| stream::seat(app)).transpose()?;
+    let selection = app.log.select(query.or_everything(), caller.gate()).await?;
+    app.log.page(selection, &paging, &app.stopping).await
+}
+
+fn parse(parameters: &str) -> Result<(Query, Paging)> {
     let (mut query, mut limit, mut order, mut before, mut wait) = (Query::new(), None, None, None, None);
     read_parameters(parameters, |name, value| match (name, value) {
         ("limit", _) => once(&mut limit, limits::whole_number(value, 1..=limits::PAGE_BATCHES)?),
@@ -74,8 +88,9 @@ fn read(parameters: &str) -> Result<(Query, Paging)> {
 }
 
 /// The frames are already encoded, so the page is put together around them.
-fn render(Page { lines, next, head, more }: Page) -> Vec<u8> {
+pub fn render(Page { lines, next, head, more }: Page) -> Response {
     let frames: Vec<_> = lines.iter().map(|line| line.text.trim_ascii_end()).collect();
     let end = format!("],\"Next\":{next},\"Head\":{head},\"More\":{more}}}\n");
-    [br#"{"Batches":["#, frames.join(&b',').as_slice(), end.as_bytes()].concat()
+    let body = [br#"{"Batches":["#, frames.join(&b',').as_slice(), end.as_bytes()].concat();
+    (Extension(Finite), [(CONTENT_TYPE, "application/json")], body).into_response()
 }

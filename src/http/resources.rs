@@ -10,7 +10,7 @@ use axum::{Extension, Json};
 use serde::de::DeserializeOwned;
 
 use super::body::Received;
-use super::error::{Failure, unknown_parameter};
+use super::error::{Failure, no_parameters, unknown_parameter};
 use super::openapi::Failed;
 use super::{App, Finite};
 use crate::acl::Caller;
@@ -192,7 +192,7 @@ async fn read_body<T: DeserializeOwned>(app: &App, caller: &Caller, request: Req
     let (head, body) = request.into_parts();
     let body =
         Received::read_at_most(limits::APPLY_BYTES, &head.headers, body, app.body_budget.clone()).await?.decode()?;
-    read_parameters(head.uri.query().unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
+    no_parameters(head.uri.query())?;
     body.json().map_err(|error| Error::invalid(format!("the body is not the JSON that this route takes: {error}")))
 }
 

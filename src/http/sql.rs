@@ -8,13 +8,12 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 
 use super::body::Received;
-use super::error::{Failure, unknown_parameter};
+use super::error::{Failure, no_parameters};
 use super::openapi::Failed;
 use super::{App, Finite, accepts};
 use crate::acl::Caller;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::limits::SQL_QUESTION_BYTES;
-use crate::model::query::read_parameters;
 use crate::model::table::{Format, Question, Table};
 
 const TRUNCATED_HEADER: &str = "annals-truncated";
@@ -46,7 +45,7 @@ pub async fn sql(
     let question = read(
         &Received::read_at_most(SQL_QUESTION_BYTES, &head.headers, body, app.body_budget.clone()).await?.decode()?,
     )?;
-    read_parameters(head.uri.query().unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
+    no_parameters(head.uri.query())?;
     let console = app.console.as_ref().ok_or_else(|| Error::new(ErrorKind::Forbidden, HOW_TO_ENABLE))?;
     let table = console.ask(&question).await?;
     caller.current_rights().await?.require_management()?;

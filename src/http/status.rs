@@ -8,11 +8,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::App;
-use super::error::{Failure, unknown_parameter};
+use super::error::{Failure, no_parameters};
 use super::openapi::Failed;
 use crate::acl::Caller;
 use crate::model::answers::{SourceStatus, Status};
-use crate::model::query::read_parameters;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
@@ -41,7 +40,7 @@ pub async fn status(
     Extension(caller): Extension<Caller>,
     RawQuery(query): RawQuery,
 ) -> Result<Json<Status>, Failure> {
-    read_parameters(&query.unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
+    no_parameters(query.as_deref())?;
     let status = app.log.status().await?;
     Ok(Json(Status { sources: seen(&caller, status.sources), ..status }))
 }
@@ -56,7 +55,7 @@ pub async fn sources(
     Extension(caller): Extension<Caller>,
     RawQuery(query): RawQuery,
 ) -> Result<Json<Vec<SourceStatus>>, Failure> {
-    read_parameters(&query.unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))?;
+    no_parameters(query.as_deref())?;
     Ok(Json(seen(&caller, app.log.sources().await?)))
 }
 

@@ -12,6 +12,7 @@ pub(crate) struct Metrics {
     pub leader: Gauge,
     pub head: Gauge,
     pub projected: Gauge,
+    pub checkpoint: Gauge,
     pub retention_failures: Counter,
     pub archive_bytes: Counter,
     pub runs_completed: Counter,
@@ -36,6 +37,7 @@ impl Metrics {
             leader: Gauge::default(),
             head: Gauge::default(),
             projected: Gauge::default(),
+            checkpoint: Gauge::default(),
             retention_failures: Counter::default(),
             archive_bytes: Counter::default(),
             runs_completed: Counter::default(),
@@ -63,6 +65,7 @@ impl Metrics {
             "How far this server has brought the typed views",
             self.projected.clone(),
         );
+        registry.register("checkpoint_position", "The last position that this server signed", self.checkpoint.clone());
         registry.register("retention_failures", "Rounds of retention that failed", self.retention_failures.clone());
         registry.register(
             "archive_read_bytes",

@@ -28,6 +28,8 @@
 //! 6. `loss_is_never_silent`: the floor and the cursor's hash are checked after each read.
 //! 7. `anyone_can_recompute_the_hash`: see `docs/format.md`.
 
+pub mod checkpoints;
+pub mod cursors;
 mod epochs;
 mod feed;
 pub mod followed;

@@ -68,7 +68,10 @@ pub async fn cover_from(client: &Client, first: u64) -> Result<()> {
 
 async fn create(client: &Client, start: u64, end: u64) -> Result<()> {
     // Unlike CREATE TABLE … PARTITION OF, this waits for no reader, and so stalls no append.
-    let create = format!("CREATE TABLE annals.log_{start} (LIKE annals.log INCLUDING ALL)");
+    let create = format!(
+        "CREATE TABLE annals.log_{start} (LIKE annals.log INCLUDING ALL);
+         CREATE TRIGGER refuse_truncate BEFORE TRUNCATE ON annals.log_{start} EXECUTE FUNCTION annals.refuse_edit()"
+    );
     client.batch_execute(&format!("SET LOCAL lock_timeout = '100ms'; {create}; {}", attach(start, end))).await?;
     tracing::info!(start, end, "attached a partition");
     Ok(())

@@ -51,6 +51,13 @@ pub const APPLY_BYTES: usize = 16 * MIB;
 /// The resources that one apply reads, and those that it writes.
 pub const APPLY_TOUCHED_BYTES: usize = 24 * MIB;
 
+pub const CONSUMERS: usize = 1000;
+pub const LEASE: Duration = Duration::from_secs(3600);
+/// Those that are delivered to. Each can hold a page.
+pub const SINKS: usize = 100;
+/// The frames of one delivery, unless it is a single one.
+pub const DELIVERY_BYTES: usize = MIB;
+
 /// The body of a question in SQL.
 pub const SQL_QUESTION_BYTES: usize = MIB;
 pub const SQL_DEFAULT_ROWS: usize = 10_000;

@@ -36,6 +36,9 @@ pub const MEMBER: &str = "Member";
 /// The topic of a restore that has rolled the state back.
 pub const SNAPSHOT: &str = "Snapshot";
 
+/// The topic of changes to consumers, in the source `annals`.
+pub const CONSUMER: &str = "Consumer";
+
 /// The topic of the two types below, in the source `annals`.
 pub const RETENTION: &str = "Retention";
 pub const ARCHIVED: &str = "Archived";

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use chrono::{DateTime, Utc};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::expression::Expression;
 use super::hash::Hash;
@@ -126,6 +127,35 @@ impl Query {
         "until",
         "filter",
     ];
+
+    /// Those that say what matches, whatever the position and the time.
+    pub(crate) const FILTERS: [&str; 6] = ["topic", "type", "namespace", "source", "region", "filter"];
+
+    /// Reads a query string of [`FILTERS`](Self::FILTERS).
+    pub(crate) fn from_filter(text: &str) -> Result<Self> {
+        let mut query = Self::new();
+        read_parameters(text, |name, value| match Self::FILTERS.contains(&name) {
+            true => query.set(name, value),
+            false => Err(Error::invalid(format!("is not one of {}", Self::FILTERS.join(", ")))),
+        })?;
+        Ok(query)
+    }
+
+    /// Its [`FILTERS`](Self::FILTERS) as a query string, escaped no more than it must be.
+    pub(crate) fn to_filter(&self) -> String {
+        const SPECIAL: &AsciiSet = &CONTROLS.add(b'&').add(b'%').add(b'+');
+        let filters = self.to_parameters().into_iter().filter(|(name, _)| Self::FILTERS.contains(name));
+        let pairs = filters.map(|(name, value)| {
+            let whole_topic = value.strip_suffix(":*").filter(|topic| name == "topic" && !topic.contains(':'));
+            format!("{name}={}", utf8_percent_encode(whole_topic.unwrap_or(&value), SPECIAL))
+        });
+        pairs.collect::<Vec<_>>().join("&")
+    }
+
+    /// Whether it says where to start.
+    pub(crate) fn has_start(&self) -> bool {
+        self.after.is_some() || self.index.is_some() || self.epoch.is_some() || self.since.is_some()
+    }
 
     /// Takes one of [`PARAMETERS`](Self::PARAMETERS).
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {

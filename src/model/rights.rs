@@ -43,6 +43,7 @@ pub enum Scope {
     Topic,
     /// Named by the namespaces of a Kubernetes cluster. Its own objects, such as Nodes, have none.
     Kubernetes,
+    Consumer,
 }
 
 #[derive(Debug)]
@@ -98,6 +99,13 @@ impl Rights {
 
     pub fn require_operator(&self, capability: &str) -> Result<()> {
         if self.has(Scope::Operator, "", capability) { Ok(()) } else { Err(denied()) }
+    }
+
+    pub fn require_consumer(&self, name: &str, capability: &str) -> Result<()> {
+        if self.has(Scope::Consumer, name, capability) {
+            return Ok(());
+        }
+        Err(denied_because(format!("the token may not {capability} the consumer {}", excerpt(name))))
     }
 
     pub fn sees_source(&self, source: &str) -> bool {

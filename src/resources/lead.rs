@@ -49,6 +49,22 @@ impl<T: serde::de::DeserializeOwned> Mirror<T> {
 }
 
 impl Resources {
+    /// Each of a kind, oldest first, with the position that created it, or if that is gone that last changed it.
+    pub async fn of_kind(&self, kind: Kind) -> Result<Vec<(Resource, u64)>> {
+        let sql = "SELECT value, modify_index, coalesce((
+                       SELECT min(position) FROM annals.log
+                       WHERE source = 'local' AND epoch = 1 AND index = it.create_index AND ord = 0 AND system
+                   ), position)
+                   FROM annals.objects it WHERE kind = $1 ORDER BY create_index, namespace, name";
+        let query = sqlx::query_as(sql).bind(format!("{KIND_PREFIX}{}", kind.as_str()));
+        let rows: Vec<(String, i64, i64)> = timed(query.fetch_all(&self.log.database().pool)).await?;
+        let parse = |(value, version, created): (String, i64, i64)| {
+            let object = Object { value, private: None, create_index: 0, modify_index: version.cast_unsigned() };
+            Some((from_object(&object).ok().filter(|it| Kind::of(it) == Some(kind))?, created.cast_unsigned()))
+        };
+        Ok(rows.into_iter().filter_map(parse).collect())
+    }
+
     /// With its values, if it is a Secret.
     pub async fn require(&self, id: &ResourceId) -> Result<Resource> {
         let found = self.get(&Rights::Management, id).await?;

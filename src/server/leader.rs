@@ -12,8 +12,10 @@ use tokio_util::sync::CancellationToken;
 use crate::acl::Acl;
 use crate::actions::Engine;
 use crate::analytics::project;
+use crate::delivery::Delivery;
 use crate::error::Result;
 use crate::log::Log;
+use crate::log::checkpoints::Notary;
 use crate::log::lease::Term;
 use crate::model::answers::SourceState;
 use crate::operator::members::{self, Member};
@@ -26,6 +28,8 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Leader {
     pub log: Log,
+    pub notary: Arc<Notary>,
+    pub delivery: Arc<Delivery>,
     /// Absent if it is to stay off the list.
     pub member: Option<Member>,
     pub clusters: Vec<Arc<Cluster>>,
@@ -89,13 +93,18 @@ impl Leader {
         tasks.spawn(async move { _ = until.run_until_cancelled(project::run(&log)).await });
         let (log, until) = (self.log.clone(), ending.clone());
         tasks.spawn(async move { _ = until.run_until_cancelled(members::clean_up(&log, term)).await });
+        let (notary, until) = (self.notary.clone(), ending.clone());
+        tasks.spawn(async move { _ = until.run_until_cancelled(notary.run()).await });
         match &self.engine {
             Some(engine) => {
                 tasks.spawn(ending.clone().run_until_cancelled_owned(engine.clone().run(term)).map(drop));
+                tasks.spawn(ending.clone().run_until_cancelled_owned(self.delivery.clone().run(term)).map(drop));
                 let (retention, until) = (engine.retention.clone(), ending.clone());
                 tasks.spawn(async move { _ = until.run_until_cancelled(retention.run(term)).await });
             }
-            None => tracing::warn!("no ActionSet, Schedule or retention runs while a server with --no-upkeep leads"),
+            None => {
+                tracing::warn!("no ActionSet, Schedule, Sink or retention runs while a server with --no-upkeep leads")
+            }
         }
         if let Some((acl, until)) = self.acl.clone().zip(Some(ending.clone())) {
             tasks.spawn(async move { _ = until.run_until_cancelled(acl.collect_expired_tokens()).await });

@@ -25,9 +25,11 @@ use crate::analytics::sql::Console;
 use crate::archive::location::Profiles;
 use crate::archive::retention::{Policy, Retention};
 use crate::archive::shelf::Shelf;
+use crate::delivery::Delivery;
 use crate::error::{Error, Result};
 use crate::http::{self, Hosts, Services};
 use crate::log::Log;
+use crate::log::checkpoints::Notary;
 use crate::operator::members::Member;
 use crate::postgres::Settings;
 use crate::postgres::managed::ManagedPostgres;
@@ -163,12 +165,14 @@ async fn equip(
     let profiles = Arc::new(Profiles { resources: resources.clone(), file_root: config.file_root.clone() });
     let shelf = Shelf::new(profiles.clone(), log.metrics().archive_bytes.clone());
     let log = log.with_archive(Arc::new(shelf));
+    let delivery = Arc::new(Delivery::new(log.clone(), resources.clone()));
     let engine = Arc::new(Engine {
         log: log.clone(),
         resources: resources.clone(),
         profiles: profiles.clone(),
         retention: Arc::new(Retention::new(
             log.clone(),
+            delivery.clone(),
             profiles.clone(),
             scratch_dir.clone(),
             config.retention.clone(),
@@ -194,8 +198,11 @@ async fn equip(
         None => None,
     };
     let console = console.transpose().map_err(|error| error.about("the login for SQL"))?;
+    let notary = Arc::new(Notary::new(log.clone(), key.as_ref()));
     let leader = Leader {
         log: log.clone(),
+        notary: notary.clone(),
+        delivery: delivery.clone(),
         clusters: config.clusters.clone(),
         redactor: config.redact.then(|| redactor.clone()),
         metrics: Arc::default(),
@@ -206,7 +213,22 @@ async fn equip(
     };
     let hosts = Hosts::new(config.listen.ip(), &config.allowed_hosts);
     let source_metrics = leader.metrics.clone();
-    Ok((Services { log, resources, profiles, hosts, console, redactor, acl, scratch_dir, source_metrics }, leader))
+    Ok((
+        Services {
+            log,
+            resources,
+            profiles,
+            notary,
+            delivery,
+            hosts,
+            console,
+            redactor,
+            acl,
+            scratch_dir,
+            source_metrics,
+        },
+        leader,
+    ))
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {

@@ -322,6 +322,6 @@ async fn the_built_in_blueprints_back_up_restore_export_and_delete() {
     }
     assert!(files_in(&shelved.root()).is_empty());
 
-    shelved.database.execute("UPDATE annals.log SET key = 'other' WHERE position = 300").await;
+    shelved.database.tamper("UPDATE annals.log SET key = 'other' WHERE position = 300").await;
     assert_contains(&server.fail("log verify").await, "breaks at position 300");
 }

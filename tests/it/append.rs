@@ -187,7 +187,7 @@ async fn the_log_grows_into_new_partitions_beside_an_analyst() {
     analyst.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM annals.events").await.unwrap();
     // As if the log had long been running, and had no partition ready.
     database
-        .execute("UPDATE annals.log SET position = 99998, hash = sha256(hash); UPDATE annals.meta SET floor = 99997")
+        .tamper("UPDATE annals.log SET position = 99998, hash = sha256(hash); UPDATE annals.meta SET floor = 99997")
         .await;
 
     assert_eq!(server.append(event("a").repeat(5)).await["Position"], 100_003);
@@ -195,7 +195,7 @@ async fn the_log_grows_into_new_partitions_beside_an_analyst() {
     assert_eq!(database.query(placed).await, "log_1|3\nlog_100001|3");
     assert!(server.replay("topic=Test:a").await.iter().map(position).eq(99_999..=100_003));
 
-    database.execute("UPDATE annals.log SET position = 160000, hash = sha256(hash) WHERE position = 100003").await;
+    database.tamper("UPDATE annals.log SET position = 160000, hash = sha256(hash) WHERE position = 100003").await;
     server.append(event("b")).await;
     until("a partition is ready ahead", async || {
         database.query("SELECT to_regclass('annals.log_200001') IS NOT NULL").await == "t"

@@ -36,4 +36,5 @@ mod support;
 mod synchronizer;
 mod takeover;
 mod travel;
+mod verify;
 mod views;

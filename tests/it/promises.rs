@@ -180,7 +180,7 @@ async fn loss_is_never_silent() {
     // If the log loses its end, as after a failover, a tail that had read it is not led on.
     let mut tail = server.client().tail(Query::new().after(39));
     let lost = tail.try_next().await.unwrap().unwrap();
-    database.execute("DELETE FROM annals.log WHERE position = 40").await;
+    database.tamper("DELETE FROM annals.log WHERE position = 40").await;
     assert_eq!(server.append(event("other") + &event("next")).await["Position"], 41);
     assert_eq!(in_time("the tail ends", tail.try_next()).await.unwrap_err().kind(), ErrorKind::Replaced);
     server.get(&format!("/v1/events?after=40&after_hash={}", lost.hash)).await.refused(409, "the log was replaced");

@@ -34,7 +34,7 @@ async fn notify_alone_drives_tails_across_servers() {
 async fn the_poll_finds_what_no_notification_announced() {
     let (server, database) = Server::fresh().await;
     server.append(event("hidden")).await;
-    database.execute("CREATE TABLE hidden AS TABLE annals.log; DELETE FROM annals.log").await;
+    database.tamper("CREATE TABLE hidden AS TABLE annals.log; DELETE FROM annals.log").await;
     server.until_metric("annals_head_position", 0.0).await;
     let mut tail = server.stream("").await;
     database.execute("INSERT INTO annals.log TABLE hidden").await;

@@ -131,7 +131,7 @@ async fn the_views_start_again_when_the_log_is_replaced() {
     let job = |id: &str| json!({"Topic": "Job", "Key": id, "Payload": {"Job": {}}}).to_string();
     server.append(job("kept") + &job("undone")).await;
     database.until_projected().await;
-    database.execute("DELETE FROM annals.log WHERE position = 2").await;
+    database.tamper("DELETE FROM annals.log WHERE position = 2").await;
     server.append(job("other") + &job("more")).await;
     database.until_projected().await;
     assert_eq!(database.query("SELECT id FROM annals.jobs ORDER BY position").await, "kept\nother\nmore");

@@ -5,6 +5,7 @@ use tokio::task::block_in_place;
 use super::{Work, argument};
 use crate::archive::retention::{Cut, Fate, parse_size};
 use crate::error::{Error, Result};
+use crate::model::chain::{self, Chain};
 use crate::model::kanister::call;
 use crate::model::query::{ANY, Query, switch};
 use crate::model::time;
@@ -43,21 +44,16 @@ impl Work {
     pub(super) async fn verify_log(&self) -> Result<()> {
         let log = &self.engine.log;
         let mut tail = log.replay(log.select(Query::new().source(ANY), None).await?);
-        let (start, mut last, progress) = (tail.cursor().position, tail.cursor(), self.meter.part(0.0..1.0));
+        let (start, mut chain, progress) = (tail.cursor().position, Chain::default(), self.meter.part(0.0..1.0));
         while tail.ended().is_none() {
             let batches = tail.next_batches().await?;
-            block_in_place(|| {
-                for batch in batches {
-                    if batch.position != last.position + 1 || batch.prev_hash != last.hash || !batch.is_intact() {
-                        break;
-                    }
-                    last = batch.cursor();
-                }
-            });
-            if last != tail.cursor() {
-                return Err(Error::internal(format!("the chain of hashes breaks at position {}", last.position + 1)));
-            }
-            progress(last.position - start, tail.head() - start);
+            block_in_place(|| batches.iter().try_for_each(|batch| chain.add(batch)))?;
+            progress(tail.cursor().position - start, tail.head() - start);
+        }
+        let last = chain.last();
+        if chain.start().position != start || last != tail.cursor() {
+            let before = if chain.start().position == start { last.position } else { start };
+            return Err(chain::broken(before + 1, "it is missing"));
         }
         self.put("oldest", start + 1);
         self.put("position", last.position);

@@ -100,6 +100,10 @@ impl Location {
         self.store.get_range(&parse(path)?, range).await.map_err(self.fault("read from"))
     }
 
+    pub async fn size(&self, path: &str) -> Result<u64> {
+        self.store.head(&parse(path)?).await.map(|it| it.size).map_err(self.fault("read from"))
+    }
+
     /// The files in a folder, at any depth, whose paths pass. They are sorted.
     pub async fn list(&self, folder: &str, passes: impl Fn(&str) -> bool) -> Result<Vec<Entry>> {
         let (mut found, mut entries) = (self.store.list(Some(&parse(folder)?)), Vec::new());

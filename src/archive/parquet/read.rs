@@ -16,6 +16,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use super::{FILTER_KEY, KEY, TOPIC, TYPE, damaged};
 use crate::error::Result;
 use crate::model::batch::{Batch, Cursor};
+use crate::model::chain;
 use crate::model::event::Event;
 use crate::model::filter::Filter;
 use crate::model::payload::Payload;
@@ -118,7 +119,9 @@ impl Footer {
             let last = batches.last().map_or(before, Batch::cursor);
             match batches.last_mut() {
                 Some(batch) if batch.position == position => batch.events.push(event),
-                _ if position != last.position + 1 => return Err(damaged("a position is missing")),
+                _ if position != last.position + 1 => {
+                    return Err(damaged(chain::broken(last.position + 1, "it is missing")));
+                }
                 _ => batches.push(Batch {
                     index,
                     events: vec![event],

@@ -14,13 +14,14 @@ use crate::error::{Error, Result};
 use crate::log::objects::{Object, ObjectId, Objects};
 use crate::log::read::archived::SEGMENT_KIND;
 use crate::model::batch::{Batch, Cursor};
+use crate::model::chain::{self, Chain};
 use crate::model::limits::{FRAME_TEXT_BYTES, MIB};
 use crate::model::payload::Payload;
 use crate::model::snapshot::Manifest;
 use crate::{acl, resources};
 
 const MARK: &[u8; 23] = b"\x50\x2a\x4d\x18\x10\0\0\0annals snapshot";
-/// The first has nothing of retention, and is otherwise the same.
+/// The first has nothing of retention or delivery, and is otherwise the same.
 const VERSION: u8 = 2;
 const TRAILER: &[u8; 8] = b"\x51\x2a\x4d\x18\x20\0\0\0";
 const START_BYTES: u64 = MARK.len() as u64 + 1;
@@ -35,6 +36,7 @@ pub enum Record {
     Epoch(EpochRow),
     Object(ObjectRow),
     Receipt(ReceiptRow),
+    Cursor(CursorRow),
     Kept(Box<KeptRow>),
     Projected(ProjectedRow),
     Batch(Batch),
@@ -80,6 +82,14 @@ pub struct ReceiptRow {
     appended: i64,
     duplicates: i64,
     recorded_at: DateTime<Utc>,
+}
+
+#[derive(Serialize, Deserialize, sqlx::FromRow)]
+pub struct CursorRow {
+    id: String,
+    position: i64,
+    sent: i64,
+    failures: i32,
 }
 
 /// Its hashes and its digest are `\x` and hex.
@@ -205,6 +215,17 @@ pub struct Contents {
 /// manifest names. It blocks.
 pub fn inspect(file: &File, progress: Progress<'_>) -> Result<Contents> {
     check_digest(file)?;
+    read_through(file, &mut Chain::default(), progress)
+}
+
+/// Like [`inspect`], but it continues a chain, and leaves the digest, which names no position, for last.
+pub fn verify(file: &File, chain: &mut Chain, progress: Progress<'_>) -> Result<()> {
+    check_version(file)?;
+    read_through(file, chain, progress)?;
+    check_digest(file)
+}
+
+fn read_through(file: &File, chain: &mut Chain, progress: Progress<'_>) -> Result<Contents> {
     let mut reader = Reader::new(file)?;
     let Some((Record::Manifest(manifest), _)) = reader.next()? else { return Err(damaged("it has no manifest")) };
     let mut contents = Contents { manifest, sources: Vec::new(), events: 0, objects: Objects::new() };
@@ -215,21 +236,16 @@ pub fn inspect(file: &File, progress: Progress<'_>) -> Result<Contents> {
         match record {
             Record::Manifest(_) => return Err(damaged("it has two manifests")),
             Record::Source(source) => contents.sources.push(source.name),
-            Record::Epoch(_) | Record::Receipt(_) | Record::Kept(_) => {}
+            Record::Epoch(_) | Record::Receipt(_) | Record::Cursor(_) | Record::Kept(_) => {}
             Record::Projected(row) if project::TABLES.iter().any(|(table, _)| *table == row.table) => {}
             Record::Projected(_) => return Err(damaged("it has rows of an unknown table")),
             Record::Object(row) if [resources::VALUE_KIND, SEGMENT_KIND].contains(&&*row.kind) => {}
             Record::Object(row) => contents.objects.extend([row.into_object()?]),
             Record::Batch(batch) => {
-                // The link below a floor has been pruned.
-                let is_linked = batch.prev_hash == last.hash || floor > 0 && last.position == floor;
-                if Some(batch.position) != last.position.checked_add(1)
-                    || !is_linked
-                    || batch.events.is_empty()
-                    || !batch.is_intact()
-                {
-                    return Err(damaged(format_args!("the chain of hashes breaks after position {}", last.position)));
+                if batch.position.checked_sub(1) != Some(last.position) {
+                    return Err(damaged(chain::broken(last.position.saturating_add(1), "it is missing")));
                 }
+                chain.add(&batch).map_err(damaged)?;
                 (last, contents.events) = (batch.cursor(), contents.events + batch.events.len() as u64);
                 progress(last.position - floor, end.position.saturating_sub(floor));
             }
@@ -242,22 +258,30 @@ pub fn inspect(file: &File, progress: Progress<'_>) -> Result<Contents> {
     Ok(contents)
 }
 
-/// It blocks.
-pub fn check_digest(mut file: &File) -> Result<()> {
-    let (length, mut start) = (file.metadata().map_err(damaged)?.len(), Vec::new());
+/// Whether a file that starts so is meant to be a snapshot.
+pub fn is_marked(start: &[u8]) -> bool {
+    start.starts_with(MARK)
+}
+
+fn check_version(mut file: &File) -> Result<()> {
+    let mut start = Vec::new();
     file.rewind().and_then(|()| file.take(START_BYTES).read_to_end(&mut start)).map_err(damaged)?;
     match start.strip_prefix(MARK) {
-        Some([1..=VERSION]) => {}
-        Some([newer]) => {
-            return Err(Error::invalid(format!(
-                "the snapshot is of format {newer}, and this annals reads up to format {VERSION}"
-            )));
-        }
+        Some([1..=VERSION]) => Ok(()),
+        Some([newer]) => Err(Error::invalid(format!(
+            "the snapshot is of format {newer}, and this annals reads up to format {VERSION}"
+        ))),
         _ if start.starts_with(&[0x1f, 0x8b]) => {
-            return Err(Error::invalid("this is gzip, perhaps a snapshot of Nomad's, and no snapshot of annals's"));
+            Err(Error::invalid("this is gzip, perhaps a snapshot of Nomad's, and no snapshot of annals's"))
         }
-        _ => return Err(Error::invalid("this is not a snapshot of annals's")),
+        _ => Err(Error::invalid("this is not a snapshot of annals's")),
     }
+}
+
+/// It blocks.
+pub fn check_digest(mut file: &File) -> Result<()> {
+    check_version(file)?;
+    let length = file.metadata().map_err(damaged)?.len();
     let (mut digesting, mut end) = (Digesting(io::sink(), Context::new(&SHA256)), Vec::new());
     file.rewind()
         .and_then(|()| io::copy(&mut file.take(length.saturating_sub(END_BYTES)), &mut digesting))

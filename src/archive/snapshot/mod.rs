@@ -6,7 +6,7 @@ mod format;
 mod restore;
 mod save;
 
-pub use self::format::{Contents, check_digest, inspect};
+pub use self::format::{Contents, check_digest, inspect, is_marked, verify};
 pub use self::restore::{Overwrite, is_own, restore};
 pub use self::save::save;
 

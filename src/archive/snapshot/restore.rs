@@ -38,7 +38,8 @@ const PIECE_BYTES: usize = 4 * MIB;
 const HAS_HISTORY: &str = "SELECT EXISTS (SELECT FROM annals.log WHERE source <> 'annals'
                                             AND NOT (system AND type = 'ACLTokenUpserted' AND actor = ''))
                                OR EXISTS (SELECT FROM annals.kept WHERE source <> 'annals')";
-const ERASE: &str = "DELETE FROM annals.log; DELETE FROM annals.kept; DELETE FROM annals.receipts;
+const ERASE: &str = "SET LOCAL annals.restoring = on; DELETE FROM annals.log; DELETE FROM annals.kept;
+                     DELETE FROM annals.receipts; DELETE FROM annals.checkpoints; DELETE FROM annals.cursors;
                      DELETE FROM annals.followers; DELETE FROM annals.epochs; DELETE FROM annals.sources";
 /// What the leader knows of the old log must not reach the new one.
 const DEPOSE: &str = "UPDATE annals.lease SET term = term + 1, expires_at = '-infinity'";
@@ -187,6 +188,7 @@ impl Piece {
                 Record::Epoch(row) => add("epochs", Payload::new(&row))?,
                 Record::Object(row) => add("objects", Payload::new(&row))?,
                 Record::Receipt(row) => add("receipts", Payload::new(&row))?,
+                Record::Cursor(row) => add("cursors", Payload::new(&row))?,
                 Record::Kept(row) => add("kept", Payload::new(&row))?,
                 // The inspection has checked the name.
                 Record::Projected(it) => add(&format!("projected_{}", it.table), Ok(it.row))?,

@@ -34,6 +34,7 @@ const RECEIPTS: &str = r"
     SELECT source, key, '\x' || encode(fingerprint, 'hex') AS fingerprint, last_source, index, position, appended,
            duplicates, recorded_at
     FROM annals.receipts";
+const CURSORS: &str = "SELECT id, position, sent, 0 AS failures FROM annals.cursors ORDER BY id";
 const KEPT: &str = r"
     SELECT position, ord, index, time, recorded_at, epoch, system, source, topic, type, key, namespace, actor,
            '\x' || encode(prev_hash, 'hex') AS prev_hash, '\x' || encode(hash, 'hex') AS hash,
@@ -81,6 +82,7 @@ async fn attempt(log: &Log, file: &File, progress: Progress<'_>) -> Result<(Mani
     copy(&mut transaction, EPOCHS, Record::Epoch, &mut writer).await?;
     copy(&mut transaction, OBJECTS, Record::Object, &mut writer).await?;
     copy(&mut transaction, RECEIPTS, Record::Receipt, &mut writer).await?;
+    copy(&mut transaction, CURSORS, Record::Cursor, &mut writer).await?;
     copy(&mut transaction, KEPT, |row| Record::Kept(Box::new(row)), &mut writer).await?;
     for (table, wanted) in project::TABLES.into_iter().filter(|_| floor > 0) {
         let sql = format!("SELECT to_json(it)::text FROM annals.projected_{table} it WHERE {wanted}");

@@ -1,4 +1,4 @@
-//! A snapshot that is named by a URL, for when the server and its Profiles are gone.
+//! Files that are named by a URL, for when the server and its Profiles are gone.
 
 use std::fs::File;
 use std::path::Path;
@@ -31,8 +31,8 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// Gives nothing if the name is no URL. One of a Profile's folder means its newest snapshot.
-    pub async fn download(&self, name: &Path, progress: Progress<'_>) -> Result<Option<File>> {
+    /// The bucket and the path in it, or nothing if the name is no URL.
+    pub fn open<'a>(&self, name: &'a Path) -> Result<Option<(Location, &'a str)>> {
         let Some((scheme, rest)) = name.to_str().and_then(|name| name.split_once("://")) else { return Ok(None) };
         let store = match scheme {
             "s3" => Store::S3Compliant,
@@ -44,8 +44,12 @@ impl Bucket {
         let [endpoint, region] = [&self.endpoint, &self.region].map(|it| it.clone().unwrap_or_default());
         let place = Place { r#type: store, bucket: bucket.to_owned(), endpoint, prefix: String::new(), region };
         let keys = if self.instance_credentials { Keys::Instance } else { keys(store)? };
-        let (location, path) = (Location::in_cloud(&place, keys, self.skip_ssl_verify)?, path.trim_matches('/'));
+        Ok(Some((Location::in_cloud(&place, keys, self.skip_ssl_verify)?, path.trim_matches('/'))))
+    }
 
+    /// Gives nothing if the name is no URL. One of a Profile's folder means its newest snapshot.
+    pub async fn download(&self, name: &Path, progress: Progress<'_>) -> Result<Option<File>> {
+        let Some((location, path)) = self.open(name)? else { return Ok(None) };
         let folder = format!("{}/{}", path.trim_end_matches(snapshot::FOLDER).trim_end_matches('/'), snapshot::FOLDER);
         let newest = match path.ends_with(".snap") {
             true => None,

@@ -4,6 +4,7 @@ pub mod acl;
 mod bucket;
 pub mod operator;
 pub mod snapshot;
+pub mod verify;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -14,10 +14,10 @@ use crate::model::kanister::Reference;
 use crate::model::resource::id::{DEFAULT_NAMESPACE, ResourceId, parse_name};
 
 #[derive(Args)]
-struct Namespace {
+pub struct Namespace {
     /// The namespace of the resources that name none
     #[arg(id = "namespace", long = "namespace", short = 'n', value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = parse_name)]
-    name: String,
+    pub name: String,
 }
 
 impl Namespace {

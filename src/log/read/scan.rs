@@ -40,6 +40,13 @@ impl Default for Pace {
     }
 }
 
+impl Pace {
+    /// After a window that was read whole.
+    pub fn widen(&mut self) {
+        self.window = MOST_WINDOW_POSITIONS.min(self.window * 4);
+    }
+}
+
 pub struct Read {
     /// In the order asked for, each with all of its events that can match.
     pub batches: Vec<Batch>,
@@ -87,7 +94,7 @@ pub async fn read(
 
     let complete = drained && rows < pace.rows;
     if complete {
-        pace.window = MOST_WINDOW_POSITIONS.min(pace.window * 4);
+        pace.widen();
     } else {
         // Aim below the limit in bytes: the rows past it are sent for nothing.
         pace.rows = (rows * (READ_BYTES / 4 * 3) / bytes).clamp(1, MOST_ROWS.min(pace.rows * 4));
@@ -101,7 +108,7 @@ pub async fn read(
 
 /// Adds a condition for each part of the filter that an index or a cheap comparison can serve.
 /// Parts that are absent add nothing, since `$1 IS NULL OR …` would keep the planner from indexes.
-fn narrow(query: &mut QueryBuilder<Postgres>, filter: &Filter) {
+pub fn narrow(query: &mut QueryBuilder<Postgres>, filter: &Filter) {
     if let Some(source) = &filter.source {
         query.push(" AND source = ").push_bind(source);
     }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::meta::{self, Confirmed};
 use super::scan::{self, Order, Pace};
 use super::select::Selection;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::log::Log;
 use crate::log::feed::{Entry, Ring};
 use crate::log::metrics::Counted;
@@ -199,7 +199,14 @@ impl Tail {
             self.log.metrics.scans.inc();
             let read = scan::read(pool, &self.filter, cursor.position, last, Order::Ascending, pace).await?;
             let reached = read.batches.last().filter(|_| !read.complete).map_or(last, |batch| batch.position);
-            match meta::confirm(pool, cursor, reached).await? {
+            let confirmed = match (meta::confirm(pool, cursor, reached).await, read.batches.last()) {
+                // If the window ends in a hole, what is before that must still be given, and show where it starts.
+                (Err(error), Some(last)) if error.kind() == ErrorKind::Replaced => {
+                    meta::confirm(pool, cursor, last.position).await
+                }
+                (confirmed, _) => confirmed,
+            };
+            match confirmed? {
                 Confirmed::At(end) => return Ok((read, end)),
                 Confirmed::Archived { floor } => self.floor = floor,
             }

@@ -1,4 +1,4 @@
-//! Kanister's Blueprint, ActionSet and Profile with its JSON names, and annals's own Schedule.
+//! Kanister's Blueprint, ActionSet and Profile with its JSON names, and annals's own Schedule and Sink.
 //! `docs/actions.md` describes them to users.
 
 pub mod action_set;
@@ -19,6 +19,7 @@ use self::profile::Profile;
 use self::schedule::Schedule;
 use super::resource::Resource;
 use super::resource::id::ResourceId;
+use super::sink::Sink;
 use crate::error::{Error, Result};
 
 pub const API_VERSION: &str = "cr.kanister.io/v1alpha1";
@@ -31,12 +32,13 @@ pub enum Kind {
     ActionSet,
     Profile,
     Schedule,
+    Sink,
 }
 
 impl Kind {
     /// A kind of the same name in another API group is a plain resource.
     pub fn of(resource: &Resource) -> Option<Self> {
-        let all = [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule];
+        let all = [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule, Self::Sink];
         let kind = all.into_iter().find(|kind| kind.as_str() == resource.id().kind());
         kind.filter(|_| [GROUP, OWN_GROUP].contains(&resource.group()))
     }
@@ -47,6 +49,7 @@ impl Kind {
             Self::ActionSet => "ActionSet",
             Self::Profile => "Profile",
             Self::Schedule => "Schedule",
+            Self::Sink => "Sink",
         }
     }
 
@@ -57,6 +60,7 @@ impl Kind {
             Self::ActionSet => self.read::<ActionSet>(resource)?.spec.check(),
             Self::Profile => self.read::<Profile>(resource)?.check(),
             Self::Schedule => self.read::<Schedule>(resource)?.check(resource.id()),
+            Self::Sink => self.read::<Sink>(resource)?.spec.check(),
         }
     }
 

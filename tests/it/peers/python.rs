@@ -68,3 +68,28 @@ async fn duckdb_reads_an_export_and_the_archive_in_place() {
         assert!(rows.next().is_none());
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Python and OpenSSL: make test-peers"]
+async fn the_chain_and_a_checkpoint_hold_without_annals() {
+    let python = std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers");
+    let (server, shelved) = Shelved::start(&[]).await;
+    server.run(&["import", "--source=demo", CAPTURE]).await.ok();
+    let odd = r#"{"Topic":"é\n","Key":",\"Payload\":","FilterKeys":[],"Payload":{"a":1.50,"Payload":"\u0000é\ud800"}}"#;
+    server.append(odd).await;
+    let (export, checkpoint) = (server.run(&["export"]).await.ok(), server.post("/v1/checkpoints", "").await.ok());
+    let text = |field: &str| checkpoint[field].as_str().map_or_else(|| checkpoint[field].to_string(), str::to_owned);
+
+    let mut script = piped(python);
+    script.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/verify.py"));
+    assert_eq!(run(&mut script, export.as_bytes()).await.ok(), format!("639 {}\n", text("Hash")));
+    assert_contains(&run(&mut script, export.replace("1.50", "1.5").as_bytes()).await.failed(), "position 639");
+
+    let message = ["LogID", "Position", "Hash", "Time", "KeyID"].map(|field| text(field) + "\n").concat();
+    write_file(&shelved.folder, "message", &format!("annals checkpoint 1\n{message}"));
+    for (name, hex) in [("key", format!("302a300506032b6570032100{}", text("PublicKey"))), ("sig", text("Signature"))] {
+        std::fs::write(shelved.folder.path().join(name), hex::decode(hex).unwrap()).unwrap();
+    }
+    let arguments = "pkeyutl -verify -pubin -keyform DER -inkey key -rawin -in message -sigfile sig".split(' ');
+    run(piped("openssl").args(arguments).current_dir(&shelved.folder), b"").await.ok();
+}

@@ -118,6 +118,12 @@ impl TestDatabase {
         self.connect().await.batch_execute(sql).await.unwrap();
     }
 
+    /// Edits the log as its owner can, past the triggers.
+    pub async fn tamper(&self, sql: &str) {
+        let triggers = |how| format!("ALTER TABLE annals.log {how} TRIGGER USER");
+        self.execute(&format!("{}; {sql}; {}", triggers("DISABLE"), triggers("ENABLE"))).await;
+    }
+
     /// The rows as `psql --no-align` prints them.
     pub async fn query(&self, sql: &str) -> String {
         let messages = self.connect().await.simple_query(sql).await.unwrap();

@@ -13,13 +13,19 @@ use url::Url;
 
 use super::{TestDatabase, frames, in_time, until};
 
+/// A program that ends with the test.
+pub fn piped(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
 /// The binary, with none of the variables of whoever runs the tests. A server is unlisted, so that
 /// a test's own events have the positions 1, 2, 3.
 pub fn annals(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_annals"));
+    let mut command = piped(env!("CARGO_BIN_EXE_annals"));
     command.args(arguments).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
     command.env("ANNALS_UNLISTED", "true");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     command
 }
 

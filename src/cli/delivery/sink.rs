@@ -1,0 +1,96 @@
+//! `annals sink`.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::{cells, filter, print_json, yes_or_no};
+use crate::cli::Connection;
+use crate::cli::resources::{Namespace, reference};
+use crate::model::delivery::SinkStatus;
+use crate::model::kanister::Kind;
+use crate::model::sink::Skip;
+use crate::model::text::harmless;
+use crate::model::{table, time};
+use crate::{Client, Resource, ResourceId};
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show each Sink's position, lag and last error
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Give up the delivery that a Sink is stuck on; the decision is in the log
+    Skip {
+        name: String,
+        /// Give up all from the Sink's position up to this one
+        #[arg(long, value_name = "POSITION")]
+        through: Option<u64>,
+        #[command(flatten)]
+        namespace: Namespace,
+    },
+}
+
+pub async fn run(Options { command, connection }: Options) -> Result<()> {
+    let (client, status) = connection.open().await?;
+    let sinks: Vec<SinkStatus> = client.get("sinks", &[]).await?;
+    match command {
+        Command::List { json: true } => print_json(&sinks),
+        Command::List { json: false } => print(&sinks),
+        Command::Skip { name, through, namespace } => {
+            let id = reference(&name).id(Kind::Sink.as_str(), &namespace.name)?;
+            let sink = sinks.iter().find(|it| it.namespace == id.namespace() && it.name == id.name());
+            let SinkStatus { standing, failures, .. } = sink.with_context(|| format!("{id} does not exist"))?;
+            let is_stuck = *failures > 0 && standing.sent > standing.position;
+            let through = through.or(is_stuck.then_some(standing.sent));
+            let through =
+                through.with_context(|| format!("{id} is stuck on no delivery: say how far with --through"))?;
+            ensure!(through > standing.position, "{id} is at position {} already", standing.position);
+            ensure!(through <= status.head, "--through: is past the head, {}", status.head);
+            skip(&client, &id, Skip { from: standing.position + 1, through }).await
+        }
+    }
+}
+
+async fn skip(client: &Client, id: &ResourceId, skip: Skip) -> Result<()> {
+    let stored = client.resource(id).await?.with_context(|| format!("{id} does not exist"))?;
+    let metadata = json!({"namespace": id.namespace(), "name": id.name(), "resourceVersion": stored.version()});
+    let patch =
+        json!({"apiVersion": stored.api_version(), "kind": id.kind(), "metadata": metadata, "spec": {"skip": skip}});
+    client.applier().apply(Resource::new(&patch)?).run().await?;
+    Ok(writeln!(io::stdout(), "{id} skips the positions {} to {}", skip.from, skip.through)?)
+}
+
+fn print(sinks: &[SinkStatus]) -> Result<()> {
+    let mut list = table::plain(["SINK", "STATE", "POSITION", "LAG", "BEHIND", "HOLDS RETENTION", "FILTER"]);
+    for it in sinks {
+        let state = match it {
+            SinkStatus { suspended: true, .. } => "suspended",
+            SinkStatus { error: Some(_), .. } => "failing",
+            _ => "ok",
+        };
+        let rest = [yes_or_no(it.hold_retention), filter(&it.query)];
+        list.add_row([it.full_name(), state.to_owned()].into_iter().chain(cells(&it.standing)).chain(rest));
+    }
+    let mut out = io::stdout().lock();
+    writeln!(out, "{}", list.trim_fmt())?;
+    for (sink, error) in sinks.iter().filter_map(|it| Some((it, it.error.as_ref()?))) {
+        writeln!(out, "\n{}:\n  {}", sink.full_name(), harmless(error))?;
+        if let Some(due) = sink.retry_at.filter(|_| !sink.suspended) {
+            writeln!(out, "  attempt {} is due at {}", sink.failures + 1, time::seconds(due))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,206 @@
+//! A consumer is a filter and a position that the server keeps. Its reader fetches what follows the
+//! position, and acknowledges it. Each request renews the reader's lease, which keeps others away.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::acl::Caller;
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
+use crate::log::cursors::{Claim, CursorId, CursorRow};
+use crate::log::objects::{self, Change, Object, ObjectId};
+use crate::log::read::page::{Page, Paging};
+use crate::model::delivery::ConsumerStatus;
+use crate::model::event::Event;
+use crate::model::limits;
+use crate::model::notices::CONSUMER;
+use crate::model::query::{ANY, Query};
+use crate::model::rights::{READ, WRITE};
+
+/// A fetch that waits looks at its consumer again after this long, in case it has changed.
+const LONGEST_ROUND: Duration = Duration::from_secs(5);
+
+/// As it is stored, and as its events show it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Definition {
+    name: String,
+    query: String,
+    hold_retention: bool,
+    /// The position that it was created at, or last rewound to.
+    start: u64,
+    cursor: uuid::Uuid,
+}
+
+impl Definition {
+    fn cursor(&self) -> CursorId {
+        CursorId { id: self.cursor.to_string(), start: self.start }
+    }
+
+    fn status(self, row: CursorRow) -> ConsumerStatus {
+        let Self { name, query, hold_retention, .. } = self;
+        ConsumerStatus { name, query, hold_retention, standing: row.standing(), reader: row.reader }
+    }
+}
+
+/// By name.
+pub async fn list(log: &Log) -> Result<Vec<ConsumerStatus>> {
+    let definitions =
+        log.objects(&[CONSUMER]).await?.values().map(Object::parse).collect::<Result<Vec<Definition>>>()?;
+    if definitions.is_empty() {
+        return Ok(Vec::new());
+    }
+    let rows = log.cursors(&Vec::from_iter(definitions.iter().map(Definition::cursor))).await?;
+    Ok(definitions.into_iter().zip(rows).map(|(definition, row)| definition.status(row)).collect())
+}
+
+/// One consumer, for a caller who may use it.
+pub struct Consumer<'a> {
+    log: &'a Log,
+    caller: &'a Caller,
+    name: &'a str,
+}
+
+impl<'a> Consumer<'a> {
+    pub fn to_read(log: &'a Log, caller: &'a Caller, name: &'a str) -> Result<Self> {
+        caller.rights.require_consumer(name, READ).map(|()| Self { log, caller, name })
+    }
+
+    pub fn to_write(log: &'a Log, caller: &'a Caller, name: &'a str) -> Result<Self> {
+        caller.rights.require_consumer(name, WRITE).map(|()| Self { log, caller, name })
+    }
+
+    fn id(&self) -> ObjectId {
+        ObjectId::new(CONSUMER, self.name)
+    }
+
+    fn about(&self, error: Error) -> Error {
+        error.about(format_args!("the consumer {}", self.name))
+    }
+
+    fn missing(&self) -> Error {
+        self.about(Error::new(ErrorKind::NotFound, "does not exist"))
+    }
+
+    async fn definition(&self) -> Result<Definition> {
+        self.log.object(&self.id()).await?.ok_or_else(|| self.missing())?.parse()
+    }
+
+    pub async fn status(&self) -> Result<ConsumerStatus> {
+        let definition = self.definition().await?;
+        let row = self.log.cursor(&definition.cursor()).await?;
+        Ok(definition.status(row))
+    }
+
+    /// Creates it at the query's start, or else changes its filter and leaves its position.
+    pub async fn set(&self, query: Query, hold_retention: Option<bool>) -> Result<()> {
+        self.change("ConsumerUpserted", async |before: Option<Definition>| {
+            let held = before.as_ref().is_some_and(|it| it.hold_retention);
+            let hold_retention = hold_retention.unwrap_or(held);
+            // It could fill the disk, or lose what was to be kept.
+            if hold_retention != held {
+                self.caller.rights.require_management().map_err(|error| error.about("hold_retention"))?;
+            }
+            let (start, cursor) = match before {
+                Some(before) => (before.start, before.cursor),
+                None if self.log.objects(&[CONSUMER]).await?.len() >= limits::CONSUMERS => {
+                    return Err(Error::too_large(format!("there are {} consumers already", limits::CONSUMERS)));
+                }
+                None => (self.position_before(query.clone()).await?, uuid::Uuid::new_v4()),
+            };
+            Ok(Some(Definition { name: self.name.to_owned(), query: query.to_filter(), hold_retention, start, cursor }))
+        })
+        .await
+    }
+
+    /// Moves it to the query's start, either way. Its reader must fetch again.
+    pub async fn rewind(&self, start: Query) -> Result<()> {
+        self.change("ConsumerRewound", async |before: Option<Definition>| {
+            let before = before.ok_or_else(|| self.missing())?;
+            let own = Query::from_filter(&before.query)?.source.filter(|source| source != ANY);
+            let start = self.position_before(Query { source: start.source.clone().or(own), ..start.clone() }).await?;
+            Ok(Some(Definition { start, cursor: uuid::Uuid::new_v4(), ..before }))
+        })
+        .await
+    }
+
+    pub async fn delete(&self) -> Result<()> {
+        self.change("ConsumerDeleted", async |before: Option<Definition>| match before {
+            Some(Definition { hold_retention: true, .. }) => self.caller.rights.require_management().map(|()| None),
+            Some(_) => Ok(None),
+            None => Err(self.missing()),
+        })
+        .await
+    }
+
+    async fn change<F>(&self, kind: &str, decide: impl Fn(Option<Definition>) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Option<Definition>>>,
+    {
+        loop {
+            let stored = self.log.object(&self.id()).await?;
+            let before = stored.as_ref().map(Object::parse).transpose()?;
+            let after = decide(before.clone()).await?;
+            if after == before {
+                return Ok(());
+            }
+            let (mut change, event) = (Change::by(&self.caller.actor), Event::new(CONSUMER, kind, self.name));
+            let after = after.map(|it| (objects::to_value(&it), None));
+            change.edit(self.id(), event, Some(CONSUMER), stored.as_ref(), after);
+            match self.log.commit_upkeep(change, None).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                result => return result.map(drop),
+            }
+        }
+    }
+
+    /// The position after which a read with this query would start.
+    async fn position_before(&self, query: Query) -> Result<u64> {
+        let is_by_time = query.since.is_some();
+        let mut tail = self.log.replay(self.log.select(query.or_everything(), self.caller.gate()).await?);
+        while is_by_time && tail.ended().is_none() {
+            if let Some(first) = tail.step(1, Instant::now()).await?.first() {
+                return Ok(first.position - 1);
+            }
+        }
+        Ok(tail.cursor().position)
+    }
+
+    /// What follows the acknowledged position. If nothing up to the page's end matches, that counts as
+    /// acknowledged.
+    pub async fn fetch(&self, claim: &Claim, paging: Paging, interrupt: &CancellationToken) -> Result<Page> {
+        let deadline = Instant::now() + paging.wait;
+        loop {
+            let definition = self.definition().await?;
+            let cursor = definition.cursor();
+            let position = self.log.lease_cursor(&cursor, claim).await.map_err(|error| self.about(error))?;
+            let query = Query::from_filter(&definition.query)?.or_everything().after(position);
+            let selection = self.log.select(query, self.caller.gate()).await.map_err(|error| self.about(error))?;
+            let wait = deadline.saturating_duration_since(Instant::now()).min(LONGEST_ROUND).min(claim.lease / 3);
+            let page = self.log.page(selection, &Paging { wait, ..paging }, interrupt).await?;
+
+            self.caller.current_rights().await?.require_consumer(self.name, WRITE)?;
+            let acknowledged = if page.lines.is_empty() { page.next } else { position };
+            let is_current = async || Ok::<_, Error>(self.definition().await? == definition);
+            if is_current().await?
+                && self.log.move_cursor(&cursor, claim, acknowledged, page.next).await?
+                && (!page.lines.is_empty() || Instant::now() >= deadline || interrupt.is_cancelled())
+            {
+                return Ok(page);
+            }
+        }
+    }
+
+    /// A position that is acknowledged already only renews the lease, which ends if it is to last no time.
+    pub async fn acknowledge(&self, claim: &Claim, position: u64) -> Result<()> {
+        if self.log.move_cursor(&self.definition().await?.cursor(), claim, position, 0).await? {
+            return Ok(());
+        }
+        Err(self.about(Error::conflict(format!(
+            "has not given position {position} to this reader, or has been rewound or read by another since: fetch again"
+        ))))
+    }
+}

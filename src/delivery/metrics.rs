@@ -1,0 +1,66 @@
+//! The lag of each consumer and Sink. Only the leader has values.
+
+use std::sync::Mutex;
+
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::model::delivery::{ConsumerStatus, SinkStatus};
+
+type Labels = [(&'static str, String); 1];
+
+const GAUGES: [(&str, &str); 5] = [
+    ("consumer_lag_batches", "Batches after a consumer's acknowledged position"),
+    ("consumer_lag_seconds", "The age of the first of those"),
+    ("sink_lag_batches", "Batches after a Sink's acknowledged position"),
+    ("sink_lag_seconds", "The age of the first of those"),
+    ("sink_failures", "Attempts in a row that have failed"),
+];
+
+#[derive(Default)]
+pub struct Metrics {
+    families: [Family<Labels, Gauge>; GAUGES.len()],
+    shown: Mutex<Vec<Labels>>,
+}
+
+pub(super) struct Cleared<'a>(&'a Metrics);
+
+impl Metrics {
+    pub fn register(&self, registry: &mut Registry) {
+        GAUGES.iter().zip(&self.families).for_each(|((name, help), it)| registry.register(*name, *help, it.clone()));
+    }
+
+    /// Takes away only those that have gone, so that no scrape misses one.
+    pub(super) fn show(&self, consumers: &[ConsumerStatus], sinks: &[SinkStatus]) {
+        let ((of_consumers, of_sinks), mut current) = (self.families.split_at(2), Vec::new());
+        let mut set = |families: &[Family<Labels, Gauge>], labels: Labels, values: &[u64]| {
+            for (family, value) in families.iter().zip(values) {
+                family.get_or_create(&labels).set(value.cast_signed());
+            }
+            current.push(labels);
+        };
+        for ConsumerStatus { name, standing, .. } in consumers {
+            set(of_consumers, [("consumer", name.clone())], &[standing.lag, standing.lag_seconds]);
+        }
+        for it @ SinkStatus { standing, failures, .. } in sinks {
+            set(of_sinks, [("sink", it.full_name())], &[standing.lag, standing.lag_seconds, (*failures).into()]);
+        }
+        current.sort();
+        let Ok(mut shown) = self.shown.lock() else { return };
+        for gone in shown.iter().filter(|it| current.binary_search(it).is_err()) {
+            self.families.iter().for_each(|family| _ = family.remove(gone));
+        }
+        *shown = current;
+    }
+
+    pub(super) fn clear_on_drop(&self) -> Cleared<'_> {
+        Cleared(self)
+    }
+}
+
+impl Drop for Cleared<'_> {
+    fn drop(&mut self) {
+        self.0.show(&[], &[]);
+    }
+}

@@ -1,0 +1,195 @@
+//! Delivers to one Sink, in order.
+//!
+//! Before each attempt, the cursor is saved with the range that is about to be sent, under the
+//! leader's term. So whoever sends it again, after any failure, sends the same range with the same id.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::body::Body;
+use super::endpoint::{Endpoint, Refusal};
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
+use crate::log::cursors::{CursorId, CursorRow};
+use crate::log::lease::Term;
+use crate::log::read::meta;
+use crate::log::read::page::{Page, Paging};
+use crate::log::read::scan::Order;
+use crate::log::read::tail::Line;
+use crate::model::delivery::SinkStatus;
+use crate::model::hash::Hash;
+use crate::model::kanister::Kind;
+use crate::model::limits::{DELIVERY_BYTES, PAGE_DEFAULT_BATCHES};
+use crate::model::resource::Resource;
+use crate::model::resource::id::{ResourceId, SECRET};
+use crate::model::rights::Rights;
+use crate::model::sink::{Sink, Spec};
+use crate::model::time;
+use crate::resources::Resources;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// How often an idle Sink's cursor moves over what does not match.
+const IDLE_WAIT: Duration = Duration::from_secs(2);
+
+/// A Sink as it is at present.
+#[derive(Clone, PartialEq)]
+pub struct Target {
+    id: ResourceId,
+    pub spec: Spec,
+    pub cursor: CursorId,
+}
+
+impl Target {
+    /// Gives nothing for a resource that was stored before its kind had a meaning.
+    pub fn of(resource: &Resource, created: u64) -> Option<Self> {
+        let Sink { spec } = Kind::Sink.read(resource).ok()?;
+        let id = format!("{}/{}", resource.uid()?, spec.after.map(|after| after.to_string()).unwrap_or_default());
+        Some(Self { id: resource.id().clone(), cursor: CursorId { id, start: spec.after.unwrap_or(created) }, spec })
+    }
+
+    pub fn status(&self, row: CursorRow) -> SinkStatus {
+        SinkStatus {
+            namespace: self.id.namespace().to_owned(),
+            name: self.id.name().to_owned(),
+            query: self.spec.query.clone(),
+            hold_retention: self.spec.hold_retention,
+            suspended: self.spec.suspend,
+            standing: row.standing(),
+            failures: row.failures,
+            error: row.error,
+            retry_at: row.retry_at,
+        }
+    }
+}
+
+pub struct Courier {
+    log: Log,
+    resources: Arc<Resources>,
+    target: Target,
+    term: Term,
+    /// With the Secret that it was made from.
+    endpoint: Option<(Option<Resource>, Arc<Endpoint>)>,
+}
+
+impl Courier {
+    pub fn new(log: Log, resources: Arc<Resources>, target: Target, term: Term) -> Self {
+        Self { log, resources, target, term, endpoint: None }
+    }
+
+    /// `keeps_pause` waits out what an earlier courier was told to.
+    pub async fn run(mut self, keeps_pause: bool) -> Infallible {
+        let mut row = loop {
+            match self.log.cursor(&self.target.cursor).await {
+                Ok(row) => break row,
+                Err(_) => sleep(IDLE_WAIT).await,
+            }
+        };
+        if let Some(due) = row.retry_at.filter(|_| keeps_pause) {
+            sleep((due - time::now()).to_std().unwrap_or_default()).await;
+        }
+        loop {
+            let Err(Refusal { error, retry_after }) = self.deliver_page(&mut row).await else { continue };
+            let backoff = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(row.failures)).min(LONGEST_PAUSE);
+            let pause = backoff.mul_f32(0.5 + fastrand::f32() / 2.0).max(retry_after);
+            if row.error.replace(error.to_string()) != row.error {
+                tracing::warn!(sink = %self.target.id, %error, position = row.position, "cannot deliver; trying again");
+            }
+            (row.failures, row.retry_at) = (row.failures.saturating_add(1), Some(time::now() + pause));
+            // If this fails, so will the next attempt, before it sends anything.
+            _ = self.save(&row).await;
+            sleep(pause).await;
+        }
+    }
+
+    async fn save(&self, row: &CursorRow) -> Result<()> {
+        self.log.save_cursor(&self.target.cursor, row, self.term).await
+    }
+
+    async fn deliver_page(&mut self, row: &mut CursorRow) -> Result<(), Refusal> {
+        let before = (row.position, row.failures);
+        let bounds = meta::bounds(&self.log.database().pool).await?;
+        if let Some(skip) = self.target.spec.skip.filter(|skip| skip.covers(row.position + 1)) {
+            advance(row, skip.through.min(bounds.head.position));
+        }
+        // A Secret that is missing should show before there is anything to send.
+        self.endpoint().await?;
+        let Page { mut lines, next, .. } = self.read(row.position).await?;
+        lines.retain(|line| self.target.spec.skip.is_none_or(|skip| !skip.covers(line.position)));
+        let (endpoint, spec, mut rest) = (self.endpoint().await?, &self.target.spec, lines.as_slice());
+        while !rest.is_empty() {
+            let group = &rest[..group_length(rest, spec.batch_size(), row.sent)];
+            (rest, row.sent) = (&rest[group.len()..], group[group.len() - 1].position);
+            self.save(row).await?;
+            let body = tokio::task::block_in_place(|| Body::of(spec, &self.target.id, bounds.log_id, group))?;
+            endpoint.send(&self.delivery_id(group), body).await?;
+            advance(row, row.sent);
+        }
+        advance(row, next);
+        if (row.position, row.failures) != before {
+            self.save(row).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(&self, position: u64) -> Result<Page> {
+        let spec = &self.target.spec;
+        let selection = self.log.select(spec.filter()?.or_everything().after(position), None).await;
+        let selection = selection.map_err(|error| match error.kind() {
+            ErrorKind::Pruned { oldest } => Error::conflict(format!(
+                "retention has taken the positions up to {0} before they were delivered: to go on without them, \
+                 run annals sink skip --through {0}",
+                oldest - 1
+            )),
+            _ => error,
+        })?;
+        let limit = spec.batch_size().max(PAGE_DEFAULT_BATCHES);
+        let paging = Paging { limit, order: Order::Ascending, before: None, wait: IDLE_WAIT };
+        self.log.page(selection, &paging, &CancellationToken::new()).await
+    }
+
+    /// It is made again when the Secret has changed.
+    async fn endpoint(&mut self) -> Result<Arc<Endpoint>> {
+        let Target { id, spec, .. } = &self.target;
+        let id = spec.secret.as_ref().map(|name| ResourceId::new(SECRET, id.namespace(), name)).transpose()?;
+        let stored = match &id {
+            Some(id) => self.resources.get(&Rights::Management, id).await?,
+            None => None,
+        };
+        if let Some((_, endpoint)) = self.endpoint.as_ref().filter(|(earlier, _)| *earlier == stored) {
+            return Ok(endpoint.clone());
+        }
+        let secret = match &id {
+            Some(id) => Some(self.resources.require(id).await?),
+            None => None,
+        };
+        Ok(self.endpoint.insert((stored, Arc::new(Endpoint::new(spec, secret.as_ref())?))).1.clone())
+    }
+
+    /// The same for the same frames, until the Sink is rewound.
+    fn delivery_id(&self, group: &[Line]) -> String {
+        let digest = group.iter().fold(Hash::of(self.target.cursor.id.as_bytes()), |digest, line| {
+            Hash::of(&[digest.as_bytes(), Hash::of(&line.text).as_bytes()].concat())
+        });
+        format!("msg_{}", hex::encode(&digest.as_bytes()[..16]))
+    }
+}
+
+fn advance(row: &mut CursorRow, position: u64) {
+    (row.position, row.sent) = (position, row.sent.max(position));
+    (row.failures, row.error, row.retry_at) = (0, None, None);
+}
+
+/// How many of the lines make the next delivery: at least one. One that was `sent` before does not grow.
+fn group_length(lines: &[Line], most: usize, sent: u64) -> usize {
+    let (last, mut bytes) = (if lines[0].position <= sent { sent } else { u64::MAX }, 0);
+    let fitting = lines.iter().take(most).take_while(|line| {
+        bytes += line.text.len();
+        bytes <= DELIVERY_BYTES && line.position <= last
+    });
+    fitting.count().max(1)
+}

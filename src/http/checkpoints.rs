@@ -1,0 +1,48 @@
+//! `/v1/checkpoints`
+
+use std::sync::Arc;
+
+use axum::extract::{RawQuery, State};
+use axum::{Extension, Json};
+
+use super::App;
+use super::error::{Failure, no_parameters};
+use super::openapi::Failed;
+use crate::acl::Caller;
+use crate::model::checkpoint::Checkpoint;
+use crate::model::rights::READ;
+
+/// Sign a checkpoint
+///
+/// Of the head as it is now. It is 409 if the log is no longer the one that was signed last.
+#[utoipa::path(post, path = "/v1/checkpoints", tag = "Audit", responses(
+    (status = 200, description = "A checkpoint to keep elsewhere", body = Checkpoint),
+    (status = "default", response = Failed),
+))]
+pub async fn sign(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    RawQuery(query): RawQuery,
+) -> Result<Json<Checkpoint>, Failure> {
+    caller.rights.require_operator(READ)?;
+    no_parameters(query.as_deref())?;
+    Ok(Json(app.notary.sign().await?))
+}
+
+/// List the stored checkpoints
+///
+/// The last of each hour, newest first, and at most 10,000.
+#[utoipa::path(get, path = "/v1/checkpoints", tag = "Audit", responses(
+    (status = 200, description = "The checkpoints", body = Vec<Checkpoint>),
+    (status = "default", response = Failed),
+))]
+pub async fn list(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    RawQuery(query): RawQuery,
+) -> Result<Json<Vec<Checkpoint>>, Failure> {
+    // They serve to verify the log, which only such a token sees all of.
+    caller.rights.require_management()?;
+    no_parameters(query.as_deref())?;
+    Ok(Json(app.notary.stored().await?))
+}
