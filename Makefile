@@ -6,6 +6,8 @@ VENV := target/venv
 NOMAD := target/nomad-1.6.3/bin/nomad
 KUBERNETES := target/kubernetes-1.34.3/bin
 WEED := target/seaweedfs-4.18/bin/weed
+# Formats, lints and type-checks the page. Nothing is built with it.
+DENO := target/deno-2.8.0/bin/deno
 # Kanister's example manifests, which are no part of this repository.
 KANISTER_EXAMPLES ?= ../shared/data/kanister
 HAS_KANISTER := $(wildcard $(KANISTER_EXAMPLES))
@@ -23,7 +25,7 @@ test:
 
 # The tests that need other real programs. A plain `cargo test` lists them as ignored.
 test-peers: $(VENV)/installed $(NOMAD) $(KUBERNETES)/kube-apiserver $(WEED)
-	@scripts/install cc postgres curl openssl
+	@scripts/install cc postgres curl openssl chromedriver
 	$(if $(HAS_KANISTER),,@echo "$(KANISTER_EXAMPLES) is absent, so the examples of Kanister are not tested: set KANISTER_EXAMPLES")
 	ANNALS_TEST_PYTHON=$(abspath $(VENV))/bin/python ANNALS_TEST_NOMAD=$(abspath $(NOMAD)) \
 		ANNALS_TEST_KUBERNETES=$(abspath $(KUBERNETES)) ANNALS_TEST_WEED=$(abspath $(WEED)) \
@@ -41,7 +43,7 @@ test-install:
 	@scripts/install cc postgres
 	scripts/check-install
 
-lint: $(VENV)/installed
+lint: $(VENV)/installed $(DENO)
 	@scripts/install cc shellcheck
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
@@ -50,6 +52,7 @@ lint: $(VENV)/installed
 	$(VENV)/bin/ruff check --no-cache tests examples
 	$(VENV)/bin/ruff format --no-cache --check tests examples
 	$(VENV)/bin/mypy --strict --cache-dir $(VENV)/mypy tests examples
+	cd src/http/ui && export DENO_NO_UPDATE_CHECK=1 && for step in "fmt --check" lint check; do $(abspath $(DENO)) $$step . || exit; done
 
 bench: $(WEED)
 	@scripts/install cc postgres curl
@@ -77,3 +80,6 @@ $(KUBERNETES)/kube-apiserver:
 
 $(WEED):
 	$(call from_conda_forge,seaweedfs=4.18)
+
+$(DENO):
+	$(call from_conda_forge,deno=2.8.0)

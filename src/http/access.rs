@@ -15,8 +15,9 @@ use crate::acl::Caller;
 
 pub const BOOTSTRAP: &str = "/v1/acl/bootstrap";
 /// The routes that need no token. Their handlers get no [`Caller`].
-pub const PUBLIC: [&str; 9] = [
+pub const PUBLIC: [&str; 10] = [
     "/",
+    "/ui/{file}",
     "/metrics",
     "/v1/health",
     "/v1/openapi.json",

@@ -46,6 +46,7 @@ impl Hosts {
         let is_exposed = !has_acl
             || match request.uri().path() {
                 access::BOOTSTRAP => header(ORIGIN).is_some(),
+                path if path.starts_with("/ui/") => false,
                 path => !access::PUBLIC.contains(&path) && access::secret(request.headers()).is_none(),
             };
         if let Some(host) = host.as_ref().filter(|_| is_exposed)

@@ -17,6 +17,7 @@ mod state;
 mod status;
 mod stream;
 mod timeline;
+mod ui;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -128,7 +129,8 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .routes(routes!(status::sources))
         .routes(routes!(status::status))
         .routes(routes!(status::health))
-        .routes(routes!(status::home))
+        .routes(routes!(ui::home))
+        .routes(routes!(ui::file))
         .routes(routes!(observe::metrics))
         .routes(routes!(openapi::document))
         .merge(nomad::routes())

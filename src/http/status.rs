@@ -63,20 +63,3 @@ fn seen(caller: &Caller, mut sources: Vec<SourceStatus>) -> Vec<SourceStatus> {
     sources.retain(|source| caller.rights.sees_source(&source.name));
     sources
 }
-
-/// Where to start
-#[utoipa::path(get, path = "/", tag = "Operations", responses((status = 200, description = "A list of routes", body = String)))]
-pub async fn home() -> &'static str {
-    concat!(
-        "annals ",
-        env!("CARGO_PKG_VERSION"),
-        "\n\nGET  /v1/events?order=desc   the newest batches\
-         \nGET  /v1/event/stream        replay, then tail\
-         \nPOST /v1/events              append\
-         \nGET  /v1/state?topic=Job     objects, now or at=2h\
-         \nGET  /v1/resources           declarative resources\
-         \nPOST /v1/sql                 ask in SQL\
-         \nGET  /v1/status              the log and its sources\
-         \nGET  /v1/openapi.json        every route\n"
-    )
-}

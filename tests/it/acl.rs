@@ -37,6 +37,7 @@ fn job(namespace: &str, key: &str) -> String {
 async fn every_route_needs_a_token_and_a_right_unless_it_is_listed_here() {
     let public = [
         "/",
+        "/ui/{file}",
         "/metrics",
         "/v1/health",
         "/v1/openapi.json",
@@ -50,6 +51,10 @@ async fn every_route_needs_a_token_and_a_right_unless_it_is_listed_here() {
     let filtered = [
         "/v1/event/stream",
         "/v1/events",
+        "/v1/timeline",
+        "/v1/histogram",
+        "/v1/consumers",
+        "/v1/sinks",
         "/v1/status",
         "/v1/sources",
         "/v1/acl/policies",

@@ -56,7 +56,7 @@ fn banner(server: &Server, config: &Config) -> String {
         lines.push(format!("  retaining       {}{rest}", limits.join(" or ")));
     }
     let url = url.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]");
-    lines.push("\nTry, in another terminal:".to_owned());
+    lines.push(format!("\nOpen {url}/ in a browser, or try in another terminal:"));
     lines.extend((url != DEFAULT_ADDRESS).then(|| format!("  export ANNALS_ADDR={url}")));
     lines.push(match config.acl {
         true => "  annals acl bootstrap     # once; then export ANNALS_TOKEN=<its SecretID>".to_owned(),

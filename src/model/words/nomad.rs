@@ -140,7 +140,7 @@ fn task(last: &TaskEvent, earlier: &[TaskEvent], is_wanted: bool) -> (String, To
     };
     let is_oom = exit.details.as_ref().is_some_and(|it| it.get("oom_killed").is_some_and(|it| it == "true"));
     let parts = [
-        &format!("exited {}", exit.exit_code),
+        &*format!("exited {}", exit.exit_code),
         if is_oom { "out of memory" } else { "" },
         if is_exit(&last) { "" } else { &own },
     ];

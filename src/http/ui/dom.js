@@ -1,0 +1,120 @@
+// Builds elements. A string always becomes text, never markup.
+
+/**
+ * An attribute whose value is a function listens to the event of that name.
+ * @template {Element} E
+ * @param {E} element @param {Attributes} attributes @param {Child[]} children
+ */
+function dress(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, /** @type {EventListener} */ (value));
+    // The page's policy refuses the attribute, and allows the property.
+    else if (name === "style" && "style" in element) Object.assign(element, { style: value });
+    else if (value !== false && value !== undefined) element.setAttribute(name, value === true ? "" : String(value));
+  }
+  fill(element, children);
+  return element;
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} T
+ * @param {T} tag @param {Attributes} attributes @param {Child[]} children
+ */
+export function h(tag, attributes = {}, ...children) {
+  return dress(document.createElement(tag), attributes, children);
+}
+
+/**
+ * @template {keyof SVGElementTagNameMap} T
+ * @param {T} tag @param {Attributes} attributes @param {Child[]} children
+ */
+export function svg(tag, attributes = {}, ...children) {
+  return dress(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/** @param {Element} element @param {Child[]} children */
+export function fill(element, ...children) {
+  /** @type {(child: Child) => void} */
+  const add = (child) => {
+    if (Array.isArray(child)) child.forEach(add);
+    else if (child || child === 0) element.append(child instanceof Node ? child : String(child));
+  };
+  element.replaceChildren();
+  add(children);
+}
+
+/** Like `fill`, but leaves alone what has not changed, and so its focus and selection.
+ * @param {Element} element @param {Child} content */
+export function update(element, content) {
+  const draft = /** @type {Element} */ (element.cloneNode());
+  fill(draft, content);
+  if (!draft.isEqualNode(element)) element.replaceChildren(...draft.childNodes);
+}
+
+/**
+ * One that index.html has.
+ * @template {Element} E
+ * @param {string} selector @param {new () => E} type
+ */
+export function find(selector, type) {
+  const element = document.querySelector(selector);
+  if (element instanceof type) return element;
+  throw new Error(`the page lacks ${selector}`);
+}
+
+/** @param {Fields} fields */
+export function encode(fields) {
+  const pairs = Object.entries(fields).flatMap(([name, all]) => [all].flat().map((value) => [name, `${value ?? ""}`]));
+  return new URLSearchParams(pairs.filter(([, value]) => value)).toString();
+}
+
+/** The address of a view. @param {string} view @param {Fields} fields */
+export function link(view, fields = {}) {
+  return `#${view}?${encode(fields)}`.replace(/\?$/, "");
+}
+
+/** A form whose fields become the parameters of a view. @param {string} view @param {Child[]} children */
+export function filters(view, ...children) {
+  const form = h("form", { class: "filters", role: "search" }, children);
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    const fields = [...new FormData(form)].map(([name, value]) => [name, String(value).trim()]);
+    location.hash = link(view, Object.fromEntries(fields));
+  });
+  return form;
+}
+
+/** @param {string} label @param {string} name @param {URLSearchParams} parameters @param {Attributes} attributes */
+export function field(label, name, parameters, attributes = {}) {
+  const value = parameters.get(name) ?? "";
+  return h(
+    "label",
+    { class: name },
+    label,
+    h("input", { name, value, spellcheck: "false", autocomplete: "off", ...attributes }),
+  );
+}
+
+/** A heading that ends in "#" is of numbers. @param {string[]} headings @param {Child[][]} rows */
+export function table(headings, rows) {
+  const styles = headings.map((heading) => ({ class: heading.endsWith("#") && "number" }));
+  const head = h("tr", {}, headings.map((heading, at) => h("th", styles[at], heading.replace(/#$/, ""))));
+  const body = rows.map((row) => h("tr", {}, row.map((cell, at) => h("td", styles[at], cell))));
+  return h("div", { class: "scroll" }, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
+}
+
+/** @param {Child} text @param {Tone} tone */
+export function badge(text, tone = "plain") {
+  return h("span", { class: `badge ${tone}` }, text);
+}
+
+/** What stands where there is nothing. Words in `backticks` are code. @param {string} title @param {string} advice */
+export function empty(title, advice = "") {
+  const parts = advice.split("`").map((part, at) => at % 2 ? h("code", {}, part) : part);
+  return h("p", { class: "empty" }, h("strong", {}, title), " ", parts);
+}
+
+/** @param {string} title @param {Child[]} children */
+export function card(title, ...children) {
+  return h("section", { class: "card", "aria-label": title }, h("h2", {}, title), children);
+}

@@ -1,0 +1,197 @@
+// The objects of a topic, and one object's status, versions and related events.
+
+import { exactly, get, later } from "./api.js";
+import { badge, card, empty, field, filters, h, link, table } from "./dom.js";
+import { count, json, shorten, text, time } from "./format.js";
+import { Rows } from "./rows.js";
+
+const TOPICS = ["Job", "Allocation", "Deployment", "Node", "Pod", "ConfigMap", "ActionSet"];
+/** They move with every change, and say nothing of it. */
+const BOOKKEEPING = /(^|\.)(ModifyIndex|ModifyTime|SubmitTime|resourceVersion)$/;
+const VALUE_CHARACTERS = 600, MOST_CHANGES = 500;
+/** Of versions, until more are asked for. */
+const AT_ONCE = 1000;
+
+/** @type {View} */
+export function objects(parameters, signal) {
+  const { topic, key, source, namespace, family, at, next } = Object.fromEntries(parameters);
+  const form = filters(
+    "object",
+    field("Topic or kind", "topic", parameters, { placeholder: "Job", required: true, list: "topics" }),
+    field("Name or ID", "key", parameters, { placeholder: "All" }),
+    field("Source", "source", parameters, { placeholder: "All" }),
+    field("Namespace", "namespace", parameters, { placeholder: "All" }),
+    field("As it was at", "at", parameters, { placeholder: "Now, or 2h, a date, a position" }),
+    h("button", { class: "primary" }, "Find"),
+    h("datalist", { id: "topics" }, TOPICS.map((value) => h("option", { value }))),
+  );
+  if (!topic) {
+    const examples = h(
+      "p",
+      { class: "choices" },
+      TOPICS.map((topic) => h("a", { href: link("object", { topic }) }, topic)),
+    );
+    return [form, empty("Choose a topic,", "or follow a name in the timeline."), examples];
+  }
+  const selector = { topic, key, source, namespace, family };
+  return [
+    form,
+    later(signal, async () => {
+      /** @type {{ Objects: Found[], Next: string | null }} */
+      const { Objects, Next } = await get("state", { ...selector, at, next }, signal, exactly);
+      if (key && Objects.length <= 1) return await one(selector, Objects[0], at, signal);
+      if (Objects.length === 0 && !Next) {
+        return empty(`There is no ${topic}.`, "Topics are spelt as in events. Give the name of one that is gone.");
+      }
+      const rows = Objects.map(({ Version, Object }) => {
+        const name = h("a", { href: link("object", { ...selectorOf(Version), at }) }, Version.Key);
+        return [name, state(Object), Version.Source, Version.Namespace, time(Version.Time), Version.Type];
+      });
+      const more = Next &&
+        h("p", { class: "end" }, h("a", { href: link("object", { ...selector, at, next: Next }) }, "Next page"));
+      return card(topic, table(["Name", "Status", "Source", "Namespace", "Last change", "By"], rows), more);
+    }),
+  ];
+}
+
+/** @param {Version} version */
+function selectorOf({ Topic, Key, Source, Namespace, Family }) {
+  return { topic: Topic, key: Key, source: Source, namespace: Namespace, family: Family };
+}
+
+/** @param {Json} value @param {string} name */
+function member(value, name) {
+  return value && typeof value === "object" && !Array.isArray(value) ? value[name] : null;
+}
+
+/** @param {string} word */
+function toned(word) {
+  if (/^(failed|lost|down|error|disconnected)$/i.test(word)) return badge(word, "bad");
+  if (/^(blocked|pending|paused|waiting)$/i.test(word)) return badge(word, "warning");
+  return badge(word, /^(running|ready|successful|complete|succeeded|active)$/i.test(word) ? "good" : "plain");
+}
+
+/** What an object says of itself. @param {Json} object */
+function state(object) {
+  const status = member(object, "status");
+  const words = [
+    member(object, "ClientStatus"),
+    member(object, "Status"),
+    member(status, "phase"),
+    member(status, "state"),
+  ];
+  const word = words.find((word) => typeof word === "string");
+  return word && toned(word);
+}
+
+/** @param {Fields} selector @param {Found | undefined} found @param {string | undefined} at @param {AbortSignal} signal */
+async function one(selector, found, at, signal) {
+  const { steps, next } = await history(found ? selectorOf(found.Version) : selector, null, signal);
+  const version = found?.Version ?? steps.at(-1)?.Version;
+  if (!version) return empty("There is no such object.");
+  const own = selectorOf(version), { Topic, Key, Source, Namespace } = version;
+  /** @type {Description | false} */
+  const description = version.Family !== "plain" && !at && await get("describe", own, signal);
+  const status = !found
+    ? badge(at ? "did not exist then" : "gone")
+    : description
+    ? toned(description.Status.Status)
+    : state(found.Object);
+  const message = description ? description.Status.Message : found && member(found.Object, "StatusDescription");
+
+  const related = new Rows({ topic: `*:${Key}`, source: Source, namespace: Namespace }, signal, () => empty("None."));
+  related.load();
+  const said = description && version.Family === "kubernetes" && description.Events.toReversed().map((it) => {
+    return [time(it.LastTime), badge(it.Reason, it.Type === "Warning" ? "warning" : "plain"), it.Count, it.Message];
+  });
+  const whole = found &&
+    h(
+      "details",
+      { class: "step" },
+      h("summary", {}, h("strong", {}, at ? `The whole object at ${at}` : "The whole object")),
+      json(found.Object),
+    );
+  const toTimeline = h(
+    "a",
+    { href: link("timeline", { key: Key, source: Source, namespace: Namespace }) },
+    "Open in the timeline",
+  );
+  return [
+    h("h1", {}, h("span", { class: "dim" }, `${Topic} `), Key, " ", status),
+    h(
+      "p",
+      { class: "dim" },
+      [[Source, Namespace].filter(Boolean).join(" / "), message && text(message)].filter(Boolean).join(" · "),
+      " · ",
+      toTimeline,
+    ),
+    h(
+      "div",
+      { class: "columns" },
+      card("Versions", whole, versions(own, { steps, next }, signal)),
+      h(
+        "div",
+        {},
+        said && said.length > 0 && card("What Kubernetes said", table(["Last", "Reason", "Times#", "Message"], said)),
+        card("Related events", related.element),
+      ),
+    ),
+  ];
+}
+
+/** Oldest first. @param {Fields} selector @param {string | null} next @param {AbortSignal} signal */
+async function history(selector, next, signal) {
+  /** @type {Step[]} */
+  const steps = [];
+  do {
+    /** @type {{ Steps: Step[], Next: string | null }} */
+    const page = await get("history", { ...selector, next }, signal, exactly);
+    steps.push(...page.Steps);
+    next = page.Next;
+  } while (next && steps.length < AT_ONCE);
+  return { steps, next };
+}
+
+/** Newest first.
+ * @param {Fields} selector @param {{ steps: Step[], next: string | null }} loaded @param {AbortSignal} signal
+ * @returns {Child} */
+function versions(selector, { steps, next }, signal) {
+  /** @type {() => void} */
+  const more = () =>
+    newer.replaceWith(later(signal, async () => versions(selector, await history(selector, next, signal), signal)));
+  const newer = h("p", { class: "end" }, h("button", { click: more }, "There are newer versions"));
+  return [next && newer, steps.toReversed().map(step)];
+}
+
+/** @param {Step} step */
+function step({ Version, Object, Changes }) {
+  const telling = Changes.filter((change) => !BOOKKEEPING.test(change.Path));
+  const names = [...new Set(telling.map((change) => change.Path.replace(/\[[^\]]*\]/g, "").split(".").at(-1)))];
+  const gist = Version.Deleted
+    ? "deleted"
+    : Object !== null
+    ? "first seen"
+    : shorten(names.join(", "), 80) || "only its indexes";
+  const summary = h(
+    "summary",
+    {},
+    time(Version.Time),
+    h("strong", {}, Version.Type),
+    h("span", { class: "words dim" }, gist),
+  );
+  const element = h("details", { class: "step" }, summary);
+  const open = () => element.append(Changes.length === 0 ? json(Object) : diff(telling.length > 0 ? telling : Changes));
+  element.addEventListener("toggle", open, { once: true });
+  return element;
+}
+
+/** @param {Change[]} changes */
+function diff(changes) {
+  /** @param {"del" | "ins"} tag @param {Json} value */
+  const side = (tag, value) => value !== null && h(tag, {}, shorten(JSON.stringify(value), VALUE_CHARACTERS));
+  const lines = changes.slice(0, MOST_CHANGES).map(({ Path, Before, After }) => {
+    return [h("dt", {}, Path || "The whole value"), h("dd", {}, side("del", Before), side("ins", After))];
+  });
+  const rest = changes.length - MOST_CHANGES;
+  return h("dl", { class: "diff" }, lines, rest > 0 && h("dt", {}, `and ${count(rest, "more field")}`));
+}

@@ -1,0 +1,157 @@
+// What the page reads of the server's answers. /v1/openapi.json has all of them.
+
+type Json = null | boolean | number | string | Json[] | { [name: string]: Json };
+type Child = Node | string | number | false | null | undefined | Child[];
+type Attributes = Record<string, string | number | boolean | undefined | ((event: never) => unknown)>;
+type Fields = Record<string, string | number | string[] | null | undefined>;
+type Tone = "plain" | "good" | "warning" | "bad" | "gap";
+
+/** Gives its content at once, and goes on filling it until the signal ends that. */
+type View = (parameters: URLSearchParams, signal: AbortSignal) => Child;
+
+interface Page<T> {
+  Batches: T[];
+  Next: number;
+  Head: number;
+  More: boolean;
+}
+interface Frame {
+  Hash: string;
+  RecordedAt: string;
+  Events: (Named & { FilterKeys: string[] | null; Payload: Json })[];
+}
+interface Named {
+  Topic: string;
+  Type: string;
+  Key: string;
+  Namespace: string;
+}
+interface Told extends Named {
+  ObjectTopic: string;
+  Family: string;
+  Words: { Subject: string; Text: string; Tone: Tone };
+}
+interface Entry {
+  Position: number;
+  Source: string;
+  Index: number;
+  Time: string;
+  Actor: string;
+  Events: Told[];
+  Omitted: number;
+}
+
+interface Count {
+  Time: number;
+  Topic: string;
+  Count: number;
+}
+interface Gap {
+  Source: string;
+  Since: string;
+  Until: string;
+  Reason: string;
+}
+interface Counted {
+  Step: number;
+  Counts: Count[];
+  Gaps: Gap[];
+  Next: number;
+  Head: number;
+  More: boolean;
+  Floor: number;
+}
+
+interface Version extends Named {
+  Source: string;
+  Family: string;
+  Position: number;
+  Index: number;
+  Time: string;
+  Deleted: boolean;
+}
+interface Found {
+  Version: Version;
+  Object: Json;
+}
+interface Change {
+  Path: string;
+  Before: Json;
+  After: Json;
+}
+interface Step extends Found {
+  Changes: Change[];
+}
+interface Description {
+  Status: { Status: string; Message: string };
+  Events: { Type: string; Reason: string; Message: string; Count: number; LastTime: string }[];
+}
+
+interface Table {
+  Columns: { Name: string; Type: string }[];
+  Rows: Json[][];
+  Truncated: boolean;
+  Behind: number;
+}
+
+interface Source {
+  Name: string;
+  Kind: string;
+  Index: number;
+  Time: string | null;
+  Gaps: number;
+  State: string | null;
+  LagSeconds: number | null;
+  LastError: string | null;
+  Warnings: string[];
+}
+interface Status {
+  Version: string;
+  Healthy: boolean;
+  Head: number;
+  Oldest: number;
+  Floor: number;
+  Sources: Source[];
+}
+interface Member {
+  Name: string;
+  Address: string;
+  Version: string;
+  Leader: boolean;
+  Healthy: boolean;
+  SerfStatus: string;
+  LastIndex: number;
+}
+interface Reader {
+  Name: string;
+  Query: string;
+  Position: number;
+  Lag: number;
+  LagSeconds: number;
+  HoldRetention: boolean;
+}
+interface Consumer extends Reader {
+  Reader: string | null;
+}
+interface Sink extends Reader {
+  Namespace: string;
+  Suspended: boolean;
+  Failures: number;
+  Error: string | null;
+}
+interface Run {
+  metadata: { name: string; namespace: string; creationTimestamp: string };
+  spec?: { actions?: { blueprint: string; name: string }[] };
+  status?: {
+    state: string;
+    message?: string;
+    error?: { message: string };
+    progress: { percentCompleted: string; runningPhase?: string; sizeUploadedB?: number };
+  };
+}
+
+interface JSON {
+  rawJSON?(text: string): Json;
+  isRawJSON?(value: unknown): boolean;
+  parse(text: string, reviver: (key: string, value: Json, context?: { source?: string }) => Json): Json;
+}
