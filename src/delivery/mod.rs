@@ -24,6 +24,7 @@ use self::sink::{Courier, Target};
 use crate::archive::retention::Holders;
 use crate::error::Result;
 use crate::log::Log;
+use crate::log::cursors::CursorId;
 use crate::log::lease::Term;
 use crate::model::delivery::SinkStatus;
 use crate::model::kanister::Kind;
@@ -66,7 +67,7 @@ impl Delivery {
         if targets.is_empty() {
             return Ok(Vec::new());
         }
-        let rows = self.log.cursors(&Vec::from_iter(targets.iter().map(|it| it.cursor.clone()))).await?;
+        let rows = self.log.cursors(&cursors(targets)).await?;
         let mut statuses: Vec<_> = targets.iter().zip(rows).map(|(target, row)| target.status(row)).collect();
         for status in statuses.iter_mut().filter(|it| !it.suspended).skip(limits::SINKS) {
             status.error = Some(format!("only the oldest {} Sinks are delivered to", limits::SINKS));
@@ -114,11 +115,18 @@ impl Delivery {
     }
 }
 
+fn cursors(targets: &[Target]) -> Vec<CursorId> {
+    targets.iter().map(|it| it.cursor.clone()).collect()
+}
+
 impl Holders for Delivery {
     fn lowest(&self) -> BoxFuture<'_, Result<Option<u64>>> {
         async {
             let consumers = consumers::list(&self.log).await?.into_iter().map(|it| (it.hold_retention, it.standing));
-            let sinks = self.sinks().await?.into_iter().map(|it| (it.hold_retention, it.standing));
+            // A prune is about to follow, and may take the batch that says where a Sink starts.
+            let targets = self.targets().await?;
+            self.log.pin_cursors(&cursors(&targets)).await?;
+            let sinks = self.statuses(&targets).await?.into_iter().map(|it| (it.hold_retention, it.standing));
             Ok(consumers.chain(sinks).filter(|(holds, _)| *holds).map(|(_, standing)| standing.position).min())
         }
         .boxed()

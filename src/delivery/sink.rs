@@ -120,6 +120,7 @@ impl Courier {
         self.endpoint().await?;
         let Page { mut lines, next, .. } = self.read(row.position).await?;
         lines.retain(|line| self.target.spec.skip.is_none_or(|skip| !skip.covers(line.position)));
+        self.halt_if_changed().await?;
         let (endpoint, spec, mut rest) = (self.endpoint().await?, &self.target.spec, lines.as_slice());
         while !rest.is_empty() {
             let group = &rest[..group_length(rest, spec.batch_size(), row.sent)];
@@ -132,6 +133,17 @@ impl Courier {
         advance(row, next);
         if (row.position, row.failures) != before {
             self.save(row).await?;
+        }
+        Ok(())
+    }
+
+    /// What was appended after a change of the Sink is for the next courier, who is about to replace this one.
+    async fn halt_if_changed(&self) -> Result<()> {
+        let Target { id, cursor, .. } = &self.target;
+        while self.resources.get(&Rights::Management, id).await?.and_then(|it| Target::of(&it, cursor.start)).as_ref()
+            != Some(&self.target)
+        {
+            sleep(IDLE_WAIT).await;
         }
         Ok(())
     }

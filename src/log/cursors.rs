@@ -27,7 +27,7 @@ const LEASE: &str = "
     VALUES ($1, $2, $2, $3, now() + make_interval(secs => $4))
     ON CONFLICT (id) DO UPDATE
     SET reader = $3, leased_until = excluded.leased_until, sent = CASE WHEN old.reader = $3 THEN old.sent ELSE old.position END
-    WHERE old.reader = $3 OR old.leased_until <= now()
+    WHERE old.reader = $3 OR (old.leased_until > now()) IS NOT TRUE
     RETURNING position";
 
 const SAVE: &str = "
@@ -76,8 +76,16 @@ pub struct Claim {
 impl Log {
     /// One for each, in order.
     pub(crate) async fn cursors(&self, wanted: &[CursorId]) -> Result<Vec<CursorRow>> {
-        let (ids, starts): (Vec<_>, Vec<_>) = wanted.iter().map(|it| (&*it.id, it.start.cast_signed())).unzip();
+        let (ids, starts) = columns(wanted);
         timed(sqlx::query_as(READ).bind(ids).bind(starts).fetch_all(&self.database.pool)).await
+    }
+
+    /// Gives each a row, so that its start need not be known later.
+    pub(crate) async fn pin_cursors(&self, wanted: &[CursorId]) -> Result<()> {
+        let sql = "INSERT INTO annals.cursors (id, position, sent)
+                   SELECT * FROM unnest($1::text[], $2::bigint[], $2) ON CONFLICT DO NOTHING";
+        let (ids, starts) = columns(wanted);
+        timed(sqlx::query(sql).bind(ids).bind(starts).execute(&self.database.pool)).await.map(drop)
     }
 
     pub(crate) async fn cursor(&self, wanted: &CursorId) -> Result<CursorRow> {
@@ -123,4 +131,8 @@ impl Log {
                    AND id NOT IN (SELECT value::json ->> 'Cursor' FROM annals.objects WHERE kind = $2)";
         timed(sqlx::query(sql).bind(kept).bind(kind).bind(term.0).execute(&self.database.pool)).await.map(drop)
     }
+}
+
+fn columns(cursors: &[CursorId]) -> (Vec<&str>, Vec<i64>) {
+    cursors.iter().map(|it| (&*it.id, it.start.cast_signed())).unzip()
 }

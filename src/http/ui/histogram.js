@@ -24,7 +24,7 @@ export class Histogram {
     this.#plot,
     this.#legend,
   );
-  total = 0;
+  #total = 0;
   /** By the bucket's start, and then by topic. @type {Map<number, Map<string, number>>} */
   #buckets = new Map();
   /** @type {Gap[]} */
@@ -48,7 +48,7 @@ export class Histogram {
     const x = (event) =>
       Math.max(0, Math.min(this.#span.width, event.clientX - this.#plot.getBoundingClientRect().left));
     this.#plot.addEventListener("pointerdown", (event) => {
-      if (event.button !== 0 || this.total === 0) return;
+      if (event.button !== 0 || this.#total === 0) return;
       start = x(event);
       this.#plot.setPointerCapture(event.pointerId);
     });
@@ -62,8 +62,8 @@ export class Histogram {
     this.#point();
   }
 
-  /** @param {AbortSignal} signal @param {() => void} changed */
-  async follow(signal, changed) {
+  /** @param {AbortSignal} signal */
+  async follow(signal) {
     const observer = new ResizeObserver(() => this.#draw());
     observer.observe(this.#plot);
     signal.addEventListener("abort", () => observer.disconnect());
@@ -77,10 +77,9 @@ export class Histogram {
       after = answer.Next;
       this.#add(answer);
       this.#draw();
-      changed();
       return answer.More ? 0 : REFRESH_MS;
     });
-    this.element.hidden = this.total === 0;
+    this.element.hidden = this.#total === 0;
   }
 
   /** @param {Counted} answer */
@@ -88,17 +87,17 @@ export class Histogram {
     const earlier = [...this.#buckets].flatMap(([Time, topics]) =>
       [...topics].map(([Topic, Count]) => ({ Time, Topic, Count }))
     );
-    [this.#buckets, this.#step, this.#gaps, this.total] = [new Map(), Step, Gaps, 0];
+    [this.#buckets, this.#step, this.#gaps, this.#total] = [new Map(), Step, Gaps, 0];
     for (const { Time, Topic, Count } of [...earlier, ...Counts]) {
       const start = Math.floor(Time / Step) * Step, topics = this.#buckets.get(start) ?? new Map();
       this.#buckets.set(start, topics.set(Topic, (topics.get(Topic) ?? 0) + Count));
-      this.total += Count;
+      this.#total += Count;
     }
     update(this.#caption, [
-      h("strong", {}, count(this.total, "event")),
+      h("strong", {}, count(this.#total, "event")),
       More && ` so far, in ${Math.floor(100 * (Next - Floor) / (Head - Floor))}% of the log`,
       Floor > 0 && ` after position ${number(Floor)}`,
-      this.total > 0 && `, a bar for each ${duration(Step)}`,
+      this.#total > 0 && `, a bar for each ${duration(Step)}`,
       Gaps.length > 0 && h("span", { class: "warning" }, ` · ${count(Gaps.length, "possible gap")}`),
     ]);
   }
@@ -196,7 +195,7 @@ export class Histogram {
 
   /** Marks what a click or the end of the drag would choose. @param {number} [from] @param {number} [to] */
   #point(from, to) {
-    const range = from !== undefined && to !== undefined && this.total > 0 && this.#between(from, to);
+    const range = from !== undefined && to !== undefined && this.#total > 0 && this.#between(from, to);
     const [since, until] = range || [0, 0], bucket = until - since === this.#step && this.#buckets.get(since);
     this.#brush.x.baseVal.value = range ? this.#x(since) : 0;
     this.#brush.width.baseVal.value = range ? this.#x(until) - this.#x(since) : 0;

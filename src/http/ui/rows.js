@@ -7,7 +7,7 @@ import { colour, count, json, number, time } from "./format.js";
 const PAGE_BATCHES = 60;
 /** In the list, while it follows and while it is scrolled. */
 const LIVE_ROWS = 200, MOST_ROWS = 2000;
-const LIVE_MS = 250;
+const LIVE_MS = 250, HELD_MS = 1000;
 
 export class Rows {
   #list = h("div", { class: "rows" });
@@ -38,11 +38,9 @@ export class Rows {
     return get("timeline", { ...this.#query, order: "desc", limit: PAGE_BATCHES, ...paging }, signal);
   }
 
-  /** Lists the newest, and then each that is new, until `pause`. */
+  /** Lists the newest, and then each that is new, until `hold`. */
   async follow() {
-    this.pause();
-    this.#following = new AbortController();
-    const signal = AbortSignal.any([this.#signal, this.#following.signal]);
+    const signal = this.#begin();
     let isIdle = false;
     await repeat(this.#trouble, signal, async () => {
       const after = this.#range.head || undefined;
@@ -58,8 +56,24 @@ export class Rows {
     if (!signal.aborted && !this.#list.firstChild) fill(this.#end);
   }
 
-  pause() {
+  /** Ends what it was doing, and gives the signal of what it does next. */
+  #begin() {
     this.#following.abort();
+    this.#following = new AbortController();
+    return AbortSignal.any([this.#signal, this.#following.signal]);
+  }
+
+  /** Pauses, and counts the matches that are newer than the list. @param {(count: number) => void} counted */
+  hold(counted) {
+    const signal = this.#begin();
+    let [after, total] = [this.#range.head, 0];
+    repeat(this.#trouble, signal, async () => {
+      /** @type {Counted} */
+      const { Counts, Next, More } = await get("histogram", { ...this.#query, after: after || undefined }, signal);
+      [after, total] = [Next, Counts.reduce((sum, it) => sum + it.Count, total)];
+      counted(total);
+      return More ? 0 : HELD_MS;
+    });
   }
 
   /** Lists the newest once. */
@@ -72,9 +86,12 @@ export class Rows {
 
   /** Loads older ones whenever the end comes into sight. */
   scrollEndlessly() {
-    const observer = new IntersectionObserver(([seen]) => seen.isIntersecting && this.#addOlder(), {
-      rootMargin: "300px",
-    });
+    const observer = new IntersectionObserver(async ([seen]) => {
+      if (!seen.isIntersecting || !await this.#addOlder()) return;
+      // It tells only of changes, and the end may still be in sight.
+      observer.unobserve(this.#end);
+      observer.observe(this.#end);
+    }, { rootMargin: "300px" });
     observer.observe(this.#end);
     this.#signal.addEventListener("abort", () => observer.disconnect());
   }
@@ -96,11 +113,13 @@ export class Rows {
     if (!this.#list.firstChild) this.#addOlder();
   }
 
+  /** @returns {Promise<boolean>} whether it has found any */
   async #addOlder() {
-    if (this.#isLoading) return;
+    if (this.#isLoading || !this.#range.more) return false;
     this.#isLoading = true;
+    let isFound = false;
     // A search that takes long comes back empty, to be continued.
-    for (let isFound = false; !isFound && this.#range.more;) {
+    while (!isFound && this.#range.more) {
       this.#showEnd();
       const isDone = await attempt(this.#trouble, this.#signal, async () => {
         const { before } = this.#range, page = await this.#read({ before }, this.#signal);
@@ -117,6 +136,7 @@ export class Rows {
     }
     this.#isLoading = false;
     this.#showEnd();
+    return isFound;
   }
 
   /** @param {number} rows */

@@ -53,7 +53,11 @@ export function start(changed) {
       dialog.close();
       become(token);
     } catch (error) {
-      alert.textContent = error instanceof Error ? error.message : String(error);
+      const isUnknown = error instanceof Refusal && error.status === 403;
+      alert.textContent = isUnknown
+        ? "No token has that secret, or it has expired."
+        : `${error instanceof Error ? error.message : error}`;
+      input.select();
     }
   });
   showAccount();

@@ -38,26 +38,20 @@ export function timeline(parameters, signal) {
     (since, until) => location.hash = but({ since, until }),
   );
 
-  /** The histogram's total when the tail was paused, unless it runs. @type {number | undefined} */
-  let pausedAt;
   const live = h("button", { id: "live", type: "button", title: "Pause or resume (p)" });
-  const showState = () => {
-    const unseen = histogram.total - (pausedAt ?? histogram.total);
-    live.ariaPressed = `${pausedAt === undefined}`;
-    fill(live, pausedAt === undefined ? "Live" : "Paused", unseen > 0 && `, ${number(unseen)} more`);
-  };
   const pause = () => {
-    pausedAt ??= histogram.total;
-    rows.pause();
-    showState();
+    if (live.ariaPressed === "false") return;
+    live.ariaPressed = "false";
+    fill(live, "Paused");
+    rows.hold((unseen) => fill(live, "Paused", unseen > 0 && `, ${number(unseen)} more`));
   };
   const resume = () => {
-    pausedAt = undefined;
+    live.ariaPressed = "true";
+    fill(live, "Live");
     scrollTo(0, 0);
     rows.follow();
-    showState();
   };
-  live.addEventListener("click", () => pausedAt === undefined ? pause() : resume());
+  live.addEventListener("click", () => live.ariaPressed === "true" ? pause() : resume());
   // Rows must not move away under whoever reads them.
   rows.element.addEventListener(
     "focusin",
@@ -66,7 +60,7 @@ export function timeline(parameters, signal) {
   addEventListener("scroll", () => scrollY > TOP_PIXELS && pause(), { signal });
   resume();
   rows.scrollEndlessly();
-  histogram.follow(signal, showState);
+  histogram.follow(signal);
 
   const sources = h("datalist", { id: "sources" });
   get("sources", {}, signal).then((/** @type {unknown} */ all) => {

@@ -157,7 +157,7 @@ mod tests {
             ("Job", "JobRegistered", json!({"Job": {"Version": 2, "Status": "running"}}), "k: version 2 registered"),
             ("NodePool", "NodePoolUpserted", json!(null), "k: upserted"),
             ("Deploy", "RolledBack", json!({"to": 1}), r#"k: rolled back, {"to":1}"#),
-            ("Pod", "DELETED", pod, "k: Pod deleted"),
+            ("Pod", "Deleted", pod, "k: Pod deleted"),
             (
                 "Source",
                 "PossibleGap",

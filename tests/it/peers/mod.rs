@@ -1,10 +1,13 @@
 //! Other people's programs against annals. `make test-peers` installs them and runs these.
 
 mod agent;
+mod browser;
 mod control_plane;
 mod kanister;
 mod kubernetes;
 mod nomad;
 mod nomad_cli;
+mod page;
 mod python;
 mod s3;
+mod webhooks;

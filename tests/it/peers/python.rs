@@ -83,7 +83,7 @@ async fn the_chain_and_a_checkpoint_hold_without_annals() {
     let mut script = piped(python);
     script.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/verify.py"));
     assert_eq!(run(&mut script, export.as_bytes()).await.ok(), format!("639 {}\n", text("Hash")));
-    assert_contains(&run(&mut script, export.replace("1.50", "1.5").as_bytes()).await.failed(), "position 639");
+    assert_contains(&run(&mut script, export.replace(":1.50,", ":1.5,").as_bytes()).await.failed(), "position 639");
 
     let message = ["LogID", "Position", "Hash", "Time", "KeyID"].map(|field| text(field) + "\n").concat();
     write_file(&shelved.folder, "message", &format!("annals checkpoint 1\n{message}"));

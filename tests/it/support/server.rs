@@ -175,6 +175,10 @@ impl Server {
         Answer::of(self.request(Method::DELETE, path)).await
     }
 
+    pub async fn put(&self, path: &str) -> Answer {
+        Answer::of(self.request(Method::PUT, path)).await
+    }
+
     pub async fn get(&self, path: &str) -> Answer {
         Answer::of(self.request(Method::GET, path)).await
     }
@@ -203,13 +207,16 @@ impl Server {
     }
 
     pub async fn metric(&self, name: &str) -> f64 {
+        self.any_metric(name).await.unwrap_or_else(|| panic!("there is no metric {name}"))
+    }
+
+    pub async fn any_metric(&self, name: &str) -> Option<f64> {
         let answer = self.get("/metrics").await;
-        let value = answer.text().lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        value.unwrap_or_else(|| panic!("no metric {name} in {}", answer.text())).parse().unwrap()
+        answer.text().lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
     }
 
     pub async fn until_metric(&self, name: &str, value: f64) {
-        until(&format!("{name} is {value}"), async || self.metric(name).await == value).await;
+        until(&format!("{name} is {value}"), async || self.any_metric(name).await == Some(value)).await;
     }
 
     pub async fn source(&self, name: &str) -> Value {
