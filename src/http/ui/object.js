@@ -7,7 +7,7 @@ import { Rows } from "./rows.js";
 
 const TOPICS = ["Job", "Allocation", "Deployment", "Node", "Pod", "ConfigMap", "ActionSet"];
 /** They move with every change, and say nothing of it. */
-const BOOKKEEPING = /(^|\.)(ModifyIndex|ModifyTime|SubmitTime|resourceVersion)$/;
+const BOOKKEEPING = /(^|\.)(\w*ModifyIndex|ModifyTime|SubmitTime|resourceVersion)$/;
 const VALUE_CHARACTERS = 600, MOST_CHANGES = 500;
 /** Of versions, until more are asked for. */
 const AT_ONCE = 1000;
