@@ -55,7 +55,7 @@ lint: $(VENV)/installed $(DENO)
 	cd src/http/ui && export DENO_NO_UPDATE_CHECK=1 && for step in "fmt --check" lint check; do $(abspath $(DENO)) $$step . || exit; done
 
 bench: $(WEED)
-	@scripts/install cc postgres curl
+	@scripts/install cc postgres curl chromedriver
 	ANNALS_TEST_WEED=$(abspath $(WEED)) cargo bench --locked $(ARGS)
 
 $(VENV)/installed: tests/peers/requirements.txt

@@ -38,6 +38,8 @@ def main() -> None:
         if (frame["Position"], frame["PrevHash"], frame["Hash"]) != (position, previous, digest):
             sys.exit(f"the chain breaks at position {position}")
         previous = digest
+    if position == 0:
+        sys.exit("there is no frame")
     print(position, previous)
 
 

@@ -1,8 +1,9 @@
 //! Recomputes the chain from files, with no server and no database. Snapshots have their own reader.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read};
 
+use serde::de::IgnoredAny;
 use tokio::task::block_in_place;
 
 use super::location::Location;
@@ -10,7 +11,6 @@ use super::meter::Meter;
 use super::parquet::damaged;
 use super::segment::{Reader, is_archived, manifest_of};
 use crate::error::{Error, Result};
-use crate::model::answers::Progress;
 use crate::model::batch::Batch;
 use crate::model::chain::{self, Chain};
 use crate::model::decode::decode;
@@ -33,10 +33,9 @@ pub fn frames(input: impl Read + Send, chain: &mut Chain, reached: Reached<'_>) 
             break;
         }
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-        let is_heartbeat = || memchr::memmem::find(text, b"\"Events\"").is_none() && is_progress(text);
         match serde_json::from_slice::<Batch>(text) {
             Ok(batch) => chain.add(&batch).map_err(|error| error.at_line(number))?,
-            Err(_) if text.is_empty() || text == b"{}" || is_heartbeat() => {}
+            Err(_) if text.is_empty() || is_heartbeat(text) => {}
             Err(_) if chain.events() == before => {
                 let formats = "an export as NDJSON, a snapshot or an archive: CSV and Parquet exports lack parts";
                 return Err(Error::invalid(format!("is no frame with its hashes. Give {formats}")).at_line(number));
@@ -51,8 +50,10 @@ pub fn frames(input: impl Read + Send, chain: &mut Chain, reached: Reached<'_>) 
     if chain.events() == before { Err(Error::invalid("holds no frame")) } else { Ok(()) }
 }
 
-fn is_progress(text: &[u8]) -> bool {
-    serde_json::from_slice::<Progress>(text).is_ok()
+/// With any other key, a reader of the file could take it for a frame.
+fn is_heartbeat(text: &[u8]) -> bool {
+    let is_own = |key: &String| ["Position", "Hash", "End", "Error"].contains(&key.as_str());
+    serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(text).is_ok_and(|fields| fields.keys().all(is_own))
 }
 
 /// One archived file, or all those in a folder at any depth.

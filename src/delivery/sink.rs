@@ -126,7 +126,8 @@ impl Courier {
             let group = &rest[..group_length(rest, spec.batch_size(), row.sent)];
             (rest, row.sent) = (&rest[group.len()..], group[group.len() - 1].position);
             self.save(row).await?;
-            let body = tokio::task::block_in_place(|| Body::of(spec, &self.target.id, bounds.log_id, group))?;
+            let body = tokio::task::block_in_place(|| Body::of(spec, &self.target.id, bounds.log_id, group));
+            let body = body.map_err(|it| it.about(format_args!("positions {} to {}", group[0].position, row.sent)))?;
             endpoint.send(&self.delivery_id(group), body).await?;
             advance(row, row.sent);
         }

@@ -1,6 +1,8 @@
 //! The rules for the kinds that the leader acts on. They run commands and reach any Secret, so only
 //! management writes them, and their status is the leader's alone.
 
+use std::collections::BTreeMap;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::kanister::Kind;
 use crate::model::kanister::action_set::{ActionSet, State};
@@ -15,6 +17,8 @@ pub struct Bars {
     pub new_runs: bool,
     /// The Profiles that archived files are read through.
     pub archive_profiles: Vec<ResourceId>,
+    /// The Secrets that say where events and backups go, each with a Sink or a Profile that names it.
+    pub steering_secrets: BTreeMap<ResourceId, ResourceId>,
 }
 
 /// A run that lost its status could not be cleaned up after by the next leader.
@@ -28,13 +32,15 @@ pub fn admit_deletion(resource: &Resource, bars: &Bars) -> Result<()> {
     Ok(())
 }
 
-pub fn authorize(rights: &Rights, resource: Option<&Resource>) -> Result<()> {
-    match resource.and_then(Kind::of) {
-        Some(_) => rights.require_management().map_err(|_| {
-            Error::new(ErrorKind::Forbidden, "Permission denied: writing this kind needs a management token")
-        }),
-        None => Ok(()),
-    }
+pub fn authorize(rights: &Rights, resource: Option<&Resource>, bars: &Bars) -> Result<()> {
+    let what = match resource {
+        Some(it) if Kind::of(it).is_some() => "this kind".to_owned(),
+        Some(it) if let Some(user) = bars.steering_secrets.get(it.id()) => format!("the Secret of {user}"),
+        _ => return Ok(()),
+    };
+    let denied =
+        |_| Error::new(ErrorKind::Forbidden, format!("Permission denied: writing {what} needs a management token"));
+    rights.require_management().map_err(denied)
 }
 
 /// Gives `after` as it is to be stored in the place of `before`.

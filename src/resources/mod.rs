@@ -31,6 +31,7 @@ use crate::model::resource::Resource;
 use crate::model::resource::apply::{Applied, ApplyRequest, Operation};
 use crate::model::resource::id::{ResourceId, SECRET};
 use crate::model::rights::Rights;
+use crate::model::sink::Sink;
 use crate::secrets::{MasterKey, Vault};
 
 /// Before a resource's kind, in the objects table.
@@ -69,7 +70,9 @@ impl Resources {
         let deletes_profile = |it: &Operation| it.resource().is_none() && it.id().kind() == Kind::Profile.as_str();
         let may_lose_archive = set.is_some() || request.operations.iter().any(deletes_profile);
         let archive_profiles = if may_lose_archive { self.log.archive_profiles().await? } else { Vec::new() };
-        let (bars, started) = (Bars { new_runs: rejects_runs, archive_profiles }, Instant::now());
+        let may_misuse_secret = (needs_key || set.is_some()) && rights.require_management().is_err();
+        let steering_secrets = if may_misuse_secret { self.steering_secrets().await? } else { BTreeMap::new() };
+        let (bars, started) = (Bars { new_runs: rejects_runs, archive_profiles, steering_secrets }, Instant::now());
         while started.elapsed() < PATIENCE {
             if let Some(applied) = self.attempt(actor, rights, &request, set.as_ref(), &vault, &bars).await? {
                 return Ok(applied);
@@ -77,6 +80,11 @@ impl Resources {
             sleep(started.elapsed().min(LONGEST_PAUSE).mul_f32(fastrand::f32())).await;
         }
         Err(Error::new(ErrorKind::Busy, "others keep changing these resources; nothing was stored"))
+    }
+
+    async fn steering_secrets(&self) -> Result<BTreeMap<ResourceId, ResourceId>> {
+        let users = self.of_kind(Kind::Sink).await?.into_iter().chain(self.of_kind(Kind::Profile).await?);
+        Ok(users.filter_map(|(user, _)| Some((secret_of(&user)?, user.id().clone()))).collect())
     }
 
     /// Gives nothing if a resource changed in the meantime.
@@ -140,8 +148,7 @@ pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Res
     let (now, then) = (parse(&read::all(log).await?)?, parse(earlier)?);
     let mut spared = log.archive_profiles().await?;
     for id in spared.clone() {
-        let profile = now.get(&id).and_then(|it| Kind::Profile.read::<Profile>(it).ok());
-        spared.extend(profile.and_then(|it| it.secret()?.id(SECRET, id.namespace()).ok()));
+        spared.extend(now.get(&id).and_then(secret_of));
     }
     for id in now.keys().chain(then.keys()).filter(|id| !spared.contains(id)).collect::<BTreeSet<_>>() {
         let (now, then) = (now.get(id), then.get(id).map(|then| admit::with_status_of(now.get(id), then.clone())));
@@ -157,6 +164,15 @@ pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Res
         )));
     }
     Ok(())
+}
+
+/// The Secret that a Sink or a Profile names.
+fn secret_of(resource: &Resource) -> Option<ResourceId> {
+    let namespace = resource.id().namespace();
+    match Kind::Sink.read::<Sink>(resource) {
+        Ok(sink) => ResourceId::new(SECRET, namespace, &sink.spec.secret?).ok(),
+        Err(_) => Kind::Profile.read::<Profile>(resource).ok()?.secret()?.id(SECRET, namespace).ok(),
+    }
 }
 
 fn object_id(id: &ResourceId) -> ObjectId {

@@ -70,7 +70,9 @@ impl<'a> Plan<'a> {
         }
         check_version(operation, self.stored.get(id))?;
         let before = self.current(id).cloned();
-        [before.as_ref(), operation.resource()].into_iter().try_for_each(|it| admit::authorize(self.rights, it))?;
+        [before.as_ref(), operation.resource()]
+            .into_iter()
+            .try_for_each(|it| admit::authorize(self.rights, it, self.bars))?;
         let after = match (operation, &before) {
             (Operation::Delete(_), None) => None,
             (Operation::Delete(_), Some(before)) => admit::admit_deletion(before, self.bars).map(|()| None)?,

@@ -125,7 +125,8 @@ async fn retention_waits_only_for_a_consumer_that_holds_it() {
     let (server, _shelved) = Shelved::start(&[]).await;
     server.append(event("a") + &event("b") + &event("c") + &event("d")).await;
     server.put("/v1/consumers/late").await.ok();
-    server.run(&["consumer", "set", "c", "--topic=Test", "--after=3", "--hold-retention"]).await.ok();
+    server.run(&["consumer", "set", "c", "--topic=Test", "--after=3"]).await.ok();
+    assert_contains(&server.run(&["consumer", "set", "c", "--hold-retention"]).await.ok(), "topic=Test");
     server.complete("log prune -o olderThan=0s").await;
     assert_eq!(server.floor().await, 3);
     server.post("/v1/consumers/late/fetch?reader=r", "").await.refused(410, "\"oldest\":4");

@@ -175,6 +175,36 @@ async fn a_sink_is_checked_and_needs_management() {
     ] {
         assert_contains(&server.apply(&receiver.sink("s", spec)).await.failed(), cause);
     }
+    let stray = server.apply(&receiver.sink("stray", json!({})).replace("annals/v1", "v1")).await;
+    assert_contains(&stray.stderr, "only stored; annals acts on the kind Sink of apiVersion annals/v1");
     server.token = server.token_with(r#"namespace "*" { policy = "write" }"#).await;
     assert_contains(&server.apply(&receiver.sink("s", json!({}))).await.failed(), "needs a management token");
+}
+
+#[tokio::test]
+async fn only_management_writes_a_secret_that_says_where_events_go() {
+    let (database, folder) = (TestDatabase::new().await, open_temp_dir());
+    let mut server = Server::on(&database.url, &["--acl", &master_key(&folder, "1")]).await;
+    let management = server.post("/v1/acl/bootstrap", "").await.ok()["SecretID"].as_str().unwrap().to_owned();
+    server.token = management.clone();
+    let writer = server.token_with(r#"namespace "*" { policy = "write" }"#).await;
+    for (id, manifest) in [
+        ("Sink/it", "{apiVersion: annals/v1, kind: Sink, metadata: {name: it}, spec: {secret: s, suspend: true}}"),
+        (
+            "Profile/it",
+            "{apiVersion: cr.kanister.io/v1alpha1, kind: Profile, metadata: {name: it},
+              location: {type: s3Compliant, bucket: b, endpoint: 'http://127.0.0.1:1'},
+              credential: {type: secret, secret: {name: s}}}",
+        ),
+    ] {
+        server.token = writer.clone();
+        server.apply(&secret(json!({"url": "http://127.0.0.1:1"}))).await.ok();
+        server.token = management.clone();
+        server.apply(manifest).await.ok();
+        server.token = writer.clone();
+        assert_contains(&server.apply(&secret(json!({"url": "http://127.0.0.1:2"}))).await.failed(), "the Secret of");
+        assert_contains(&server.run(&["delete", "Secret/s"]).await.failed(), "needs a management token");
+        server.token = management.clone();
+        server.run(&["delete", id]).await.ok();
+    }
 }

@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use crate::support::*;
 
+/// A heartbeat to a search for bytes, and a frame to a parser.
+const FORGED: &str = r#"{"\u0045vents":[{"Topic":"Forged"}],"Position":4,"Hash":"HASH"}"#;
+
 /// The capture's 637 batches, after the Profile's.
 async fn recorded() -> (Server, Shelved) {
     let (server, shelved) = Shelved::start(&[]).await;
@@ -31,6 +34,8 @@ async fn each_edit_in_postgres_is_found_at_its_position() {
         ("UPDATE annals.log SET payload = '{' WHERE position = 301", "position 301 is damaged"),
         ("UPDATE annals.log SET key = 'other' WHERE position IN (70, 90) AND ord = 0", "position 70: the batch is not"),
         ("UPDATE annals.log SET time = time + '1 microsecond' WHERE position = 638", "position 638: the batch is not"),
+        ("UPDATE annals.log SET actor = 'other' WHERE ord = 1", "is damaged: its rows disagree"),
+        ("UPDATE annals.log SET source = 'local' WHERE ord = 1", "is damaged: its rows disagree"),
         ("DELETE FROM annals.log WHERE ord = 1 AND position > 400", "the batch is not what its hash covers"),
         ("DELETE FROM annals.log WHERE position = 500", "position 500: it is missing"),
         ("DELETE FROM annals.log WHERE position BETWEEN 30 AND 600", "position 30: it is missing"),
@@ -99,6 +104,7 @@ async fn exports_snapshots_and_archives_verify_without_a_server() {
         (export.replacen("\"Key\":\"web\"", "\"Key\":\"wed\"", 1), "the batch is not what its hash covers"),
         ([&lines[..9], &lines[10..]].concat().concat(), "line 10: the chain of hashes breaks at position 10"),
         ([&lines[..9], &lines[8..]].concat().concat(), "position 10: position 9 stands in its place"),
+        (format!("{export}{}", FORGED.replace("HASH", &"0".repeat(64))), "position 639: its line is no frame"),
         (lines[..600].concat(), "position 601: it is missing"),
         (export[..export.len() - 9].to_owned(), "position 638: its frame is cut short"),
         (server.run(&["export", "--topic=Job"]).await.ok(), "the chain of hashes breaks"),
@@ -116,6 +122,7 @@ async fn exports_snapshots_and_archives_verify_without_a_server() {
     let (archive, files) = (shelved.root().display().to_string(), files_in(&shelved.root()));
     server.run(&["snapshot", "save", &snapshot]).await.ok();
     assert_contains(&offline(&[&snapshot, &kept]).await.ok(), "Positions 501 to");
+    assert_contains(&offline(&[&snapshot, &snapshot]).await.failed(), "starts after position 500, and the files");
     assert_contains(&offline(&[&archive]).await.ok(), "Positions 1 to 500 are intact");
     assert_contains(&offline(&[files[3].to_str().unwrap()]).await.ok(), "Positions 201 to 400 are intact");
     assert_contains(&offline(&[&archive, &snapshot, &kept]).await.ok(), "Up to position 638");

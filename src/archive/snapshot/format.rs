@@ -231,7 +231,10 @@ fn read_through(file: &File, chain: &mut Chain, progress: Progress<'_>) -> Resul
     let mut contents = Contents { manifest, sources: Vec::new(), events: 0, objects: Objects::new() };
     let (floor, end) =
         (contents.manifest.floor, Cursor { position: contents.manifest.position, hash: contents.manifest.hash });
-    let mut last = Cursor { position: floor, ..Cursor::default() };
+    let (mut last, before) = (Cursor { position: floor, ..Cursor::default() }, chain.last().position);
+    if before > 0 && before != floor {
+        return Err(Error::invalid(format!("starts after position {floor}, and the files before it end at {before}")));
+    }
     while let Some((record, _)) = reader.next()? {
         match record {
             Record::Manifest(_) => return Err(damaged("it has two manifests")),

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 
 use super::{cells, filter, print_json, yes_or_no};
-use crate::Query;
 use crate::cli::Connection;
 use crate::cli::read::Filters;
 use crate::model::delivery::ConsumerStatus;
 use crate::model::resource::id::parse_name;
 use crate::model::table;
+use crate::{ErrorKind, Query};
 
 #[derive(Args)]
 pub struct Options {
@@ -32,7 +32,7 @@ enum Command {
     Set {
         #[arg(value_parser = parse_name)]
         name: String,
-        /// Whether retention waits for it [default: as it is, or false]
+        /// Whether retention waits for it; alone, this leaves the filter [default: as it is, or false]
         #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
         hold_retention: Option<bool>,
         #[command(flatten)]
@@ -74,7 +74,15 @@ pub async fn run(Options { command, json, connection }: Options) -> Result<()> {
     let consumers: Vec<ConsumerStatus> = match command {
         Command::List => client.get("consumers", &[]).await?,
         Command::Set { name, hold_retention, filters } => {
-            vec![client.set_consumer(&name, &filters.query()?, hold_retention).await?]
+            let mut query = filters.query()?;
+            // Whoever only turns the hold on or off does not mean to clear the filter.
+            if hold_retention.is_some() && query.to_filter().is_empty() {
+                match client.get::<ConsumerStatus>(&format!("consumers/{name}"), &[]).await {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    existing => query = Query::from_filter(&existing?.query)?,
+                }
+            }
+            vec![client.set_consumer(&name, &query, hold_retention).await?]
         }
         Command::Rewind { name, start: Start { after, index, since }, source } => {
             let mut query = Query::new();

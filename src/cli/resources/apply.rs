@@ -9,6 +9,7 @@ use clap::Args;
 use super::Namespace;
 use super::manifests::{self, Manifest};
 use crate::cli::{Connection, changes, count, has_colour};
+use crate::model::kanister::Kind;
 use crate::model::resource::apply::Set;
 use crate::model::resource::id::parse_name;
 use crate::{Applied, Applier, Error, Outcome};
@@ -60,6 +61,11 @@ struct Common {
 pub async fn apply(Apply { files, set, allow_empty, no_rollback, common }: Apply) -> Result<()> {
     let manifests = manifests::read(&files, &common.namespace.name)?;
     ensure!(set.is_some() || !manifests.is_empty(), "the input holds no resource");
+    for Manifest { resource, place } in manifests.iter().filter(|it| Kind::of(&it.resource).is_none()) {
+        if let Some((kind, version)) = Kind::resembling(resource).map(|it| (it.as_str(), it.api_version())) {
+            tracing::warn!("{place}: this is only stored; annals acts on the kind {kind} of apiVersion {version}");
+        }
+    }
     let (places, resources): (Vec<_>, Vec<_>) = manifests.into_iter().map(|it| (it.place, it.resource)).unzip();
     let mut applier = resources.into_iter().fold(common.connection.open().await?.0.applier(), Applier::apply);
     applier.request.no_rollback = no_rollback;

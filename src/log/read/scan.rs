@@ -82,7 +82,10 @@ pub async fn read(
             let event = (row.try_get(1)?, event(&row).map_err(|error| damaged(position, error))?);
             let size = event.1.size();
             match batches.last_mut() {
-                Some((batch, events)) if batch.position == position => events.push(event),
+                Some((batch, events)) if batch.position == position => match has_header_of(batch, &row)? {
+                    true => events.push(event),
+                    false => return Err(damaged(position, Error::internal("its rows disagree"))),
+                },
                 _ if bytes >= READ_BYTES => return Ok(false),
                 _ => batches.push((header(&row)?, vec![event])),
             }
@@ -159,6 +162,17 @@ fn header(row: &PgRow) -> Result<Batch> {
         hash: Hash::from_stored(row.try_get(10)?)?,
         events: Vec::new(),
     })
+}
+
+/// A filtered frame takes its header from any of the rows, so the hash must hold for each.
+fn has_header_of(batch: &Batch, row: &PgRow) -> Result<bool> {
+    Ok(batch.index == row.try_get::<i64, _>(2)?.cast_unsigned()
+        && batch.source == row.try_get::<&str, _>(3)?
+        && batch.epoch == row.try_get::<i32, _>(4)?.cast_unsigned()
+        && (batch.time, batch.recorded_at, batch.system) == (row.try_get(5)?, row.try_get(6)?, row.try_get(7)?)
+        && batch.actor == row.try_get::<&str, _>(8)?
+        && batch.prev_hash == Hash::from_stored(row.try_get(9)?)?
+        && batch.hash == Hash::from_stored(row.try_get(10)?)?)
 }
 
 fn event(row: &PgRow) -> Result<Event> {

@@ -38,9 +38,18 @@ pub enum Kind {
 impl Kind {
     /// A kind of the same name in another API group is a plain resource.
     pub fn of(resource: &Resource) -> Option<Self> {
-        let all = [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule, Self::Sink];
-        let kind = all.into_iter().find(|kind| kind.as_str() == resource.id().kind());
+        let kind = Self::resembling(resource).filter(|kind| kind.as_str() == resource.id().kind());
         kind.filter(|_| [GROUP, OWN_GROUP].contains(&resource.group()))
+    }
+
+    /// The kind that its author may have meant.
+    pub fn resembling(resource: &Resource) -> Option<Self> {
+        let all = [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule, Self::Sink];
+        all.into_iter().find(|kind| kind.as_str().eq_ignore_ascii_case(resource.id().kind()))
+    }
+
+    pub fn api_version(self) -> &'static str {
+        if matches!(self, Self::Schedule | Self::Sink) { "annals/v1" } else { API_VERSION }
     }
 
     pub fn as_str(self) -> &'static str {
@@ -67,7 +76,7 @@ impl Kind {
     /// Reads the fields beside `metadata`.
     pub fn read<T: DeserializeOwned>(self, resource: &Resource) -> Result<T> {
         if Self::of(resource) != Some(self) {
-            return Err(Error::invalid(format!("apiVersion: must be {API_VERSION}")));
+            return Err(Error::invalid(format!("apiVersion: must be {}", self.api_version())));
         }
         typed(Value::Object(resource.fields.clone()))
     }

@@ -1,7 +1,6 @@
 //! Other people's programs against annals. `make test-peers` installs them and runs these.
 
 mod agent;
-mod browser;
 mod control_plane;
 mod kanister;
 mod kubernetes;

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use super::browser::{Browser, CONTROL, ENTER};
 use crate::support::*;
 
 const ROWS: &str = ".row .words";
@@ -43,7 +42,7 @@ async fn filters_by_field_legend_and_drag_and_keeps_them_in_the_address() {
     let (server, _shelved, browser) = on_the_capture("timeline?source=demo").await;
     browser.until_text(".caption", "1,334 events").await;
     browser
-        .go(&format!("{}/#timeline?source=demo&since=2026-12-25T05:27:38Z&until=2026-12-25T05:28:09Z", server.url))
+        .go(&format!("{}/#timeline?source=demo&since=2026-12-25T05:27:20Z&until=2026-12-25T05:27:51Z", server.url))
         .await;
     browser.until_text(".caption", "each 1 s").await;
     browser.until_text(ROWS, "").await;
@@ -119,9 +118,12 @@ async fn opens_an_object_from_a_row_and_shows_a_diff() {
 
     server.run(&["import", "--source=k8s", KUBERNETES_CAPTURE]).await.ok();
     shelved.database.until_projected().await;
-    browser.go(&format!("{}/#object?topic=Pod", server.url)).await;
-    browser.click("td a", "broken").await;
-    browser.until_text("[aria-label='What Kubernetes said']", "Scheduled").await;
+    browser.go(&format!("{}/#object?topic=Job", server.url)).await;
+    browser.click("td a", "cache").await;
+    browser.until_text("h1", "Job cache").await;
+    browser.go(&format!("{}/#object?topic=Pod&key=web-5dc6565657-5b46s", server.url)).await;
+    browser.until_text("h1", "gone").await;
+    browser.until_text("[aria-label='What Kubernetes said']", "FailedScheduling").await;
     browser.screenshot("pod").await;
     browser.close().await;
 }

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod browser;
 mod cluster;
 pub mod cookbook;
 mod database;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+pub use self::browser::{Browser, CONTROL, ENTER};
 pub use self::cluster::{OwnCluster, open_temp_dir};
 pub use self::database::TestDatabase;
 pub use self::issuer::Issuer;

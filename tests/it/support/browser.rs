@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::support::*;
+use super::{Answer, free_ports, http_client, open_temp_dir, until};
 
 /// WebDriver's codes of keys.
 pub const ENTER: &str = "\u{e007}";
