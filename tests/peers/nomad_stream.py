@@ -10,9 +10,7 @@ import nomad  # type: ignore[import-untyped]
 
 address, namespace, index, *topics = sys.argv[1:]
 client = nomad.Nomad(address=address, region="global", timeout=30)
-thread, _stop, frames = client.event.stream.get_stream(
-    index=int(index), topic=topics, namespace=namespace
-)
+thread, _stop, frames = client.event.stream.get_stream(index=int(index), topic=topics, namespace=namespace)
 thread.daemon = True
 thread.start()
 while True:

@@ -84,5 +84,7 @@ function line(points) {
       x(at) < WIDTH - 60 && svg("text", { x: x(at) + 4, y: HEIGHT + 15 }, label),
     ]),
     svg("polyline", { points: points.map(({ at, value }) => `${x(at)},${y(value)}`).join(" ") }),
+    // Between two rows, the line is only a guess.
+    svg("path", { class: "points", d: points.map(({ at, value }) => `M${x(at)} ${y(value)}h0`).join("") }),
   );
 }

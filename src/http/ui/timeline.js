@@ -68,7 +68,7 @@ export function timeline(parameters, signal) {
   }, () => {});
   const form = filters(
     "timeline",
-    field("Key", "key", parameters, { placeholder: "A job, a pod, an ID" }),
+    field("Key", "key", parameters, { placeholder: "A name or ID" }),
     field("Topics", "topic", parameters, { placeholder: "Job, Allocation" }),
     field("Types", "type", parameters, { placeholder: "All" }),
     field("Source", "source", parameters, { placeholder: "All", list: "sources" }),
