@@ -42,7 +42,10 @@ async fn filters_by_field_legend_and_drag_and_keeps_them_in_the_address() {
     let (server, _shelved, browser) = on_the_capture("timeline?source=demo").await;
     browser.until_text(".caption", "1,334 events").await;
     browser
-        .go(&format!("{}/#timeline?topic=Job,Deployment,Allocation&since=2026-12-25T05:27:39Z&until=2026-12-25T05:28:18Z", server.url))
+        .go(&format!(
+            "{}/#timeline?topic=Job,Deployment,Allocation&since=2026-12-25T05:27:39Z&until=2026-12-25T05:28:18Z",
+            server.url
+        ))
         .await;
     browser.until_text(".caption", "each 1 s").await;
     browser.until_text(ROWS, "").await;
