@@ -39,6 +39,7 @@ services:
       args:
         RUST_IMAGE: ${ANNALS_RUST_IMAGE:-rust:1.95-bookworm}
         RUNTIME_IMAGE: ${ANNALS_RUNTIME_IMAGE:-debian:bookworm-slim}
+        CARGO_PROFILE_RELEASE_OPT_LEVEL: ${CARGO_PROFILE_RELEASE_OPT_LEVEL:-3}
     environment:
       ANNALS_DATABASE_URL: postgres://annals@postgres/annals
       PGPASSWORD: ${ANNALS_POSTGRES_PASSWORD:-annals}
