@@ -19,6 +19,7 @@ mod stream;
 mod timeline;
 mod ui;
 
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -67,16 +68,7 @@ pub struct Services {
 }
 
 struct App {
-    log: Log,
-    resources: Arc<Resources>,
-    profiles: Arc<Profiles>,
-    notary: Arc<Notary>,
-    delivery: Arc<Delivery>,
-    hosts: Hosts,
-    console: Option<Console>,
-    redactor: Arc<Redactor>,
-    acl: Option<Arc<Acl>>,
-    scratch_dir: PathBuf,
+    services: Services,
     /// Snapshots that may yet be taken or restored.
     snapshots: Arc<Semaphore>,
     observer: Observer,
@@ -88,24 +80,19 @@ struct App {
     stopping: CancellationToken,
 }
 
+impl Deref for App {
+    type Target = Services;
+
+    fn deref(&self) -> &Services {
+        &self.services
+    }
+}
+
 /// Marks an answer that ends by itself. Only those are compressed: a compressor holds data back.
 #[derive(Clone, Copy)]
 struct Finite;
 
 pub fn router(services: Services, stopping: CancellationToken) -> Router {
-    let Services {
-        log,
-        resources,
-        profiles,
-        notary,
-        delivery,
-        hosts,
-        console,
-        redactor,
-        source_metrics,
-        acl,
-        scratch_dir,
-    } = services;
     let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())
         .routes(routes!(append::append, page::page))
         .routes(routes!(stream::stream))
@@ -136,19 +123,10 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .merge(nomad::routes())
         .split_for_parts();
     let app = Arc::new(App {
-        observer: Observer::new(&log, &source_metrics, &delivery),
+        observer: Observer::new(&services),
         body_budget: Arc::new(Semaphore::new(body::BUDGET_BYTES)),
         readers: Arc::new(Semaphore::new(stream::MOST_READERS)),
-        log,
-        resources,
-        profiles,
-        notary,
-        delivery,
-        hosts,
-        console,
-        redactor,
-        acl,
-        scratch_dir,
+        services,
         snapshots: Arc::new(Semaphore::new(MOST_SNAPSHOTS)),
         openapi,
         stopping,

@@ -13,12 +13,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use super::App;
 use super::error::Failure;
-use crate::delivery::Delivery;
+use super::{App, Services};
 use crate::error::Error;
-use crate::log::Log;
-use crate::sources;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -36,12 +33,12 @@ struct Labels {
 }
 
 impl Observer {
-    pub fn new(log: &Log, sources: &sources::Metrics, delivery: &Delivery) -> Self {
+    pub fn new(Services { log, source_metrics, delivery, .. }: &Services) -> Self {
         let (mut registry, requests) = (Registry::with_prefix("annals"), Family::default());
         registry.register("build", "The server's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         registry.register("http_requests", "Requests answered", requests.clone());
         log.metrics().register(&mut registry);
-        sources.register(&mut registry);
+        source_metrics.register(&mut registry);
         delivery.metrics.register(&mut registry);
         Self { registry, requests }
     }

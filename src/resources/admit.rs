@@ -10,7 +10,7 @@ use crate::model::resource::Resource;
 use crate::model::resource::id::ResourceId;
 use crate::model::rights::Rights;
 
-/// What a request may not do at present, whoever sends it.
+/// What a request may not do at present.
 #[derive(Default)]
 pub struct Bars {
     /// The scheduler configuration has `RejectJobRegistration`, and the sender no management token.

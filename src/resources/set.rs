@@ -10,12 +10,12 @@ use serde_json::json;
 use super::Stored;
 use super::plan::Plan;
 use crate::error::{Error, Result};
+use crate::model::kanister::OWN_API_VERSION;
 use crate::model::limits::APPLY_OPERATIONS;
 use crate::model::resource::Resource;
 use crate::model::resource::apply::{Deletion, Operation, Set};
 use crate::model::resource::id::{DEFAULT_NAMESPACE, ResourceId};
 
-const API_VERSION: &str = "annals/v1";
 const KIND: &str = "ApplySet";
 const LABEL: &str = "annals/set";
 /// Applies that fail without a rollback add members, and prune none.
@@ -69,7 +69,7 @@ impl Membership {
             return Err(Error::too_large(format!("the set {} has over {MOST_MEMBERS} members", self.label)));
         }
         let metadata = json!({"namespace": self.id.namespace(), "name": self.id.name()});
-        let set = json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "members": members});
+        let set = json!({"apiVersion": OWN_API_VERSION, "kind": KIND, "metadata": metadata, "members": members});
         plan.add(&Operation::Apply(Resource::try_from(set)?))
     }
 }

@@ -105,7 +105,7 @@ pub struct Options {
     /// Let Blueprints run programs on this machine, as the server's user
     #[arg(long, env = "ANNALS_ALLOW_EXEC", value_parser = BoolishValueParser::new())]
     allow_exec: bool,
-    /// As the leader, run no ActionSet, Schedule or retention; for a restored copy of a log
+    /// As the leader, run no ActionSet, Schedule, Sink or retention; for a restored copy of a log
     #[arg(long, env = "ANNALS_NO_UPKEEP", value_parser = BoolishValueParser::new())]
     no_upkeep: bool,
     /// The source that Nomad's clients read when they name none [default: the first followed, or local]

@@ -23,6 +23,7 @@ use super::sink::Sink;
 use crate::error::{Error, Result};
 
 pub const API_VERSION: &str = "cr.kanister.io/v1alpha1";
+pub const OWN_API_VERSION: &str = "annals/v1";
 const GROUP: &str = "cr.kanister.io";
 const OWN_GROUP: &str = "annals";
 
@@ -49,7 +50,7 @@ impl Kind {
     }
 
     pub fn api_version(self) -> &'static str {
-        if matches!(self, Self::Schedule | Self::Sink) { "annals/v1" } else { API_VERSION }
+        if matches!(self, Self::Schedule | Self::Sink) { OWN_API_VERSION } else { API_VERSION }
     }
 
     pub fn as_str(self) -> &'static str {
