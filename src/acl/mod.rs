@@ -30,13 +30,15 @@ pub use self::state::{State, Stored};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::log::objects::{Change, Objects, Operation};
-use crate::log::read::timed;
 use crate::model::acl::{AuthMethod, BindingRule, MANAGEMENT, Policy, Role, Token};
 use crate::model::hash::Hash;
 use crate::model::time;
+use crate::postgres::within;
 
 /// An expired token can still be looked up for this long.
 const EXPIRED_TOKENS_STAY: TimeDelta = TimeDelta::hours(1);
+/// Every request waits behind that one query, whose connection may have gone silent.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Acl {
@@ -83,7 +85,8 @@ impl Acl {
                           (SELECT coalesce(max(position), 0) FROM annals.log WHERE position >= $3)";
         let query =
             sqlx::query_as(sql).bind(version.kind).bind(version.name).bind(self.log.head().position.cast_signed());
-        let (version, head): (Option<String>, i64) = timed(query.fetch_one(&self.log.database().pool)).await?;
+        let (version, head): (Option<String>, i64) =
+            within(CHECK_TIMEOUT, query.fetch_one(&self.log.database().pool)).await?;
         if version.as_deref() != checked.state.version() {
             checked.state = Arc::new(State::load(&self.log).await?);
         }

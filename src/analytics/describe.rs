@@ -1,7 +1,7 @@
 //! An object's last version, with its computed status and its events.
 
 use chrono::{DateTime, Utc};
-use sqlx::{AssertSqlSafe, PgPool};
+use sqlx::AssertSqlSafe;
 
 use super::state::{COLUMNS, Row};
 use super::{history, project};
@@ -15,6 +15,7 @@ use crate::model::notices::SOURCE_RESET;
 use crate::model::rights::Rights;
 use crate::model::state::{Found, Name, Selector, Version};
 use crate::model::subject::Family;
+use crate::postgres::Pool;
 
 const MOST_EVENTS: i64 = 100;
 
@@ -43,7 +44,7 @@ struct Reported {
     event: Happening,
 }
 
-pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector) -> Result<Description> {
+pub async fn read(pool: &Pool, rights: &Rights, selector: &Selector) -> Result<Description> {
     rights.require_kind(selector.topic()?, selector.namespace.as_deref())?;
     project::reach(pool, None).await?;
     let name = history::resolve(pool, rights, selector, &[Family::Kubernetes, Family::Resource]).await?;
@@ -60,13 +61,13 @@ pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector) -> Result
 }
 
 /// When its cluster was found to be rebuilt, which nothing outlives.
-async fn reset_after(pool: &PgPool, version: &Version) -> Result<Option<DateTime<Utc>>> {
+async fn reset_after(pool: &Pool, version: &Version) -> Result<Option<DateTime<Utc>>> {
     let sql = "SELECT min(time) FROM annals.projected_gaps WHERE source = $1 AND type = $2 AND position > $3";
     let query = sqlx::query_scalar(sql).bind(&version.name.source).bind(SOURCE_RESET);
     timed(query.bind(version.position.cast_signed()).fetch_one(pool)).await
 }
 
-async fn versions<R>(pool: &PgPool, select: &str, name: &Name, most: i64) -> Result<Vec<R>>
+async fn versions<R>(pool: &Pool, select: &str, name: &Name, most: i64) -> Result<Vec<R>>
 where
     R: for<'r> sqlx::FromRow<'r, sqlx::postgres::PgRow> + Send + Unpin,
 {
@@ -75,7 +76,7 @@ where
     timed(query.bind(key).bind(family).bind(most).fetch_all(pool)).await
 }
 
-async fn reported(pool: &PgPool, rights: &Rights, name: &Name, uid: &str) -> Result<Vec<Happening>> {
+async fn reported(pool: &Pool, rights: &Rights, name: &Name, uid: &str) -> Result<Vec<Happening>> {
     let Name { source, topic, namespace, key, family } = name;
     let query = sqlx::query_as(EVENTS).bind(source).bind(topic).bind(namespace).bind(key).bind(uid.replace('\0', " "));
     let rows: Vec<Reported> = timed(query.bind(MOST_EVENTS).fetch_all(pool)).await?;

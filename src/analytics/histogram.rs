@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use sqlx::{PgPool, QueryBuilder};
+use sqlx::QueryBuilder;
 use tokio::time::Instant;
 
 use crate::error::Result;
@@ -15,6 +15,7 @@ use crate::log::read::timed;
 use crate::model::filter::{Filter, Passed};
 use crate::model::rights::Rights;
 use crate::model::timeline::{Count, Histogram, Span};
+use crate::postgres::Pool;
 
 const SEARCH: Duration = Duration::from_millis(300);
 const MOST_BUCKETS: i64 = 240;
@@ -69,7 +70,7 @@ fn is_decided_in_sql(Filter { first, last, topics, expression, rights, .. }: &Fi
         && (topics.len() == 1 || topics.iter().all(|it| it.key.is_none()))
 }
 
-async fn count_in_sql(pool: &PgPool, filter: &Filter, after: u64, last: u64, buckets: &mut Buckets) -> Result<()> {
+async fn count_in_sql(pool: &Pool, filter: &Filter, after: u64, last: u64, buckets: &mut Buckets) -> Result<()> {
     let mut query = QueryBuilder::new("SELECT extract(epoch FROM bucket)::bigint, topic, count FROM (SELECT date_bin(");
     query
         .push("make_interval(secs => ")
@@ -84,7 +85,7 @@ async fn count_in_sql(pool: &PgPool, filter: &Filter, after: u64, last: u64, buc
     Ok(())
 }
 
-async fn gaps(pool: &PgPool, filter: &Filter) -> Result<Vec<Span>> {
+async fn gaps(pool: &Pool, filter: &Filter) -> Result<Vec<Span>> {
     let sql = "SELECT source, least(since, time) AS since, time AS until, reason FROM annals.projected_gaps
                WHERE source = coalesce($1, source) AND time >= coalesce($2, time)
                  AND least(since, time) <= coalesce($3, time) ORDER BY position DESC LIMIT $4";

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, PgPool, QueryBuilder};
+use sqlx::{AssertSqlSafe, QueryBuilder};
 
 use super::project;
 use super::state::{self, COLUMNS, Row};
@@ -16,6 +16,7 @@ use crate::model::rights::Rights;
 use crate::model::state::{Found, History, Name, Selector, Step, decode_next, encode_next};
 use crate::model::subject::Family;
 use crate::model::{limits, subject};
+use crate::postgres::Pool;
 
 /// How many objects of one name an error lists.
 const NAMESAKES: usize = 20;
@@ -40,7 +41,7 @@ struct Pair {
     before_payload: Option<String>,
 }
 
-pub async fn read(pool: &PgPool, rights: &Rights, selector: &Selector, scope: &Scope) -> Result<History> {
+pub async fn read(pool: &Pool, rights: &Rights, selector: &Selector, scope: &Scope) -> Result<History> {
     let (position, ord): (i64, i32) = scope.next.as_deref().map(decode_next).transpose()?.unwrap_or_default();
     rights.require_kind(selector.topic()?, selector.namespace.as_deref())?;
     project::reach(pool, None).await?;
@@ -92,7 +93,7 @@ impl Pair {
 }
 
 /// The one object of these families that the selector means.
-pub(super) async fn resolve(pool: &PgPool, rights: &Rights, selector: &Selector, among: &[Family]) -> Result<Name> {
+pub(super) async fn resolve(pool: &Pool, rights: &Rights, selector: &Selector, among: &[Family]) -> Result<Name> {
     selector.key.as_ref().ok_or_else(|| Error::invalid("parameter \"key\": is required"))?;
     let mut query = QueryBuilder::new(
         "SELECT DISTINCT source, topic, namespace, key, family FROM annals.projected_versions WHERE true",

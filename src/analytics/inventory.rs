@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use sqlx::PgPool;
-
 use crate::error::Result;
 use crate::log::read::timed;
 use crate::model::kubernetes::group;
 use crate::model::kubernetes::record::Type;
 use crate::model::payload::Payload;
+use crate::postgres::Pool;
 
 /// An object's last recorded version.
 #[derive(sqlx::FromRow)]
@@ -22,7 +21,7 @@ pub struct Known {
 }
 
 pub struct Inventory<'a> {
-    pub pool: &'a PgPool,
+    pub pool: &'a Pool,
     pub source: &'a str,
     pub epoch: u32,
 }

@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, Executor, PgPool};
+use sqlx::{AssertSqlSafe, Executor};
 use tokio::sync::Semaphore;
 use tokio_postgres::error::{ErrorPosition, Severity, SqlState};
 use tokio_postgres::types::{Kind, Type};
@@ -16,12 +16,13 @@ use tokio_postgres::{Client, Statement};
 
 use super::project;
 use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
 use crate::log::read::{meta, timed};
 use crate::model::limits::{self, SQL_ANSWER_BYTES};
 use crate::model::payload::Payload;
 use crate::model::table::{Column, Question, Table};
 use crate::model::time;
-use crate::postgres::{Database, Settings, within};
+use crate::postgres::{Connection, Database, Pool, Settings, within};
 
 /// More at once would take the CPU from appends.
 const MOST_RUNNING: usize = 2;
@@ -46,9 +47,10 @@ const MISSING_GRANTS: &str = "
       AND relowner = (SELECT relowner FROM pg_class WHERE oid = 'annals.log'::regclass)";
 
 pub struct Console {
-    /// The log's own pool.
-    pool: PgPool,
+    log: Log,
     login: Database,
+    /// The same login, at the standby.
+    standby_login: Option<Database>,
     timeout: Duration,
     running: Semaphore,
     waiting: Semaphore,
@@ -56,8 +58,9 @@ pub struct Console {
 
 impl Console {
     /// Checks that the login can see no table, and grants it the views.
-    pub async fn open(pool: PgPool, login: &Settings, timeout: Duration) -> Result<Self> {
-        let login = Database::new(login)?;
+    pub async fn open(log: Log, login: &Settings, standby: Option<&Settings>, timeout: Duration) -> Result<Self> {
+        let standby_login = standby.map(|standby| Database::new(&login.at_hosts_of(standby))).transpose()?;
+        let (login, pool) = (Database::new(login)?, &log.database().pool);
         let connection = login.connect(drop).await?;
         let role: String = connection.query_typed_one("SELECT current_user::text", &[]).await?.get(0);
         if connection.query_typed_one(TOO_MIGHTY, &[]).await?.get(0) {
@@ -82,7 +85,14 @@ impl Console {
                 Error::from(error)
             ))
         })?;
-        Ok(Self { pool, login, timeout, running: Semaphore::new(MOST_RUNNING), waiting: Semaphore::new(MOST_WAITING) })
+        Ok(Self {
+            log,
+            login,
+            standby_login,
+            timeout,
+            running: Semaphore::new(MOST_RUNNING),
+            waiting: Semaphore::new(MOST_WAITING),
+        })
     }
 
     pub async fn ask(&self, question: &Question) -> Result<Table> {
@@ -99,17 +109,32 @@ impl Console {
         let busy = || Error::new(ErrorKind::Busy, format!("{MOST_RUNNING} other queries are running"));
         let _waiting = self.waiting.try_acquire().map_err(|_| busy())?;
         let _running = tokio::time::timeout(timeout, self.running.acquire()).await.map_err(|_| busy())?;
-        let head = meta::bounds(&self.pool).await?.head.position;
-        let behind = project::behind(&self.pool, head, FRESHNESS_WAIT).await?;
-        let connection = self.login.connect(drop).await?;
+        let (login, connection, behind) = self.connect().await?;
         // A query whose asker has gone, or has all the rows it can take, must not run on.
-        let cancel = self.login.cancel_on_drop(&connection);
+        let cancel = login.cancel_on_drop(&connection);
         let table = within(timeout + SLACK, run(&connection, &question.query, rows, timeout)).await?;
         if !table.truncated {
             cancel.disarm();
         }
         Ok(Table { behind, ..table })
     }
+
+    /// Connects to the standby, or else to the primary. Also gives how many batches the views there lack.
+    async fn connect(&self) -> Result<(&Database, Connection, u64)> {
+        let primary = &self.log.database().pool;
+        let head = meta::bounds(primary).await?.head.position;
+        if let Some(login) = &self.standby_login
+            && let Some(ready) = self.log.on_standby(|pool| enter(login, pool, head)).await
+        {
+            return Ok(ready);
+        }
+        enter(&self.login, primary.clone(), head).await
+    }
+}
+
+async fn enter(login: &Database, pool: Pool, head: u64) -> Result<(&Database, Connection, u64)> {
+    let behind = project::behind(&pool, head, FRESHNESS_WAIT).await?;
+    Ok((login, login.connect(drop).await?, behind))
 }
 
 async fn run(client: &Client, query: &str, most_rows: usize, timeout: Duration) -> Result<Table> {
@@ -197,6 +222,9 @@ fn explain(error: tokio_postgres::Error, query: &str, timeout: Duration) -> Erro
         SqlState::QUERY_CANCELED => {
             Error::invalid(format!("the query ran past its time limit of {}", humantime::format_duration(timeout)))
         }
+        SqlState::T_R_SERIALIZATION_FAILURE => Error::unavailable(
+            "the standby cancelled the query to keep up: set hot_standby_feedback there, or ask again",
+        ),
         SqlState::INSUFFICIENT_PRIVILEGE | SqlState::READ_ONLY_SQL_TRANSACTION => {
             Error::new(ErrorKind::Forbidden, format!("{}: a query can only read the views", refusal.message()))
         }

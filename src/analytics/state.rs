@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use sqlx::{PgPool, Postgres, QueryBuilder};
+use sqlx::{Postgres, QueryBuilder};
 
 use super::project;
 use crate::error::{Error, Result};
@@ -16,6 +16,7 @@ use crate::model::resource::labels::LabelSelector;
 use crate::model::rights::Rights;
 use crate::model::state::{Found, Moment, Name, Selector, State, Version, decode_next, encode_next};
 use crate::model::{limits, notices, subject};
+use crate::postgres::Pool;
 
 /// Nomad's command line shows the first eight digits of these objects' ids.
 const WITH_SHORT_IDS: [&str; 4] = [topics::ALLOCATION, topics::DEPLOYMENT, topics::EVALUATION, topics::NODE];
@@ -63,7 +64,7 @@ pub(super) fn event(topic: &str, kind: &str, payload: String) -> Result<Event> {
 struct Next(u64, Name);
 
 pub async fn read(
-    pool: &PgPool,
+    pool: &Pool,
     rights: &Rights,
     selector: &Selector,
     at: Option<Moment>,
@@ -103,7 +104,7 @@ fn has_labels(found: &Found, wanted: &LabelSelector) -> bool {
 
 /// Also says whether there may be more.
 async fn page(
-    pool: &PgPool,
+    pool: &Pool,
     selector: &Selector,
     position: u64,
     at: Option<Moment>,

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use sqlx::{AssertSqlSafe, PgPool};
+use sqlx::AssertSqlSafe;
 
 use crate::error::Result;
 use crate::log::read::timed;
 use crate::model::nomad::topics;
+use crate::postgres::Pool;
 
 /// The objects that Nomad can list, and that cease to exist without an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +41,7 @@ pub struct Believed {
 
 /// The objects that have not been seen to go, by namespace and id.
 pub async fn believed(
-    pool: &PgPool,
+    pool: &Pool,
     source: &str,
     epoch: u32,
     kind: Listed,

@@ -1,10 +1,10 @@
 //! A source's epochs, and how an index is found among them.
 
 use chrono::{DateTime, Utc};
-use sqlx::PgPool;
 
 use crate::error::Result;
 use crate::model::filter::Mark;
+use crate::postgres::Pool;
 
 pub const QUERY: &str = include_str!("epochs.sql");
 
@@ -24,7 +24,7 @@ pub struct Epoch {
 }
 
 /// The epochs of one source or of all, oldest first.
-pub async fn load(pool: &PgPool, source: Option<&str>) -> Result<Vec<Epoch>> {
+pub async fn load(pool: &Pool, source: Option<&str>) -> Result<Vec<Epoch>> {
     super::read::timed(sqlx::query_as(QUERY).bind(source.map(|source| [source])).fetch_all(pool)).await
 }
 

@@ -8,19 +8,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use sqlx::PgPool;
 use tokio::sync::{Notify, watch};
 
 use super::metrics::Metrics;
 use super::read::meta;
 use super::read::scan::{self, Order};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::model::batch::{Batch, Cursor};
 use crate::model::filter::Filter;
 use crate::model::limits::MIB;
+use crate::postgres::Pool;
 
 const RING_BYTES: usize = 32 * MIB;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A read that takes longer starts again, with twice the time: its connection may have gone silent.
+const PATIENCE: Duration = Duration::from_secs(4);
 /// With no tail to serve, the feed only notes the head, and no more often than this.
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
 
@@ -93,13 +95,22 @@ impl Feed {
         ring
     }
 
-    pub async fn run(self: Arc<Self>, pool: PgPool, poll_interval: Duration) {
+    pub async fn run(self: Arc<Self>, pool: Pool, poll_interval: Duration) {
         let mut pace = scan::Pace::default();
         loop {
             _ = tokio::time::timeout(poll_interval, self.woken.notified()).await;
-            while let Err(error) = self.advance(&pool, &mut pace).await {
-                tracing::debug!(%error, "the feed cannot read the log");
-                tokio::time::sleep(RETRY_PAUSE).await;
+            let mut patience = PATIENCE;
+            loop {
+                let before = self.head();
+                match tokio::time::timeout(patience, self.advance(&pool, &mut pace)).await {
+                    Ok(Ok(())) => break,
+                    Ok(Err(error)) => {
+                        tracing::debug!(%error, "the feed cannot read the log");
+                        tokio::time::sleep(RETRY_PAUSE).await;
+                    }
+                    Err(_) if self.head() == before => patience *= 2,
+                    Err(_) => {}
+                }
             }
             self.metrics.head.set(self.ring.borrow().head.position.cast_signed());
             if self.ring.is_closed() {
@@ -109,7 +120,7 @@ impl Feed {
     }
 
     /// Brings the ring up to the head of the log.
-    async fn advance(&self, pool: &PgPool, pace: &mut scan::Pace) -> Result<()> {
+    async fn advance(&self, pool: &Pool, pace: &mut scan::Pace) -> Result<()> {
         let mut log_head = None;
         loop {
             let cursor = self.ring.borrow().head;
@@ -131,6 +142,7 @@ impl Feed {
             match log_head {
                 // The head has moved, and a read after that found no way to it, or nobody tails.
                 Some(head) => {
+                    self.check_kept(pool, cursor, head).await?;
                     self.ring
                         .send_modify(|ring| *ring = Ring { head, generation: ring.generation + 1, ..Ring::default() });
                     return Ok(());
@@ -140,6 +152,23 @@ impl Feed {
             if log_head == Some(cursor) {
                 return Ok(());
             }
+        }
+    }
+
+    /// Tells the operator if the newest batch that was known is gone. Each tail finds out for itself.
+    async fn check_kept(&self, pool: &Pool, known: Cursor, head: Cursor) -> Result<()> {
+        match meta::confirm(pool, known, known.position).await {
+            Err(error) if error.kind() == ErrorKind::Replaced => {
+                self.metrics.replacements.inc();
+                tracing::error!(
+                    seen = known.position,
+                    head = head.position,
+                    "a batch that this server had seen is gone: the log was restored, or a standby that lagged was promoted"
+                );
+                Ok(())
+            }
+            Err(error) if error.is_retryable() => Err(error),
+            _ => Ok(()),
         }
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Metrics {
     pub tails: Gauge,
     pub tails_behind: Gauge,
     pub scans: Counter,
+    pub standby_scans: Counter,
+    pub replacements: Counter,
 }
 
 impl Metrics {
@@ -53,6 +55,8 @@ impl Metrics {
             tails: Gauge::default(),
             tails_behind: Gauge::default(),
             scans: Counter::default(),
+            standby_scans: Counter::default(),
+            replacements: Counter::default(),
         }
     }
 
@@ -93,6 +97,12 @@ impl Metrics {
             self.tails_behind.clone(),
         );
         registry.register("scans", "Queries for batches", self.scans.clone());
+        registry.register("standby_scans", "Of those, the ones that the standby served", self.standby_scans.clone());
+        registry.register(
+            "log_replacements",
+            "Times that a batch which this server had seen was gone from the log",
+            self.replacements.clone(),
+        );
     }
 }
 

@@ -51,6 +51,7 @@ use tokio_util::task::TaskTracker;
 use self::feed::Feed;
 use self::metrics::Metrics;
 use self::read::archived::Archive;
+use self::read::standby::Standby;
 use self::write::Queue;
 use crate::error::Result;
 use crate::model::batch::Cursor;
@@ -63,6 +64,7 @@ pub struct Log {
     queue: Queue,
     feed: Arc<Feed>,
     archive: Option<Arc<dyn Archive>>,
+    standby: Option<Arc<Standby>>,
     metrics: Arc<Metrics>,
     tasks: TaskTracker,
     closing: CancellationToken,
@@ -80,7 +82,7 @@ impl Log {
         tasks.spawn(notify::run(database.clone(), feed.clone(), metrics.clone(), commits));
         tasks.spawn(closing.clone().run_until_cancelled_owned(feed.clone().run(database.pool.clone(), poll_interval)));
         tasks.close();
-        Ok(Self { database, queue, feed, archive: None, metrics, tasks, closing })
+        Ok(Self { database, queue, feed, archive: None, standby: None, metrics, tasks, closing })
     }
 
     /// Commits what is queued, tells the other servers, and disconnects.

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::time::MissedTickBehavior;
 
 use super::feed::Feed;
 use super::metrics::{Counted, Metrics};
@@ -18,6 +19,8 @@ use crate::postgres::{Database, within};
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(3);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// A pooler passes no notification on, so behind one the feed looks this often.
+const POOLED_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Commits that follow a notification this closely share the next one.
 const COALESCE: Duration = Duration::from_millis(4);
 
@@ -51,15 +54,24 @@ async fn session(
         }
     };
     let mut connection = database.connect(heard).await?;
-    let backend = within(TIMEOUT, connection.query_typed_one("SELECT pg_backend_pid()", &[])).await?;
-    own_backend.store(backend.try_get(0)?, Ordering::Relaxed);
-    within(TIMEOUT, connection.batch_execute("LISTEN annals")).await?;
-    let _listening = Counted::new(&metrics.listening);
+    let is_pooled = connection.is_pooled();
+    if !is_pooled {
+        let backend = within(TIMEOUT, connection.query_typed_one("SELECT pg_backend_pid()", &[])).await?;
+        own_backend.store(backend.try_get(0)?, Ordering::Relaxed);
+        within(TIMEOUT, connection.batch_execute("LISTEN annals")).await?;
+    }
+    let _listening = (!is_pooled).then(|| Counted::new(&metrics.listening));
+    let mut polls = tokio::time::interval(POOLED_POLL_INTERVAL);
+    polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
     // Whatever was committed while nobody listened.
     feed.wake();
     loop {
         let statement = tokio::select! {
             () = connection.closed() => return Err(Error::unavailable("the database closed the connection")),
+            _ = polls.tick(), if is_pooled => {
+                feed.wake();
+                continue;
+            }
             () = tokio::time::sleep(PING_INTERVAL) => "SELECT",
             committed = commits.changed() => if committed.is_ok() { "NOTIFY annals" } else { return Ok(()) },
         };

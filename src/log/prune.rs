@@ -7,7 +7,6 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sqlx::PgPool;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
@@ -22,7 +21,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::event::Event;
 use crate::model::segment::Reached;
 use crate::model::{notices, source};
-use crate::postgres::Canceller;
+use crate::postgres::{Canceller, Pool};
 
 /// A frozen leader must not keep the next from these rows.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL jit = off;
@@ -110,7 +109,7 @@ impl Log {
     /// Deletes the rows below the floor in the partition that it crosses, and has their space reused.
     pub(crate) async fn delete_pruned(&self) -> Result<()> {
         let client = self.database.connect(drop).await?;
-        client.batch_execute("SET statement_timeout = 0").await?;
+        client.lift_timeouts().await?;
         let floor = partitions::floor(&client).await?;
         let crossed = partitions::list(&client).await?.into_iter().find(|it| it.end > floor + 1);
         let Some(table) = crossed.map(|it| format!("annals.log_{}", it.start)) else { return Ok(()) };
@@ -134,7 +133,7 @@ impl Log {
     pub(crate) async fn drop_pruned(&self) -> Result<()> {
         let client = self.database.connect(drop).await?;
         let canceller = self.database.cancel_on_drop(&client);
-        client.batch_execute("SET statement_timeout = 0; SET lock_timeout = 0").await?;
+        client.lift_timeouts().await?;
         partitions::drop_pruned(&client).await?;
         canceller.disarm();
         Ok(())
@@ -183,7 +182,7 @@ impl Log {
 
 /// Refuses a moment whose state is gone, since only each object's last version outlives the floor.
 /// It must come after the read.
-pub async fn require_kept(pool: &PgPool, source: Option<&str>, moment: Past) -> Result<()> {
+pub async fn require_kept(pool: &Pool, source: Option<&str>, moment: Past) -> Result<()> {
     let sql = "SELECT floor FROM annals.meta WHERE floor > $1
                   OR EXISTS (SELECT FROM annals.kept WHERE source = $4 AND ord = 0 AND index > $2)
                   OR EXISTS (SELECT FROM annals.epochs WHERE source = coalesce($4, source) AND pruned_until > $3)";

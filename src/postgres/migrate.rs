@@ -7,9 +7,10 @@
 use std::time::Duration;
 
 use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::{Executor, PgPool};
+use sqlx::{Connection, Executor};
 use tokio::time::Instant;
 
+use super::Pool;
 use crate::error::{Error, Result};
 
 /// How long to keep trying beside another server's migration or an analyst's query.
@@ -32,7 +33,7 @@ const BEGIN: &str = "
         END IF;
     END $$";
 
-pub async fn run(pool: &PgPool) -> Result<()> {
+pub async fn run(pool: &Pool) -> Result<()> {
     let mut migrator = sqlx::migrate!();
     migrator.set_locking(false).dangerous_set_table_name("annals.migrations");
     let deadline = Instant::now() + PATIENCE;
@@ -53,8 +54,10 @@ pub async fn run(pool: &PgPool) -> Result<()> {
     }
 }
 
-async fn attempt(migrator: &Migrator, pool: &PgPool) -> Result<(), MigrateError> {
-    let mut transaction = pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+async fn attempt(migrator: &Migrator, pool: &Pool) -> Result<(), MigrateError> {
+    // The migrator must know of the transaction, or it would commit each step.
+    let mut connection = pool.acquire().await?;
+    let mut transaction = connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
     transaction.execute(BEGIN).await?;
     migrator.run_direct(None, &mut *transaction, false).await?;
     Ok(transaction.commit().await?)

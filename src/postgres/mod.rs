@@ -3,37 +3,34 @@
 pub mod errors;
 pub mod managed;
 mod migrate;
+mod pool;
+mod route;
 mod settings;
 mod tls;
 
-use std::future::poll_fn;
-use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::postgres::PgPoolOptions;
-use sqlx::{Executor, PgPool};
-use tokio_postgres::{AsyncMessage, CancelToken, Notification};
+use tokio_postgres::CancelToken;
 use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_util::task::AbortOnDropHandle;
 
+pub use self::pool::Pool;
+pub use self::route::Connection;
+use self::route::{Notified, Route};
 pub use self::settings::Settings;
 use crate::error::{Error, Result};
 
 /// The oldest major version that annals runs on.
 pub const OLDEST_VERSION: u32 = 14;
-const READ_CONNECTIONS: u32 = 8;
-/// How long a read waits for a connection, be the pool busy or the database down.
-const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// One database, reached by two drivers: sqlx's pool for reads, and tokio-postgres for the
-/// connections that pipeline and listen.
+/// One database, reached by two drivers: sqlx for reads, and tokio-postgres for the connections
+/// that pipeline and listen.
 #[derive(Clone)]
 pub struct Database {
     /// For reads.
-    pub pool: PgPool,
-    config: tokio_postgres::Config,
-    tls: MakeRustlsConnect,
-    address: String,
+    pub(crate) pool: Pool,
+    route: Arc<Route>,
 }
 
 impl Database {
@@ -47,40 +44,18 @@ impl Database {
 
     /// Connects only when asked to.
     pub fn new(settings: &Settings) -> Result<Self> {
-        let pool = PgPoolOptions::new()
-            .max_connections(READ_CONNECTIONS)
-            .acquire_timeout(ACQUIRE_TIMEOUT)
-            .after_connect(|connection, _| {
-                // A plan that is reused for every key is hundreds of times slower for some.
-                let setup = "SET plan_cache_mode = force_custom_plan; SET jit = off; SET statement_timeout = '30s'";
-                Box::pin(async move { connection.execute(setup).await.map(drop) })
-            })
-            .connect_lazy_with(settings.for_sqlx());
-        let tls = MakeRustlsConnect::new(tls::client_config(&settings.tls)?);
-        Ok(Self { pool, config: settings.for_tokio_postgres(), tls, address: settings.to_string() })
+        let route = Arc::new(Route::new(settings)?);
+        Ok(Self { pool: Pool::new(route.clone()), route })
     }
 
     /// Opens a connection outside the pool.
-    pub async fn connect(&self, notified: impl Fn(Notification) + Send + 'static) -> Result<Connection> {
-        // The driver's own timeout covers only TCP's handshake.
-        let limit = self.config.get_connect_timeout().copied().unwrap_or(ACQUIRE_TIMEOUT);
-        let connected = within(limit, self.config.connect(self.tls.clone())).await;
-        // Whatever keeps the server out, a wrong password too, is no fault of a client's request.
-        let (client, mut connection) =
-            connected.map_err(|error| Error::unavailable(format!("cannot connect to {}: {error}", self.address)))?;
-        let driver = tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
-                if let AsyncMessage::Notification(notification) = message {
-                    notified(notification);
-                }
-            }
-        });
-        Ok(Connection { client, driver: AbortOnDropHandle::new(driver) })
+    pub async fn connect(&self, notified: impl Notified) -> Result<Connection> {
+        self.route.connect(notified).await
     }
 
     /// Postgres does not notice that a connection has closed until its statement ends.
     pub(crate) fn cancel_on_drop(&self, connection: &Connection) -> Canceller {
-        Canceller(Some((connection.cancel_token(), self.tls.clone())))
+        Canceller(Some((connection.cancel_token(), self.route.tls.clone())))
     }
 }
 
@@ -96,29 +71,8 @@ impl Canceller {
 impl Drop for Canceller {
     fn drop(&mut self) {
         if let Some((token, tls)) = self.0.take() {
-            tokio::spawn(async move { within(ACQUIRE_TIMEOUT, token.cancel_query(tls)).await });
+            tokio::spawn(async move { within(CANCEL_TIMEOUT, token.cancel_query(tls)).await });
         }
-    }
-}
-
-/// A tokio-postgres connection. Dropping it closes the socket at once, which ends its transaction.
-pub struct Connection {
-    client: tokio_postgres::Client,
-    driver: AbortOnDropHandle<()>,
-}
-
-impl Connection {
-    /// Waits until the other side is gone. The connection must be dropped afterwards.
-    pub async fn closed(&mut self) {
-        _ = (&mut self.driver).await;
-    }
-}
-
-impl Deref for Connection {
-    type Target = tokio_postgres::Client;
-
-    fn deref(&self) -> &Self::Target {
-        &self.client
     }
 }
 

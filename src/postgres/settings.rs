@@ -35,23 +35,64 @@ const PARAMETERS: [(&str, &str); 16] = [
     ("target_session_attrs", "PGTARGETSESSIONATTRS"),
     ("gssencmode", "PGGSSENCMODE"),
 ];
+const MOST_HOSTS: usize = 16;
 const DEFAULT_PORT: u16 = 5432;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Where a database is and how to log in. It has no `Debug`, and prints without its password.
 #[derive(Clone)]
 pub struct Settings {
-    /// A name, an address, or the directory of a socket.
-    host: String,
-    hostaddr: Option<IpAddr>,
-    port: u16,
+    /// At least one. Of several, the primary is used.
+    pub(super) hosts: Vec<Host>,
+    /// Whether any of them will do.
+    pub(super) takes_standby: bool,
     user: String,
     password: Option<String>,
     dbname: String,
     options: Option<String>,
     application_name: String,
-    connect_timeout: Duration,
+    pub(super) connect_timeout: Duration,
     pub(super) tls: Tls,
+}
+
+#[derive(Clone)]
+pub(super) struct Host {
+    /// A name, an address, or the directory of a socket.
+    name: String,
+    address: Option<IpAddr>,
+    port: u16,
+}
+
+impl Host {
+    /// Reads three lists. One port serves for all.
+    fn list(names: &str, addresses: Option<&str>, ports: &str) -> Result<Vec<Self>> {
+        let (names, ports) = (Vec::from_iter(names.split(',')), Vec::from_iter(ports.split(',')));
+        let addresses = addresses.map(|addresses| Vec::from_iter(addresses.split(',')));
+        if names.len() > MOST_HOSTS || names.contains(&"") {
+            return Err(Error::invalid(format!("must name at most {MOST_HOSTS} hosts, and none that is empty")));
+        }
+        if ![1, names.len()].contains(&ports.len()) || addresses.as_ref().is_some_and(|it| it.len() != names.len()) {
+            return Err(Error::invalid("host, port and hostaddr must be lists of the same length"));
+        }
+        let host = |(number, name): (usize, &&str)| {
+            let address = addresses.as_ref().map(|addresses| addresses[number].parse()).transpose();
+            // A password with a comma and a slash can end up here, so this is not quoted.
+            let port = match ports[number % ports.len()] {
+                "" => Some(DEFAULT_PORT),
+                port => port.parse().ok().filter(|port| *port > 0),
+            };
+            Ok(Self {
+                name: (*name).to_owned(),
+                address: address.map_err(|_| Error::invalid("hostaddr must be an IP address"))?,
+                port: port.ok_or_else(|| Error::invalid("port: must be a whole number from 1 to 65535"))?,
+            })
+        };
+        names.iter().enumerate().map(host).collect()
+    }
+
+    fn is_socket(&self) -> bool {
+        self.name.starts_with('/')
+    }
 }
 
 impl Settings {
@@ -73,6 +114,16 @@ impl Settings {
         Self::from_values(values.into_iter().map(|(name, value)| (name, value.to_owned())).collect())
     }
 
+    /// For a database that is only read.
+    pub(crate) fn or_standby(self) -> Self {
+        Self { takes_standby: true, ..self }
+    }
+
+    /// The same login, at the hosts of `other`.
+    pub(crate) fn at_hosts_of(&self, other: &Self) -> Self {
+        Self { hosts: other.hosts.clone(), takes_standby: other.takes_standby, ..self.clone() }
+    }
+
     fn from_values(mut values: BTreeMap<&str, String>) -> Result<Self> {
         let mut take = |name| values.remove(name).filter(|value| !value.is_empty());
         let mut only = |name, allowed: &[&str]| match take(name) {
@@ -87,19 +138,15 @@ impl Settings {
 
         // sqlx knows where this system keeps its sockets, and who the user is.
         let defaults = PgConnectOptions::new_without_pgpass();
-        let host = take("host").unwrap_or_else(|| defaults.get_host().to_owned());
-        if host.contains(',') {
-            return Err(Error::invalid(
-                "names several hosts: give one, such as a name or proxy that follows the primary",
-            ));
-        }
+        let names = take("host").unwrap_or_else(|| defaults.get_host().to_owned());
+        let hosts = Host::list(&names, take("hostaddr").as_deref(), &take("port").unwrap_or_default())?;
         let user = take("user").unwrap_or_else(|| defaults.get_username().to_owned());
         let number = |name: &str, text: Option<String>| {
             text.map(|text| limits::whole_number(&text, 1..=u16::MAX).map_err(|error| error.about(name))).transpose()
         };
         let root = take("sslrootcert");
         let mode = match take("sslmode").as_deref() {
-            _ if host.starts_with('/') => TlsMode::Disable,
+            _ if hosts.iter().all(Host::is_socket) => TlsMode::Disable,
             Some("disable" | "allow") => TlsMode::Disable,
             None if root.as_deref() == Some("system") => TlsMode::VerifyFull,
             None | Some("prefer") => TlsMode::Prefer,
@@ -117,10 +164,8 @@ impl Settings {
             (None, None) => None,
             _ => return Err(Error::invalid("sslcert and sslkey must be given together")),
         };
-        let hostaddr = take("hostaddr").map(|address| address.parse()).transpose();
         Ok(Self {
-            hostaddr: hostaddr.map_err(|_| Error::invalid("hostaddr must be one IP address"))?,
-            port: number("port", take("port"))?.unwrap_or(DEFAULT_PORT),
+            takes_standby: false,
             password: take("password"),
             dbname: take("dbname").unwrap_or_else(|| user.clone()),
             options: take("options"),
@@ -128,21 +173,25 @@ impl Settings {
             connect_timeout: number("connect_timeout", take("connect_timeout").filter(|seconds| seconds != "0"))?
                 .map_or(CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
             tls: Tls { mode, root: root.filter(|root| root != "system").map(PathBuf::from), identity },
-            host,
+            hosts,
             user,
         })
     }
 
-    pub(super) fn for_tokio_postgres(&self) -> tokio_postgres::Config {
+    fn tls_mode(&self, host: &Host) -> TlsMode {
+        if host.is_socket() { TlsMode::Disable } else { self.tls.mode }
+    }
+
+    pub(super) fn for_tokio_postgres(&self, host: &Host) -> tokio_postgres::Config {
         let mut config = tokio_postgres::Config::new();
-        config.host(&self.host).port(self.port).user(&self.user).dbname(&self.dbname);
+        config.host(&host.name).port(host.port).user(&self.user).dbname(&self.dbname);
         config.application_name(&self.application_name).connect_timeout(self.connect_timeout);
-        config.keepalives_idle(Duration::from_secs(15)).ssl_mode(match self.tls.mode {
+        config.keepalives_idle(Duration::from_secs(15)).ssl_mode(match self.tls_mode(host) {
             TlsMode::Disable => SslMode::Disable,
             TlsMode::Prefer => SslMode::Prefer,
             TlsMode::Require | TlsMode::VerifyCa | TlsMode::VerifyFull => SslMode::Require,
         });
-        if let Some(address) = self.hostaddr {
+        if let Some(address) = host.address {
             config.hostaddr(address);
         }
         if let Some(password) = &self.password {
@@ -154,22 +203,22 @@ impl Settings {
         config
     }
 
-    pub(super) fn for_sqlx(&self) -> PgConnectOptions {
+    pub(super) fn for_sqlx(&self, host: &Host) -> PgConnectOptions {
         // Only its URL parser takes `options` as one string.
         let mut url = url::Url::parse("postgres://").expect("a valid URL");
         url.query_pairs_mut().extend_pairs(self.options.iter().map(|options| ("options", options)));
         let mut options = PgConnectOptions::from_url(&url).expect("only known parameters");
-        options = options.host(&self.host).port(self.port).username(&self.user).database(&self.dbname);
+        options = options.host(&host.name).port(host.port).username(&self.user).database(&self.dbname);
         options = options.password(self.password.as_deref().unwrap_or_default());
         options = options.application_name(&self.application_name).extra_float_digits(None).disable_statement_logging();
-        options = options.ssl_mode(match self.tls.mode {
+        options = options.ssl_mode(match self.tls_mode(host) {
             TlsMode::Disable => PgSslMode::Disable,
             TlsMode::Prefer => PgSslMode::Prefer,
             TlsMode::Require => PgSslMode::Require,
             TlsMode::VerifyCa => PgSslMode::VerifyCa,
             TlsMode::VerifyFull => PgSslMode::VerifyFull,
         });
-        if let Some(address) = self.hostaddr {
+        if let Some(address) = host.address {
             options = options.hostaddr(address);
         }
         // Without this, sqlx would take PGSSLROOTCERT=system for a file.
@@ -193,14 +242,15 @@ fn url_values(url: &str) -> Result<Vec<(&'static str, String)>> {
     let (authority, dbname) = rest.split_once('/').unwrap_or((rest, ""));
     let (login, address) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let (host, port) = address.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((address, ""));
-    if dbname.contains('@') || !port.bytes().all(|byte| byte.is_ascii_digit()) {
+    let (hosts, ports): (Vec<_>, Vec<_>) = address.split(',').map(host_and_port).unzip();
+    let (host, port) = (hosts.join(","), if ports.concat().is_empty() { String::new() } else { ports.join(",") });
+    if dbname.contains('@') || !port.bytes().all(|byte| byte.is_ascii_digit() || byte == b',') {
         return Err(Error::invalid(
             "the port is no number, or the password has a '/' or '?' that is not percent-encoded",
         ));
     }
-    let host = host.trim_start_matches('[').trim_end_matches(']');
-    let mut values = vec![("host", host), ("port", port), ("user", user), ("password", password), ("dbname", dbname)];
+    let mut values =
+        vec![("host", &*host), ("port", &port), ("user", user), ("password", password), ("dbname", dbname)];
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
         let Some((name, _)) = PARAMETERS.iter().find(|(known, _)| *known == name) else {
@@ -223,15 +273,29 @@ fn url_values(url: &str) -> Result<Vec<(&'static str, String)>> {
         .collect()
 }
 
+fn host_and_port(address: &str) -> (&str, &str) {
+    let (host, port) = address.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((address, ""));
+    (host.trim_start_matches('[').trim_end_matches(']'), port)
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            name if name.contains(':') => write!(f, "[{name}]:{}", self.port),
+            name => write!(f, "{}:{}", name.replace('/', "%2F"), self.port),
+        }
+    }
+}
+
 impl fmt::Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { user, host, port, dbname, .. } = self;
-        if host.starts_with('/') {
-            write!(f, "postgres://{user}@:{port}/{dbname}?host={host}")
-        } else if host.contains(':') {
-            write!(f, "postgres://{user}@[{host}]:{port}/{dbname}")
-        } else {
-            write!(f, "postgres://{user}@{host}:{port}/{dbname}")
+        let Self { user, dbname, .. } = self;
+        match &self.hosts[..] {
+            [host] if host.is_socket() => write!(f, "postgres://{user}@:{}/{dbname}?host={}", host.port, host.name),
+            hosts => {
+                let hosts: Vec<_> = hosts.iter().map(Host::to_string).collect();
+                write!(f, "postgres://{user}@{}/{dbname}", hosts.join(","))
+            }
         }
     }
 }
@@ -250,6 +314,8 @@ mod tests {
             ("postgres://u:p%40ss+#@db:6432/log", "postgres://u@db:6432/log", Some("p@ss+#")),
             ("postgresql://u@[::1]/log?password=a+b", "postgres://u@[::1]:5432/log", Some("a+b")),
             ("postgres://u@/log?host=/run/pg", "postgres://u@:5432/log?host=/run/pg", None),
+            ("postgres://u:p@a:1,[::1],c:3/log", "postgres://u@a:1,[::1]:5432,c:3/log", Some("p")),
+            ("postgres://u@/log?host=a,/run/pg&port=7", "postgres://u@a:7,%2Frun%2Fpg:7/log", None),
             ("postgres://u@%2Frun%2Fpg:5433", "postgres://u@:5433/u?host=/run/pg", None),
         ] {
             let settings = parse(url).unwrap();
@@ -270,7 +336,8 @@ mod tests {
     fn errors_name_the_cause_and_never_the_password() {
         for (url, cause) in [
             ("mysql://u:hunter2@db/log", "must look like"),
-            ("postgres://u:hunter2@a:5432,b:5432/log", "several hosts"),
+            ("postgres://u:hunter2@a,b,c/log?port=1,2", "the same length"),
+            ("postgres://u:hunter2@a,/log", "none that is empty"),
             ("postgres://u:hunter2/x@db/log", "percent-encoded"),
             ("postgres://u@db/log?password=a&hunter2=b", "a parameter is not one of"),
             ("postgres://u:1?hunter2@db/log", "a parameter is not one of"),

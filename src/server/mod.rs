@@ -51,6 +51,7 @@ pub struct Config {
     pub is_listed: bool,
     pub allowed_hosts: Vec<String>,
     pub storage: Storage,
+    pub standby: Option<Settings>,
     pub default_source: Option<String>,
     pub poll_interval: Duration,
     pub clusters: Vec<Arc<Cluster>>,
@@ -105,6 +106,7 @@ impl Server {
             }
         };
         let log = Log::open(&settings, config.poll_interval).await?;
+        let log = config.standby.iter().try_fold(log, Log::with_standby)?;
         if let Some(name) = &config.default_source {
             log.set_default_source(name).await?;
         }
@@ -194,7 +196,7 @@ async fn equip(
 
     let login = config.sql_login.clone().map(Ok).or(postgres.map(ManagedPostgres::reader_settings)).transpose()?;
     let console = match login {
-        Some(login) => Some(Console::open(log.database().pool.clone(), &login, config.sql_timeout).await),
+        Some(login) => Some(Console::open(log.clone(), &login, config.standby.as_ref(), config.sql_timeout).await),
         None => None,
     };
     let console = console.transpose().map_err(|error| error.about("the login for SQL"))?;

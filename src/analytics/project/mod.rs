@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, PgPool};
+use sqlx::AssertSqlSafe;
 use tokio::time::{Instant, sleep};
 
 pub use self::forget::forget;
@@ -25,6 +25,7 @@ use crate::log::read::{meta, timed};
 use crate::model::batch::{Batch, Cursor};
 use crate::model::filter::Filter;
 use crate::model::hash::Hash;
+use crate::postgres::Pool;
 
 /// How often the head is looked at. It also bounds how often the cursor's row is updated.
 const TICK: Duration = Duration::from_millis(100);
@@ -145,7 +146,7 @@ async fn run_once(log: &Log, pace: &mut Pace) -> Result<(Cursor, bool)> {
 
 /// Writes the rows of these batches, unless the cursor is no longer at `from`.
 async fn write(
-    pool: &PgPool,
+    pool: &Pool,
     from: Cursor,
     batches: Arc<Vec<Batch>>,
     range: Range<usize>,
@@ -169,14 +170,14 @@ async fn write(
     .await
 }
 
-async fn cursor(pool: &PgPool) -> Result<Cursor> {
+async fn cursor(pool: &Pool) -> Result<Cursor> {
     let (position, hash): (i64, Vec<u8>) =
         timed(sqlx::query_as("SELECT position, hash FROM annals.projection").fetch_one(pool)).await?;
     Ok(Cursor { position: position.cast_unsigned(), hash: Hash::from_stored(&hash)? })
 }
 
 /// Waits at most `patience` for the tables to reach `position`. Gives how many batches they lack.
-pub async fn behind(pool: &PgPool, position: u64, patience: Duration) -> Result<u64> {
+pub async fn behind(pool: &Pool, position: u64, patience: Duration) -> Result<u64> {
     let deadline = Instant::now() + patience;
     loop {
         match position.saturating_sub(cursor(pool).await?.position) {
@@ -187,7 +188,7 @@ pub async fn behind(pool: &PgPool, position: u64, patience: Duration) -> Result<
 }
 
 /// Waits until the tables hold the log up to `position`, or else up to its head, and gives that.
-pub async fn reach(pool: &PgPool, position: Option<u64>) -> Result<u64> {
+pub async fn reach(pool: &Pool, position: Option<u64>) -> Result<u64> {
     let head = meta::bounds(pool).await?.head.position;
     let position = position.unwrap_or(head);
     if position > head {

@@ -45,6 +45,9 @@ pub struct Options {
     /// Use this database instead of a private one; DATABASE_URL works too
     #[arg(long, env = "ANNALS_DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: Option<String>,
+    /// A standby of that database, which serves replays and SQL
+    #[arg(long, env = "ANNALS_READ_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    read_database_url: Option<String>,
     /// The directory of the private Postgres's programs [default: searched for]
     #[arg(long, env = "ANNALS_POSTGRES_BIN", value_name = "DIR")]
     postgres_bin: Option<PathBuf>,
@@ -187,6 +190,7 @@ impl Options {
             redact_path: [file.redact_path, self.redact_path].concat(),
             master_key_file: self.master_key_file.or(file.master_key_file.filter(|_| key_variable().is_none())),
             sql_database_url: self.sql_database_url.filter(|url| !url.is_empty()).or(file.sql_database_url),
+            read_database_url: self.read_database_url.filter(|url| !url.is_empty()).or(file.read_database_url),
             sql_timeout: self.sql_timeout.or(file.sql_timeout),
             retain: self.retain.or(file.retain),
             retain_size: self.retain_size.or(file.retain_size),
@@ -288,6 +292,12 @@ impl Options {
                 None => managed(default_data_dir()?)?,
             },
         };
+        let standby = self.read_database_url.as_deref().map(Settings::from_url).transpose();
+        let standby = standby.context("--read-database-url")?.map(Settings::or_standby);
+        ensure!(
+            standby.is_none() || matches!(storage, Storage::External(_)),
+            "--read-database-url needs --database-url: the private Postgres has no standby"
+        );
         let key = match (&self.master_key_file, key_variable()) {
             (Some(path), _) => Some(MasterKey::read(path)?),
             (None, text) => text.map(|text| text.parse()).transpose().context(KEY_VARIABLE)?,
@@ -318,6 +328,7 @@ impl Options {
             is_listed: !self.unlisted,
             allowed_hosts: self.allow_host,
             storage,
+            standby,
             default_source: self
                 .default_source
                 .as_deref()

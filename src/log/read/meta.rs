@@ -1,6 +1,6 @@
 //! What is known about the log as a whole: its ends, its id and its default source.
 
-use sqlx::{PgExecutor, PgPool};
+use sqlx::PgExecutor;
 
 use super::timed;
 use crate::error::{Error, ErrorKind, Result};
@@ -9,6 +9,7 @@ use crate::model::answers::Status;
 use crate::model::batch::Cursor;
 use crate::model::hash::Hash;
 use crate::model::source;
+use crate::postgres::Pool;
 use crate::secrets::Fingerprint;
 
 pub struct Bounds {
@@ -43,7 +44,7 @@ pub enum Confirmed {
 /// Confirms a read that went from `cursor` to `position`.
 ///
 /// It must come after the read: retention and a restore can take rows away during one.
-pub async fn confirm(pool: &PgPool, cursor: Cursor, position: u64) -> Result<Confirmed> {
+pub async fn confirm(pool: &Pool, cursor: Cursor, position: u64) -> Result<Confirmed> {
     match probe(pool, [cursor.position, position]).await? {
         (floor, _) if floor > cursor.position => Ok(Confirmed::Archived { floor }),
         (_, [Some(start), Some(hash)]) if start == cursor.hash => Ok(Confirmed::At(Cursor { position, hash })),
@@ -52,7 +53,7 @@ pub async fn confirm(pool: &PgPool, cursor: Cursor, position: u64) -> Result<Con
 }
 
 /// The floor, and the chain's hash at two positions, the first of which must not be below the horizon.
-async fn probe(pool: &PgPool, positions: [u64; 2]) -> Result<(u64, [Option<Hash>; 2])> {
+async fn probe(pool: &Pool, positions: [u64; 2]) -> Result<(u64, [Option<Hash>; 2])> {
     let sql = "SELECT floor, coalesce(horizon, floor),
                    coalesce((SELECT hash FROM annals.log WHERE position = $1 LIMIT 1),
                             (SELECT prev_hash FROM annals.log WHERE position = $1 + 1 LIMIT 1)),

@@ -6,6 +6,7 @@ pub(crate) mod meta;
 pub(crate) mod page;
 pub(crate) mod scan;
 pub(crate) mod select;
+pub(super) mod standby;
 pub(crate) mod tail;
 
 use std::time::Duration;

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::meta;
-use super::scan::{self, Order, Pace};
+use super::scan::{Order, Pace};
 use super::select::Selection;
 use super::tail::Line;
 use crate::error::Result;
@@ -118,8 +118,7 @@ impl Log {
                 self.read_archive_before(&filter, start.position, last).await?
             } else {
                 let after = last.saturating_sub(pace.window).max(start.position).max(floor);
-                self.metrics.scans.inc();
-                let read = scan::read(pool, &filter, after, last, Order::Descending, &mut pace).await?;
+                let (read, _) = self.scan(&filter, (after, last), Order::Descending, &mut pace).await?;
                 // Retention may have taken rows during the read.
                 floor = meta::bounds(pool).await?.floor;
                 if floor > after {

@@ -5,7 +5,7 @@
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
-use sqlx::{PgPool, Postgres, QueryBuilder, Row};
+use sqlx::{PgExecutor, Postgres, QueryBuilder, Row};
 
 use super::timed;
 use crate::error::{Error, Result};
@@ -56,7 +56,7 @@ pub struct Read {
 
 /// Reads from the positions above `after`, up to and with `last`.
 pub async fn read(
-    pool: &PgPool,
+    source: impl PgExecutor<'_>,
     filter: &Filter,
     after: u64,
     last: u64,
@@ -76,7 +76,7 @@ pub async fn read(
 
     let (mut batches, mut rows, mut bytes) = (Vec::<(Batch, Vec<(i32, Event)>)>::new(), 0, 0);
     let drained = timed(async {
-        let mut stream = query.build().fetch(pool);
+        let mut stream = query.build().fetch(source);
         while let Some(row) = stream.try_next().await? {
             let position = row.try_get::<i64, _>(0)?.cast_unsigned();
             let event = (row.try_get(1)?, event(&row).map_err(|error| damaged(position, error))?);

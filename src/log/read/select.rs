@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use sqlx::PgPool;
-
 use super::meta;
 use super::tail::{Gate, authorize};
 use super::timed;
@@ -13,6 +11,7 @@ use crate::model::batch::Cursor;
 use crate::model::filter::{Filter, Mark};
 use crate::model::query::{ANY, After, Query};
 use crate::model::source;
+use crate::postgres::Pool;
 
 pub struct Selection {
     pub filter: Filter,
@@ -107,7 +106,7 @@ impl Log {
 }
 
 /// Places `index` and `until_index` in their epochs.
-async fn marks(pool: &PgPool, query: &Query, source: Option<&str>) -> Result<(Option<Mark>, Option<Mark>)> {
+async fn marks(pool: &Pool, query: &Query, source: Option<&str>) -> Result<(Option<Mark>, Option<Mark>)> {
     // Nomad's clients always send an index, and these two mean the oldest kept.
     let index = query.index.filter(|index| *index > 1);
     if index.is_none() && query.epoch.is_none() && query.until_index.is_none() {

@@ -196,8 +196,7 @@ impl Tail {
             && cursor.position >= self.floor
         {
             let last = last.min(cursor.position + pace.window);
-            self.log.metrics.scans.inc();
-            let read = scan::read(pool, &self.filter, cursor.position, last, Order::Ascending, pace).await?;
+            let (read, last) = self.log.scan(&self.filter, (cursor.position, last), Order::Ascending, pace).await?;
             let reached = read.batches.last().filter(|_| !read.complete).map_or(last, |batch| batch.position);
             let confirmed = match (meta::confirm(pool, cursor, reached).await, read.batches.last()) {
                 // If the window ends in a hole, what is before that must still be given, and show where it starts.

@@ -6,7 +6,8 @@ use tokio::time::Instant;
 
 use super::plan::{Head, Known, Plan, Sources};
 use super::request::Request;
-use super::turn::{self, Session, Turn};
+use super::session::Session;
+use super::turn::{self, Turn};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::partitions;
 use crate::model::answers::Receipt;
@@ -102,7 +103,7 @@ impl Committer {
         let link = match self.link.take().filter(|link| !link.session.client.is_closed()) {
             Some(link) => link,
             None => {
-                let session = Session::open(&self.database).await?;
+                let session = Session::open_prepared(&self.database).await?;
                 Link { session, head: Head::default(), sources: Sources::new(), alone: false, covered: 0 }
             }
         };
@@ -124,10 +125,9 @@ impl Link {
             if !self.alone {
                 (self.head, self.sources) = (turn.head, Sources::new());
             }
-            if let Some(outcome) = settle(&turn, in_doubt).await? {
-                // The answer is known, even if the connection should fail again.
-                _ = turn.give_up().await;
-                return Ok(outcome);
+            if let Some(number) = settle(&turn, in_doubt).await? {
+                turn.vouch().await?;
+                return Ok(in_doubt.swap_remove(number));
             }
             if self.head.cursor.position + frames >= self.covered {
                 turn.give_up().await?;
@@ -141,7 +141,12 @@ impl Link {
             let (head, sources, writes) = plan.finish();
             let events = writes.batches.iter().map(|batch| batch.frame.events.len() as u64).sum();
             in_doubt.push(Outcome { answers, batches: writes.batches.len() as u64, events, head });
-            let committed = turn.commit(&writes).await;
+            // A duplicate is acknowledged too, and so must be durable.
+            let committed = if writes.batches.is_empty() && writes.receipts.is_empty() && !guess {
+                turn.vouch().await.map(|()| true)
+            } else {
+                turn.commit(&writes).await
+            };
             let answered = committed.as_ref().err().is_none_or(turn::is_refusal);
             let outcome = in_doubt.pop_if(|_| answered);
             if let (true, Some(outcome)) = (committed?, outcome) {
@@ -163,13 +168,13 @@ impl Link {
     }
 }
 
-/// The commit in doubt that went through, if one did. With the turn ours, none is still under way,
+/// Which commit in doubt went through, if one did. With the turn ours, none is still under way,
 /// and one that arrives late will find that the head has moved.
-async fn settle(turn: &Turn<'_>, in_doubt: &mut Vec<Outcome>) -> Result<Option<Outcome>> {
+async fn settle(turn: &Turn<'_>, in_doubt: &[Outcome]) -> Result<Option<usize>> {
     for (number, outcome) in in_doubt.iter().enumerate() {
         // One without batches changed nothing that a second try would change again.
         if outcome.batches > 0 && turn.holds(outcome.head.cursor).await? {
-            return Ok(Some(in_doubt.swap_remove(number)));
+            return Ok(Some(number));
         }
     }
     Ok(None)

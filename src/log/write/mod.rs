@@ -2,12 +2,13 @@
 //! a lone append waits for nobody, and under load many share the cost of a commit.
 //!
 //! [`request`] does all that can be done before queueing, [`plan`] decides what a request means
-//! given the log, [`commit`] sees a group through faults, and [`turn`] holds the SQL.
+//! given the log, [`commit`] sees a group through faults, and [`session`] and [`turn`] hold the SQL.
 
 mod commit;
 mod plan;
 mod request;
 pub mod rewrite;
+mod session;
 mod turn;
 
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use tokio_util::task::TaskTracker;
 
 use self::commit::{Committer, Outcome};
 pub(crate) use self::request::Request;
-pub(super) use self::turn::outwait_writers;
+pub(super) use self::session::outwait_writers;
 use super::Log;
 use super::feed::Feed;
 use super::metrics::{Counted, Metrics};

@@ -7,7 +7,8 @@ use tokio_postgres::Client;
 
 use super::plan::{Head, Known, PlacedBatch, Plan, Writes};
 use super::request::Request;
-use super::turn::{Session, Turn};
+use super::session::Session;
+use super::turn::Turn;
 use crate::error::Result;
 use crate::log::{Log, partitions};
 use crate::model::batch::Batch;
@@ -50,7 +51,7 @@ impl Rewriter {
 
 impl Rewrite<'_> {
     pub fn client(&self) -> &Client {
-        self.0.client
+        &self.0.session.client
     }
 
     /// Stores batches exactly as they are: the caller has checked their chain.
@@ -68,7 +69,7 @@ impl Rewrite<'_> {
 
     /// Also tells every server to look at the log.
     async fn finish(self, writes: &Writes<'_>) -> Result<()> {
-        let client = self.0.client;
+        let client = &self.0.session.client;
         self.0.commit(writes).await?;
         _ = client.batch_execute("NOTIFY annals").await;
         Ok(())

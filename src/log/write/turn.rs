@@ -4,106 +4,30 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, join, try_join, try_join_all};
-use tokio_postgres::error::{Severity, SqlState};
-use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Row, Statement};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, try_join_all};
+use tokio_postgres::error::Severity;
+use tokio_postgres::types::Type;
 
 use super::plan::{Head, Known, PlacedBatch, SourceHead, Writes};
 use super::request::{Key, ReadyEvent, Request};
-use crate::error::{Error, ErrorKind, Result};
+use super::session::{Parameter, Session, hash, is_lock_timeout, number};
+use crate::error::{Error, Result};
 use crate::log::epochs;
 use crate::log::lease::Term;
 use crate::log::objects::{ObjectId, Operation};
 use crate::model::answers::Receipt;
 use crate::model::batch::Cursor;
 use crate::model::filter::Mark;
-use crate::model::hash::Hash;
 use crate::model::source::SourceKind;
-use crate::postgres::{Connection, Database};
 
-const BEGIN: &str = "
-    BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL plan_cache_mode = force_generic_plan;
-    SET LOCAL lock_timeout = '2s';
-    SET LOCAL idle_in_transaction_session_timeout = '5s';
-    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') NOT IN ('on', 'remote_apply');
-    LOCK annals.turn IN EXCLUSIVE MODE";
-
-const HEAD: &str =
-    "SELECT position, hash, recorded_at FROM annals.log WHERE position >= $1 ORDER BY position DESC LIMIT 1";
-
-/// A server that froze in the middle of a statement is beyond the idle timeout's reach.
-const END_FROZEN_HOLDER: &str = "
-    ROLLBACK;
-    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-    WHERE relation = 'annals.turn'::regclass AND granted AND mode = 'ExclusiveLock'
-      AND datname = current_database() AND usename = current_user
-      AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '5s'";
-
-type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 type Sent<'a> = BoxFuture<'a, Result<(), tokio_postgres::Error>>;
-
-/// A connection, with the statements of every turn prepared.
-pub struct Session {
-    pub client: Connection,
-    head: Statement,
-    insert: Statement,
-}
 
 /// A transaction that holds the append lock, or will. After an error, its session must be dropped.
 pub struct Turn<'s> {
-    pub(super) client: &'s Client,
-    insert: &'s Statement,
+    pub(super) session: &'s Session,
     pub head: Head,
     /// The transaction has not begun, and `head` is a guess.
-    assumed: bool,
-}
-
-impl Session {
-    pub async fn open(database: &Database) -> Result<Self> {
-        let client = database.connect(drop).await?;
-        let (head, insert) = try_join(client.prepare(HEAD), client.prepare(include_str!("insert.sql"))).await?;
-        Ok(Self { client, head, insert })
-    }
-
-    /// `seen` is a head that the log has had, which saves looking in older partitions.
-    pub async fn take_turn(&self, seen: Head) -> Result<Turn<'_>> {
-        let head = async |from: u64| self.client.query_opt(&self.head, &[&from.cast_signed()]).await;
-        let (begun, row) = join(self.client.batch_execute(BEGIN), head(seen.cursor.position)).await;
-        if begun.as_ref().is_err_and(is_lock_timeout) {
-            self.client.batch_execute(END_FROZEN_HOLDER).await?;
-            return Err(Error::new(ErrorKind::Busy, "another connection holds the append lock"));
-        }
-        let row = match begun.and(row)? {
-            None => head(0).await?,
-            row => row,
-        };
-        let head = match row {
-            Some(row) => Head {
-                cursor: Cursor { position: number(&row, 0)?, hash: hash(&row, 1)? },
-                recorded_at: row.try_get(2)?,
-            },
-            None => Head::default(),
-        };
-        Ok(Turn { assumed: false, ..self.assume_turn(head) })
-    }
-
-    /// Only for [plain](Request::is_plain) requests: if the guess is wrong, only the insert of
-    /// batches notices.
-    pub fn assume_turn(&self, head: Head) -> Turn<'_> {
-        Turn { client: &self.client, insert: &self.insert, head, assumed: true }
-    }
-
-    pub async fn check_writable(&self) -> Result<()> {
-        let row = self.client.query_typed_one("SELECT current_setting('transaction_read_only')::bool", &[]).await?;
-        if row.try_get(0)? { Err(Error::unavailable("the database is read-only")) } else { Ok(()) }
-    }
-}
-
-/// Returns once every transaction that had the append lock, or was in line for it, has ended.
-pub async fn outwait_writers(database: &Database) -> Result<()> {
-    Session::open(database).await?.take_turn(Head::default()).await?.give_up().await
+    pub(super) assumed: bool,
 }
 
 impl Turn<'_> {
@@ -111,18 +35,26 @@ impl Turn<'_> {
     pub async fn holds(&self, Cursor { position, hash }: Cursor) -> Result<bool> {
         let sql = "SELECT FROM annals.log WHERE position = $1 AND ord = 0 AND hash = $2";
         let parameters: [Parameter; _] = [(&position.cast_signed(), Type::INT8), (&hash.as_bytes(), Type::BYTEA)];
-        Ok(self.client.query_typed_opt(sql, &parameters).await?.is_some())
+        Ok(self.session.client.query_typed_opt(sql, &parameters).await?.is_some())
+    }
+
+    /// Ends the turn with no change, once all that it could see is as durable as a commit. After a
+    /// crash, Postgres shows a commit that its synchronous standby may never have got.
+    pub async fn vouch(self) -> Result<(), tokio_postgres::Error> {
+        // Only a transaction that has written something waits for the standby.
+        self.session.client.batch_execute("SELECT FROM annals.meta FOR KEY SHARE; COMMIT").await
     }
 
     pub async fn give_up(self) -> Result<()> {
-        Ok(self.client.batch_execute("ROLLBACK").await?)
+        Ok(self.session.client.batch_execute("ROLLBACK").await?)
     }
 
     /// Reads what the requests need. Plain appends to a known source need nothing.
     pub async fn look_up(&self, requests: &[&Request], known: &mut Known) -> Result<()> {
         if requests.iter().any(|request| request.term.is_some()) {
-            known.term =
-                Some(Term(self.client.query_typed_one("SELECT term FROM annals.lease", &[]).await?.try_get(0)?));
+            known.term = Some(Term(
+                self.session.client.query_typed_one("SELECT term FROM annals.lease", &[]).await?.try_get(0)?,
+            ));
         }
         self.look_up_sources(requests, known).await?;
         self.look_up_batches(requests, known).await?;
@@ -136,7 +68,9 @@ impl Turn<'_> {
         if missing.is_empty() {
             return Ok(());
         }
-        for row in self.client.query_typed(epochs::QUERY, &[(&Vec::from_iter(&missing), Type::TEXT_ARRAY)]).await? {
+        for row in
+            self.session.client.query_typed(epochs::QUERY, &[(&Vec::from_iter(&missing), Type::TEXT_ARRAY)]).await?
+        {
             let last =
                 Mark { epoch: row.try_get::<_, i32>("epoch")?.cast_unsigned(), index: number(&row, "last_index")? };
             let kind = SourceKind::from_stored(row.try_get("kind")?);
@@ -144,7 +78,8 @@ impl Turn<'_> {
         }
         if missing.iter().any(|name| !known.sources.contains_key(*name)) {
             known.source_count =
-                number(&self.client.query_typed_one("SELECT count(*) FROM annals.sources", &[]).await?, 0)? as usize;
+                number(&self.session.client.query_typed_one("SELECT count(*) FROM annals.sources", &[]).await?, 0)?
+                    as usize;
         }
         Ok(())
     }
@@ -171,7 +106,7 @@ impl Turn<'_> {
                 (&indexes, Type::INT8_ARRAY),
                 (&digests, Type::BYTEA_ARRAY),
             ];
-            for row in self.client.query_typed(sql, &parameters).await? {
+            for row in self.session.client.query_typed(sql, &parameters).await? {
                 known.batches.insert(
                     (source.clone(), Mark { epoch, index: number(&row, 0)? }, hash(&row, 1)?),
                     number(&row, 2)?,
@@ -189,7 +124,9 @@ impl Turn<'_> {
         }
         let sql = "SELECT source, key, fingerprint, last_source, index, position, appended, duplicates
                    FROM unnest($1, $2) wanted (source, key) JOIN annals.receipts USING (source, key)";
-        for row in self.client.query_typed(sql, &[(&sources, Type::TEXT_ARRAY), (&keys, Type::TEXT_ARRAY)]).await? {
+        for row in
+            self.session.client.query_typed(sql, &[(&sources, Type::TEXT_ARRAY), (&keys, Type::TEXT_ARRAY)]).await?
+        {
             let receipt = Receipt {
                 source: row.try_get(3)?,
                 index: number(&row, 4)?,
@@ -208,7 +145,7 @@ impl Turn<'_> {
         let operations = requests.iter().flat_map(|request| &request.operations);
         let reads =
             operations.filter(|(_, operation)| matches!(operation, Operation::Expect(_))).map(async |(id, _)| {
-                let row = self.client.query_typed_opt(sql, &object_key(id)).await?;
+                let row = self.session.client.query_typed_opt(sql, &object_key(id)).await?;
                 Ok::<_, Error>((id.clone(), row.map_or(Ok(0), |row| number(&row, 0))?))
             });
         known.versions.extend(try_join_all(reads.collect::<Vec<_>>()).await?);
@@ -224,7 +161,7 @@ impl Turn<'_> {
         let mut inserted = true;
         let mut statements: Vec<Sent> = Vec::new();
         if self.assumed {
-            statements.push(self.client.batch_execute(BEGIN).boxed());
+            statements.push(self.session.begin().boxed());
         }
         if !writes.batches.is_empty() {
             statements.push(self.insert_batches(&writes.batches).map_ok(|rows| inserted = rows > 0).boxed());
@@ -238,7 +175,7 @@ impl Turn<'_> {
         statements.extend(
             writes.operations.iter().map(|(id, operation, batch)| self.write_object(id, operation, batch).boxed()),
         );
-        statements.push(self.client.batch_execute("COMMIT").boxed());
+        statements.push(self.session.client.batch_execute("COMMIT").boxed());
         match pipeline(statements).await {
             Err(error) if self.assumed && is_lock_timeout(&error) => Ok(false),
             result => result.map(|()| inserted),
@@ -246,7 +183,7 @@ impl Turn<'_> {
     }
 
     async fn execute(&self, sql: &str, parameters: &[Parameter<'_>]) -> Result<(), tokio_postgres::Error> {
-        self.client.execute_typed(sql, parameters).map_ok(drop).await
+        self.session.client.execute_typed(sql, parameters).map_ok(drop).await
     }
 
     async fn insert_epochs(&self, epochs: &[(&str, u32)]) -> Result<(), tokio_postgres::Error> {
@@ -262,31 +199,31 @@ impl Turn<'_> {
             .iter()
             .flat_map(|batch| (0..).zip(&batch.frame.events).map(move |(ord, event)| (batch, ord, event)))
             .collect();
-        let parameters: [&(dyn ToSql + Sync); _] = [
-            &column(&rows, |(batch, ..)| batch.header.position.cast_signed()),
-            &column(&rows, |(batch, ..)| batch.header.index.cast_signed()),
-            &column(&rows, |(batch, ..)| batch.header.time),
-            &column(&rows, |(batch, ..)| batch.header.recorded_at),
-            &column(&rows, |(_, ord, _)| ord),
-            &column(&rows, |(batch, ..)| batch.header.epoch.cast_signed()),
-            &column(&rows, |(batch, ..)| batch.header.system),
-            &column(&rows, |(batch, ..)| batch.header.source),
-            &column(&rows, |(batch, ..)| batch.header.actor),
-            &column(&rows, |(batch, ..)| batch.header.prev_hash.as_bytes()),
-            &column(&rows, |(batch, ..)| batch.hash.as_bytes()),
-            &column(&rows, |(batch, ord, _)| (*ord == 0).then(|| batch.frame.digest.as_bytes())),
-            &column(&rows, |(.., ready)| &ready.event.topic),
-            &column(&rows, |(.., ready)| &ready.event.kind),
-            &column(&rows, |(.., ready)| &ready.event.key),
-            &column(&rows, |(.., ready)| &ready.event.namespace),
-            &column(&rows, |(.., ready)| &ready.filter_keys),
-            &column(&rows, |(.., ready)| ready.event.payload.as_str()),
-            &column(&rows, |(.., ready)| &ready.clean),
-            &self.assumed,
-            &self.head.cursor.position.cast_signed(),
-            &(self.head.cursor.position > 0).then(|| self.head.cursor.hash.as_bytes()),
+        let parameters: [Parameter; _] = [
+            (&column(&rows, |(batch, ..)| batch.header.position.cast_signed()), Type::INT8_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.index.cast_signed()), Type::INT8_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.time), Type::TIMESTAMPTZ_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.recorded_at), Type::TIMESTAMPTZ_ARRAY),
+            (&column(&rows, |(_, ord, _)| ord), Type::INT4_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.epoch.cast_signed()), Type::INT4_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.system), Type::BOOL_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.source), Type::TEXT_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.actor), Type::TEXT_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.header.prev_hash.as_bytes()), Type::BYTEA_ARRAY),
+            (&column(&rows, |(batch, ..)| batch.hash.as_bytes()), Type::BYTEA_ARRAY),
+            (&column(&rows, |(batch, ord, _)| (*ord == 0).then(|| batch.frame.digest.as_bytes())), Type::BYTEA_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.event.topic), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.event.kind), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.event.key), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.event.namespace), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.filter_keys), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| ready.event.payload.as_str()), Type::TEXT_ARRAY),
+            (&column(&rows, |(.., ready)| &ready.clean), Type::TEXT_ARRAY),
+            (&self.assumed, Type::BOOL),
+            (&self.head.cursor.position.cast_signed(), Type::INT8),
+            (&(self.head.cursor.position > 0).then(|| self.head.cursor.hash.as_bytes()), Type::BYTEA),
         ];
-        self.client.execute(self.insert, &parameters).await
+        self.session.insert(&parameters).await
     }
 
     async fn insert_receipts(&self, receipts: &[(&Key, Receipt)]) -> Result<(), tokio_postgres::Error> {
@@ -348,22 +285,10 @@ pub fn is_refusal(error: &tokio_postgres::Error) -> bool {
     error.as_db_error().is_some_and(|error| error.parsed_severity() == Some(Severity::Error))
 }
 
-fn is_lock_timeout(error: &tokio_postgres::Error) -> bool {
-    error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)
-}
-
 fn object_key(id: &ObjectId) -> [Parameter<'_>; 3] {
     [(&id.kind, Type::TEXT), (&id.namespace, Type::TEXT), (&id.name, Type::TEXT)]
 }
 
 fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(value).collect()
-}
-
-fn number(row: &Row, column: impl tokio_postgres::row::RowIndex + std::fmt::Display) -> Result<u64> {
-    Ok(row.try_get::<_, i64>(column)?.cast_unsigned())
-}
-
-fn hash(row: &Row, column: usize) -> Result<Hash> {
-    Hash::from_stored(row.try_get(column)?)
 }

@@ -1,0 +1,105 @@
+//! Takes the reading of batches off the primary, where there is a standby.
+//!
+//! A standby may lag, be down, or have gone its own way. It serves only up to its head, and only if
+//! the primary has the same hash there: the chain then vouches for every batch before. All else is
+//! read from the primary, so that no reader can tell the difference.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::meta;
+use super::scan::{self, Order, Pace, Read};
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
+use crate::model::filter::Filter;
+use crate::postgres::{Database, Pool, Settings, within};
+
+/// How long a standby that has failed is left alone.
+const REST: Duration = Duration::from_secs(10);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(4);
+/// One snapshot for the check and the read, since the address may stand for several standbys.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+
+pub struct Standby {
+    pool: Pool,
+    failed_at: Mutex<Option<Instant>>,
+}
+
+impl Standby {
+    /// Gives nothing if the work fails, or other work has lately.
+    async fn attempt<T>(&self, work: impl Future<Output = Result<T>>) -> Option<T> {
+        let failed_at = || self.failed_at.lock().unwrap_or_else(PoisonError::into_inner);
+        if failed_at().is_some_and(|at| at.elapsed() < REST) {
+            return None;
+        }
+        let result = work.await;
+        match (std::mem::replace(&mut *failed_at(), result.is_err().then(Instant::now)), &result) {
+            (None, Err(error)) => tracing::warn!(%error, "the standby cannot be read, so the primary serves all reads"),
+            (Some(_), Ok(_)) => tracing::info!("the standby can be read again"),
+            _ => {}
+        }
+        result.ok()
+    }
+}
+
+impl Log {
+    /// Connects only when there is something to read.
+    pub(crate) fn with_standby(self, settings: &Settings) -> Result<Self> {
+        let standby = Standby { pool: Database::new(settings)?.pool, failed_at: Mutex::default() };
+        Ok(Self { standby: Some(Arc::new(standby)), ..self })
+    }
+
+    /// Runs `work` on the standby, if there is one that holds this log, and gives nothing unless it succeeds.
+    pub(crate) async fn on_standby<T, F: Future<Output = Result<T>>>(&self, work: impl FnOnce(Pool) -> F) -> Option<T> {
+        let standby = self.standby.as_ref()?;
+        let checked = async {
+            self.check_copy(&within(CHECK_TIMEOUT, meta::bounds(&standby.pool)).await?).await?;
+            work(standby.pool.clone()).await
+        };
+        standby.attempt(checked).await
+    }
+
+    /// As [`scan::read`], but that an ascending read may stop short of `last`. Also gives where it stopped.
+    /// The floor must be confirmed afterwards, on the primary.
+    pub(super) async fn scan(
+        &self,
+        filter: &Filter,
+        (after, last): (u64, u64),
+        order: Order,
+        pace: &mut Pace,
+    ) -> Result<(Read, u64)> {
+        self.metrics.scans.inc();
+        if let Some(standby) = &self.standby {
+            let read = async {
+                let mut snapshot = within(CHECK_TIMEOUT, standby.pool.begin_with(BEGIN)).await?;
+                let bounds = within(CHECK_TIMEOUT, meta::bounds(&mut *snapshot)).await?;
+                let end = if order == Order::Ascending { last.min(bounds.head.position) } else { last };
+                if after < bounds.floor || end <= after || end > bounds.head.position {
+                    return Ok(None);
+                }
+                self.check_copy(&bounds).await?;
+                Ok(Some((scan::read(&mut *snapshot, filter, after, end, order, pace).await?, end)))
+            };
+            if let Some(read) = standby.attempt(read).await.flatten() {
+                self.metrics.standby_scans.inc();
+                return Ok(read);
+            }
+        }
+        Ok((scan::read(&self.database.pool, filter, after, last, order, pace).await?, last))
+    }
+
+    /// Fails unless the standby's head is a batch of the primary.
+    async fn check_copy(&self, standby: &meta::Bounds) -> Result<()> {
+        let position = standby.head.position;
+        match meta::confirm(&self.database.pool, standby.head, position).await {
+            Ok(meta::Confirmed::At(_)) if position > 0 => Ok(()),
+            Err(error) if error.is_retryable() => Err(error),
+            Err(error) if error.kind() == ErrorKind::Replaced => {
+                Err(Error::conflict(format!("its batch at position {position} is not the primary's")))
+            }
+            _ => Err(Error::unavailable(format!("it has only come to position {position}"))),
+        }
+    }
+}
