@@ -6,7 +6,7 @@ ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
 WORKDIR /src
 # The dependencies get a layer of their own, which a change to the source leaves as it is.
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir src benches && touch src/lib.rs benches/append.rs benches/archive.rs benches/page.rs benches/questions.rs \
+RUN mkdir src benches && touch src/lib.rs benches/archive.rs benches/compare.rs benches/page.rs benches/questions.rs \
     && echo 'fn main() {}' >src/main.rs \
     && cargo build --release --locked
 COPY . .

@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
+mod process;
 #[path = "../tests/it/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
@@ -15,18 +16,12 @@ use std::time::{Duration, Instant};
 use reqwest::Method;
 use ring::digest::{Context, SHA256};
 
+use self::process::peak_megabytes;
 use self::support::{S3, Server, Shelved, events, position, s3_profile};
 use self::workload::Workload;
 
 const ARCHIVED_PERCENT: u64 = 95;
 const RARE_KEY: &str = "needle";
-
-/// The most that the server has held since it started.
-fn peak_megabytes(server: &Server) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid().as_raw_pid())).unwrap();
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-    kibibytes.unwrap().parse::<u64>().unwrap() * 1024 / 1_000_000
-}
 
 /// Replays on a server of its own, prints a row, and gives the digest of the frames.
 async fn replay(shelved: &Shelved, what: &str, query: &str) -> Vec<u8> {

@@ -1,0 +1,92 @@
+//! annals over HTTP beside its peers, and against its targets. `docs/performance.md` has the method.
+//!
+//! Arguments name the parts to run. `ANNALS_BENCH_SECONDS` changes the length of the timed runs. The
+//! database is chosen as for the tests.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
+
+mod appends;
+mod bulk;
+mod contenders;
+mod events;
+mod memory;
+mod pages;
+#[path = "../process/mod.rs"]
+mod process;
+#[path = "../../tests/it/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+mod support;
+mod tails;
+
+use std::time::Duration;
+
+use annals::internal::Connection;
+
+use self::events::Events;
+use self::support::TestDatabase;
+
+const PARTS: [&str; 6] = ["appends", "bulk", "pages", "latency", "tails", "memory"];
+/// Each contender runs this many times, in turn with the others, and its median counts.
+const ROUNDS: usize = 3;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let named: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    assert!(named.iter().all(|name| PARTS.contains(&name.as_str())), "the parts are {PARTS:?}");
+    let length = Duration::from_secs_f64(std::env::var("ANNALS_BENCH_SECONDS").map_or(4.0, |it| it.parse().unwrap()));
+    let about = "SELECT 'Postgres ' || current_setting('server_version') || ', fsync ' || current_setting('fsync')";
+    println!("{}, {} cores.", TestDatabase::new().await.query(about).await, std::thread::available_parallelism().unwrap());
+
+    let (nomad, small) = (Events::nomad(), Events::small());
+    for part in PARTS.into_iter().filter(|part| named.is_empty() || named.iter().any(|name| name == part)) {
+        match part {
+            "appends" => appends::run(&[&nomad, &small], length).await,
+            "bulk" => bulk::run(&[&nomad, &small]).await,
+            "pages" => pages::run(&small).await,
+            "latency" => tails::latency(&nomad, length).await,
+            "tails" => tails::crowds(&nomad, length).await,
+            _ => memory::run(&nomad).await,
+        }
+    }
+}
+
+enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+impl Target {
+    fn judge(self, what: &str, figure: f64) {
+        let (is_met, bound) = match self {
+            Self::AtLeast(least) => (figure >= least, format!("at least {least}")),
+            Self::AtMost(most) => (figure <= most, format!("at most {most}")),
+        };
+        println!("{}: {what}: {figure:.2}, and the target is {bound}", if is_met { "met" } else { "MISSED" });
+    }
+}
+
+fn median(figures: &[f64]) -> f64 {
+    percentile(figures, 50)
+}
+
+fn percentile(figures: &[f64], percent: usize) -> f64 {
+    let mut sorted = figures.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() * percent / 100).min(sorted.len() - 1)]
+}
+
+fn range(rates: &[f64]) -> String {
+    format!("{:.0} to {:.0}", percentile(rates, 0), percentile(rates, 100))
+}
+
+fn milliseconds(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1000.0
+}
+
+/// Keeps every server from leading, and so from projecting, for as long as the connection is kept.
+async fn hold_lease(database: &TestDatabase) -> Connection {
+    let connection = database.connect().await;
+    let take = "UPDATE annals.lease SET term = term + 1, expires_at = now() + '1 day', backend_pid = pg_backend_pid()";
+    connection.batch_execute(take).await.unwrap();
+    connection
+}
