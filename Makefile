@@ -1,5 +1,5 @@
 # Each target installs what it needs, if that is missing. ARGS goes to the command that it runs.
-.PHONY: run test test-peers test-docker test-install lint bench
+.PHONY: run test test-peers test-faults test-docker test-install lint bench
 
 VENV := target/venv
 # The last release under the MPL.
@@ -25,12 +25,17 @@ test:
 
 # The tests that need other real programs. A plain `cargo test` lists them as ignored.
 test-peers: $(VENV)/installed $(NOMAD) $(KUBERNETES)/kube-apiserver $(WEED)
-	@scripts/install cc postgres curl openssl chromedriver
+	@scripts/install cc postgres curl openssl chromedriver pgbouncer
 	$(if $(HAS_KANISTER),,@echo "$(KANISTER_EXAMPLES) is absent, so the examples of Kanister are not tested: set KANISTER_EXAMPLES")
 	ANNALS_TEST_PYTHON=$(abspath $(VENV))/bin/python ANNALS_TEST_NOMAD=$(abspath $(NOMAD)) \
 		ANNALS_TEST_KUBERNETES=$(abspath $(KUBERNETES)) ANNALS_TEST_WEED=$(abspath $(WEED)) \
 		KANISTER_EXAMPLES=$(abspath $(KANISTER_EXAMPLES)) \
 		cargo test --locked --test it peers:: -- --ignored $(if $(HAS_KANISTER),,--skip kanister) $(ARGS)
+
+# Strikes three servers under load with each kind of fault. FAULTS=200 makes it a long run, and SEED another.
+test-faults:
+	@scripts/install cc postgres pgbouncer
+	FAULTS=$(FAULTS) SEED=$(SEED) cargo test --locked --test it chaos:: -- --ignored --nocapture
 
 # The tests on a Postgres container, then the Dockerfile and the compose file.
 test-docker:
@@ -55,7 +60,7 @@ lint: $(VENV)/installed $(DENO)
 	cd src/http/ui && export DENO_NO_UPDATE_CHECK=1 && for step in "fmt --check" lint check; do $(abspath $(DENO)) $$step . || exit; done
 
 bench: $(WEED)
-	@scripts/install cc postgres curl chromedriver
+	@scripts/install cc postgres curl chromedriver redis-server nats-server
 	ANNALS_TEST_WEED=$(abspath $(WEED)) cargo bench --locked $(ARGS)
 
 $(VENV)/installed: tests/peers/requirements.txt

@@ -7,6 +7,7 @@ mod kubernetes;
 mod nomad;
 mod nomad_cli;
 mod page;
+mod pgbouncer;
 mod python;
 mod s3;
 mod webhooks;

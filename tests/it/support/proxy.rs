@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
@@ -9,11 +10,22 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
+/// How long it takes both sides to find out that a silent connection is dead.
+const KEEPALIVE: Duration = Duration::from_secs(120);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     None,
     /// Cuts every connection, old and new.
     Down,
+    /// Holds back what is sent, until the fault is lifted.
+    Stall,
+    /// Every connection, old and new, goes silent for good, and neither side is told.
+    HalfOpen,
+    /// Once: goes silent instead of delivering a COMMIT.
+    MuteCommit,
+    /// Once: delivers a COMMIT, and goes silent before its answer.
+    MuteAnswer,
     /// Once: delivers a COMMIT, and cuts the connection before its answer.
     LoseAnswer,
     /// Once: cuts the connection instead of delivering a COMMIT.
@@ -79,11 +91,19 @@ async fn relay(
     state: &State,
 ) -> std::io::Result<()> {
     let (mut up, mut down, mut faults) = (vec![0; 1 << 16], vec![0; 1 << 16], state.fault.subscribe());
+    let mut is_writers = false;
     loop {
-        let is_down = async { faults.wait_for(|fault| *fault == Fault::Down).await.is_ok() };
+        let failing = async { faults.wait_for(|it| matches!(it, Fault::Down | Fault::Stall | Fault::HalfOpen)).await.map(|it| *it) };
         let (length, upwards) = tokio::select! {
             biased;
-            _ = is_down => return Ok(()),
+            fault = failing => match fault {
+                Ok(Fault::Stall) => {
+                    _ = faults.wait_for(|fault| *fault != Fault::Stall).await;
+                    continue;
+                }
+                Ok(Fault::HalfOpen) => break,
+                _ => return Ok(()),
+            },
             length = client.read(&mut up) => (length?, true),
             length = server.read(&mut down) => (length?, false),
         };
@@ -94,28 +114,31 @@ async fn relay(
             continue;
         }
         let (bytes, fault) = (&up[..length], *state.fault.borrow());
-        let (trigger, freezes) = match fault {
-            Fault::FreezeInInsert => ("frozen", true),
-            Fault::FreezeInUpload => ("partNumber=2", true),
-            _ => ("\0\0\0\x0bCOMMIT\0", false),
+        let find = |text: &str| memchr::memmem::find(bytes, text.as_bytes());
+        is_writers |= find("LOCK annals.turn").is_some();
+        let commit = || find("\0\0\0\x0bCOMMIT\0").filter(|_| is_writers);
+        let delivered = match fault {
+            Fault::FreezeInInsert => find("frozen"),
+            Fault::FreezeInUpload => find("partNumber=2"),
+            Fault::LoseCommit | Fault::MuteCommit => commit().map(|at| at.saturating_sub(1)),
+            Fault::LoseAnswer | Fault::MuteAnswer => commit().map(|_| length),
+            _ => None,
         };
-        let Some(at) = memchr::memmem::find(bytes, trigger.as_bytes()).filter(|_| fault != Fault::None) else {
+        let Some(delivered) = delivered else {
             server.write_all(bytes).await?;
             continue;
         };
         state.fault.send_replace(Fault::None);
-        let delivered = match fault {
-            Fault::LoseAnswer => length,
-            _ if freezes => at,
-            _ => at - 1,
-        };
         server.write_all(&bytes[..delivered]).await?;
         state.struck.fetch_add(1, Ordering::SeqCst);
-        if !freezes {
-            client.shutdown().await?;
+        match fault {
+            Fault::LoseCommit => return Ok(()),
+            Fault::LoseAnswer => client.shutdown().await?,
+            _ => {}
         }
-        // Postgres must not notice: it goes on with what it was sent, and keeps its lock.
-        while fault != Fault::LoseCommit && server.read(&mut down).await? > 0 {}
-        return Ok(());
+        break;
     }
+    // Postgres must not notice: it goes on with what it was sent, and keeps its locks.
+    tokio::time::sleep(KEEPALIVE).await;
+    Ok(())
 }

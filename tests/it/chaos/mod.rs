@@ -1,0 +1,94 @@
+//! Writers and tails work against three servers while faults strike, and all that they were told is
+//! then held against the log. `make test-faults` runs it.
+//!
+//! [`clients`] write a [`history`], [`world`] holds the servers and databases, and [`faults`] breaks them.
+
+mod clients;
+mod disk;
+mod faults;
+mod history;
+mod world;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use self::clients::Clients;
+use self::faults::KINDS;
+use self::history::Violation;
+use self::world::World;
+use crate::support::*;
+
+/// From a repair until every server has taken an append.
+const RECOVERY: Duration = Duration::from_secs(10);
+
+/// The seed fixes the faults, their victims and the requests. Their timing is the machine's.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PgBouncer, and root to mount a disk that it can fill: make test-faults"]
+async fn the_promises_hold_through_faults() {
+    let setting = |name| std::env::var(name).ok().filter(|text| !text.is_empty()).map(|text| text.parse().unwrap());
+    let (count, seed) = (setting("FAULTS").unwrap_or(KINDS.len()), setting("SEED").unwrap_or(1));
+    let (mut world, mut random) = (World::start().await, fastrand::Rng::with_seed(seed as u64));
+    let clients = Clients::start(world.addresses(), world.direct_url(), random.fork());
+
+    let (mut deck, mut slowest) = (Vec::new(), BTreeMap::new());
+    for number in 1..=count {
+        if deck.is_empty() {
+            deck.extend(KINDS);
+            random.shuffle(&mut deck);
+        }
+        let kind = deck.pop().unwrap();
+        clients.until_busy().await;
+        let victim = kind.strike(&mut world, &clients, &mut random).await;
+        let recovery = clients.until_every_server_appends().await;
+        println!("{number:>4}  {kind:?} (server {victim}): appends were back after {recovery:.1?}");
+        assert!(recovery <= RECOVERY, "seed {seed}");
+        slowest.entry(kind).and_modify(|most| *most = recovery.max(*most)).or_insert(recovery);
+    }
+
+    let history = clients.finish().await;
+    println!("Seed {seed}, {count} faults. {history}\nThe slowest recoveries: {slowest:#.1?}");
+    let violations = history.violations();
+    assert!(violations.is_empty(), "{} violations: {:#?}", violations.len(), &violations[..violations.len().min(20)]);
+    world.servers[0].run(&["verify"]).await.ok();
+}
+
+/// What the checker finds after the database has been made to do this, once the servers have started.
+async fn violations_after(sabotage: &str) -> BTreeSet<Violation> {
+    let database = TestDatabase::new().await;
+    let servers = join_all((0..3).map(|_| Server::on(&database.url, &[]))).await;
+    let addresses = servers.iter().map(|server| server.url.clone()).collect();
+    let clients = Clients::start(addresses, database.url.clone(), fastrand::Rng::with_seed(1));
+    clients.until_busy().await;
+    database.tamper(sabotage).await;
+    // One of these may have been sent before.
+    clients.until_busy().await;
+    clients.until_busy().await;
+    clients.finish().await.violations().into_iter().map(|(violation, _)| violation).collect()
+}
+
+fn before_insert(table: &str, body: &str) -> String {
+    format!(
+        "CREATE FUNCTION sabotage() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; END $$;
+         CREATE TRIGGER sabotage BEFORE INSERT ON annals.{table} FOR EACH ROW EXECUTE FUNCTION sabotage()"
+    )
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_checker_finds_what_is_broken_on_purpose() {
+    use Violation::*;
+    const SWAP: &str = "UPDATE annals.log SET position = 90000 - position WHERE position < 30;
+                        UPDATE annals.log SET position = position - 89970 WHERE position > 80000";
+    assert_eq!(violations_after("SELECT").await, [].into());
+    for (sabotage, expected) in [
+        (before_insert("receipts", "RETURN NULL"), &[StoredTwice][..]),
+        (before_insert("objects", "RETURN NULL"), &[StateApartFromEvent]),
+        (before_insert("log", "NEW.payload := replace(NEW.payload, '1.0', '1'); RETURN NEW"), &[Altered, ChainBroken]),
+        ("DELETE FROM annals.log WHERE position BETWEEN 5 AND 25".to_owned(), &[Lost, ChainBroken, TailDiffers]),
+        (SWAP.to_owned(), &[OutOfOrder, ChainBroken, TailDiffers]),
+    ] {
+        let found = violations_after(&sabotage).await;
+        assert!(expected.iter().all(|violation| found.contains(violation)), "{sabotage}: {found:?}");
+    }
+}

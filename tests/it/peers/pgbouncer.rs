@@ -1,0 +1,43 @@
+//! All that uses Postgres, through PgBouncer in transaction mode. `chaos` does this with faults.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+#[ignore = "needs PgBouncer: make test-peers"]
+async fn everything_works_behind_it_and_nothing_stays_in_its_sessions() {
+    let (pair, folder) = (Pair::start(Replication::Asynchronous).await, open_temp_dir());
+    let pooler = Pooler::before(&pair.primary.database.url).await;
+    let (pooled, mut login) = (TestDatabase::at(pooler.url.clone()), pooler.url.clone());
+    pooled.execute(&format!("CREATE ROLE annals_sql LOGIN PASSWORD '{}'", login.password().unwrap())).await;
+    login.set_username("annals_sql").unwrap();
+    let flags = [&*format!("--sql-database-url={login}"), "--poll-interval=1h", &master_key(&folder, "1")];
+    let (a, b) = tokio::join!(Server::listed(&pooler.url, &flags), Server::listed(&pooler.url, &flags));
+
+    let mut tail = b.stream("source=demo&namespace=*").await;
+    a.run(&["import", "--source=demo", CAPTURE]).await.ok();
+    assert_eq!(tail.frames(637).await, a.replay("source=demo&namespace=*").await);
+    pair.primary.database.until_projected().await;
+    for server in [&a, &b].repeat(3) {
+        assert_eq!(server.run(&["sql", "--format=csv", "SELECT count(*) FROM jobs"]).await.ok(), "count\n24\n");
+        assert_contains(&server.run(&["history", "Job", "api"]).await.ok(), "api");
+    }
+    a.client().applier().apply(config_map("c", json!({"k": "v"}))).run().await.unwrap();
+    b.complete("log prune -o through=300").await;
+    a.run(&["verify"]).await.ok();
+
+    let path = folder.path().join("a.snap");
+    a.run(&["snapshot", "save", path.to_str().unwrap()]).await.ok();
+    pooled.execute("CREATE DATABASE other").await;
+    let restored = Server::on(&pooler.url.join("other").unwrap(), &[]).await;
+    restored.run(&["snapshot", "restore", path.to_str().unwrap()]).await.ok();
+    assert_eq!(restored.replay("source=demo&namespace=*").await, a.replay("source=demo&namespace=*").await);
+
+    // The sessions take turns, so this sees each of them.
+    let left = "SELECT (SELECT count(*) FROM pg_settings WHERE source = 'session' AND name !~ 'application_name|DateStyle|TimeZone|client_encoding'),
+                       (SELECT count(*) FROM pg_prepared_statements), (SELECT count(*) FROM pg_listening_channels())";
+    for _ in 0..30 {
+        assert_eq!(pooled.query(left).await, "0|0|0");
+    }
+}
