@@ -1,5 +1,5 @@
 # Each target installs what it needs, if that is missing. ARGS goes to the command that it runs.
-.PHONY: run test test-peers test-faults test-docker test-install lint bench
+.PHONY: run test test-peers test-faults fuzz test-docker test-install lint bench
 
 VENV := target/venv
 # The last release under the MPL.
@@ -36,6 +36,11 @@ test-peers: $(VENV)/installed $(NOMAD) $(KUBERNETES)/kube-apiserver $(WEED)
 test-faults:
 	@scripts/install cc postgres pgbouncer
 	FAULTS=$(FAULTS) SEED=$(SEED) cargo test --locked --test it chaos:: -- --ignored --nocapture
+
+# A hundred times what `make test` feeds the parsers. SEED makes another run.
+fuzz:
+	@scripts/install cc
+	CASES=$(or $(CASES),200000) SEED=$(SEED) cargo test --locked --lib fuzz::
 
 # The tests on a Postgres container, then the Dockerfile and the compose file.
 test-docker:

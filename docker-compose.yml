@@ -1,4 +1,5 @@
 # annals on http://127.0.0.1:4650, with a Postgres that only it can reach.
+# With --profile cluster, there are three servers, behind a proxy on http://127.0.0.1:4651.
 services:
   postgres:
     image: ${ANNALS_POSTGRES_IMAGE:-postgres:17}
@@ -33,7 +34,7 @@ services:
       postgres:
         condition: service_healthy
 
-  annals:
+  annals: &annals
     build:
       context: .
       args:
@@ -50,12 +51,29 @@ services:
       ANNALS_MASTER_KEY: ${ANNALS_MASTER_KEY:-}
       # The container must listen beyond its own loopback. The port below is on the host's.
       ANNALS_INSECURE: "true"
-      ANNALS_ALLOW_HOST: annals
+      ANNALS_ALLOW_HOST: annals,proxy
     ports:
       - 127.0.0.1:${ANNALS_PORT:-4650}:4650
     depends_on:
       sql-login:
         condition: service_completed_successfully
+    restart: unless-stopped
+
+  annals-2: &further
+    <<: *annals
+    profiles: [cluster]
+    ports: []
+
+  annals-3: *further
+
+  proxy:
+    profiles: [cluster]
+    image: ${ANNALS_PROXY_IMAGE:-haproxy:3.2}
+    command: [haproxy, -f, /etc/annals/haproxy.cfg]
+    volumes:
+      - ./deploy/haproxy.cfg:/etc/annals/haproxy.cfg:ro
+    ports:
+      - 127.0.0.1:${ANNALS_PROXY_PORT:-4651}:4650
     restart: unless-stopped
 
 volumes:

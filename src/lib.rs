@@ -28,6 +28,8 @@ mod cli;
 mod client;
 mod delivery;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod log;
 mod model;

@@ -25,7 +25,8 @@ pub async fn run(kinds: &[&Events], length: Duration) {
             }
             let [baseline, annals] = [0, 1].map(|number| median(&runs[number].0));
             for (name, (rates, latencies)) in CONTENDERS.map(Name::label).into_iter().zip(&runs) {
-                let (rate, range, p50, p99) = (median(rates), range(rates), median(latencies), percentile(latencies, 99));
+                let (rate, range, p50, p99) =
+                    (median(rates), range(rates), median(latencies), percentile(latencies, 99));
                 println!("{name:17}  {rate:>8.0}  {range:>16}  {p50:>6.2}  {p99:>6.2}  {:>9.2}", annals / rate);
             }
             if events.is_nomads {

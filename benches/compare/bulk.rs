@@ -63,7 +63,9 @@ pub async fn run(kinds: &[&Events]) {
 
             let (server, log) = Server::fresh().await;
             log.execute("CHECKPOINT").await;
-            writes.time("annals", async { _ = server.run(&["import", file.path().to_str().unwrap()]).await.ok() }).await;
+            writes
+                .time("annals", async { _ = server.run(&["import", file.path().to_str().unwrap()]).await.ok() })
+                .await;
             let _lease = hold_lease(&log).await;
             assert_eq!(log.query("SELECT count(*) FROM annals.log").await, EVENTS.to_string());
             server.until_metric("annals_leader", 0.0).await;

@@ -146,7 +146,10 @@ impl Writer {
             Self::Insert(connection, insert) => {
                 for Fresh { key, sample } in events {
                     let Event { topic, kind, namespace, filter_keys, payload, .. } = &sample.event;
-                    connection.execute(insert, &[topic, kind, key, namespace, filter_keys, &payload.as_str()]).await.unwrap();
+                    connection
+                        .execute(insert, &[topic, kind, key, namespace, filter_keys, &payload.as_str()])
+                        .await
+                        .unwrap();
                 }
             }
             Self::Http(wire) => {

@@ -35,7 +35,11 @@ async fn main() {
     assert!(named.iter().all(|name| PARTS.contains(&name.as_str())), "the parts are {PARTS:?}");
     let length = Duration::from_secs_f64(std::env::var("ANNALS_BENCH_SECONDS").map_or(4.0, |it| it.parse().unwrap()));
     let about = "SELECT 'Postgres ' || current_setting('server_version') || ', fsync ' || current_setting('fsync')";
-    println!("{}, {} cores.", TestDatabase::new().await.query(about).await, std::thread::available_parallelism().unwrap());
+    println!(
+        "{}, {} cores.",
+        TestDatabase::new().await.query(about).await,
+        std::thread::available_parallelism().unwrap()
+    );
 
     let (nomad, small) = (Events::nomad(), Events::small());
     for part in PARTS.into_iter().filter(|part| named.is_empty() || named.iter().any(|name| name == part)) {

@@ -44,7 +44,10 @@ pub async fn run(events: &Events) {
         let (server, _database) = Server::fresh().await;
         let _stalled = Wire::tailing(&server).await;
         let answers = flood(&server, body_of(mebibytes * MIB, || events.next().to_string())).await;
-        assert!(answers.contains_key(&200) && answers.keys().all(|status| [200, 429, 503].contains(status)), "{answers:?}");
+        assert!(
+            answers.contains_key(&200) && answers.keys().all(|status| [200, 429, 503].contains(status)),
+            "{answers:?}"
+        );
         judge(&format!("MB with {FLOOD_SENDERS} senders of {mebibytes} MiB, answered {answers:?}"), &server);
     }
 }

@@ -94,7 +94,8 @@ pub async fn crowds(events: &Events, length: Duration) {
         let (timetable, mut latencies) = (Timetable::new(100, 3 * length), Vec::new());
         let rate = transactions_a_second(&database, async {
             let readers = tails.into_iter().map(async |mut tail| timetable.receive(async || tail.frame().await).await);
-            latencies = tokio::join!(timetable.send(writer, events), readers.collect::<FuturesUnordered<_>>().concat()).1;
+            latencies =
+                tokio::join!(timetable.send(writer, events), readers.collect::<FuturesUnordered<_>>().concat()).1;
         });
         let rate = rate.await;
         println!("{count:>6}  {:>6.1}  {:>6.1}  {rate:>14.0}", median(&latencies), percentile(&latencies, 99));

@@ -10,7 +10,7 @@ mod caller;
 mod items;
 mod jwt;
 mod login;
-mod rules;
+pub mod rules;
 mod state;
 
 use std::convert::Infallible;

@@ -9,9 +9,10 @@ use tokio::time::Instant;
 
 use crate::error::Result;
 use crate::log::Log;
-use crate::log::read::scan::{self, Order, Pace};
+use crate::log::read::scan::{self, Order};
 use crate::log::read::select::Selection;
 use crate::log::read::timed;
+use crate::log::read::window::Window;
 use crate::model::filter::{Filter, Passed};
 use crate::model::rights::Rights;
 use crate::model::timeline::{Count, Histogram, Span};
@@ -34,18 +35,18 @@ struct Buckets {
 pub async fn read(log: &Log, selection: Selection, least_step: i64) -> Result<Histogram> {
     let (Selection { filter, start, head, floor, end, .. }, pool) = (selection, &log.database().pool);
     let (mut after, last) = (start.position.max(floor), end.unwrap_or(head).min(head));
-    let (mut buckets, mut pace, deadline) = (Buckets::new(least_step), Pace::default(), Instant::now() + SEARCH);
+    let (mut buckets, mut window, deadline) = (Buckets::new(least_step), Window::default(), Instant::now() + SEARCH);
     if let Some(since) = filter.since {
         buckets.fit(filter.until.unwrap_or_else(crate::model::time::now).timestamp() - since.timestamp());
     }
     while after < last && Instant::now() < deadline {
-        let through = last.min(after + pace.window);
         after = if is_decided_in_sql(&filter) {
+            let (_, through) = window.of((after, last), Order::Ascending);
             count_in_sql(pool, &filter, after, through, &mut buckets).await?;
-            pace.widen();
+            window.widen();
             through
         } else {
-            let read = scan::read(pool, &filter, after, through, Order::Ascending, &mut pace).await?;
+            let (read, (_, through)) = log.scan(&filter, (after, last), Order::Ascending, &mut window).await?;
             for batch in &read.batches {
                 let passed = filter.apply(batch);
                 let events = match &passed {

@@ -10,6 +10,7 @@ use axum::{Extension, Json};
 
 use super::App;
 use super::body::Received;
+use super::budget::SMALL_BYTES;
 use super::error::{Failure, unknown_parameter};
 use super::openapi::{AppendBody, Failed};
 use crate::acl::Caller;
@@ -20,8 +21,6 @@ use crate::model::frame::Append;
 use crate::model::query::{once, read_parameters, switch};
 use crate::model::{decode, limits, parse, source};
 
-/// A larger body is parsed on another thread, so that it delays no other request.
-const INLINE_BYTES: usize = 64 * 1024;
 /// A body that takes longer than this to arrive has its sender's rights looked up again.
 const PROMPT: Duration = Duration::from_millis(100);
 
@@ -50,15 +49,16 @@ pub async fn append(
 ) -> Result<Response, Failure> {
     caller.rights.require_appender()?;
     let (arrived, (head, body)) = (Instant::now(), request.into_parts());
-    let body = Received::read(&head.headers, body, app.body_budget.clone()).await?;
+    let body = Received::read(&head.headers, body, &app.budget).await?;
     let options = options(head.uri.query().unwrap_or_default(), &head.headers)?;
 
     let rights = if arrived.elapsed() > PROMPT { caller.current_rights().await? } else { caller.rights };
-    let inline = body.bytes.len() <= INLINE_BYTES && decode::is_plain(&body.bytes);
+    let inline = body.bytes.len() <= SMALL_BYTES && decode::is_plain(&body.bytes);
     let redactor = options.redact.then(|| app.redactor.clone());
     let prepare = move || {
-        let Received { bytes, share, .. } = body.decode()?;
+        let Received { bytes, mut share, .. } = body.decode()?;
         let mut frames = parse::parse_body(&bytes)?;
+        drop(bytes);
         for frame in &frames {
             let source = options.source.as_deref().or(frame.source.as_deref()).unwrap_or(source::LOCAL);
             rights.require_append(source, frame).map_err(|error| error.at_line(frame.line))?;
@@ -66,15 +66,12 @@ pub async fn append(
         if let Some(redactor) = redactor {
             frames.iter_mut().for_each(|frame| redactor.redact(&mut frame.events));
         }
-        write::Request::from_append(Append { frames, ..options }).map(|request| request.by(caller.actor).holding(share))
+        let request = write::Request::from_append(Append { frames, ..options })?;
+        // Small events take many times their share of the body.
+        share.grow_to(request.size())?;
+        Ok(request.by(caller.actor).holding(share.into_permit()))
     };
-    let request = if inline {
-        prepare()?
-    } else {
-        tokio::task::spawn_blocking(prepare)
-            .await
-            .map_err(|error| Error::internal(format!("parsing the body: {error}")))??
-    };
+    let request = if inline { prepare()? } else { app.budget.parse(prepare).await? };
 
     let receipt = app.log.submit(request).await?;
     let mut response = Json(&receipt).into_response();

@@ -1,7 +1,6 @@
 //! Reads a request's body within the limits, for one request and for all together.
 
 use std::io::Read;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
@@ -9,14 +8,12 @@ use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_ENCODING, EXPECT};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::error::{Error, ErrorKind, Result, excerpt, root_cause};
+use super::budget::{Budget, Share};
+use crate::error::{Error, Result, excerpt, root_cause};
 use crate::model::decode;
 use crate::model::limits::{MIB, REQUEST_BYTES};
 
-/// The bodies of all appends that are not yet answered.
-pub const BUDGET_BYTES: usize = 3 * REQUEST_BYTES;
 /// A sender that stalls must not keep its share of the budget.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,25 +21,19 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 /// A body, which holds its share of the budget.
 pub struct Received {
     pub bytes: Vec<u8>,
-    pub share: Option<OwnedSemaphorePermit>,
-    budget: Arc<Semaphore>,
+    pub share: Share,
     most_bytes: usize,
 }
 
 impl Received {
-    pub async fn read(headers: &HeaderMap, body: Body, budget: Arc<Semaphore>) -> Result<Self> {
+    pub async fn read(headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
         Self::read_at_most(REQUEST_BYTES, headers, body, budget).await
     }
 
-    pub async fn read_at_most(
-        most_bytes: usize,
-        headers: &HeaderMap,
-        body: Body,
-        budget: Arc<Semaphore>,
-    ) -> Result<Self> {
+    pub async fn read_at_most(most_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
         let declared = body.size_hint().lower();
         let mut chunks = body.into_data_stream();
-        let mut received = Self { bytes: Vec::new(), share: None, budget, most_bytes };
+        let mut received = Self { bytes: Vec::new(), share: budget.empty_share(), most_bytes };
         let result = match check_head(headers, declared, most_bytes) {
             // This client has sent no body yet, and need not.
             Err(error) if headers.contains_key(EXPECT) => return Err(error),
@@ -68,13 +59,7 @@ impl Received {
         if self.bytes.len() + chunk.len() > self.most_bytes {
             return Err(too_large(self.most_bytes));
         }
-        let Ok(more) = self.budget.clone().try_acquire_many_owned(chunk.len() as u32) else {
-            return Err(Error::new(ErrorKind::Busy, "too many large appends are in progress; nothing was stored"));
-        };
-        match &mut self.share {
-            Some(share) => share.merge(more),
-            None => self.share = Some(more),
-        }
+        self.share.grow_to(self.bytes.len() + chunk.len())?;
         self.bytes.extend_from_slice(chunk);
         Ok(())
     }
@@ -86,7 +71,7 @@ impl Received {
         }
         let damaged = |error| Error::invalid(format!("cannot decompress the body: {error}"));
         let mut input = decode::decode(self.bytes.as_slice()).map_err(damaged)?;
-        let mut decoded = Self { bytes: Vec::new(), share: None, budget: self.budget.clone(), ..self };
+        let mut decoded = Self { bytes: Vec::new(), ..self };
         let mut buffer = vec![0; MIB / 16];
         loop {
             match input.read(&mut buffer).map_err(damaged)? {

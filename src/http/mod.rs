@@ -3,6 +3,7 @@
 mod access;
 mod append;
 mod body;
+mod budget;
 mod checkpoints;
 mod delivery;
 mod error;
@@ -35,6 +36,7 @@ use tower_http::compression::CompressionLayer;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use self::budget::Budget;
 pub use self::guard::Hosts;
 use self::observe::Observer;
 use crate::acl::Acl;
@@ -73,8 +75,7 @@ struct App {
     snapshots: Arc<Semaphore>,
     observer: Observer,
     openapi: utoipa::openapi::OpenApi,
-    /// Bytes of request bodies that may yet be taken into memory.
-    body_budget: Arc<Semaphore>,
+    budget: Budget,
     /// Streams and long polls that may yet be opened.
     readers: Arc<Semaphore>,
     stopping: CancellationToken,
@@ -124,7 +125,7 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .split_for_parts();
     let app = Arc::new(App {
         observer: Observer::new(&services),
-        body_budget: Arc::new(Semaphore::new(body::BUDGET_BYTES)),
+        budget: Budget::default(),
         readers: Arc::new(Semaphore::new(stream::MOST_READERS)),
         services,
         snapshots: Arc::new(Semaphore::new(MOST_SNAPSHOTS)),

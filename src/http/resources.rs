@@ -190,8 +190,7 @@ fn id(path: Named) -> Result<ResourceId> {
 async fn read_body<T: DeserializeOwned>(app: &App, caller: &Caller, request: Request) -> Result<T> {
     caller.rights.require_some_resource_writer()?;
     let (head, body) = request.into_parts();
-    let body =
-        Received::read_at_most(limits::APPLY_BYTES, &head.headers, body, app.body_budget.clone()).await?.decode()?;
+    let body = Received::read_at_most(limits::APPLY_BYTES, &head.headers, body, &app.budget).await?.decode()?;
     no_parameters(head.uri.query())?;
     body.json().map_err(|error| Error::invalid(format!("the body is not the JSON that this route takes: {error}")))
 }

@@ -42,9 +42,8 @@ pub async fn sql(
     // No rule of ours could filter what a query sees.
     caller.rights.require_management()?;
     let (head, body) = request.into_parts();
-    let question = read(
-        &Received::read_at_most(SQL_QUESTION_BYTES, &head.headers, body, app.body_budget.clone()).await?.decode()?,
-    )?;
+    let question =
+        read(&Received::read_at_most(SQL_QUESTION_BYTES, &head.headers, body, &app.budget).await?.decode()?)?;
     no_parameters(head.uri.query())?;
     let console = app.console.as_ref().ok_or_else(|| Error::new(ErrorKind::Forbidden, HOW_TO_ENABLE))?;
     let table = console.ask(&question).await?;

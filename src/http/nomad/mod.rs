@@ -115,7 +115,7 @@ fn number(uri: &Uri, name: &str, refusal: &str) -> Result<Option<u64>> {
 
 /// Gives nothing for an empty body.
 async fn read_body<T: DeserializeOwned>(app: &App, headers: &HeaderMap, body: Body) -> Result<Option<T>> {
-    let bytes = Received::read_at_most(BODY_BYTES, headers, body, app.body_budget.clone()).await?.decode()?.bytes;
+    let bytes = Received::read_at_most(BODY_BYTES, headers, body, &app.budget).await?.decode()?.bytes;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
     let parsed = (!json.is_empty()).then(|| go::from_json(json)).transpose();
     parsed.map_err(|error| Error::invalid(format!("the body is not the JSON that this route takes: {error}")))

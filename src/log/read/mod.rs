@@ -8,6 +8,7 @@ pub(crate) mod scan;
 pub(crate) mod select;
 pub(super) mod standby;
 pub(crate) mod tail;
+pub(crate) mod window;
 
 use std::time::Duration;
 

@@ -6,9 +6,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::meta;
-use super::scan::{Order, Pace};
+use super::scan::Order;
 use super::select::Selection;
 use super::tail::Line;
+use super::window::Window;
 use crate::error::Result;
 use crate::log::Log;
 use crate::model::limits;
@@ -106,7 +107,7 @@ impl Log {
         paging: &Paging,
     ) -> Result<Page> {
         let pool = &self.database.pool;
-        let (mut page, mut pace) = (Collector::new(paging), Pace::default());
+        let (mut page, mut window) = (Collector::new(paging), Window::default());
         // The highest position that is yet to be read.
         let mut last = paging.before.map_or(head, |before| before.saturating_sub(1)).min(end.unwrap_or(head)).min(head);
         if last <= start.position {
@@ -117,8 +118,8 @@ impl Log {
             let (read, after) = if last <= floor {
                 self.read_archive_before(&filter, start.position, last).await?
             } else {
-                let after = last.saturating_sub(pace.window).max(start.position).max(floor);
-                let (read, _) = self.scan(&filter, (after, last), Order::Descending, &mut pace).await?;
+                let range = (start.position.max(floor), last);
+                let (read, (after, _)) = self.scan(&filter, range, Order::Descending, &mut window).await?;
                 // Retention may have taken rows during the read.
                 floor = meta::bounds(pool).await?.floor;
                 if floor > after {

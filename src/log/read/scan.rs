@@ -1,7 +1,6 @@
 //! The query for batches. It only narrows: what it returns still goes through the filter.
 //!
-//! It reads a window of positions at a time. Over the whole log, the planner must guess whether a
-//! key is rare or common, and a wrong guess takes seconds. Within a window, either plan is quick.
+//! It reads a [window](super::window) of positions at a time.
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
@@ -19,8 +18,6 @@ use crate::model::payload::Payload;
 /// A read ends with the batch that crosses this.
 pub(super) const READ_BYTES: usize = 2 * MIB;
 const MOST_ROWS: usize = 4096;
-const FIRST_WINDOW_POSITIONS: u64 = 256;
-const MOST_WINDOW_POSITIONS: u64 = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -28,22 +25,20 @@ pub enum Order {
     Descending,
 }
 
-/// What a reader has learnt from its earlier reads about how much to ask for.
+impl Order {
+    fn clause(self) -> &'static str {
+        if self == Self::Ascending { " ORDER BY position" } else { " ORDER BY position DESC" }
+    }
+}
+
+/// How many rows a reader asks for, by the size of those that it has had.
 pub struct Pace {
-    pub window: u64,
     rows: usize,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { window: FIRST_WINDOW_POSITIONS, rows: 128 }
-    }
-}
-
-impl Pace {
-    /// After a window that was read whole.
-    pub fn widen(&mut self) {
-        self.window = MOST_WINDOW_POSITIONS.min(self.window * 4);
+        Self { rows: 128 }
     }
 }
 
@@ -63,17 +58,43 @@ pub async fn read(
     order: Order,
     pace: &mut Pace,
 ) -> Result<Read> {
-    let mut query = QueryBuilder::new(
+    let mut query = QueryBuilder::new("");
+    select(&mut query, filter, after, last);
+    // The ties are the rest of the last batch.
+    query.push(order.clause()).push(" FETCH FIRST (").push_bind(pace.rows as i64).push(") ROWS WITH TIES");
+    fetch(source, query, pace).await
+}
+
+/// As [`read`], for a range in which few rows are expected. If it is not complete, it holds only
+/// parts of some batches, and not the first.
+pub(super) async fn read_sparse(
+    source: impl PgExecutor<'_>,
+    filter: &Filter,
+    after: u64,
+    last: u64,
+    order: Order,
+    pace: &mut Pace,
+) -> Result<Read> {
+    // So fenced, the search is planned to find all rows, and cannot gamble on finding enough early.
+    // It still stops once it has.
+    let mut query = QueryBuilder::new("WITH found AS MATERIALIZED (");
+    select(&mut query, filter, after, last);
+    query.push(") SELECT * FROM (SELECT * FROM found LIMIT ").push_bind(pace.rows as i64);
+    query.push(") it").push(order.clause());
+    fetch(source, query, pace).await
+}
+
+fn select(query: &mut QueryBuilder<Postgres>, filter: &Filter, after: u64, last: u64) {
+    query.push(
         "SELECT position, ord, index, source, epoch, time, recorded_at, system, actor, prev_hash, hash,
                 topic, type, key, namespace, filter_keys, payload
          FROM annals.log WHERE position > ",
     );
     query.push_bind(after.cast_signed()).push(" AND position <= ").push_bind(i64::try_from(last).unwrap_or(i64::MAX));
-    narrow(&mut query, filter);
-    query.push(if order == Order::Ascending { " ORDER BY position" } else { " ORDER BY position DESC" });
-    // The ties are the rest of the last batch.
-    query.push(" FETCH FIRST (").push_bind(pace.rows as i64).push(") ROWS WITH TIES");
+    narrow(query, filter);
+}
 
+async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, pace: &mut Pace) -> Result<Read> {
     let (mut batches, mut rows, mut bytes) = (Vec::<(Batch, Vec<(i32, Event)>)>::new(), 0, 0);
     let drained = timed(async {
         let mut stream = query.build().fetch(source);
@@ -96,9 +117,7 @@ pub async fn read(
     .await?;
 
     let complete = drained && rows < pace.rows;
-    if complete {
-        pace.widen();
-    } else {
+    if !complete {
         // Aim below the limit in bytes: the rows past it are sent for nothing.
         pace.rows = (rows * (READ_BYTES / 4 * 3) / bytes).clamp(1, MOST_ROWS.min(pace.rows * 4));
     }

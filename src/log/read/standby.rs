@@ -10,7 +10,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::meta;
-use super::scan::{self, Order, Pace, Read};
+use super::scan::{Order, Read};
+use super::window::Window;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::model::filter::Filter;
@@ -61,33 +62,51 @@ impl Log {
         standby.attempt(checked).await
     }
 
-    /// As [`scan::read`], but that an ascending read may stop short of `last`. Also gives where it stopped.
-    /// The floor must be confirmed afterwards, on the primary.
-    pub(super) async fn scan(
+    /// Reads from the near end of a range, and gives the part of it that the read is about. The floor
+    /// must be confirmed afterwards, on the primary.
+    pub(crate) async fn scan(
+        &self,
+        filter: &Filter,
+        range: (u64, u64),
+        order: Order,
+        window: &mut Window,
+    ) -> Result<(Read, (u64, u64))> {
+        loop {
+            self.metrics.scans.inc();
+            let part = window.of(range, order);
+            if let Some(read) = self.scan_standby(filter, part, order, window).await {
+                self.metrics.standby_scans.inc();
+                match read {
+                    (Some(read), part) => return Ok((read, part)),
+                    (None, _) => continue,
+                }
+            }
+            if let Some(read) = window.read(&self.database.pool, filter, part, order).await? {
+                return Ok((read, part));
+            }
+        }
+    }
+
+    /// An ascending read stops at the standby's head.
+    async fn scan_standby(
         &self,
         filter: &Filter,
         (after, last): (u64, u64),
         order: Order,
-        pace: &mut Pace,
-    ) -> Result<(Read, u64)> {
-        self.metrics.scans.inc();
-        if let Some(standby) = &self.standby {
-            let read = async {
-                let mut snapshot = within(CHECK_TIMEOUT, standby.pool.begin_with(BEGIN)).await?;
-                let bounds = within(CHECK_TIMEOUT, meta::bounds(&mut *snapshot)).await?;
-                let end = if order == Order::Ascending { last.min(bounds.head.position) } else { last };
-                if after < bounds.floor || end <= after || end > bounds.head.position {
-                    return Ok(None);
-                }
-                self.check_copy(&bounds).await?;
-                Ok(Some((scan::read(&mut *snapshot, filter, after, end, order, pace).await?, end)))
-            };
-            if let Some(read) = standby.attempt(read).await.flatten() {
-                self.metrics.standby_scans.inc();
-                return Ok(read);
+        window: &mut Window,
+    ) -> Option<(Option<Read>, (u64, u64))> {
+        let standby = self.standby.as_ref()?;
+        let read = async {
+            let mut snapshot = within(CHECK_TIMEOUT, standby.pool.begin_with(BEGIN)).await?;
+            let bounds = within(CHECK_TIMEOUT, meta::bounds(&mut *snapshot)).await?;
+            let end = if order == Order::Ascending { last.min(bounds.head.position) } else { last };
+            if after < bounds.floor || end <= after || end > bounds.head.position {
+                return Ok(None);
             }
-        }
-        Ok((scan::read(&self.database.pool, filter, after, last, order, pace).await?, last))
+            self.check_copy(&bounds).await?;
+            Ok(Some((window.read(&mut *snapshot, filter, (after, end), order).await?, (after, end))))
+        };
+        standby.attempt(read).await.flatten()
     }
 
     /// Fails unless the standby's head is a batch of the primary.

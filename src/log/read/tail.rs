@@ -9,8 +9,9 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::meta::{self, Confirmed};
-use super::scan::{self, Order, Pace};
+use super::scan::{self, Order};
 use super::select::Selection;
+use super::window::Window;
 use crate::error::{ErrorKind, Result};
 use crate::log::Log;
 use crate::log::feed::{Entry, Ring};
@@ -94,7 +95,7 @@ pub struct Tail {
 enum State {
     /// Reading Postgres, up to `head`.
     CatchingUp {
-        pace: Pace,
+        window: Window,
         _counted: Option<Counted>,
     },
     Live,
@@ -192,11 +193,11 @@ impl Tail {
     async fn read_next(&mut self) -> Result<(scan::Read, Cursor)> {
         let (pool, cursor) = (&self.log.database.pool, self.cursor);
         let last = self.head.min(self.end.map_or(u64::MAX, |(end, _)| end));
-        if let State::CatchingUp { pace, .. } = &mut self.state
+        if let State::CatchingUp { window, .. } = &mut self.state
             && cursor.position >= self.floor
         {
-            let last = last.min(cursor.position + pace.window);
-            let (read, last) = self.log.scan(&self.filter, (cursor.position, last), Order::Ascending, pace).await?;
+            let (read, (_, last)) =
+                self.log.scan(&self.filter, (cursor.position, last), Order::Ascending, window).await?;
             let reached = read.batches.last().filter(|_| !read.complete).map_or(last, |batch| batch.position);
             let confirmed = match (meta::confirm(pool, cursor, reached).await, read.batches.last()) {
                 // If the window ends in a hole, what is before that must still be given, and show where it starts.
@@ -270,7 +271,7 @@ impl Tail {
     fn fall_behind(&mut self, head: u64) {
         let counted = self.following.as_ref().map(|_| Counted::new(&self.log.metrics.tails_behind));
         self.head = head;
-        self.state = State::CatchingUp { pace: Pace::default(), _counted: counted };
+        self.state = State::CatchingUp { window: Window::default(), _counted: counted };
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::insert::SLICE_BYTES;
 use super::plan::{Head, Known, Plan, Sources};
 use super::request::Request;
 use super::session::Session;
@@ -56,7 +57,7 @@ impl Committer {
 
     /// Tries until the requests are stored, or are known not to be, or patience runs out.
     pub async fn commit(&mut self, requests: &[&Request]) -> Result<Outcome> {
-        let extra = TIME_PER_MIB * (requests.iter().map(|request| request.size).sum::<usize>() / MIB) as u32;
+        let extra = TIME_PER_MIB * (size(requests) / MIB) as u32;
         let deadline = Instant::now() + PATIENCE + extra;
         // The commits that were sent and never answered.
         let mut in_doubt = Vec::new();
@@ -117,8 +118,10 @@ impl Link {
         loop {
             self.cover(self.head.cursor.position + frames).await?;
             // A server that writes alone knows the head, and saves the round trip that would read it.
-            let guess =
-                self.alone && in_doubt.is_empty() && requests.iter().all(|request| request.is_plain(&self.sources));
+            let guess = self.alone
+                && in_doubt.is_empty()
+                && size(requests) <= SLICE_BYTES
+                && requests.iter().all(|request| request.is_plain(&self.sources));
             let turn =
                 if guess { self.session.assume_turn(self.head) } else { self.session.take_turn(self.head).await? };
             self.alone = turn.head == self.head;
@@ -166,6 +169,10 @@ impl Link {
         }
         Ok(())
     }
+}
+
+fn size(requests: &[&Request]) -> usize {
+    requests.iter().map(|request| request.size()).sum()
 }
 
 /// Which commit in doubt went through, if one did. With the turn ours, none is still under way,

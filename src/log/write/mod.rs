@@ -2,9 +2,10 @@
 //! a lone append waits for nobody, and under load many share the cost of a commit.
 //!
 //! [`request`] does all that can be done before queueing, [`plan`] decides what a request means
-//! given the log, [`commit`] sees a group through faults, and [`session`] and [`turn`] hold the SQL.
+//! given the log, [`commit`] sees a group through faults, and [`session`], [`turn`] and [`insert`] hold the SQL.
 
 mod commit;
+mod insert;
 mod plan;
 mod request;
 pub mod rewrite;
@@ -125,12 +126,12 @@ impl Writer {
     }
 
     fn gather(&mut self, first: Job) -> Vec<Job> {
-        let mut bytes = first.request.size;
+        let mut bytes = first.request.size();
         let mut group = vec![first];
         while bytes < GROUP_BYTES
             && let Ok(job) = self.jobs.try_recv()
         {
-            bytes += job.request.size;
+            bytes += job.request.size();
             group.push(job);
         }
         group

@@ -26,8 +26,7 @@ pub struct Request {
     pub(super) term: Option<Term>,
     pub(super) actor: String,
     pub(super) operations: Vec<(ObjectId, Operation)>,
-    /// About how many bytes it takes.
-    pub(super) size: usize,
+    size: usize,
     /// Its share of the memory for appends, which it keeps even if its sender goes away.
     _share: Option<OwnedSemaphorePermit>,
 }
@@ -67,7 +66,8 @@ pub(super) struct ReadyEvent {
 impl Request {
     /// Takes frames that the parser has checked, and that are redacted if they are to be.
     pub fn from_append(Append { frames, source, epoch, cas, idempotency_key, redact: _ }: Append) -> Result<Self> {
-        let (mut ready, mut size, mut fingerprint) = (Vec::<ReadyFrame>::new(), 0, Hash::default());
+        let (mut ready, mut size, mut fingerprint) =
+            (Vec::<ReadyFrame>::with_capacity(frames.len()), 0, Hash::default());
         for frame in frames {
             let name = source.clone().or(frame.source).unwrap_or_else(|| source::LOCAL.to_owned());
             let frame = Frame { source: Some(name.clone()), epoch: epoch.or(frame.epoch), ..frame };
@@ -82,7 +82,6 @@ impl Request {
                 }
                 _ => Arc::from(name),
             };
-            size += frame.events.iter().map(Event::size).sum::<usize>();
             // The prefixes keep the two kinds of key apart.
             let key = frame.dedupe_key.as_ref().map(|key| Key {
                 id: (source.clone(), format!("frame:{key}")),
@@ -91,7 +90,8 @@ impl Request {
                     false => frame.fingerprint(Hash::default(), digest),
                 },
             });
-            let events = frame.events.into_iter().map(ReadyEvent::new).collect();
+            let events: Vec<_> = frame.events.into_iter().map(ReadyEvent::new).collect();
+            size += size_of::<ReadyFrame>() + events.iter().map(ReadyEvent::size).sum::<usize>();
             let Frame { epoch, index, time, system, line, .. } = frame;
             ready.push(ReadyFrame { source, epoch, index, time, system, key, line, digest, events });
         }
@@ -130,8 +130,13 @@ impl Request {
         Self { actor, ..self }
     }
 
-    pub fn holding(self, share: Option<OwnedSemaphorePermit>) -> Self {
-        Self { _share: share, ..self }
+    pub fn holding(self, share: OwnedSemaphorePermit) -> Self {
+        Self { _share: Some(share), ..self }
+    }
+
+    /// About how many bytes it takes in memory.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// Whether it only adds batches to these sources, so that planning it needs nothing else.
@@ -180,6 +185,11 @@ impl ReadyEvent {
             filter_keys: event.filter_keys.as_deref().map(array_literal),
             event,
         }
+    }
+
+    pub fn size(&self) -> usize {
+        let copies = self.clean.iter().chain(&self.filter_keys).map(String::len);
+        size_of::<Self>() - size_of::<Event>() + self.event.size() + copies.sum::<usize>()
     }
 }
 

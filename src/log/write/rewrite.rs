@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use tokio_postgres::Client;
 
+use super::insert::slices;
 use super::plan::{Head, Known, PlacedBatch, Plan, Writes};
 use super::request::Request;
 use super::session::Session;
@@ -60,7 +61,7 @@ impl Rewrite<'_> {
         let placed = request.frames.iter().zip(batches);
         let placed =
             placed.map(|(frame, it)| PlacedBatch { frame: Cow::Borrowed(frame), header: it.header(), hash: it.hash });
-        Ok(self.0.insert_batches(&placed.collect::<Vec<_>>()).await.map(drop)?)
+        Ok(self.0.insert_slices(&slices(&placed.collect::<Vec<_>>())).await?)
     }
 
     pub async fn commit(self) -> Result<()> {

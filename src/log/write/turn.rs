@@ -8,8 +8,9 @@ use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, try_join_all};
 use tokio_postgres::error::Severity;
 use tokio_postgres::types::Type;
 
-use super::plan::{Head, Known, PlacedBatch, SourceHead, Writes};
-use super::request::{Key, ReadyEvent, Request};
+use super::insert::{column, slices};
+use super::plan::{Head, Known, SourceHead, Writes};
+use super::request::{Key, Request};
 use super::session::{Parameter, Session, hash, is_lock_timeout, number};
 use crate::error::{Error, Result};
 use crate::log::epochs;
@@ -152,19 +153,22 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// Sends everything at once: if a statement fails, Postgres turns the COMMIT into a rollback.
+    /// Sends all at once, from the last slice of rows on: if a statement fails, Postgres turns the COMMIT into a rollback.
     /// Gives false, with nothing written, if the turn could not be had as assumed.
     pub async fn commit(self, writes: &Writes<'_>) -> Result<bool, tokio_postgres::Error> {
-        if self.assumed && writes.batches.is_empty() {
+        let mut slices = slices(&writes.batches);
+        if self.assumed && slices.len() != 1 {
             return Ok(false);
         }
+        let last = slices.pop();
+        self.insert_slices(&slices).await?;
         let mut inserted = true;
         let mut statements: Vec<Sent> = Vec::new();
         if self.assumed {
             statements.push(self.session.begin().boxed());
         }
-        if !writes.batches.is_empty() {
-            statements.push(self.insert_batches(&writes.batches).map_ok(|rows| inserted = rows > 0).boxed());
+        if let Some(rows) = &last {
+            statements.push(self.insert_rows(rows).map_ok(|rows| inserted = rows > 0).boxed());
         }
         if !writes.epochs.is_empty() {
             statements.push(self.insert_epochs(&writes.epochs).boxed());
@@ -192,38 +196,6 @@ impl Turn<'_> {
         let (sources, numbers) =
             (column(epochs, |(source, _)| source), column(epochs, |(_, epoch)| epoch.cast_signed()));
         self.execute(sql, &[(&sources, Type::TEXT_ARRAY), (&numbers, Type::INT4_ARRAY)]).await
-    }
-
-    pub(super) async fn insert_batches(&self, batches: &[PlacedBatch<'_>]) -> Result<u64, tokio_postgres::Error> {
-        let rows: Vec<(&PlacedBatch, i32, &ReadyEvent)> = batches
-            .iter()
-            .flat_map(|batch| (0..).zip(&batch.frame.events).map(move |(ord, event)| (batch, ord, event)))
-            .collect();
-        let parameters: [Parameter; _] = [
-            (&column(&rows, |(batch, ..)| batch.header.position.cast_signed()), Type::INT8_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.index.cast_signed()), Type::INT8_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.time), Type::TIMESTAMPTZ_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.recorded_at), Type::TIMESTAMPTZ_ARRAY),
-            (&column(&rows, |(_, ord, _)| ord), Type::INT4_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.epoch.cast_signed()), Type::INT4_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.system), Type::BOOL_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.source), Type::TEXT_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.actor), Type::TEXT_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.header.prev_hash.as_bytes()), Type::BYTEA_ARRAY),
-            (&column(&rows, |(batch, ..)| batch.hash.as_bytes()), Type::BYTEA_ARRAY),
-            (&column(&rows, |(batch, ord, _)| (*ord == 0).then(|| batch.frame.digest.as_bytes())), Type::BYTEA_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.event.topic), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.event.kind), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.event.key), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.event.namespace), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.filter_keys), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| ready.event.payload.as_str()), Type::TEXT_ARRAY),
-            (&column(&rows, |(.., ready)| &ready.clean), Type::TEXT_ARRAY),
-            (&self.assumed, Type::BOOL),
-            (&self.head.cursor.position.cast_signed(), Type::INT8),
-            (&(self.head.cursor.position > 0).then(|| self.head.cursor.hash.as_bytes()), Type::BYTEA),
-        ];
-        self.session.insert(&parameters).await
     }
 
     async fn insert_receipts(&self, receipts: &[(&Key, Receipt)]) -> Result<(), tokio_postgres::Error> {
@@ -287,8 +259,4 @@ pub fn is_refusal(error: &tokio_postgres::Error) -> bool {
 
 fn object_key(id: &ObjectId) -> [Parameter<'_>; 3] {
     [(&id.kind, Type::TEXT), (&id.namespace, Type::TEXT), (&id.name, Type::TEXT)]
-}
-
-fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
-    rows.iter().map(value).collect()
 }

@@ -129,7 +129,7 @@ impl<'a> Object<'a> {
         if objects.is_empty() {
             return Err(self.fault(Error::invalid("Events: must hold at least one event")));
         }
-        let (mut events, mut tally) = (Vec::new(), Tally::default());
+        let (mut events, mut tally) = (Vec::with_capacity(objects.len()), Tally::default());
         for (number, object) in objects.iter().enumerate() {
             let inside =
                 |fault: Fault<'a>| Fault { error: fault.error.inside(format_args!("Events[{number}]")), ..fault };

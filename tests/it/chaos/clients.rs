@@ -138,7 +138,7 @@ impl Clients {
             tails: tails.into_iter().map(Result::unwrap).collect(),
             holes_seen: self.watcher.await.unwrap(),
             log,
-            state: state.iter().map(|resource| resource.id().name.clone()).collect(),
+            state: state.iter().map(|resource| resource.id().name().to_owned()).collect(),
         }
     }
 }

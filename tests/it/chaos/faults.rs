@@ -86,13 +86,15 @@ impl Kind {
             Self::HalfOpenBeforeCommit => world.strike_once(victim, Fault::MuteCommit).await,
             Self::HalfOpenAfterCommit => world.strike_once(victim, Fault::MuteAnswer).await,
             Self::KillListeners => {
-                let sql = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE query ~ '^(LISTEN|NOTIFY) '";
+                let sql =
+                    "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE query ~ '^(LISTEN|NOTIFY) '";
                 until("a listener is found", async || world.pair.primary.database.query(sql).await != "0").await;
             }
             Self::ClientsLeave => clients.leave_mid_request(victim, random).await,
             Self::FillDisk => {
                 let ballast = tokio::task::block_in_place(|| world.disks[0].fill());
-                let is_refused = async || world.servers[victim].post("/v1/events", noise("", 1 << 20)).await.status == 503;
+                let is_refused =
+                    async || world.servers[victim].post("/v1/events", noise("", 1 << 20)).await.status == 503;
                 until("the disk refuses an append", is_refused).await;
                 sleep(outage).await;
                 drop(ballast);

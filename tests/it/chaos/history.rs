@@ -53,7 +53,8 @@ pub struct Delivery {
 impl Delivery {
     /// What a tail of this topic, or of all, gets of a batch.
     pub fn of(batch: &Batch, topic: Option<&str>) -> Option<Self> {
-        let events: Vec<&Event> = batch.events.iter().filter(|event| topic.is_none_or(|it| it == event.topic)).collect();
+        let events: Vec<&Event> =
+            batch.events.iter().filter(|event| topic.is_none_or(|it| it == event.topic)).collect();
         let mut hasher = DefaultHasher::new();
         events.iter().for_each(|event| (&event.key, event.payload.as_str()).hash(&mut hasher));
         (!events.is_empty()).then(|| Self { position: batch.position, hash: batch.hash, events: hasher.finish() })
@@ -101,7 +102,8 @@ impl History {
     }
 
     fn broken_links(&self) -> impl Iterator<Item = Finding> {
-        let before = [(0, Hash::default())].into_iter().chain(self.log.iter().map(|batch| (batch.position, batch.hash)));
+        let before =
+            [(0, Hash::default())].into_iter().chain(self.log.iter().map(|batch| (batch.position, batch.hash)));
         (self.log.iter().zip(before))
             .filter(|(batch, before)| (batch.position - 1, batch.prev_hash) != *before || !batch.is_intact())
             .map(|(batch, _)| (Violation::ChainBroken, format!("at {}", batch.position)))

@@ -37,7 +37,8 @@ impl World {
             [Proxy::before(urls[0]).await, Proxy::before(urls[1]).await]
         }));
         let proxies = proxies.await;
-        let mut world = Self { servers: Vec::new(), proxies, first_port: free_ports(), analyst: None, poolers, pair, disks };
+        let mut world =
+            Self { servers: Vec::new(), proxies, first_port: free_ports(), analyst: None, poolers, pair, disks };
         world.servers = join_all((0..SERVERS).map(|number| world.start_server(number))).await;
         world
     }

@@ -10,4 +10,5 @@ mod page;
 mod pgbouncer;
 mod python;
 mod s3;
+mod schemathesis;
 mod webhooks;

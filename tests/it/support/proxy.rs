@@ -93,7 +93,9 @@ async fn relay(
     let (mut up, mut down, mut faults) = (vec![0; 1 << 16], vec![0; 1 << 16], state.fault.subscribe());
     let mut is_writers = false;
     loop {
-        let failing = async { faults.wait_for(|it| matches!(it, Fault::Down | Fault::Stall | Fault::HalfOpen)).await.map(|it| *it) };
+        let failing = async {
+            faults.wait_for(|it| matches!(it, Fault::Down | Fault::Stall | Fault::HalfOpen)).await.map(|it| *it)
+        };
         let (length, upwards) = tokio::select! {
             biased;
             fault = failing => match fault {

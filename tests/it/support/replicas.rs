@@ -102,7 +102,9 @@ impl Node {
     }
 
     fn command(&self, program: &str) -> Command {
-        self.service.command(&Installation::find(None, None).unwrap().program(program))
+        // Only some of the programs may have links where they were found.
+        let initdb = Installation::find(None, None).unwrap().program("initdb").canonicalize().unwrap();
+        self.service.command(&initdb.with_file_name(program))
     }
 
     async fn run(&self, program: &str, arguments: &[&str]) {

@@ -1,0 +1,83 @@
+//! How many positions one query covers.
+//!
+//! Asked for the first rows of the whole log, the planner must guess whether a key is rare or common,
+//! and a wrong guess takes seconds. Within a narrow window, either plan is quick. But a long log has
+//! many such, so while reads are quick and find little, windows grow wide, and are read in a way that
+//! leaves no guess.
+
+use std::time::Duration;
+
+use sqlx::PgExecutor;
+use tokio::time::{Instant, timeout};
+
+use super::scan::{self, Order, Pace, Read};
+use crate::error::Result;
+use crate::model::filter::Filter;
+
+const FIRST_POSITIONS: u64 = 256;
+const NARROW_POSITIONS: u64 = 100_000;
+const WIDEST_POSITIONS: u64 = 4_000_000;
+/// After a read that took less, the next may be wide.
+const QUICK: Duration = Duration::from_millis(25);
+/// A wide read is given up after this.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Window {
+    pub positions: u64,
+    pace: Pace,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self { positions: FIRST_POSITIONS, pace: Pace::default() }
+    }
+}
+
+impl Window {
+    /// The near end of the positions above `after`, up to and with `last`.
+    pub fn of(&self, (after, last): (u64, u64), order: Order) -> (u64, u64) {
+        match order {
+            Order::Ascending => (after, last.min(after + self.positions)),
+            Order::Descending => (after.max(last.saturating_sub(self.positions)), last),
+        }
+    }
+
+    /// After a window that was read whole. It stays narrow.
+    pub fn widen(&mut self) {
+        self.positions = NARROW_POSITIONS.min(self.positions * 4);
+    }
+
+    /// Reads a range that [`of`](Self::of) gave. Gives nothing if that was too wide, and has then shrunk.
+    pub async fn read(
+        &mut self,
+        source: impl PgExecutor<'_>,
+        filter: &Filter,
+        (after, last): (u64, u64),
+        order: Order,
+    ) -> Result<Option<Read>> {
+        let (started, pace) = (Instant::now(), &mut self.pace);
+        let read = if self.positions <= NARROW_POSITIONS {
+            scan::read(source, filter, after, last, order, pace).await?
+        } else {
+            let read = timeout(PATIENCE, scan::read_sparse(source, filter, after, last, order, pace)).await;
+            match read.ok().transpose()? {
+                Some(read) if read.complete => read,
+                crowded => {
+                    let nearest = crowded.and_then(|read| Some(read.batches.first()?.position));
+                    let before = nearest.map_or(NARROW_POSITIONS, |nearest| match order {
+                        Order::Ascending => nearest - after - 1,
+                        Order::Descending => last - nearest,
+                    });
+                    self.positions = before.min((last - after) / 2).max(FIRST_POSITIONS);
+                    return Ok(None);
+                }
+            }
+        };
+        match read.complete {
+            true if started.elapsed() < QUICK => self.positions = WIDEST_POSITIONS.min(self.positions * 4),
+            true if self.positions < NARROW_POSITIONS => self.widen(),
+            _ => {}
+        }
+        Ok(Some(read))
+    }
+}

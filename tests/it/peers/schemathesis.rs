@@ -1,0 +1,27 @@
+//! Schemathesis makes up requests from the OpenAPI document, valid ones and not.
+
+use crate::support::*;
+
+#[tokio::test]
+#[ignore = "needs Schemathesis: make test-peers"]
+async fn no_request_gets_a_server_error() {
+    let python = std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers");
+    let folder = open_temp_dir();
+    let mut server = Server::in_directory(&folder.path().join("data"), &["--acl"]).await;
+    server.token = server.post("/v1/acl/bootstrap", "").await.ok()["SecretID"].as_str().unwrap().to_owned();
+    server.run(&["import", KUBERNETES_CAPTURE, "--source=demo"]).await.ok();
+
+    let setting = |name, default: &str| std::env::var(name).unwrap_or_else(|_| default.to_owned());
+    let mut command = piped(std::path::Path::new(&python).with_file_name("schemathesis"));
+    command.args(["--config-file", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/schemathesis.toml")]);
+    command.args(["run", &format!("{}/v1/openapi.json", server.url), "--url", &server.url]);
+    command.args(["--seed", &setting("SEED", "1"), "--max-examples", &setting("CASES", "20")]);
+    let output = command.env("ANNALS_TOKEN", &server.token).current_dir(&folder).output().await.unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    println!("{report}");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    // The token has lasted, so the requests have come past the door.
+    server.run(&["verify"]).await.ok();
+    server.stop().await;
+}
