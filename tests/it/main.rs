@@ -27,6 +27,7 @@ mod managed;
 mod operator;
 mod peers;
 mod promises;
+mod releases;
 mod resources;
 mod retention;
 mod schedule;

@@ -7,7 +7,10 @@ use crate::support::*;
 async fn no_request_gets_a_server_error() {
     let python = std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers");
     let folder = open_temp_dir();
-    let mut server = Server::in_directory(&folder.path().join("data"), &["--acl"]).await;
+    // The server must call no address that is made up: it runs no Sink, and its proxy leads nowhere.
+    let mut serve = annals(&["serve", "--acl", "--no-upkeep", "--data-dir"]);
+    serve.arg(folder.path().join("data")).env("ALL_PROXY", format!("http://127.0.0.1:{}", free_ports()));
+    let mut server = Server::start(&mut serve).await;
     server.token = server.post("/v1/acl/bootstrap", "").await.ok()["SecretID"].as_str().unwrap().to_owned();
     server.run(&["import", KUBERNETES_CAPTURE, "--source=demo"]).await.ok();
 

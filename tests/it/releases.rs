@@ -1,0 +1,91 @@
+//! What each release stored opens whole. `scripts/record-release` makes the folders, which never change.
+
+use std::path::{Path, PathBuf};
+
+use annals::Batch;
+use reqwest::Method;
+use serde_json::Value;
+
+use crate::support::*;
+
+const ODD: &str = r#"{"Topic":"Odd","Payload":{"z":1.50,"a":[18446744073709551616,"\u0000\ud800"]}}"#;
+
+struct Release(PathBuf);
+
+impl Release {
+    fn all() -> Vec<Self> {
+        let folders = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/releases").read_dir().unwrap();
+        let releases: Vec<_> = folders.map(|folder| Self(folder.unwrap().path())).collect();
+        assert!(!releases.is_empty());
+        releases
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.0.join(name).to_str().unwrap().to_owned()
+    }
+
+    async fn check(&self, database: &TestDatabase) {
+        let (key, files) = (self.path("master.key"), self.path("files"));
+        let flags = ["--acl", "--no-upkeep", "--master-key-file", &key, "--file-root", &files];
+        let mut server = Server::on(&database.url, &flags).await;
+        server.token = std::fs::read_to_string(self.path("token")).unwrap().trim().to_owned();
+
+        // The first of these are in the archive.
+        let (then, now) =
+            (batches(&gunzip(&self.path("export.ndjson.gz"))), batches(&server.run(&["export"]).await.ok()));
+        assert!(then[0].position == 1 && now.starts_with(&then));
+        server.run(&["verify", "--checkpoint", &self.path("checkpoint.json")]).await.ok();
+
+        database.until_projected().await;
+        for line in gunzip(&self.path("answers.tsv.gz")).lines() {
+            let (question, then) = line.split_once('\t').unwrap();
+            let now = match question.starts_with('/') {
+                true => server.get(question).await.ok(),
+                false => database.query(question).await.parse().unwrap(),
+            };
+            assert!(keeps(&now, &then.parse().unwrap()), "{question}: {now}");
+        }
+        assert_eq!(server.get("/v1/consumers/audit").await.ok()["Position"], 200);
+
+        let retry = server.request(Method::POST, "/v1/events").header("Idempotency-Key", "once").body(ODD);
+        assert_eq!(Answer::of(retry).await.header("idempotent-replayed"), Some("true"));
+        let next = server.post("/v1/events?source=rebuilt", event("next")).await.ok();
+        assert_eq!((&next["Index"], position(&next)), (&3.into(), now.len() as u64 + 1));
+    }
+}
+
+fn batches(export: &str) -> Vec<Batch> {
+    export.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// A later release may add fields, and give rows in another order.
+fn keeps(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().all(|(name, then)| now.get(name).is_some_and(|now| keeps(now, then)))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && then.iter().all(|then| now.iter().any(|now| keeps(now, then)))
+        }
+        _ => now == then,
+    }
+}
+
+#[tokio::test]
+async fn the_database_of_each_release_opens_whole() {
+    for release in Release::all() {
+        let database = TestDatabase::new().await;
+        database.execute(&gunzip(&release.path("database.sql.gz"))).await;
+        release.check(&database).await;
+    }
+}
+
+#[tokio::test]
+async fn the_snapshot_of_each_release_restores_whole() {
+    for release in Release::all() {
+        let database = TestDatabase::new().await;
+        let restore = ["snapshot", "restore", &release.path("log.snap"), "--database-url", database.url.as_str()];
+        run(&mut annals(&restore), b"").await.ok();
+        release.check(&database).await;
+    }
+}
