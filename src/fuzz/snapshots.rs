@@ -8,6 +8,7 @@ use crate::archive::snapshot::{Contents, inspect, verify};
 use crate::model::chain::Chain;
 use crate::{Hash, Result};
 
+/// The smallest, since each case reads all of it.
 const SNAPSHOT: &[u8] = include_bytes!("../../tests/data/format-1.snap");
 const START_BYTES: usize = 24;
 const END_BYTES: usize = 40;

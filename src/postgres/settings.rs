@@ -244,10 +244,9 @@ fn url_values(url: &str) -> Result<Vec<(&'static str, String)>> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (hosts, ports): (Vec<_>, Vec<_>) = address.split(',').map(host_and_port).unzip();
     let (host, port) = (hosts.join(","), if ports.concat().is_empty() { String::new() } else { ports.join(",") });
+    let unencoded = "the password has a '/' or '?' that is not percent-encoded";
     if dbname.contains('@') || !port.bytes().all(|byte| byte.is_ascii_digit() || byte == b',') {
-        return Err(Error::invalid(
-            "the port is no number, or the password has a '/' or '?' that is not percent-encoded",
-        ));
+        return Err(Error::invalid(format!("the port is no number, or {unencoded}")));
     }
     let mut values =
         vec![("host", &*host), ("port", &port), ("user", user), ("password", password), ("dbname", dbname)];
@@ -263,6 +262,9 @@ fn url_values(url: &str) -> Result<Vec<(&'static str, String)>> {
             let known: Vec<_> = PARAMETERS.iter().map(|(name, _)| *name).collect();
             return Err(Error::invalid(format!("{name} is not one of {}", known.join(", "))));
         };
+        if value.contains('@') && !is_free_text(name, value) {
+            return Err(Error::invalid(format!("a parameter has an '@': perhaps {unencoded}")));
+        }
         values.push((name, value));
     }
     (values.into_iter().filter(|(_, value)| !value.is_empty()))
@@ -271,6 +273,11 @@ fn url_values(url: &str) -> Result<Vec<(&'static str, String)>> {
             Err(_) => Err(Error::invalid(format!("{name} is not UTF-8"))),
         })
         .collect()
+}
+
+fn is_free_text(name: &str, value: &str) -> bool {
+    ["user", "password", "dbname", "options", "application_name", "sslrootcert", "sslcert", "sslkey"].contains(&name)
+        || name == "host" && value.starts_with('/')
 }
 
 fn host_and_port(address: &str) -> (&str, &str) {
@@ -316,6 +323,7 @@ mod tests {
             ("postgres://u@/log?host=/run/pg", "postgres://u@:5432/log?host=/run/pg", None),
             ("postgres://u:p@a:1,[::1],c:3/log", "postgres://u@a:1,[::1]:5432,c:3/log", Some("p")),
             ("postgres://u@/log?host=a,/run/pg&port=7", "postgres://u@a:7,%2Frun%2Fpg:7/log", None),
+            ("postgres:///log?host=/pg@17&user=u@corp", "postgres://u@corp@:5432/log?host=/pg@17", None),
             ("postgres://u@%2Frun%2Fpg:5433", "postgres://u@:5433/u?host=/run/pg", None),
         ] {
             let settings = parse(url).unwrap();
@@ -340,6 +348,8 @@ mod tests {
             ("postgres://u:hunter2@a,/log", "none that is empty"),
             ("postgres://u:hunter2/x@db/log", "percent-encoded"),
             ("postgres://u@db/log?password=a&hunter2=b", "a parameter is not one of"),
+            ("postgres://u:?host=hunter2@db", "percent-encoded"),
+            ("postgres://u:1?sslmode=hunter2@db/log", "percent-encoded"),
             ("postgres://u:1?hunter2@db/log", "a parameter is not one of"),
             ("postgres://u:hunter2@db/log?sslmod=require", "\"sslmod\" is not one of"),
             ("postgres://u:hunter2@db/log?sslmode=on", "sslmode must be"),
