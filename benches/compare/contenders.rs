@@ -117,6 +117,7 @@ pub struct Peer {
 impl Peer {
     async fn start(program: &str, [host_flag, port_flag, directory_flag]: [&str; 3], arguments: &[&str]) -> Self {
         let (directory, port, mut command) = (tempfile::tempdir().unwrap(), free_ports(), piped(program));
+        command.env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin");
         command.args([host_flag, "127.0.0.1", port_flag, &port.to_string(), directory_flag]).arg(directory.path());
         let child = command.args(arguments).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         let (child, address) = (child.unwrap_or_else(|_| panic!("install {program}")), format!("127.0.0.1:{port}"));

@@ -1,6 +1,7 @@
 //! The HTTP client. It knows no SQL.
 
 mod admin;
+pub(crate) mod append;
 mod applier;
 pub(crate) mod backoff;
 mod batches;
@@ -12,7 +13,7 @@ pub mod sync;
 use std::path::Path;
 use std::time::Duration;
 
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use reqwest::header::{ACCEPT, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -21,7 +22,7 @@ pub use self::applier::Applier;
 pub(crate) use self::backoff::Backoff;
 pub use self::batches::Batches;
 use crate::error::{Error, Result, excerpt, root_cause};
-use crate::model::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt, Status};
+use crate::model::answers::{Receipt, Status};
 use crate::model::frame::Append;
 use crate::model::limits::REQUEST_BYTES;
 use crate::model::problem::{self, Problem};
@@ -86,23 +87,7 @@ impl Client {
     /// It tries once. After a [retryable](Error::is_retryable) error the frames may be stored
     /// nonetheless, so repeat only a request that has an idempotency key, or an index on each frame.
     pub async fn append(&self, append: &Append) -> Result<Receipt> {
-        let mut body = Vec::new();
-        for frame in &append.frames {
-            serde_json::to_writer(&mut body, frame).map_err(|error| Error::invalid(error.to_string()))?;
-            body.push(b'\n');
-        }
-        let mut request = self.request(Method::POST, "events").header(CONTENT_TYPE, "application/x-ndjson").body(body);
-        request = request
-            .query(&[("source", &append.source)])
-            .query(&[("epoch", append.epoch)])
-            .query(&[("cas", append.cas)])
-            .query(&[("redact", append.redact.then_some(true))]);
-        if let Some(key) = &append.idempotency_key {
-            request = request.header(IDEMPOTENCY_HEADER, key);
-        }
-        let response = self.send(request.timeout(ANSWER_TIMEOUT)).await?;
-        let replayed = response.headers().contains_key(REPLAYED_HEADER);
-        Ok(Receipt { replayed, ..self.json(response).await? })
+        self.send_append(self.append_request(append).body(append::lines(append)?)).await
     }
 
     /// The batches that match, up to the head of the log. A broken connection is resumed at its

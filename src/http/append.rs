@@ -4,23 +4,28 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 
 use super::App;
-use super::body::Received;
+use super::body::{Incoming, Received};
 use super::budget::SMALL_BYTES;
 use super::error::{Failure, unknown_parameter};
 use super::openapi::{AppendBody, Failed};
 use crate::acl::Caller;
 use crate::error::{Error, Result};
-use crate::log::write;
+use crate::log::write::Growing;
 use crate::model::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
 use crate::model::frame::Append;
+use crate::model::parse::BodyParser;
 use crate::model::query::{once, read_parameters, switch};
-use crate::model::{decode, limits, parse, source};
+use crate::model::{limits, source};
+use crate::secrets::Redactor;
 
+/// A long body is parsed as it arrives, so much at a time.
+const PART_BYTES: usize = limits::MIB / 4;
 /// A body that takes longer than this to arrive has its sender's rights looked up again.
 const PROMPT: Duration = Duration::from_millis(100);
 
@@ -49,29 +54,24 @@ pub async fn append(
 ) -> Result<Response, Failure> {
     caller.rights.require_appender()?;
     let (arrived, (head, body)) = (Instant::now(), request.into_parts());
-    let body = Received::read(&head.headers, body, &app.budget).await?;
-    let options = options(head.uri.query().unwrap_or_default(), &head.headers)?;
+    let mut incoming = Incoming::open(limits::REQUEST_BYTES, &head.headers, body, &app.budget).await?;
+    let mut intake = match read_ahead(&app, &head, &mut incoming).await {
+        Ok(intake) => intake,
+        Err(error) => return Err(incoming.refuse(error).await.into()),
+    };
 
     let rights = if arrived.elapsed() > PROMPT { caller.current_rights().await? } else { caller.rights };
-    let inline = body.bytes.len() <= SMALL_BYTES && decode::is_plain(&body.bytes);
-    let redactor = options.redact.then(|| app.redactor.clone());
-    let prepare = move || {
-        let Received { bytes, mut share, .. } = body.decode()?;
-        let mut frames = parse::parse_body(&bytes)?;
-        drop(bytes);
-        for frame in &frames {
-            let source = options.source.as_deref().or(frame.source.as_deref()).unwrap_or(source::LOCAL);
-            rights.require_append(source, frame).map_err(|error| error.at_line(frame.line))?;
-        }
-        if let Some(redactor) = redactor {
-            frames.iter_mut().for_each(|frame| redactor.redact(&mut frame.events));
-        }
-        let request = write::Request::from_append(Append { frames, ..options })?;
-        // Small events take many times their share of the body.
-        share.grow_to(request.size())?;
+    let body = incoming.received;
+    let inline = intake.request.size() + body.bytes.len() <= SMALL_BYTES && !body.needs_decoding();
+    let finish = move || {
+        let Received { mut bytes, mut share, .. } = body.decode()?;
+        intake.take(&mut bytes, true)?;
+        share.grow_to(intake.request.size())?;
+        let request = intake.request.finish()?;
+        request.check_rights(&rights)?;
         Ok(request.by(caller.actor).holding(share.into_permit()))
     };
-    let request = if inline { prepare()? } else { app.budget.parse(prepare).await? };
+    let request = if inline { finish()? } else { app.budget.parse(finish).await? };
 
     let receipt = app.log.submit(request).await?;
     let mut response = Json(&receipt).into_response();
@@ -79,6 +79,54 @@ pub async fn append(
         response.headers_mut().insert(REPLAYED_HEADER, HeaderValue::from_static("true"));
     }
     Ok(response)
+}
+
+/// Turns a body into a request for the writer.
+struct Intake {
+    parser: BodyParser,
+    redactor: Option<Arc<Redactor>>,
+    request: Growing,
+}
+
+impl Intake {
+    /// Leaves in `bytes` what is not yet a whole frame.
+    fn take(&mut self, bytes: &mut Vec<u8>, is_last: bool) -> Result<()> {
+        let mut rest = bytes.as_slice();
+        let frames = self.parser.take(&mut rest, is_last)?;
+        if rest.len() < bytes.len() {
+            *bytes = rest.to_vec();
+        }
+        for mut frame in frames {
+            if let Some(redactor) = &self.redactor {
+                redactor.redact(&mut frame.events);
+            }
+            self.request.push(frame)?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads to the end of the body, and parses meanwhile all but its last part.
+async fn read_ahead(app: &App, head: &Parts, incoming: &mut Incoming) -> Result<Intake> {
+    let options = options(head.uri.query().unwrap_or_default(), &head.headers)?;
+    let redactor = options.redact.then(|| app.redactor.clone());
+    let mut intake = Intake { parser: BodyParser::default(), redactor, request: Growing::new(options) };
+    let mut wanted = PART_BYTES;
+    while incoming.fill(wanted).await? {
+        let received = &mut incoming.received;
+        if received.needs_decoding() {
+            wanted = usize::MAX;
+            continue;
+        }
+        let mut bytes = std::mem::take(&mut received.bytes);
+        let take = move || intake.take(&mut bytes, false).map(|()| (intake, bytes));
+        (intake, received.bytes) = app.budget.parse(take).await?;
+        // Small events take many times their share of the body.
+        received.share.grow_to(intake.request.size())?;
+        // An unfinished frame is parsed again from its start.
+        wanted = PART_BYTES.max(4 * received.bytes.len());
+    }
+    Ok(intake)
 }
 
 fn options(query: &str, headers: &HeaderMap) -> Result<Append> {

@@ -18,60 +18,88 @@ use crate::model::limits::{MIB, REQUEST_BYTES};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A body that is still arriving.
+pub struct Incoming {
+    chunks: BodyDataStream,
+    /// Or 0.
+    declared_bytes: usize,
+    pub received: Received,
+}
+
 /// A body, which holds its share of the budget.
 pub struct Received {
+    /// Its reader may take from the front.
     pub bytes: Vec<u8>,
     pub share: Share,
+    total_bytes: usize,
     most_bytes: usize,
 }
 
-impl Received {
-    pub async fn read(headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
-        Self::read_at_most(REQUEST_BYTES, headers, body, budget).await
-    }
-
-    pub async fn read_at_most(most_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
-        let declared = body.size_hint().lower();
-        let mut chunks = body.into_data_stream();
-        let mut received = Self { bytes: Vec::new(), share: budget.empty_share(), most_bytes };
-        let result = match check_head(headers, declared, most_bytes) {
+impl Incoming {
+    pub async fn open(most_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
+        let (declared, share) = (body.size_hint().lower(), budget.empty_share());
+        let admitted = check_head(headers, declared, most_bytes).and_then(|()| share.check_room(declared as usize));
+        let received = Received { bytes: Vec::new(), share, total_bytes: 0, most_bytes };
+        let incoming = Self { chunks: body.into_data_stream(), declared_bytes: declared as usize, received };
+        match admitted {
             // This client has sent no body yet, and need not.
-            Err(error) if headers.contains_key(EXPECT) => return Err(error),
-            Err(error) => Err(error),
-            Ok(()) => received.take_all(&mut chunks).await,
-        };
-        let result = result.and(Ok(received));
-        if result.is_err() {
-            // To hang up on a client that is still sending would keep it from reading the answer.
-            _ = tokio::time::timeout(DISCARD_TIMEOUT, chunks.try_for_each(async |_| Ok(()))).await;
+            Err(error) if headers.contains_key(EXPECT) => Err(error),
+            Err(error) => Err(incoming.refuse(error).await),
+            Ok(()) => Ok(incoming),
         }
-        result
     }
 
-    async fn take_all(&mut self, chunks: &mut BodyDataStream) -> Result<()> {
-        while let Some(chunk) = next_chunk(chunks).await? {
-            self.push(&chunk)?;
+    /// Reads until it holds so many bytes. Gives false if the body ends first.
+    pub async fn fill(&mut self, bytes: usize) -> Result<bool> {
+        while self.received.bytes.len() < bytes {
+            let Some(chunk) = next_chunk(&mut self.chunks).await? else { return Ok(false) };
+            // Of several that cannot all finish, some must give way early, or none would.
+            self.received.share.check_room(self.declared_bytes)?;
+            self.received.push(&chunk)?;
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// To hang up on a client that is still sending would keep it from reading the answer.
+    pub async fn refuse(self, error: Error) -> Error {
+        drop(self.received);
+        _ = tokio::time::timeout(DISCARD_TIMEOUT, self.chunks.try_for_each(async |_| Ok(()))).await;
+        error
+    }
+}
+
+impl Received {
+    pub async fn read_at_most(most_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
+        let mut incoming = Incoming::open(most_bytes, headers, body, budget).await?;
+        match incoming.fill(usize::MAX).await {
+            Ok(_) => Ok(incoming.received),
+            Err(error) => Err(incoming.refuse(error).await),
+        }
     }
 
     fn push(&mut self, chunk: &[u8]) -> Result<()> {
-        if self.bytes.len() + chunk.len() > self.most_bytes {
+        self.total_bytes += chunk.len();
+        if self.total_bytes > self.most_bytes {
             return Err(too_large(self.most_bytes));
         }
-        self.share.grow_to(self.bytes.len() + chunk.len())?;
+        self.share.grow_to(self.total_bytes)?;
         self.bytes.extend_from_slice(chunk);
         Ok(())
     }
 
+    /// Whether nothing has been taken yet, and it is compressed or not UTF-8.
+    pub fn needs_decoding(&self) -> bool {
+        self.bytes.len() == self.total_bytes && !decode::is_plain(&self.bytes)
+    }
+
     /// Decompresses the body and makes it UTF-8. It stops at the limit, however much more there is.
     pub fn decode(self) -> Result<Self> {
-        if decode::is_plain(&self.bytes) {
+        if !self.needs_decoding() {
             return Ok(self);
         }
         let damaged = |error| Error::invalid(format!("cannot decompress the body: {error}"));
         let mut input = decode::decode(self.bytes.as_slice()).map_err(damaged)?;
-        let mut decoded = Self { bytes: Vec::new(), ..self };
+        let mut decoded = Self { bytes: Vec::new(), total_bytes: 0, ..self };
         let mut buffer = vec![0; MIB / 16];
         loop {
             match input.read(&mut buffer).map_err(damaged)? {

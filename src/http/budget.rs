@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::limits::{MIB, REQUEST_BYTES};
 
-/// While a request is parsed, it takes twice its share. The largest fits beside a few others.
+/// While a request is parsed, it can take twice its share. The largest fits beside a few others.
 const BYTES: usize = REQUEST_BYTES + 8 * MIB + RESERVED_BYTES;
 /// Large requests leave this much to the small ones, so that a flood of them stops no producer.
 const RESERVED_BYTES: usize = 16 * MIB;
@@ -49,17 +49,24 @@ impl Share {
         if lacking == 0 {
             return Ok(());
         }
-        let (budget, spared) = (self.0.semaphore(), if bytes > SMALL_BYTES { RESERVED_BYTES } else { 0 });
-        match budget.clone().try_acquire_many_owned(lacking as u32) {
-            Ok(more) if budget.available_permits() >= spared => self.0.merge(more),
-            _ => return Err(Error::new(ErrorKind::Busy, "too many large appends are in progress; nothing was stored")),
-        }
+        self.check_room(bytes)?;
+        self.0.merge(self.0.semaphore().clone().try_acquire_many_owned(lacking as u32).map_err(|_| busy())?);
         Ok(())
+    }
+
+    /// Whether it could grow so far now. It takes nothing: a sender that stalls would keep that.
+    pub fn check_room(&self, bytes: usize) -> Result<()> {
+        let needed = bytes.min(REQUEST_BYTES) + if bytes > SMALL_BYTES { RESERVED_BYTES } else { 0 };
+        if needed <= self.0.num_permits() + self.0.semaphore().available_permits() { Ok(()) } else { Err(busy()) }
     }
 
     pub fn into_permit(self) -> OwnedSemaphorePermit {
         self.0
     }
+}
+
+fn busy() -> Error {
+    Error::new(ErrorKind::Busy, "too many large appends are in progress; nothing was stored")
 }
 
 #[cfg(test)]

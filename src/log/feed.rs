@@ -25,6 +25,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(4);
 /// With no tail to serve, the feed only notes the head, and no more often than this.
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
+/// Each round costs a write to every tail. With more than a few, the feed rests in proportion, so that
+/// one write carries several batches and appends keep their share of the processor.
+const FEW_TAILS: usize = 100;
+const PAUSE_PER_TAIL: Duration = Duration::from_micros(25);
 
 pub struct Entry {
     pub batch: Batch,
@@ -113,8 +117,10 @@ impl Feed {
                 }
             }
             self.metrics.head.set(self.ring.borrow().head.position.cast_signed());
-            if self.ring.is_closed() {
-                _ = tokio::time::timeout(IDLE_PAUSE, self.subscribed.notified()).await;
+            match self.ring.receiver_count() {
+                0 => _ = tokio::time::timeout(IDLE_PAUSE, self.subscribed.notified()).await,
+                1..=FEW_TAILS => {}
+                tails => tokio::time::sleep(IDLE_PAUSE.min(PAUSE_PER_TAIL * tails as u32)).await,
             }
         }
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use super::feed::Feed;
 use super::metrics::{Counted, Metrics};
@@ -21,11 +21,12 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 /// A pooler passes no notification on, so behind one the feed looks this often.
 const POOLED_POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// Commits that follow a notification this closely share the next one.
+/// While batches come faster than one in this, those of the next [`COALESCE`] share a notification.
+const DENSE: Duration = Duration::from_millis(2);
 const COALESCE: Duration = Duration::from_millis(4);
 
-/// Runs until the writer, which signals `commits`, is gone.
-pub async fn run(database: Database, feed: Arc<Feed>, metrics: Arc<Metrics>, mut commits: watch::Receiver<()>) {
+/// Runs until the writer, which counts its batches in `commits`, is gone.
+pub async fn run(database: Database, feed: Arc<Feed>, metrics: Arc<Metrics>, mut commits: watch::Receiver<u64>) {
     while let Err(error) = session(&database, &feed, &metrics, &mut commits).await {
         tracing::debug!(%error, "the LISTEN connection failed");
         if commits.has_changed().is_err() {
@@ -41,7 +42,7 @@ async fn session(
     database: &Database,
     feed: &Arc<Feed>,
     metrics: &Metrics,
-    commits: &mut watch::Receiver<()>,
+    commits: &mut watch::Receiver<u64>,
 ) -> Result<()> {
     let own_backend = Arc::new(AtomicI32::new(0));
     let heard = {
@@ -65,6 +66,7 @@ async fn session(
     polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
     // Whatever was committed while nobody listened.
     feed.wake();
+    let (mut told, mut told_at) = (*commits.borrow(), Instant::now());
     loop {
         let statement = tokio::select! {
             () = connection.closed() => return Err(Error::unavailable("the database closed the connection")),
@@ -75,7 +77,11 @@ async fn session(
             () = tokio::time::sleep(PING_INTERVAL) => "SELECT",
             committed = commits.changed() => if committed.is_ok() { "NOTIFY annals" } else { return Ok(()) },
         };
+        let (batches, now) = (*commits.borrow(), Instant::now());
         within(TIMEOUT, connection.batch_execute(statement)).await?;
-        tokio::time::sleep(COALESCE).await;
+        if now - told_at < DENSE.mul_f64((batches - told) as f64) {
+            tokio::time::sleep(COALESCE).await;
+        }
+        (told, told_at) = (batches, now);
     }
 }

@@ -67,9 +67,11 @@ pub async fn cover_from(client: &Client, first: u64) -> Result<()> {
 }
 
 async fn create(client: &Client, start: u64, end: u64) -> Result<()> {
-    // Unlike CREATE TABLE … PARTITION OF, this waits for no reader, and so stalls no append.
+    // Unlike CREATE TABLE … PARTITION OF, this waits for no reader, and so stalls no append. The further
+    // index finds a time within a window of positions. To add it to the parent would stall appends.
     let create = format!(
         "CREATE TABLE annals.log_{start} (LIKE annals.log INCLUDING ALL);
+         CREATE INDEX ON annals.log_{start} USING brin (position, time) WITH (pages_per_range = 64, autosummarize = on);
          CREATE TRIGGER refuse_truncate BEFORE TRUNCATE ON annals.log_{start} EXECUTE FUNCTION annals.refuse_edit()"
     );
     client.batch_execute(&format!("SET LOCAL lock_timeout = '100ms'; {create}; {}", attach(start, end))).await?;

@@ -7,6 +7,8 @@ use std::borrow::Cow;
 
 use serde::de::{Deserializer as _, Visitor};
 
+use super::outline;
+
 /// The strings, scalars and punctuation of valid JSON, without its white space.
 #[derive(Clone)]
 pub struct Tokens<'a> {
@@ -20,17 +22,15 @@ impl<'a> Tokens<'a> {
 
     /// Takes a whole value, or nothing at the end of an array or object.
     fn value(&mut self) -> Option<Json<'a>> {
-        let start = self.rest.trim_ascii_start();
-        let mut depth = 0_usize;
-        loop {
-            match self.next()?.as_bytes()[0] {
-                b'{' | b'[' => depth += 1,
-                b'}' | b']' => depth = depth.checked_sub(1)?,
-                _ => {}
+        let text = self.rest.trim_ascii_start();
+        match text.as_bytes().first()? {
+            b'}' | b']' => None,
+            b'{' | b'[' => {
+                let (value, rest) = text.split_at(outline::container_length(text)?);
+                self.rest = rest;
+                Some(Json(value))
             }
-            if depth == 0 {
-                return Some(Json(&start[..start.len() - self.rest.len()]));
-            }
+            _ => self.next().map(Json),
         }
     }
 }

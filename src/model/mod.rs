@@ -24,6 +24,7 @@ pub(crate) mod marker;
 pub mod nomad;
 pub(crate) mod notices;
 pub(crate) mod operator;
+mod outline;
 pub(crate) mod parse;
 pub(crate) mod payload;
 pub(crate) mod problem;

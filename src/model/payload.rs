@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::json::{self, Json, Kind, Tokens};
 use super::limits;
+use super::outline::Outline;
 use crate::error::{Error, Result};
 
 /// Any JSON value, as its producer wrote it: key order, big numbers and escapes are kept, and only
@@ -39,21 +40,15 @@ impl Payload {
     }
 
     pub(crate) fn from_raw(raw: &RawValue) -> Result<Self> {
-        let (mut depth, mut length) = (0, 0);
-        let mut ordinary = memchr::memmem::find(raw.get().as_bytes(), b"\\u").is_none();
-        for token in Tokens::new(raw.get()) {
-            length += token.len();
-            match token.as_bytes()[0] {
-                b'{' | b'[' if depth == limits::PAYLOAD_DEPTH => {
-                    return Err(Error::invalid(format!("nesting is deeper than the limit of {depth} levels")));
-                }
-                b'{' | b'[' => depth += 1,
-                b'}' | b']' => depth -= 1,
-                b'-' | b'0'..=b'9' if token.len() > "1e999".len() => ordinary &= fits_jsonb(token),
-                _ => {}
-            }
+        let outline = Outline::of(raw.get());
+        if outline.depth > limits::PAYLOAD_DEPTH {
+            return Err(Error::invalid(format!(
+                "nesting is deeper than the limit of {} levels",
+                limits::PAYLOAD_DEPTH
+            )));
         }
-        if length == raw.get().len() {
+        let ordinary = !outline.may_have_vast_number && !may_have_odd_escape(raw.get());
+        if !outline.has_white_space {
             return Ok(Self { raw: raw.to_owned(), ordinary });
         }
         Ok(Self { ordinary, ..Self::from_stored(Tokens::new(raw.get()).collect())? })
@@ -103,6 +98,13 @@ fn jsonb_stand_in(token: &str) -> Option<String> {
         Kind::Number if !fits_jsonb(token) => Some(format!("\"{token}\"")),
         _ => None,
     }
+}
+
+/// NUL or a surrogate. Go writes other such escapes all the time, as for `<`.
+fn may_have_odd_escape(text: &str) -> bool {
+    let bytes = text.as_bytes();
+    memchr::memchr_iter(b'\\', bytes)
+        .any(|at| matches!(bytes[at + 1..], [b'u', b'd' | b'D', ..] | [b'u', b'0', b'0', b'0', b'0', ..]))
 }
 
 fn fits_jsonb(number: &str) -> bool {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::event::Event;
 use super::filter::Filter;
-use super::frame::Frame;
 use super::nomad::topics;
 use super::resource::id::ResourceId;
 use super::source::LOCAL;
@@ -232,17 +231,20 @@ impl Rights {
         if self.has_somewhere(Scope::Source, WRITE) { Ok(()) } else { Err(denied()) }
     }
 
-    pub fn require_append(&self, source: &str, frame: &Frame) -> Result<()> {
+    pub fn require_append<'e>(
+        &self,
+        source: &str,
+        index: Option<u64>,
+        events: impl Iterator<Item = &'e Event>,
+    ) -> Result<()> {
         if matches!(self, Self::Management) {
             return Ok(());
         }
         // The server's own changes are numbered in `local`, and need room above.
-        if source == LOCAL && frame.index.is_some_and(|index| index > limits::INDEX / 2) {
+        if source == LOCAL && index.is_some_and(|index| index > limits::INDEX / 2) {
             return Err(denied_because(format!("so high an index in {LOCAL} needs a management token")));
         }
-        for (event, topic) in
-            frame.events.iter().flat_map(|event| [(event, &*event.topic), (event, subject::topic(event))])
-        {
+        for (event, topic) in events.flat_map(|event| [(event, &*event.topic), (event, subject::topic(event))]) {
             let is_servers = !may_be_a_kind(topic) && source == LOCAL;
             let is_granted = self.has(Scope::Source, source, WRITE) && self.has(Scope::Topic, topic, WRITE);
             if is_servers || !is_granted || self.is_barred(source, topic, &event.namespace) {

@@ -126,7 +126,9 @@ impl Server {
     /// stops, in that order.
     pub async fn run(self) {
         let (log, stop) = (self.services.log.clone(), self.stop);
-        let (router, stopped) = (http::router(self.services, stop.clone()), stop.clone().cancelled_owned());
+        // Given the router itself, axum would copy its table of routes for each connection.
+        let router = http::router(self.services, stop.clone()).into_make_service();
+        let stopped = stop.clone().cancelled_owned();
         let mut serving = match self.https {
             Some(https) => {
                 tokio::spawn(axum::serve(https.on(self.listener), router).with_graceful_shutdown(stopped).into_future())

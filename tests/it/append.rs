@@ -201,6 +201,39 @@ async fn the_log_grows_into_new_partitions_beside_an_analyst() {
         database.query("SELECT to_regclass('annals.log_200001') IS NOT NULL").await == "t"
     })
     .await;
-    let indexes = "SELECT count(*) FROM pg_indexes WHERE tablename = 'log_200001'";
+    let indexes = "SELECT count(*) FROM pg_indexes WHERE tablename = 'log_200001' AND indexname !~ 'position_time'";
     assert_eq!(database.query(indexes).await, database.query(&indexes.replace("log_200001", "log")).await);
+}
+
+#[tokio::test]
+async fn a_long_body_is_parsed_as_it_comes_and_stored_whole_or_not_at_all() {
+    let (server, _database) = Server::fresh().await;
+    let good: String = (1..=300).map(|key| large_event(key, 10_000)).collect();
+    server.post("/v1/events", format!("{good}{{\"Topic\":7}}\n{good}")).await.refused(400, "line 301: Topic: must be");
+    server.post("/v1/events", format!("{good}oops\n{good}")).await.refused(400, "line 301: expected a frame");
+    server.post("/v1/events", format!("[{}", good.replace('\n', ","))).await.refused(400, "cut short");
+
+    let chunks = futures_util::stream::iter([Ok(good.clone()), Err(std::io::Error::other("the sender gives up"))]);
+    server.request(Method::POST, "/v1/events").body(reqwest::Body::wrap_stream(chunks)).send().await.unwrap_err();
+    assert_eq!(position(&server.append(good + &large_event("one frame of many parts", 3 * MIB)).await), 301);
+}
+
+#[tokio::test]
+async fn large_appends_get_back_pressure_and_small_ones_get_through() {
+    let (server, database) = Server::fresh().await;
+    let lock = database.connect().await;
+    lock.batch_execute("BEGIN; LOCK annals.turn").await.unwrap();
+    let others = async {
+        server.until_metric("annals_queued_appends", 1.0).await;
+        let refused = server.post("/v1/events", large_event("refused", 40 * MIB)).await;
+        refused.refused(429, "nothing was stored");
+        assert_eq!(refused.header("retry-after"), Some("1"));
+        let release = async {
+            server.until_metric("annals_queued_appends", 2.0).await;
+            lock.batch_execute("COMMIT").await.unwrap();
+        };
+        tokio::join!(server.append(event("small")), release)
+    };
+    tokio::join!(server.append(large_event("large", 40 * MIB)), others);
+    assert_eq!(database.query("SELECT key FROM annals.log ORDER BY position").await, "large\nsmall");
 }

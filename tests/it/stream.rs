@@ -154,3 +154,29 @@ async fn live_tails_share_one_read_and_go_with_their_clients() {
     drop(tails);
     server.until_metric("annals_tails", 0.0).await;
 }
+
+/// Past the first 100,000 positions, a quick search takes wide windows, which a crowd of matches must narrow again.
+#[tokio::test]
+async fn a_long_search_finds_every_match_in_order() {
+    let (server, database) = Server::fresh().await;
+    let fill = "CREATE TABLE annals.log_100001 PARTITION OF annals.log FOR VALUES FROM (100001) TO (1000001);
+        INSERT INTO annals.log (position, index, time, recorded_at, ord, epoch, system, source, topic, type, key,
+                                namespace, actor, prev_hash, hash, payload)
+        SELECT n, n, now(), now(), ord, 1, false, 'local', 'T', '',
+               CASE WHEN n BETWEEN 100001 AND 100300 THEN 'crowd' WHEN n % 45000 = 1 THEN 'rare' ELSE 'other' END, '', '',
+               decode(lpad(to_hex(n - 1), 64, '0'), 'hex'), decode(lpad(to_hex(n), 64, '0'), 'hex'), 'null'
+        FROM generate_series(1, 200000) n, generate_series(0, (n BETWEEN 100001 AND 100300)::int * 2) ord;
+        UPDATE annals.projection SET position = 200000, hash = decode(lpad(to_hex(200000), 64, '0'), 'hex');
+        ANALYZE annals.log";
+    database.execute(fill).await;
+    for (key, positions, events_each) in
+        [("rare", Vec::from_iter((1..200_000).step_by(45_000)), 1), ("crowd", Vec::from_iter(100_001..=100_300), 3)]
+    {
+        let mut backwards = server.get(&format!("/v1/events?topic=*:{key}&order=desc&limit=1000")).await.ok();
+        backwards["Batches"].as_array_mut().unwrap().reverse();
+        let forwards = server.replay(&format!("topic=*:{key}")).await;
+        assert_eq!(Vec::from_iter(forwards.iter().map(position)), positions);
+        assert!(forwards.iter().all(|frame| events(frame).len() == events_each));
+        assert_eq!(backwards["Batches"], json!(forwards));
+    }
+}

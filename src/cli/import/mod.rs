@@ -21,6 +21,7 @@ use self::keys::{Keys, Place};
 use self::reader::Item;
 use super::{Connection, count, stop_on_signal};
 use crate::client::Backoff;
+use crate::client::append::{Answer, Held};
 use crate::model::clock::{self, Clock};
 use crate::model::limits::{self, MIB};
 use crate::model::source;
@@ -28,6 +29,8 @@ use crate::{Append, Client, ErrorKind, Frame};
 
 /// One request. A frame that is larger goes alone.
 const PIECE_BYTES: usize = 4 * MIB;
+/// The server gives up on a body that stalls, so after this a piece is sent anew.
+const MOST_HELD: Duration = Duration::from_secs(10);
 /// A frame from a pipe waits no longer than this for others to join it.
 const LINGER: Duration = Duration::from_millis(200);
 /// After a signal, time to send what a pipe has brought, since that cannot be read again.
@@ -92,6 +95,7 @@ struct Import<'a> {
     clock: Clock,
     piece: Vec<(Frame, Option<Place>)>,
     piece_bytes: usize,
+    sent: Option<(Piece, Answer)>,
     totals: Totals,
 }
 
@@ -114,6 +118,7 @@ impl<'a> Import<'a> {
             clock: Clock::default(),
             piece: Vec::new(),
             piece_bytes: 0,
+            sent: None,
             totals: Totals::default(),
         }
     }
@@ -141,6 +146,7 @@ impl<'a> Import<'a> {
                 biased;
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                     self.send().await?;
+                    self.settle(None).await?;
                     due = None;
                 }
                 items = items.recv() => {
@@ -161,6 +167,7 @@ impl<'a> Import<'a> {
         if read.is_ok() || is_pipe {
             self.send().await?;
         }
+        self.settle(None).await?;
         read?;
         if self.totals.frames + self.totals.skipped == 0 {
             self.warn(name, "it holds no frame");
@@ -190,6 +197,7 @@ impl<'a> Import<'a> {
         Ok(())
     }
 
+    /// Sends the piece while the one before is being stored, and lets it go once that is.
     async fn send(&mut self) -> Result<()> {
         if self.piece.is_empty() {
             return Ok(());
@@ -199,29 +207,57 @@ impl<'a> Import<'a> {
         clock::backdate(frames.iter_mut());
         let Options { source, epoch, redact, .. } = self.options;
         let redact = *redact || frames.iter().any(kubernetes::is_from_a_capture);
-        let mut append = Append { frames, source: source.clone(), epoch: *epoch, redact, ..Append::default() };
-        let mut backoff = Backoff::bounded();
+        let append = Append { frames, source: source.clone(), epoch: *epoch, redact, ..Append::default() };
+        let mut piece = Piece { append, places };
+        let (held, since) = (self.client.hold(piece.keyed(&self.keys))?, Instant::now());
+        let held = match self.settle(Some(held)).await? {
+            Some(held) if since.elapsed() < MOST_HELD => held,
+            _ => self.client.hold(piece.keyed(&self.keys))?,
+        };
+        self.sent = Some((piece, held.release()));
+        Ok(())
+    }
+
+    /// Sees the piece that was sent last through. Gives `next` back, unless that took a retry: it
+    /// may have the wrong keys then, or hold the server's memory that the retry needs.
+    async fn settle(&mut self, mut next: Option<Held>) -> Result<Option<Held>> {
+        let Some((mut piece, answer)) = self.sent.take() else { return Ok(next) };
+        let (mut answer, mut backoff) = (answer.receipt().await, Backoff::bounded());
         let receipt = loop {
-            for (frame, place) in append.frames.iter_mut().zip(&places) {
-                frame.dedupe_key = place.map(|place| self.keys.key(place)).or(frame.dedupe_key.take());
-            }
-            let error = match self.client.append(&append).await {
+            let error = match answer {
                 Ok(receipt) => break receipt,
                 Err(error) => error,
             };
+            next = None;
             // The request has one frame a line, and the user knows only the file's lines.
-            let at_fault =
-                error.line().and_then(|line| append.frames.iter().zip(&places).nth(line.checked_sub(1)? as usize));
+            let mut frames = piece.append.frames.iter().zip(&piece.places);
+            let at_fault = error.line().and_then(|line| frames.nth(line.checked_sub(1)? as usize));
             match at_fault {
                 Some((_, Some(place))) if error.kind() == ErrorKind::Conflict && self.keys.part_at(*place) => {}
                 _ => backoff.after(error.at_line(at_fault.and_then(|(frame, _)| frame.line))).await?,
             }
+            answer = self.client.append(piece.keyed(&self.keys)).await;
         };
-        self.totals.frames += append.frames.len() as u64;
-        self.totals.events += append.frames.iter().map(|frame| frame.events.len() as u64).sum::<u64>();
+        self.totals.frames += piece.append.frames.len() as u64;
+        self.totals.events += piece.append.frames.iter().map(|frame| frame.events.len() as u64).sum::<u64>();
         self.totals.appended += receipt.appended;
         self.bar.set_message(count(self.totals.events, "event"));
-        Ok(())
+        Ok(next)
+    }
+}
+
+/// One request, and where each of its frames stands in the file.
+struct Piece {
+    append: Append,
+    places: Vec<Option<Place>>,
+}
+
+impl Piece {
+    fn keyed(&mut self, keys: &Keys) -> &Append {
+        for (frame, place) in self.append.frames.iter_mut().zip(&self.places) {
+            frame.dedupe_key = place.map(|place| keys.key(place)).or(frame.dedupe_key.take());
+        }
+        &self.append
     }
 }
 

@@ -32,6 +32,7 @@ impl Order {
 }
 
 /// How many rows a reader asks for, by the size of those that it has had.
+#[derive(Clone, Copy)]
 pub struct Pace {
     rows: usize,
 }
@@ -73,7 +74,7 @@ pub(super) async fn read_sparse(
     after: u64,
     last: u64,
     order: Order,
-    pace: &mut Pace,
+    mut pace: Pace,
 ) -> Result<Read> {
     // So fenced, the search is planned to find all rows, and cannot gamble on finding enough early.
     // It still stops once it has.
@@ -81,7 +82,7 @@ pub(super) async fn read_sparse(
     select(&mut query, filter, after, last);
     query.push(") SELECT * FROM (SELECT * FROM found LIMIT ").push_bind(pace.rows as i64);
     query.push(") it").push(order.clause());
-    fetch(source, query, pace).await
+    fetch(source, query, &mut pace).await
 }
 
 fn select(query: &mut QueryBuilder<Postgres>, filter: &Filter, after: u64, last: u64) {

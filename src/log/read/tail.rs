@@ -7,12 +7,13 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::meta::{self, Confirmed};
 use super::scan::{self, Order};
 use super::select::Selection;
 use super::window::Window;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
 use crate::log::feed::{Entry, Ring};
 use crate::log::metrics::Counted;
@@ -96,9 +97,36 @@ enum State {
     /// Reading Postgres, up to `head`.
     CatchingUp {
         window: Window,
+        ahead: Option<Ahead>,
         _counted: Option<Counted>,
     },
     Live,
+}
+
+/// A read that goes on while the one before is encoded and sent.
+struct Ahead {
+    range: (Cursor, u64),
+    task: AbortOnDropHandle<Result<(scan::Read, Confirmed, Window)>>,
+}
+
+/// Reads from Postgres, and then checks that the cursor is still there.
+async fn read_confirmed(
+    log: Log,
+    filter: Filter,
+    cursor: Cursor,
+    last: u64,
+    mut window: Window,
+) -> Result<(scan::Read, Confirmed, Window)> {
+    let (read, (_, last)) = log.scan(&filter, (cursor.position, last), Order::Ascending, &mut window).await?;
+    let reached = read.batches.last().filter(|_| !read.complete).map_or(last, |batch| batch.position);
+    let confirmed = match (meta::confirm(&log.database.pool, cursor, reached).await, read.batches.last()) {
+        // If the window ends in a hole, what is before that must still be given, and show where it starts.
+        (Err(error), Some(last)) if error.kind() == ErrorKind::Replaced => {
+            meta::confirm(&log.database.pool, cursor, last.position).await
+        }
+        (confirmed, _) => confirmed,
+    };
+    Ok((read, confirmed?, window))
 }
 
 struct Following {
@@ -158,9 +186,10 @@ impl Tail {
     /// Takes one bounded step, which gives at most `limit` lines and may give none. At the head it
     /// waits for a batch, until `deadline`.
     pub async fn step(&mut self, limit: usize, deadline: Instant) -> Result<Vec<Line>> {
+        // What reads the database is boxed, or every idle tail would hold the room for it.
         match self.state {
             _ if self.ended().is_some() => Ok(Vec::new()),
-            State::CatchingUp { .. } if self.cursor.position < self.head => self.read_stored(limit).await,
+            State::CatchingUp { .. } if self.cursor.position < self.head => Box::pin(self.read_stored(limit)).await,
             _ => {
                 self.state = State::Live;
                 self.read_feed(limit, deadline).await
@@ -170,7 +199,7 @@ impl Tail {
 
     /// One bounded step of a [replay](Log::replay), as batches.
     pub async fn next_batches(&mut self) -> Result<Vec<Batch>> {
-        let (read, end) = self.read_next().await?;
+        let (read, end) = self.read_next(true).await?;
         self.cursor = end;
         let passed = read.batches.into_iter().filter_map(|batch| match self.filter.apply(&batch) {
             Passed::Nothing => None,
@@ -181,7 +210,7 @@ impl Tail {
     }
 
     async fn read_stored(&mut self, limit: usize) -> Result<Vec<Line>> {
-        let (read, end) = self.read_next().await?;
+        let (read, end) = self.read_next(limit == usize::MAX).await?;
         // A reader that is far behind must not keep old rights until it comes to their end.
         self.authorize(self.head.max(self.log.head().position)).await?;
         let (lines, reached) = read.into_lines(&self.filter, limit);
@@ -189,25 +218,29 @@ impl Tail {
         Ok(lines)
     }
 
-    /// Reads what follows the cursor, and gives the cursor after all of that.
-    async fn read_next(&mut self) -> Result<(scan::Read, Cursor)> {
-        let (pool, cursor) = (&self.log.database.pool, self.cursor);
-        let last = self.head.min(self.end.map_or(u64::MAX, |(end, _)| end));
-        if let State::CatchingUp { window, .. } = &mut self.state
+    /// Reads what follows the cursor, and gives the cursor after all of that. A reader that `takes_all`
+    /// has the next read started, if this one was full.
+    async fn read_next(&mut self, takes_all: bool) -> Result<(scan::Read, Cursor)> {
+        let (cursor, last) = (self.cursor, self.head.min(self.end.map_or(u64::MAX, |(end, _)| end)));
+        if let State::CatchingUp { window, ahead, .. } = &mut self.state
             && cursor.position >= self.floor
         {
-            let (read, (_, last)) =
-                self.log.scan(&self.filter, (cursor.position, last), Order::Ascending, window).await?;
-            let reached = read.batches.last().filter(|_| !read.complete).map_or(last, |batch| batch.position);
-            let confirmed = match (meta::confirm(pool, cursor, reached).await, read.batches.last()) {
-                // If the window ends in a hole, what is before that must still be given, and show where it starts.
-                (Err(error), Some(last)) if error.kind() == ErrorKind::Replaced => {
-                    meta::confirm(pool, cursor, last.position).await
+            let step = |cursor, window| read_confirmed(self.log.clone(), self.filter.clone(), cursor, last, window);
+            let (read, confirmed);
+            (read, confirmed, *window) = match ahead.take().filter(|ahead| ahead.range == (cursor, last)) {
+                Some(ahead) => {
+                    ahead.task.await.map_err(|error| Error::internal(format!("reading ahead: {error}")))??
                 }
-                (confirmed, _) => confirmed,
+                None => step(cursor, *window).await?,
             };
-            match confirmed? {
-                Confirmed::At(end) => return Ok((read, end)),
+            match confirmed {
+                Confirmed::At(end) => {
+                    if takes_all && !read.complete && end.position < last {
+                        let task = AbortOnDropHandle::new(tokio::spawn(step(end, *window)));
+                        *ahead = Some(Ahead { range: (end, last), task });
+                    }
+                    return Ok((read, end));
+                }
                 Confirmed::Archived { floor } => self.floor = floor,
             }
         }
@@ -220,7 +253,7 @@ impl Tail {
         };
         let entries = loop {
             match following.entries_after(self.cursor, &mut self.head) {
-                None => return self.ask_database().await.map(|()| Vec::new()),
+                None => return Box::pin(self.ask_database()).await.map(|()| Vec::new()),
                 Some(entries) if !entries.is_empty() => break entries,
                 Some(_) if tokio::time::timeout_at(deadline, following.ring.changed()).await.is_err() => {
                     // A token can expire while nothing happens.
@@ -271,7 +304,7 @@ impl Tail {
     fn fall_behind(&mut self, head: u64) {
         let counted = self.following.as_ref().map(|_| Counted::new(&self.log.metrics.tails_behind));
         self.head = head;
-        self.state = State::CatchingUp { window: Window::default(), _counted: counted };
+        self.state = State::CatchingUp { window: Window::default(), ahead: None, _counted: counted };
     }
 }
 

@@ -22,6 +22,7 @@ const QUICK: Duration = Duration::from_millis(25);
 /// A wide read is given up after this.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy)]
 pub struct Window {
     pub positions: u64,
     pace: Pace,
@@ -59,16 +60,17 @@ impl Window {
         let read = if self.positions <= NARROW_POSITIONS {
             scan::read(source, filter, after, last, order, pace).await?
         } else {
-            let read = timeout(PATIENCE, scan::read_sparse(source, filter, after, last, order, pace)).await;
+            let read = timeout(PATIENCE, scan::read_sparse(source, filter, after, last, order, *pace)).await;
             match read.ok().transpose()? {
                 Some(read) if read.complete => read,
                 crowded => {
                     let nearest = crowded.and_then(|read| Some(read.batches.first()?.position));
-                    let before = nearest.map_or(NARROW_POSITIONS, |nearest| match order {
+                    // Rows are found in about the order of their positions, so going back, the first is far off.
+                    let before = nearest.map_or(0, |nearest| match order {
                         Order::Ascending => nearest - after - 1,
-                        Order::Descending => last - nearest,
+                        Order::Descending => (last - nearest) / 2,
                     });
-                    self.positions = before.min((last - after) / 2).max(FIRST_POSITIONS);
+                    self.positions = before.max(NARROW_POSITIONS);
                     return Ok(None);
                 }
             }

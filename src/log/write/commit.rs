@@ -172,7 +172,7 @@ impl Link {
 }
 
 fn size(requests: &[&Request]) -> usize {
-    requests.iter().map(|request| request.size()).sum()
+    requests.iter().map(|request| request.size).sum()
 }
 
 /// Which commit in doubt went through, if one did. With the turn ours, none is still under way,

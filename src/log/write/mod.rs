@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::commit::{Committer, Outcome};
-pub(crate) use self::request::Request;
+pub(crate) use self::request::{Growing, Request};
 pub(super) use self::session::outwait_writers;
 use super::Log;
 use super::feed::Feed;
@@ -73,7 +73,7 @@ pub(super) struct Writer {
     jobs: mpsc::Receiver<Job>,
     committer: Committer,
     health: watch::Sender<Result<()>>,
-    commits: watch::Sender<()>,
+    commits: watch::Sender<u64>,
     feed: Arc<Feed>,
     metrics: Arc<Metrics>,
     /// The runtime of those who wait for answers.
@@ -81,10 +81,10 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    /// Also gives a signal of its commits, which closes when the writer ends.
-    pub fn new(database: Database, feed: Arc<Feed>, metrics: Arc<Metrics>) -> (Self, Queue, watch::Receiver<()>) {
+    /// Also gives the count of the batches that it has committed, which closes when the writer ends.
+    pub fn new(database: Database, feed: Arc<Feed>, metrics: Arc<Metrics>) -> (Self, Queue, watch::Receiver<u64>) {
         let (sender, jobs) = mpsc::channel(QUEUE_REQUESTS);
-        let (health, commits) = (watch::Sender::new(Ok(())), watch::Sender::new(()));
+        let (health, commits) = (watch::Sender::new(Ok(())), watch::Sender::new(0));
         let (queue, committed) = (Queue { jobs: sender, health: health.subscribe() }, commits.subscribe());
         metrics.writable.set(1);
         let (committer, handlers) = (Committer::new(database), Handle::current());
@@ -126,12 +126,12 @@ impl Writer {
     }
 
     fn gather(&mut self, first: Job) -> Vec<Job> {
-        let mut bytes = first.request.size();
+        let mut bytes = first.request.size;
         let mut group = vec![first];
         while bytes < GROUP_BYTES
             && let Ok(job) = self.jobs.try_recv()
         {
-            bytes += job.request.size();
+            bytes += job.request.size;
             group.push(job);
         }
         group
@@ -184,7 +184,7 @@ impl Writer {
         self.metrics.duplicates.inc_by(fresh.map(|receipt| receipt.duplicates).sum());
         if batches > 0 {
             self.feed.wake();
-            self.commits.send_replace(());
+            self.commits.send_modify(|committed| *committed += batches);
         }
         Ok(answers)
     }

@@ -14,6 +14,7 @@ use crate::model::event::Event;
 use crate::model::frame::{Append, Frame, VERSION_KEY_PREFIX};
 use crate::model::hash::Hash;
 use crate::model::payload::Payload;
+use crate::model::rights::Rights;
 use crate::model::{limits, notices, source};
 
 pub struct Request {
@@ -26,7 +27,8 @@ pub struct Request {
     pub(super) term: Option<Term>,
     pub(super) actor: String,
     pub(super) operations: Vec<(ObjectId, Operation)>,
-    size: usize,
+    /// About how many bytes it takes in memory.
+    pub(super) size: usize,
     /// Its share of the memory for appends, which it keeps even if its sender goes away.
     _share: Option<OwnedSemaphorePermit>,
 }
@@ -63,50 +65,68 @@ pub(super) struct ReadyEvent {
     pub filter_keys: Option<String>,
 }
 
-impl Request {
-    /// Takes frames that the parser has checked, and that are redacted if they are to be.
-    pub fn from_append(Append { frames, source, epoch, cas, idempotency_key, redact: _ }: Append) -> Result<Self> {
-        let (mut ready, mut size, mut fingerprint) =
-            (Vec::<ReadyFrame>::with_capacity(frames.len()), 0, Hash::default());
-        for frame in frames {
-            let name = source.clone().or(frame.source).unwrap_or_else(|| source::LOCAL.to_owned());
-            let frame = Frame { source: Some(name.clone()), epoch: epoch.or(frame.epoch), ..frame };
-            let digest = frame.digest();
-            if idempotency_key.is_some() {
-                fingerprint = frame.fingerprint(fingerprint, digest);
-            }
-            let source = match ready.last() {
-                Some(previous) if *previous.source == name => previous.source.clone(),
-                Some(_) if cas.is_some() => {
-                    return Err(Error::invalid("cas needs all frames to be of one source").at_line(frame.line));
-                }
-                _ => Arc::from(name),
-            };
-            // The prefixes keep the two kinds of key apart.
-            let key = frame.dedupe_key.as_ref().map(|key| Key {
-                id: (source.clone(), format!("frame:{key}")),
-                fingerprint: match key.starts_with(VERSION_KEY_PREFIX) {
-                    true => Hash::default(),
-                    false => frame.fingerprint(Hash::default(), digest),
-                },
-            });
-            let events: Vec<_> = frame.events.into_iter().map(ReadyEvent::new).collect();
-            size += size_of::<ReadyFrame>() + events.iter().map(ReadyEvent::size).sum::<usize>();
-            let Frame { epoch, index, time, system, line, .. } = frame;
-            ready.push(ReadyFrame { source, epoch, index, time, system, key, line, digest, events });
+/// A request whose frames are still coming.
+pub struct Growing {
+    options: Append,
+    frames: Vec<ReadyFrame>,
+    fingerprint: Hash,
+    size: usize,
+}
+
+impl Growing {
+    pub fn new(options: Append) -> Self {
+        Self { options, frames: Vec::new(), fingerprint: Hash::default(), size: 0 }
+    }
+
+    /// Takes a frame that the parser has checked, and that is redacted if it is to be.
+    pub fn push(&mut self, frame: Frame) -> Result<()> {
+        let Append { source, epoch, cas, idempotency_key, .. } = &self.options;
+        let name = source.clone().or(frame.source).unwrap_or_else(|| source::LOCAL.to_owned());
+        let frame = Frame { source: Some(name.clone()), epoch: epoch.or(frame.epoch), ..frame };
+        let digest = frame.digest();
+        if idempotency_key.is_some() {
+            self.fingerprint = frame.fingerprint(self.fingerprint, digest);
         }
-        let first = ready.first().ok_or_else(|| Error::invalid("the body holds no event"))?;
+        let source = match self.frames.last() {
+            Some(previous) if *previous.source == name => previous.source.clone(),
+            Some(_) if cas.is_some() => {
+                return Err(Error::invalid("cas needs all frames to be of one source").at_line(frame.line));
+            }
+            _ => Arc::from(name),
+        };
+        // The prefixes keep the two kinds of key apart.
+        let key = frame.dedupe_key.as_ref().map(|key| Key {
+            id: (source.clone(), format!("frame:{key}")),
+            fingerprint: match key.starts_with(VERSION_KEY_PREFIX) {
+                true => Hash::default(),
+                false => frame.fingerprint(Hash::default(), digest),
+            },
+        });
+        let events: Vec<_> = frame.events.into_iter().map(ReadyEvent::new).collect();
+        self.size += size_of::<ReadyFrame>() + events.iter().map(ReadyEvent::size).sum::<usize>();
+        let Frame { epoch, index, time, system, line, .. } = frame;
+        self.frames.push(ReadyFrame { source, epoch, index, time, system, key, line, digest, events });
+        Ok(())
+    }
+
+    /// About how many bytes it takes in memory.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn finish(self) -> Result<Request> {
+        let Self { options: Append { cas, idempotency_key, .. }, frames, fingerprint, size } = self;
+        let first = frames.first().ok_or_else(|| Error::invalid("the body holds no event"))?;
         let key = idempotency_key.map(|key| Key { id: (first.source.clone(), format!("request:{key}")), fingerprint });
-        Ok(Self {
-            frames: ready,
-            cas,
-            key,
-            term: None,
-            actor: String::new(),
-            operations: Vec::new(),
-            size,
-            _share: None,
-        })
+        Ok(Request { frames, cas, key, term: None, actor: String::new(), operations: Vec::new(), size, _share: None })
+    }
+}
+
+impl Request {
+    pub fn from_append(mut append: Append) -> Result<Self> {
+        let (frames, mut request) = (std::mem::take(&mut append.frames), Growing::new(append));
+        frames.into_iter().try_for_each(|frame| request.push(frame))?;
+        request.finish()
     }
 
     pub fn from_change(Change { actor, events, operations }: Change, source: &str, term: Option<Term>) -> Result<Self> {
@@ -134,9 +154,11 @@ impl Request {
         Self { _share: Some(share), ..self }
     }
 
-    /// About how many bytes it takes in memory.
-    pub fn size(&self) -> usize {
-        self.size
+    pub fn check_rights(&self, rights: &Rights) -> Result<()> {
+        self.frames.iter().try_for_each(|ReadyFrame { source, index, events, line, .. }| {
+            let events = events.iter().map(|ready| &ready.event);
+            rights.require_append(source, *index, events).map_err(|error| error.at_line(*line))
+        })
     }
 
     /// Whether it only adds batches to these sources, so that planning it needs nothing else.

@@ -1,5 +1,5 @@
 //! Reads frames from text: one frame, an array of them, or one after another with any white space
-//! between. The server gives the [`Parser`] a whole body, and `import` gives it a file in pieces.
+//! between. The server gives the [`Parser`] a body in pieces, and `import` a file.
 
 mod fields;
 
@@ -31,26 +31,39 @@ impl KubernetesFields {
 
 /// Reads the whole body of an append.
 pub fn parse_body(mut body: &[u8]) -> Result<Vec<Frame>> {
-    let (mut parser, mut frames, mut tally) = (Parser::default(), Vec::new(), Tally::default());
-    loop {
-        match parser.next(&mut body)? {
-            Parsed::Frame(frame) => {
-                frame
-                    .events
-                    .iter()
-                    .try_for_each(|event| tally.add(event))
-                    .map_err(|error| error.at_line(frame.line))?;
-                frames.push(frame);
-            }
-            Parsed::Kubernetes { line, .. } => {
-                let advice = "give a capture to `annals import`, or a manifest to `annals apply`";
-                return Err(Error::invalid(format!("this is Kubernetes's JSON, and no frame: {advice}")).at_line(line));
-            }
-            Parsed::Empty => return Ok(frames),
-            Parsed::Incomplete => {
-                return Err(Error::invalid("the JSON that starts here is cut short").at_line(parser.line()));
-            }
-            Parsed::Text => return Err(not_a_frame(body).at_line(parser.line())),
+    BodyParser::default().take(&mut body, true)
+}
+
+/// Reads the body of an append as it arrives.
+#[derive(Default)]
+pub struct BodyParser {
+    parser: Parser,
+    tally: Tally,
+}
+
+impl BodyParser {
+    /// Takes the whole frames off the front of `input`. The rest must start the input of the next call.
+    pub fn take(&mut self, input: &mut &[u8], is_last: bool) -> Result<Vec<Frame>> {
+        let mut frames = Vec::new();
+        loop {
+            let (error, line) = match self.parser.next(input)? {
+                Parsed::Frame(frame) => {
+                    let counted = frame.events.iter().try_for_each(|event| self.tally.add(event));
+                    counted.map_err(|error| error.at_line(frame.line))?;
+                    frames.push(frame);
+                    continue;
+                }
+                Parsed::Kubernetes { line, .. } => {
+                    let advice = "give a capture to `annals import`, or a manifest to `annals apply`";
+                    (Error::invalid(format!("this is Kubernetes's JSON, and no frame: {advice}")), line)
+                }
+                Parsed::Incomplete if is_last => {
+                    (Error::invalid("the JSON that starts here is cut short"), self.parser.line())
+                }
+                Parsed::Text if is_last => (not_a_frame(input), self.parser.line()),
+                Parsed::Empty | Parsed::Incomplete | Parsed::Text => return Ok(frames),
+            };
+            return Err(error.at_line(line));
         }
     }
 }
