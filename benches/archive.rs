@@ -17,7 +17,7 @@ use reqwest::Method;
 use ring::digest::{Context, SHA256};
 
 use self::process::peak_megabytes;
-use self::support::{S3, Server, Shelved, events, position, s3_profile};
+use self::support::{S3, Shelved, events, position, s3_profile};
 use self::workload::Workload;
 
 const ARCHIVED_PERCENT: u64 = 95;

@@ -24,7 +24,7 @@ struct Filled {
 pub async fn run(events: &Events) {
     let logs = [fill(events, LENGTHS[0]).await, fill(events, LENGTHS[1]).await];
     println!("\nThe first page of 100 among {events}\n{:10}  {:>10}  {:>10}", "ms at", LENGTHS[0], LENGTHS[1]);
-    let questions: [(&str, fn(usize) -> String, usize); 4] = [
+    let questions: [(_, fn(usize) -> String, _); 4] = [
         ("a rare key", |_| "topic=*:rare".to_owned(), RARE_EVENTS),
         ("a hot key", |_| "topic=*:hot".to_owned(), 100),
         ("an index", |start| format!("source=local&index={start}"), 100),

@@ -133,10 +133,11 @@ impl Clients {
         log.retain(|batch| batch.position <= last.position);
         let state = client.resources("ConfigMap", "default", "").await.unwrap();
         let tails = in_time("the tails come to the end", join_all(self.tails)).await;
+        let holes_seen = self.watcher.await.unwrap();
         History {
             requests: std::mem::take(&mut shared.requests.lock().unwrap()),
             tails: tails.into_iter().map(Result::unwrap).collect(),
-            holes_seen: self.watcher.await.unwrap(),
+            holes_seen,
             log,
             state: state.iter().map(|resource| resource.id().name().to_owned()).collect(),
         }
