@@ -14,6 +14,9 @@ const REQUEST_EVENTS: usize = 10_000;
 const TRIES: usize = 101;
 const RARE_EVENTS: usize = 10;
 
+/// Makes a query from the index at which it may start.
+type Query = fn(usize) -> String;
+
 struct Filled {
     server: Server,
     length: usize,
@@ -24,7 +27,7 @@ struct Filled {
 pub async fn run(events: &Events) {
     let logs = [fill(events, LENGTHS[0]).await, fill(events, LENGTHS[1]).await];
     println!("\nThe first page of 100 among {events}\n{:10}  {:>10}  {:>10}", "ms at", LENGTHS[0], LENGTHS[1]);
-    let questions: [(_, fn(usize) -> String, _); 4] = [
+    let questions: [(&str, Query, usize); 4] = [
         ("a rare key", |_| "topic=*:rare".to_owned(), RARE_EVENTS),
         ("a hot key", |_| "topic=*:hot".to_owned(), 100),
         ("an index", |start| format!("source=local&index={start}"), 100),

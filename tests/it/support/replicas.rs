@@ -29,14 +29,16 @@ const SETTINGS: &str = "
 struct Service {
     child: Option<Child>,
     directory: TempDir,
+    /// Ends it at once, even if it has inherited the order to ignore that, as a background job does.
+    last_signal: Signal,
 }
 
 impl Service {
-    fn new(directory: TempDir) -> Self {
+    fn new(directory: TempDir, last_signal: Signal) -> Self {
         if geteuid().is_root() {
             chown(&directory, Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        Self { child: None, directory }
+        Self { child: None, directory, last_signal }
     }
 
     fn command(&self, program: &Path) -> Command {
@@ -65,7 +67,7 @@ impl Service {
         if let Some(mut child) = self.child.take()
             && child.try_wait().unwrap().is_none()
         {
-            kill_process(Pid::from_child(&child), Signal::QUIT).unwrap();
+            kill_process(Pid::from_child(&child), self.last_signal).unwrap();
             child.wait().unwrap();
         }
     }
@@ -87,7 +89,7 @@ impl Node {
     fn new(parent: &Path, password: &str) -> Self {
         let url = format!("postgres://annals:{password}@127.0.0.1:{}/postgres?sslmode=disable", free_ports());
         let directory = TempDir::new_in(parent).unwrap();
-        Self { database: TestDatabase::at(url.parse().unwrap()), service: Service::new(directory) }
+        Self { database: TestDatabase::at(url.parse().unwrap()), service: Service::new(directory, Signal::QUIT) }
     }
 
     /// Also starts one that has ended by itself.
@@ -196,7 +198,7 @@ pub struct Pooler {
 impl Pooler {
     /// Every login has the password of the URL.
     pub async fn before(database: &Url) -> Self {
-        let (service, mut url, port) = (Service::new(open_temp_dir()), database.clone(), free_ports());
+        let (service, mut url, port) = (Service::new(open_temp_dir(), Signal::KILL), database.clone(), free_ports());
         url.set_port(Some(port)).unwrap();
         let settings = format!(
             "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
