@@ -238,6 +238,8 @@ impl Tail {
                     if takes_all && !read.complete && end.position < last {
                         let task = AbortOnDropHandle::new(tokio::spawn(step(end, *window)));
                         *ahead = Some(Ahead { range: (end, last), task });
+                        // Tokio would keep the new task on this thread until the read at hand is encoded.
+                        tokio::task::yield_now().await;
                     }
                     return Ok((read, end));
                 }
