@@ -119,9 +119,10 @@ impl Settings {
         Self { takes_standby: true, ..self }
     }
 
-    /// The same login, at the hosts of `other`.
+    /// The same login, at the hosts of `other`, which says how far those are trusted.
     pub(crate) fn at_hosts_of(&self, other: &Self) -> Self {
-        Self { hosts: other.hosts.clone(), takes_standby: other.takes_standby, ..self.clone() }
+        let tls = Tls { identity: self.tls.identity.clone(), ..other.tls.clone() };
+        Self { hosts: other.hosts.clone(), takes_standby: other.takes_standby, tls, ..self.clone() }
     }
 
     fn from_values(mut values: BTreeMap<&str, String>) -> Result<Self> {
@@ -329,6 +330,17 @@ mod tests {
             let settings = parse(url).unwrap();
             assert_eq!((settings.to_string().as_str(), settings.password.as_deref()), (printed, password));
         }
+    }
+
+    #[test]
+    fn a_local_login_reaches_a_standby_with_the_standbys_tls() {
+        let standby = parse("postgres://u@db2/log?sslmode=verify-full&sslrootcert=ca.pem&sslcert=u.pem&sslkey=u.key");
+        let moved = parse("postgres://sql@/log?host=/run/pg").unwrap().at_hosts_of(&standby.unwrap());
+        assert_eq!(moved.to_string(), "postgres://sql@db2:5432/log");
+        assert_eq!(
+            (moved.tls.mode, moved.tls.root, moved.tls.identity),
+            (TlsMode::VerifyFull, Some("ca.pem".into()), None)
+        );
     }
 
     #[test]
