@@ -173,7 +173,12 @@ impl Shared {
         for _ in 0..random.usize(1..=3) {
             let events = Vec::from_iter((0..random.usize(1..=3)).map(|_| {
                 let (key, topic) = (self.key(), TOPICS[random.usize(..2)]);
-                let padding = "x".repeat(if random.u8(..) == 0 { 100_000 } else { random.usize(..200) });
+                // The largest make a commit of several statements.
+                let padding = "x".repeat(match random.u16(..2048) {
+                    0 => 1_200_000,
+                    1..=8 => 100_000,
+                    _ => random.usize(..200),
+                });
                 let payload = format!(r#"{{"z":1.0,"a":[1844674407370955161{},"\u0000é{padding}"]}}"#, random.u32(..));
                 request.events.push((key.clone(), Some(payload.clone())));
                 format!(r#"{{"Topic":"{topic}","Key":"{key}","Payload":{payload}}}"#)
@@ -197,7 +202,7 @@ impl Shared {
         loop {
             match self.post(random.usize(..self.addresses.len()), &body, source, key).await {
                 fate @ Fate::Acknowledged(_) if random.bool() => return self.note(Request { fate, ..request }),
-                Fate::Acknowledged(_) => {}
+                fate @ Fate::Acknowledged(_) => _ = self.note(Request { fate, ..request.clone() }),
                 Fate::Refused | Fate::Unknown => sleep(RETRY_PAUSE).await,
             }
         }
@@ -262,6 +267,7 @@ impl Shared {
                 sleep(RETRY_PAUSE).await;
             }
         }
+        assert!(seen > 0, "SQL has shown nothing");
         holes
     }
 

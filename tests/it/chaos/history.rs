@@ -16,7 +16,7 @@ pub enum Violation {
     OutOfOrder,
     /// Promise 2.
     HoleSeen,
-    /// Promises 3 and 6: a tail skipped, repeated, changed or reordered a frame, or failed.
+    /// Promises 3 and 6: with no loss to report, a tail skipped, repeated, changed or reordered a frame, or failed.
     TailDiffers,
     /// Promise 4.
     Altered,
@@ -35,6 +35,8 @@ pub enum Fate {
     Unknown,
 }
 
+/// One that is acknowledged again is noted again.
+#[derive(Clone)]
 pub struct Request {
     /// The key of each event, which no other has, and its payload if the client chose that.
     pub events: Vec<(String, Option<String>)>,
@@ -150,7 +152,7 @@ impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let count = |fate| self.requests.iter().filter(|request| request.fate == fate).count();
         let (all, refused, unknown) = (self.requests.len(), count(Fate::Refused), count(Fate::Unknown));
-        write!(f, "{} requests acknowledged, {refused} refused, {unknown} in doubt. ", all - refused - unknown)?;
+        write!(f, "{} acknowledgements, {refused} requests refused, {unknown} in doubt. ", all - refused - unknown)?;
         let deliveries: usize = self.tails.iter().map(|tail| tail.deliveries.len()).sum();
         write!(f, "{} batches, and {deliveries} deliveries to {} tails.", self.log.len(), self.tails.len())
     }

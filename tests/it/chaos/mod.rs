@@ -17,7 +17,7 @@ use futures_util::future::join_all;
 use self::clients::Clients;
 use self::faults::KINDS;
 use self::history::Violation;
-use self::world::World;
+use self::world::{READS_FROM_STANDBY, World};
 use crate::support::*;
 
 /// From a repair until every server has taken an append.
@@ -48,6 +48,11 @@ async fn the_promises_hold_through_faults() {
     }
 
     let history = clients.finish().await;
+    let reader = &world.servers[READS_FROM_STANDBY];
+    let from_standby = async || {
+        reader.get("/v1/events").await.status == 200 && reader.metric("annals_standby_scans_total").await > 0.0
+    };
+    until("the server that has a URL for reads uses it", from_standby).await;
     println!("Seed {seed}, {count} faults. {history}\nThe slowest recoveries: {slowest:#.1?}");
     let violations = history.violations();
     assert!(violations.is_empty(), "{} violations: {:#?}", violations.len(), &violations[..violations.len().min(20)]);
@@ -81,12 +86,16 @@ async fn the_checker_finds_what_is_broken_on_purpose() {
     const SWAP: &str = "UPDATE annals.log SET position = 90000 - position WHERE position < 30;
                         UPDATE annals.log SET position = position - 89970 WHERE position > 80000";
     assert_eq!(violations_after("SELECT").await, [].into());
+    const HOLE: &str = "ALTER VIEW annals.events RENAME TO whole;
+                        CREATE VIEW annals.events AS SELECT * FROM annals.whole WHERE position % 3 > 0";
     for (sabotage, expected) in [
         (before_insert("receipts", "RETURN NULL"), &[StoredTwice][..]),
         (before_insert("objects", "RETURN NULL"), &[StateApartFromEvent]),
         (before_insert("log", "NEW.payload := replace(NEW.payload, '1.0', '1'); RETURN NEW"), &[Altered, ChainBroken]),
         ("DELETE FROM annals.log WHERE position BETWEEN 5 AND 25".to_owned(), &[Lost, ChainBroken, TailDiffers]),
         (SWAP.to_owned(), &[OutOfOrder, ChainBroken, TailDiffers]),
+        ("DELETE FROM annals.log WHERE ord > 0".to_owned(), &[StoredInPart, ChainBroken]),
+        (HOLE.to_owned(), &[HoleSeen]),
     ] {
         let found = violations_after(&sabotage).await;
         assert!(expected.iter().all(|violation| found.contains(violation)), "{sabotage}: {found:?}");

@@ -9,7 +9,7 @@ use super::disk::Disk;
 use crate::support::*;
 
 pub const SERVERS: usize = 3;
-const READS_FROM_STANDBY: usize = 1;
+pub const READS_FROM_STANDBY: usize = 1;
 pub const POOLED: usize = 2;
 
 pub struct World {
