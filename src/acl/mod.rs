@@ -86,7 +86,7 @@ impl Acl {
         let query =
             sqlx::query_as(sql).bind(version.kind).bind(version.name).bind(self.log.head().position.cast_signed());
         let (version, head): (Option<String>, i64) =
-            within(CHECK_TIMEOUT, query.fetch_one(&self.log.database().pool)).await?;
+            within(CHECK_TIMEOUT, query.fetch_one(&self.log.database().reserve)).await?;
         if version.as_deref() != checked.state.version() {
             checked.state = Arc::new(State::load(&self.log).await?);
         }

@@ -13,6 +13,7 @@ use crate::log::Log;
 use crate::log::cursors::{Claim, CursorId, CursorRow};
 use crate::log::objects::{self, Change, Object, ObjectId};
 use crate::log::read::page::{Page, Paging};
+use crate::model::batch::Cursor;
 use crate::model::delivery::ConsumerStatus;
 use crate::model::event::Event;
 use crate::model::limits;
@@ -186,7 +187,7 @@ impl<'a> Consumer<'a> {
             let acknowledged = if page.lines.is_empty() { page.next } else { position };
             let is_current = async || Ok::<_, Error>(self.definition().await? == definition);
             if is_current().await?
-                && self.log.move_cursor(&cursor, claim, acknowledged, page.next).await?
+                && self.log.move_cursor(&cursor, claim, acknowledged, page.reached).await?
                 && (!page.lines.is_empty() || Instant::now() >= deadline || interrupt.is_cancelled())
             {
                 return Ok(page);
@@ -196,7 +197,7 @@ impl<'a> Consumer<'a> {
 
     /// A position that is acknowledged already only renews the lease, which ends if it is to last no time.
     pub async fn acknowledge(&self, claim: &Claim, position: u64) -> Result<()> {
-        if self.log.move_cursor(&self.definition().await?.cursor(), claim, position, 0).await? {
+        if self.log.move_cursor(&self.definition().await?.cursor(), claim, position, Cursor::default()).await? {
             return Ok(());
         }
         Err(self.about(Error::conflict(format!(

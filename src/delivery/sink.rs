@@ -20,6 +20,7 @@ use crate::log::read::meta;
 use crate::log::read::page::{Page, Paging};
 use crate::log::read::scan::Order;
 use crate::log::read::tail::Line;
+use crate::model::batch::Cursor;
 use crate::model::delivery::SinkStatus;
 use crate::model::hash::Hash;
 use crate::model::kanister::Kind;
@@ -72,19 +73,21 @@ pub struct Courier {
     resources: Arc<Resources>,
     target: Target,
     term: Term,
+    /// The cursor in memory is good for as long as the log has this batch.
+    reached: Cursor,
     /// With the Secret that it was made from.
     endpoint: Option<(Option<Resource>, Arc<Endpoint>)>,
 }
 
 impl Courier {
     pub fn new(log: Log, resources: Arc<Resources>, target: Target, term: Term) -> Self {
-        Self { log, resources, target, term, endpoint: None }
+        Self { log, resources, target, term, reached: Cursor::default(), endpoint: None }
     }
 
     /// `keeps_pause` waits out what an earlier courier was told to.
     pub async fn run(mut self, keeps_pause: bool) -> Infallible {
         let mut row = loop {
-            match self.log.cursor(&self.target.cursor).await {
+            match self.load().await {
                 Ok(row) => break row,
                 Err(_) => sleep(IDLE_WAIT).await,
             }
@@ -106,8 +109,13 @@ impl Courier {
         }
     }
 
+    async fn load(&mut self) -> Result<CursorRow> {
+        let head = meta::bounds(&self.log.database().pool).await?.head;
+        self.log.cursor(&self.target.cursor).await.inspect(|_| self.reached = head)
+    }
+
     async fn save(&self, row: &CursorRow) -> Result<()> {
-        self.log.save_cursor(&self.target.cursor, row, self.term).await
+        self.log.save_cursor(&self.target.cursor, row, self.term, self.reached).await
     }
 
     async fn deliver_page(&mut self, row: &mut CursorRow) -> Result<(), Refusal> {
@@ -118,7 +126,15 @@ impl Courier {
         }
         // A Secret that is missing should show before there is anything to send.
         self.endpoint().await?;
-        let Page { mut lines, next, .. } = self.read(row.position).await?;
+        let page = self.read(row.position).await;
+        // The stored cursor has gone back with the log.
+        if !self.log.holds(self.reached).await? {
+            *row = self.load().await?;
+            tracing::warn!(sink = %self.target.id, position = row.position, "the log has lost its end; going back");
+            return Ok(());
+        }
+        let Page { mut lines, next, reached, .. } = page?;
+        self.reached = reached;
         lines.retain(|line| self.target.spec.skip.is_none_or(|skip| !skip.covers(line.position)));
         self.halt_if_changed().await?;
         let (endpoint, spec, mut rest) = (self.endpoint().await?, &self.target.spec, lines.as_slice());

@@ -88,7 +88,7 @@ fn parse(parameters: &str) -> Result<(Query, Paging)> {
 }
 
 /// The frames are already encoded, so the page is put together around them.
-pub fn render(Page { lines, next, head, more }: Page) -> Response {
+pub fn render(Page { lines, next, head, more, .. }: Page) -> Response {
     let frames: Vec<_> = lines.iter().map(|line| line.text.trim_ascii_end()).collect();
     let end = format!("],\"Next\":{next},\"Head\":{head},\"More\":{more}}}\n");
     let body = [br#"{"Batches":["#, frames.join(&b',').as_slice(), end.as_bytes()].concat();

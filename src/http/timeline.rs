@@ -33,7 +33,7 @@ pub async fn timeline(
     Extension(caller): Extension<Caller>,
     RawQuery(parameters): RawQuery,
 ) -> Result<Response, Failure> {
-    let Page { lines, next, head, more } = page::read(&app, &caller, parameters).await?;
+    let Page { lines, next, head, more, .. } = page::read(&app, &caller, parameters).await?;
     let told = lines.iter().map(|line| serde_json::from_slice::<Batch>(&line.text).map(Into::into));
     let batches = tokio::task::block_in_place(|| told.collect::<Result<_, _>>());
     let batches = batches.map_err(|error| Error::internal(format!("reading a frame back: {error}")))?;

@@ -7,8 +7,10 @@ use chrono::{DateTime, Utc};
 
 use super::Log;
 use super::lease::Term;
+use super::read::meta::holds;
 use super::read::timed;
-use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::error::{Error, Result, excerpt};
+use crate::model::batch::Cursor;
 use crate::model::delivery::Standing;
 
 const READ: &str = "
@@ -30,10 +32,19 @@ const LEASE: &str = "
     WHERE old.reader = $3 OR (old.leased_until > now()) IS NOT TRUE
     RETURNING position";
 
-const SAVE: &str = "
-    INSERT INTO annals.cursors (id, position, sent, failures, error, retry_at)
-    SELECT $1, $2, $3, $4, $5, $6 FROM annals.lease WHERE term = $7
-    ON CONFLICT (id) DO UPDATE SET (position, sent, failures, error, retry_at) = ($2, $3, $4, $5, $6)";
+const MOVE: &str = concat!(
+    "UPDATE annals.cursors
+     SET position = greatest(position, $3), sent = greatest(sent, $4), leased_until = now() + make_interval(secs => $5)
+     WHERE id = $1 AND reader = $2 AND $3 <= greatest(sent, $4) AND ",
+    holds!("$4", "$6")
+);
+
+const SAVE: &str = concat!(
+    "INSERT INTO annals.cursors (id, position, sent, failures, error, retry_at)
+     SELECT $1, $2, $3, $4, $5, $6 FROM annals.lease WHERE term = $7 AND ",
+    holds!("$8", "$9"),
+    " ON CONFLICT (id) DO UPDATE SET (position, sent, failures, error, retry_at) = ($2, $3, $4, $5, $6)"
+);
 
 /// Names a cursor. One that is to start anew gets another id.
 #[derive(Clone, PartialEq)]
@@ -106,21 +117,25 @@ impl Log {
 
     /// Notes that the reader has been given all up to `sent`, and has dealt with all up to `position`. Unless it
     /// has the lease, or was the last to, and was given that much, nothing changes and this is false.
-    pub(crate) async fn move_cursor(&self, cursor: &CursorId, claim: &Claim, position: u64, sent: u64) -> Result<bool> {
-        let sql = "UPDATE annals.cursors
-                   SET position = greatest(position, $3), sent = greatest(sent, $4), leased_until = now() + make_interval(secs => $5)
-                   WHERE id = $1 AND reader = $2 AND $3 <= greatest(sent, $4)";
-        let query = sqlx::query(sql).bind(&cursor.id).bind(&claim.reader).bind(position.cast_signed());
-        let query = query.bind(sent.cast_signed()).bind(claim.lease.as_secs_f64());
+    pub(crate) async fn move_cursor(
+        &self,
+        cursor: &CursorId,
+        claim: &Claim,
+        position: u64,
+        sent: Cursor,
+    ) -> Result<bool> {
+        let query = sqlx::query(MOVE).bind(&cursor.id).bind(&claim.reader).bind(position.cast_signed());
+        let query = query.bind(sent.position.cast_signed()).bind(claim.lease.as_secs_f64()).bind(sent.hash.as_bytes());
         Ok(timed(query.execute(&self.database.pool)).await?.rows_affected() == 1)
     }
 
-    /// For the leader, which alone moves a Sink's.
-    pub(crate) async fn save_cursor(&self, cursor: &CursorId, row: &CursorRow, term: Term) -> Result<()> {
+    /// For the leader, which alone moves a Sink's. The row speaks of the log as it was up to `read`.
+    pub(crate) async fn save_cursor(&self, cursor: &CursorId, row: &CursorRow, term: Term, read: Cursor) -> Result<()> {
         let query = sqlx::query(SAVE).bind(&cursor.id).bind(row.position.cast_signed()).bind(row.sent.cast_signed());
         let query = query.bind(i32::try_from(row.failures).unwrap_or(i32::MAX)).bind(&row.error).bind(row.retry_at);
-        match timed(query.bind(term.0).execute(&self.database.pool)).await?.rows_affected() {
-            0 => Err(Error::new(ErrorKind::Unavailable, "another server leads")),
+        let query = query.bind(term.0).bind(read.position.cast_signed()).bind(read.hash.as_bytes());
+        match timed(query.execute(&self.database.pool)).await?.rows_affected() {
+            0 => Err(Error::unavailable("another server leads, or the log has lost its end")),
             _ => Ok(()),
         }
     }

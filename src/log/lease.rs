@@ -31,9 +31,10 @@ const ACQUIRE: &str = "
         expires_at = clock_timestamp() + make_interval(secs => $1), backend_pid = pg_backend_pid()
     WHERE expires_at < clock_timestamp() OR NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = backend_pid)
     RETURNING term";
+/// After a failover that lost an election, the same term can be another server's.
 const RENEW: &str = "
     UPDATE annals.lease SET expires_at = clock_timestamp() + make_interval(secs => $1), backend_pid = pg_backend_pid()
-    WHERE term = $2";
+    WHERE term = $2 AND holder = $3";
 
 /// One server's time as the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -52,8 +53,8 @@ impl Log {
     ) where
         F: Future<Output = ()>,
     {
-        let mut lease = Lease { database: &self.database, connection: None };
-        while let Some(term) = stop.run_until_cancelled(lease.acquire(holder, &outvoted)).await {
+        let mut lease = Lease { database: &self.database, holder, connection: None };
+        while let Some(term) = stop.run_until_cancelled(lease.acquire(&outvoted)).await {
             tracing::info!(term = term.0, "this server leads");
             let (_leading, ending) = (Counted::new(&self.metrics.leader), stop.child_token());
             let working = async {
@@ -84,11 +85,13 @@ async fn fence(database: &Database) {
 
 struct Lease<'a> {
     database: &'a Database,
+    holder: Uuid,
     connection: Option<Connection>,
 }
 
 impl Lease<'_> {
-    async fn acquire(&mut self, holder: Uuid, outvoted: impl Fn()) -> Term {
+    async fn acquire(&mut self, outvoted: impl Fn()) -> Term {
+        let holder = self.holder;
         loop {
             let attempt = async {
                 let parameters = [(&LIFETIME.as_secs_f64() as _, Type::FLOAT8), (&holder as _, Type::UUID)];
@@ -124,8 +127,10 @@ impl Lease<'_> {
 
     /// Whether the term is still the current one.
     async fn extend(&mut self, Term(term): Term, by: Duration) -> Result<bool> {
+        let holder = self.holder;
         let attempt = async {
-            let parameters = [(&by.as_secs_f64() as _, Type::FLOAT8), (&term as _, Type::INT8)];
+            let parameters =
+                [(&by.as_secs_f64() as _, Type::FLOAT8), (&term as _, Type::INT8), (&holder as _, Type::UUID)];
             Ok::<_, Error>(self.connect().await?.execute_typed(RENEW, &parameters).await? == 1)
         };
         within(STATEMENT_TIMEOUT, attempt).await.inspect_err(|_| self.connection = None)

@@ -45,6 +45,7 @@ pub mod write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -65,6 +66,7 @@ pub struct Log {
     feed: Arc<Feed>,
     archive: Option<Arc<dyn Archive>>,
     standby: Option<Arc<Standby>>,
+    reads_ahead: Arc<Semaphore>,
     metrics: Arc<Metrics>,
     tasks: TaskTracker,
     closing: CancellationToken,
@@ -82,14 +84,15 @@ impl Log {
         tasks.spawn(notify::run(database.clone(), feed.clone(), metrics.clone(), commits));
         tasks.spawn(closing.clone().run_until_cancelled_owned(feed.clone().run(database.pool.clone(), poll_interval)));
         tasks.close();
-        Ok(Self { database, queue, feed, archive: None, standby: None, metrics, tasks, closing })
+        let reads_ahead = Arc::new(Semaphore::new(read::tail::READS_AHEAD));
+        Ok(Self { database, queue, feed, archive: None, standby: None, reads_ahead, metrics, tasks, closing })
     }
 
     /// Commits what is queued, tells the other servers, and disconnects.
     pub async fn close(&self) {
         self.closing.cancel();
         self.tasks.wait().await;
-        _ = tokio::time::timeout(Duration::from_secs(1), self.database.pool.close()).await;
+        _ = tokio::time::timeout(Duration::from_secs(1), self.database.close()).await;
     }
 
     /// For the capabilities that keep tables of their own beside the log.

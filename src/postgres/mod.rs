@@ -30,6 +30,8 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Database {
     /// For reads.
     pub(crate) pool: Pool,
+    /// For the one small query that appends wait for, which must not queue behind reads.
+    pub(crate) reserve: Pool,
     route: Arc<Route>,
 }
 
@@ -45,7 +47,12 @@ impl Database {
     /// Connects only when asked to.
     pub fn new(settings: &Settings) -> Result<Self> {
         let route = Arc::new(Route::new(settings)?);
-        Ok(Self { pool: Pool::new(route.clone()), route })
+        Ok(Self { pool: Pool::new(route.clone()), reserve: Pool::new(route.clone()), route })
+    }
+
+    pub(crate) async fn close(&self) {
+        self.pool.close().await;
+        self.reserve.close().await;
     }
 
     /// Opens a connection outside the pool.

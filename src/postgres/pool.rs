@@ -31,6 +31,9 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const LIFETIME: Duration = Duration::from_mins(30);
 /// A plan that is reused for every key is hundreds of times slower for some.
 const SETTINGS: [&str; 3] = ["plan_cache_mode = force_custom_plan", "jit = off", "statement_timeout = '30s'"];
+/// Ends a query whose connection was given up. Not every system lets Postgres notice that.
+const END_ABANDONED: &str =
+    "SELECT set_config('client_connection_check_interval', '1s', false) WHERE version() ~ 'linux'";
 
 /// A reference to it runs a query on any free connection.
 #[derive(Clone)]
@@ -122,7 +125,7 @@ impl Pool {
             false => host.for_sqlx.connect().await?,
         };
         if !is_pooled {
-            connection.execute(AssertSqlSafe(SETTINGS.map(|it| format!("SET {it};")).concat())).await?;
+            connection.execute(AssertSqlSafe(SETTINGS.map(|it| format!("SET {it};")).concat() + END_ABANDONED)).await?;
         }
         Ok(Held { connection, host: number, is_pooled, opened_at: Instant::now(), used_at: Instant::now() })
     }

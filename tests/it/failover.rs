@@ -53,6 +53,59 @@ async fn when_the_promoted_standby_lacks_the_end_streams_are_cut() {
     a.run(&["verify"]).await.ok();
 }
 
+#[tokio::test]
+async fn a_follower_fetches_again_what_the_promoted_standby_lacks() {
+    let (mut pair, mut nomad) = (Pair::start(Replication::Asynchronous).await, ScriptedNomad::start().await);
+    let server = Server::on(&both(&pair), &["--nomad", &format!("prod={}", nomad.url)]).await;
+    let mut tail = server.stream("namespace=*").await;
+    let first = nomad.subscription(0).await;
+    first.job(10, "kept");
+    tail.frames(1).await;
+    pair.until_replayed().await;
+    pair.standby.stop();
+    first.job(11, "lost");
+    tail.frames(1).await;
+
+    pair.fail_over().await;
+    first.job(12, "next");
+    until("the server has noticed", async || server.metric("annals_log_replacements_total").await > 0.0).await;
+    let mut tail = server.stream("namespace=*").await;
+    // The follower may subscribe more than once before its term is over.
+    let replay = async {
+        let mut subscriptions = Vec::new();
+        loop {
+            let subscription = nomad.any_subscription().await;
+            for (index, id) in [(10, "kept"), (11, "lost"), (12, "next")] {
+                if index >= subscription.index {
+                    subscription.job(index, id);
+                }
+            }
+            subscriptions.push(subscription);
+        }
+    };
+    tokio::select! {
+        frames = tail.frames(3) => assert_eq!(keys(&frames), ["kept", "lost", "next"]),
+        () = replay => {}
+    }
+}
+
+#[tokio::test]
+async fn a_sink_goes_back_with_a_log_that_has_lost_its_end() {
+    let (mut pair, mut receiver) = (Pair::start(Replication::Asynchronous).await, Receiver::start().await);
+    let server = Server::on(&both(&pair), &[]).await;
+    server.apply(&receiver.sink("s", json!({"query": "topic=Test"}))).await.ok();
+    pair.until_replayed().await;
+    pair.standby.stop();
+    server.append(event("lost")).await;
+    let in_flight = receiver.next().await;
+
+    pair.fail_over().await;
+    server.until_health(200).await;
+    server.append(event("x") + &event("y")).await;
+    drop(in_flight);
+    assert_eq!(keys(&receiver.next().await.frames()), ["x", "y"]);
+}
+
 /// After a crash, Postgres shows a commit that was still waiting for the standby.
 #[tokio::test]
 async fn a_duplicate_is_acknowledged_only_once_the_standby_has_it() {

@@ -101,3 +101,24 @@ async fn a_client_that_stalls_does_not_keep_the_server() {
     server.stop().await;
     assert!(!stalled.rest().await.1, "the replay is incomplete, and must not look otherwise");
 }
+
+#[tokio::test]
+async fn reads_that_hang_hold_up_no_append_and_end_when_their_clients_leave() {
+    let database = TestDatabase::new().await;
+    let (server, holder) = (Server::guarded(&database.url).await, database.connect().await);
+    holder.batch_execute("BEGIN; LOCK annals.checkpoints").await.unwrap();
+    let count = async |condition| {
+        let sql =
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        database.query(&format!("{sql} AND query ~ '{condition}'")).await.parse::<usize>().unwrap()
+    };
+    let append = async {
+        until("every connection for reads waits", async || count("").await == 8).await;
+        server.append(event("through")).await;
+    };
+    tokio::select! {
+        _ = join_all((0..8).map(|_| server.get("/v1/checkpoints"))) => panic!("the reads were to hang"),
+        () = append => {}
+    }
+    until("Postgres has ended them", async || count("^SELECT checkpoint").await <= 1).await;
+}

@@ -12,6 +12,23 @@ use crate::model::source;
 use crate::postgres::Pool;
 use crate::secrets::Fingerprint;
 
+/// The condition, in SQL, that the log has the batch with this position and hash, or had until retention took it.
+/// What is stored about a batch is stored under it, since a failover may have lost the batch since it was read.
+macro_rules! holds {
+    ($position:literal, $hash:literal) => {
+        concat!(
+            "(SELECT ",
+            $position,
+            " <= floor OR EXISTS (SELECT FROM annals.log WHERE position = ",
+            $position,
+            " AND hash = ",
+            $hash,
+            ") FROM annals.meta)"
+        )
+    };
+}
+pub(in crate::log) use holds;
+
 pub struct Bounds {
     /// The highest position that retention has taken out of Postgres.
     pub floor: u64,
@@ -53,7 +70,7 @@ pub async fn confirm(pool: &Pool, cursor: Cursor, position: u64) -> Result<Confi
 }
 
 /// The floor, and the chain's hash at two positions, the first of which must not be below the horizon.
-async fn probe(pool: &Pool, positions: [u64; 2]) -> Result<(u64, [Option<Hash>; 2])> {
+pub(super) async fn probe(pool: impl PgExecutor<'_>, positions: [u64; 2]) -> Result<(u64, [Option<Hash>; 2])> {
     let sql = "SELECT floor, coalesce(horizon, floor),
                    coalesce((SELECT hash FROM annals.log WHERE position = $1 LIMIT 1),
                             (SELECT prev_hash FROM annals.log WHERE position = $1 + 1 LIMIT 1)),
@@ -87,6 +104,12 @@ pub fn replaced(position: u64) -> Error {
 }
 
 impl Log {
+    /// Whether a batch that was read has survived, in the sense of [`holds`].
+    pub(crate) async fn holds(&self, batch: Cursor) -> Result<bool> {
+        let query = sqlx::query_scalar(holds!("$1", "$2")).bind(batch.position.cast_signed());
+        timed(query.bind(batch.hash.as_bytes()).fetch_one(&self.database.pool)).await
+    }
+
     /// The cursor at `position`, which must be kept, or be just below the oldest that is.
     pub(crate) async fn cursor_at(&self, position: u64) -> Result<Cursor> {
         match probe(&self.database.pool, [position; 2]).await? {

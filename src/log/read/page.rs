@@ -12,6 +12,7 @@ use super::tail::Line;
 use super::window::Window;
 use crate::error::Result;
 use crate::log::Log;
+use crate::model::batch::Cursor;
 use crate::model::limits;
 
 pub struct Paging {
@@ -29,6 +30,8 @@ pub struct Page {
     pub next: u64,
     pub head: u64,
     pub more: bool,
+    /// A batch whose hash covers all that a page forwards has passed: the one at `next`. Going backwards, the start.
+    pub reached: Cursor,
 }
 
 /// Collects lines until the page is full or has searched long enough.
@@ -92,7 +95,8 @@ impl Log {
             let more = tail.ended().is_none() && tail.cursor().position < tail.head();
             let waiting = tail.ended().is_none() && page.lines.is_empty() && Instant::now() < waited;
             if !(more || waiting) || page.is_done() || interrupt.is_cancelled() {
-                return Ok(Page { lines: page.lines, next: tail.cursor().position, head: tail.head(), more });
+                let reached = tail.cursor();
+                return Ok(Page { lines: page.lines, next: reached.position, head: tail.head(), more, reached });
             }
             let deadline = if waiting { waited } else { Instant::now() };
             if let Some(lines) = interrupt.run_until_cancelled(tail.step(page.room(), deadline)).await {
@@ -131,6 +135,6 @@ impl Log {
             page.add(lines);
             last = reached.map_or(after, |batch| batch.position - 1);
         }
-        Ok(Page { lines: page.lines, next: last + 1, head, more: last > start.position })
+        Ok(Page { lines: page.lines, next: last + 1, head, more: last > start.position, reached: start })
     }
 }

@@ -7,6 +7,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use sqlx::PgExecutor;
 use tokio::time::Instant;
 
 use super::meta;
@@ -14,6 +15,7 @@ use super::scan::{Order, Read};
 use super::window::Window;
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::Log;
+use crate::model::batch::Cursor;
 use crate::model::filter::Filter;
 use crate::postgres::{Database, Pool, Settings, within};
 
@@ -56,7 +58,10 @@ impl Log {
     pub(crate) async fn on_standby<T, F: Future<Output = Result<T>>>(&self, work: impl FnOnce(Pool) -> F) -> Option<T> {
         let standby = self.standby.as_ref()?;
         let checked = async {
-            self.check_copy(&within(CHECK_TIMEOUT, meta::bounds(&standby.pool)).await?).await?;
+            // The primary shows a commit only once its synchronous standby has it, so this one may be ahead.
+            let shown = meta::bounds(&self.database.pool).await?.head.position;
+            let head = within(CHECK_TIMEOUT, meta::bounds(&standby.pool)).await?.head.position;
+            self.check_copy(&standby.pool, head.min(shown)).await?;
             work(standby.pool.clone()).await
         };
         standby.attempt(checked).await
@@ -103,16 +108,18 @@ impl Log {
             if after < bounds.floor || end <= after || end > bounds.head.position {
                 return Ok(None);
             }
-            self.check_copy(&bounds).await?;
-            Ok(Some((window.read(&mut *snapshot, filter, (after, end), order).await?, (after, end))))
+            let read = window.read(&mut *snapshot, filter, (after, end), order).await?;
+            // Only now, since the primary may have become another during the read.
+            self.check_copy(&mut *snapshot, end).await?;
+            Ok(Some((read, (after, end))))
         };
         standby.attempt(read).await.flatten()
     }
 
-    /// Fails unless the standby's head is a batch of the primary.
-    async fn check_copy(&self, standby: &meta::Bounds) -> Result<()> {
-        let position = standby.head.position;
-        match meta::confirm(&self.database.pool, standby.head, position).await {
+    /// Fails unless the standby and the primary have the same batch at this position.
+    async fn check_copy(&self, standby: impl PgExecutor<'_>, position: u64) -> Result<()> {
+        let (_, [hash, _]) = within(CHECK_TIMEOUT, meta::probe(standby, [position; 2])).await?;
+        match meta::confirm(&self.database.pool, Cursor { position, hash: hash.unwrap_or_default() }, position).await {
             Ok(meta::Confirmed::At(_)) if position > 0 => Ok(()),
             Err(error) if error.is_retryable() => Err(error),
             Err(error) if error.kind() == ErrorKind::Replaced => {

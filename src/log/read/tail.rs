@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,6 +25,8 @@ use crate::model::rights::Rights;
 
 /// What one step takes from the feed. A stalled client pins no more than this and one batch.
 const STEP_BYTES: usize = MIB / 4;
+/// How many readers of a server may hold a second read.
+pub(in crate::log) const READS_AHEAD: usize = 4;
 
 /// Says what a reader may see, or that it may see nothing any more.
 pub trait Gate: Send + Sync {
@@ -107,6 +109,7 @@ enum State {
 struct Ahead {
     range: (Cursor, u64),
     task: AbortOnDropHandle<Result<(scan::Read, Confirmed, Window)>>,
+    _permit: OwnedSemaphorePermit,
 }
 
 /// Reads from Postgres, and then checks that the cursor is still there.
@@ -125,8 +128,15 @@ async fn read_confirmed(
             meta::confirm(&log.database.pool, cursor, last.position).await
         }
         (confirmed, _) => confirmed,
-    };
-    Ok((read, confirmed?, window))
+    }?;
+    // A failover may have come between the read and its check.
+    if let (Confirmed::At(end), Some(last)) = (&confirmed, read.batches.last().map(Batch::cursor))
+        && *end != last
+        && !log.holds(last).await?
+    {
+        return Err(Error::unavailable("the log lost its end during a read"));
+    }
+    Ok((read, confirmed, window))
 }
 
 struct Following {
@@ -235,9 +245,13 @@ impl Tail {
             };
             match confirmed {
                 Confirmed::At(end) => {
-                    if takes_all && !read.complete && end.position < last {
+                    if takes_all
+                        && !read.complete
+                        && end.position < last
+                        && let Ok(_permit) = self.log.reads_ahead.clone().try_acquire_owned()
+                    {
                         let task = AbortOnDropHandle::new(tokio::spawn(step(end, *window)));
-                        *ahead = Some(Ahead { range: (end, last), task });
+                        *ahead = Some(Ahead { range: (end, last), task, _permit });
                         // Tokio would keep the new task on this thread until the read at hand is encoded.
                         tokio::task::yield_now().await;
                     }

@@ -10,8 +10,10 @@ use super::request::Request;
 use super::session::Session;
 use super::turn::{self, Turn};
 use crate::error::{Error, ErrorKind, Result};
+use crate::log::lease::Term;
 use crate::log::partitions;
 use crate::model::answers::Receipt;
+use crate::model::batch::Cursor;
 use crate::model::limits::MIB;
 use crate::postgres::{Database, within};
 
@@ -27,6 +29,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Committer {
     database: Database,
     link: Option<Link>,
+    /// The head after the last commit for a leader.
+    led: Option<(Term, Cursor)>,
 }
 
 /// A connection, and what was learnt over it. The next one may lead to another database.
@@ -48,11 +52,13 @@ pub struct Outcome {
     pub batches: u64,
     pub events: u64,
     head: Head,
+    /// Only read if a request was a leader's.
+    term: Option<Term>,
 }
 
 impl Committer {
     pub fn new(database: Database) -> Self {
-        Self { database, link: None }
+        Self { database, link: None, led: None }
     }
 
     /// Tries until the requests are stored, or are known not to be, or patience runs out.
@@ -62,10 +68,13 @@ impl Committer {
         // The commits that were sent and never answered.
         let mut in_doubt = Vec::new();
         loop {
-            let was_connected = self.link.is_some();
-            let attempt = async { self.link().await?.commit(requests, &mut in_doubt).await };
+            let (was_connected, led) = (self.link.is_some(), self.led);
+            let attempt = async { self.link().await?.commit(requests, led, &mut in_doubt).await };
             let error = match within(ATTEMPT_TIMEOUT + extra, attempt).await {
-                Ok(outcome) => return Ok(outcome),
+                Ok(outcome) => {
+                    self.led = outcome.term.map(|term| (term, outcome.head.cursor)).or(led);
+                    return Ok(outcome);
+                }
                 Err(error) => error,
             };
             self.link = None;
@@ -105,6 +114,10 @@ impl Committer {
             Some(link) => link,
             None => {
                 let session = Session::open_prepared(&self.database).await?;
+                // Even if the leader has nothing to write, it must fetch again what was lost.
+                if let Some(led) = self.led {
+                    session.depose_if_lost(led).await?;
+                }
                 Link { session, head: Head::default(), sources: Sources::new(), alone: false, covered: 0 }
             }
         };
@@ -113,7 +126,12 @@ impl Committer {
 }
 
 impl Link {
-    async fn commit(&mut self, requests: &[&Request], in_doubt: &mut Vec<Outcome>) -> Result<Outcome> {
+    async fn commit(
+        &mut self,
+        requests: &[&Request],
+        led: Option<(Term, Cursor)>,
+        in_doubt: &mut Vec<Outcome>,
+    ) -> Result<Outcome> {
         let frames = requests.iter().map(|request| request.frames.len() as u64).sum::<u64>();
         loop {
             self.cover(self.head.cursor.position + frames).await?;
@@ -137,13 +155,19 @@ impl Link {
                 continue;
             }
 
+            // A pooler can hide a failover from the link.
+            if let Some(led) = led.filter(|(_, batch)| *batch != turn.head.cursor)
+                && requests.iter().any(|request| request.term.is_some())
+            {
+                self.session.depose_if_lost(led).await?;
+            }
             let mut known = Known { sources: std::mem::take(&mut self.sources), ..Known::default() };
             turn.look_up(requests, &mut known).await?;
-            let mut plan = Plan::new(turn.head, known);
+            let (term, mut plan) = (known.term, Plan::new(turn.head, known));
             let answers = requests.iter().map(|request| plan.add(request)).collect();
             let (head, sources, writes) = plan.finish();
             let events = writes.batches.iter().map(|batch| batch.frame.events.len() as u64).sum();
-            in_doubt.push(Outcome { answers, batches: writes.batches.len() as u64, events, head });
+            in_doubt.push(Outcome { answers, batches: writes.batches.len() as u64, events, head, term });
             // A duplicate is acknowledged too, and so must be durable.
             let committed = if writes.batches.is_empty() && writes.receipts.is_empty() && !guess {
                 turn.vouch().await.map(|()| true)

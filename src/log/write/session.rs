@@ -8,6 +8,8 @@ use tokio_postgres::{Row, Statement};
 use super::plan::Head;
 use super::turn::Turn;
 use crate::error::{Error, ErrorKind, Result};
+use crate::log::lease::Term;
+use crate::log::read::meta;
 use crate::model::batch::Cursor;
 use crate::model::hash::Hash;
 use crate::postgres::{Connection, Database};
@@ -100,6 +102,21 @@ impl Session {
     pub async fn check_writable(&self) -> Result<()> {
         let row = self.client.query_typed_one("SELECT current_setting('transaction_read_only')::bool", &[]).await?;
         if row.try_get(0)? { Err(Error::unavailable("the database is read-only")) } else { Ok(()) }
+    }
+
+    /// Ends the term if the log has lost `batch`, which was written in it. The leader's work then starts
+    /// again from what the log has, rather than go on after the hole.
+    pub async fn depose_if_lost(&self, (term, batch): (Term, Cursor)) -> Result<()> {
+        let sql = concat!(
+            "UPDATE annals.lease SET term = term + 1, expires_at = '-infinity' WHERE term = $1 AND NOT ",
+            meta::holds!("$2", "$3")
+        );
+        let parameters: [Parameter; _] =
+            [(&term.0, Type::INT8), (&batch.position.cast_signed(), Type::INT8), (&batch.hash.as_bytes(), Type::BYTEA)];
+        if self.client.execute_typed(sql, &parameters).await? > 0 {
+            tracing::warn!(position = batch.position, "the log has lost what the leader wrote, so its term ends");
+        }
+        Ok(())
     }
 
     pub async fn begin(&self) -> Result<(), tokio_postgres::Error> {

@@ -50,9 +50,13 @@ impl ScriptedNomad {
         self.routes.lock().unwrap().insert(format!("/v1/{route}"), (index, body));
     }
 
+    pub async fn any_subscription(&mut self) -> Subscription {
+        in_time("a subscription", self.subscriptions.recv()).await.unwrap()
+    }
+
     /// The next subscription, which must ask for this index.
     pub async fn subscription(&mut self, index: u64) -> Subscription {
-        let subscription = in_time("a subscription", self.subscriptions.recv()).await.unwrap();
+        let subscription = self.any_subscription().await;
         assert_eq!(subscription.index, index);
         subscription
     }
