@@ -35,6 +35,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 /// Of an answer that is not a stream. A page of history can end with two of the largest payloads.
 const ANSWER_BYTES: usize = 3 * REQUEST_BYTES;
+/// What the cause of a failed request says, and what to do about that. The first that fits counts.
+const TLS_MISTAKES: [(&str, &str); 6] = [
+    ("CaUsedAsEndEntity", "it shows an authority's certificate, and needs one with CA:FALSE"),
+    ("certificate expired", "renew its certificate"),
+    ("not valid for name", "use a name that its certificate has"),
+    ("invalid peer certificate", "name its authority's file in ANNALS_CACERT"),
+    ("invalid HTTP version", "if it serves TLS, its address starts with https://"),
+    ("InvalidContentType", "if it serves no TLS, its address starts with http://"),
+];
 
 /// A client of one annals server, or of a proxy before several. It is cheap to clone.
 #[derive(Clone)]
@@ -164,10 +173,8 @@ impl Client {
             return Error::invalid(format!("cannot make the request: {}", root_cause(error)));
         }
         let (origin, cause) = (self.origin(), root_cause(error));
-        if cause.contains("invalid peer certificate") {
-            return Error::invalid(format!(
-                "cannot trust {origin} ({cause}): name its authority's file in ANNALS_CACERT"
-            ));
+        if let Some((_, advice)) = TLS_MISTAKES.iter().find(|(sign, _)| cause.contains(sign)) {
+            return Error::invalid(format!("cannot talk to {origin} ({cause}): {advice}"));
         }
         Error::unavailable(if error.is_connect() {
             format!("cannot reach {origin} ({cause}): is `annals serve` running there?")

@@ -39,3 +39,27 @@ async fn sighup_reads_the_certificate_again_and_keeps_a_good_one() {
     assert_eq!(server.run(&["replay", "--json", "--ca-cert", &new]).await.ok().lines().count(), 637);
     server.stop().await;
 }
+
+#[tokio::test]
+async fn a_command_says_how_to_mend_each_mistake_with_tls() {
+    let (database, folder) = (TestDatabase::new().await, open_temp_dir());
+    let refusal = async |name: &str, spoil: fn(&mut CertificateParams), scheme: &str| {
+        let (mut certificate, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        spoil(&mut certificate);
+        let certificate = write_file(&folder, "cert.pem", &certificate.self_signed(&key).unwrap().pem());
+        let key = write_file(&folder, "key.pem", &key.serialize_pem());
+        let server = Server::on(&database.url, &["--tls-cert", &certificate, "--tls-key", &key]).await;
+        let address = server.url.replace("https", scheme);
+        server.run(&["status", "--ca-cert", &certificate, "--addr", &address]).await.failed()
+    };
+    assert_contains(&refusal("127.0.0.1", |_| {}, "http").await, "starts with https://");
+    assert_contains(&refusal("elsewhere", |_| {}, "https").await, "use a name that");
+    let as_authority = |it: &mut CertificateParams| it.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    assert_contains(&refusal("127.0.0.1", as_authority, "https").await, "CA:FALSE");
+    let expired = |it: &mut CertificateParams| it.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    assert_contains(&refusal("127.0.0.1", expired, "https").await, "renew");
+
+    let plain = Server::on(&database.url, &[]).await;
+    let address = plain.url.replace("http", "https");
+    assert_contains(&plain.run(&["status", "--addr", &address]).await.failed(), "starts with http://");
+}
