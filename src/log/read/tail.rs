@@ -252,8 +252,6 @@ impl Tail {
                     {
                         let task = AbortOnDropHandle::new(tokio::spawn(step(end, *window)));
                         *ahead = Some(Ahead { range: (end, last), task, _permit });
-                        // Tokio would keep the new task on this thread until the read at hand is encoded.
-                        tokio::task::yield_now().await;
                     }
                     return Ok((read, end));
                 }
