@@ -6,8 +6,9 @@ use std::time::Duration;
 use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_ENCODING, EXPECT};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
 use super::budget::{Budget, Share};
 use crate::error::{Error, Result, excerpt, root_cause};
@@ -16,7 +17,9 @@ use crate::model::limits::{MIB, REQUEST_BYTES};
 
 /// A sender that stalls must not keep its share of the budget.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the rest of a refused body may take to come. Without a declared length, it may have no end.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
+const DISCARD_PAUSE: Duration = Duration::from_secs(2);
 
 /// A body that is still arriving.
 pub struct Incoming {
@@ -61,9 +64,10 @@ impl Incoming {
     }
 
     /// To hang up on a client that is still sending would keep it from reading the answer.
-    pub async fn refuse(self, error: Error) -> Error {
+    pub async fn refuse(mut self, error: Error) -> Error {
         drop(self.received);
-        _ = tokio::time::timeout(DISCARD_TIMEOUT, self.chunks.try_for_each(async |_| Ok(()))).await;
+        let discard = async { while let Ok(Some(Ok(_))) = timeout(DISCARD_PAUSE, self.chunks.next()).await {} };
+        _ = timeout(if self.declared_bytes > 0 { DISCARD_TIMEOUT } else { DISCARD_PAUSE }, discard).await;
         error
     }
 }
@@ -117,7 +121,7 @@ impl Received {
 
 pub async fn next_chunk(chunks: &mut BodyDataStream) -> Result<Option<Bytes>> {
     let stalled = |_| Error::invalid(format!("the body stalled for {} s", IDLE_TIMEOUT.as_secs()));
-    let chunk = tokio::time::timeout(IDLE_TIMEOUT, chunks.next()).await.map_err(stalled)?;
+    let chunk = timeout(IDLE_TIMEOUT, chunks.next()).await.map_err(stalled)?;
     chunk.transpose().map_err(|error| Error::invalid(format!("cannot read the body: {}", root_cause(&error))))
 }
 

@@ -1,8 +1,13 @@
 //! Appends that a script cannot show: encodings, limits and neighbours.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::sleep;
 
 use crate::support::*;
 
@@ -216,6 +221,22 @@ async fn a_long_body_is_parsed_as_it_comes_and_stored_whole_or_not_at_all() {
     let chunks = futures_util::stream::iter([Ok(good.clone()), Err(std::io::Error::other("the sender gives up"))]);
     server.request(Method::POST, "/v1/events").body(reqwest::Body::wrap_stream(chunks)).send().await.unwrap_err();
     assert_eq!(position(&server.append(good + &large_event("one frame of many parts", 3 * MIB)).await), 301);
+}
+
+/// Like many HTTP clients, this one reads nothing until it has sent everything.
+#[tokio::test]
+async fn a_slow_sender_learns_why_it_was_refused() {
+    let (server, _database) = Server::fresh().await;
+    let mut socket = TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
+    let head = "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Encoding: br\r\n";
+    socket.write_all(format!("{head}Content-Length: 30\r\n\r\n").as_bytes()).await.unwrap();
+    for _ in 0..30 {
+        sleep(Duration::from_millis(100)).await;
+        socket.write_all(b" ").await.unwrap();
+    }
+    let mut answer = String::new();
+    socket.read_to_string(&mut answer).await.unwrap();
+    assert_contains(&answer, "must be gzip or zstd");
 }
 
 #[tokio::test]
