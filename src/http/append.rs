@@ -54,11 +54,8 @@ pub async fn append(
 ) -> Result<Response, Failure> {
     caller.rights.require_appender()?;
     let (arrived, (head, body)) = (Instant::now(), request.into_parts());
-    let mut incoming = Incoming::open(limits::REQUEST_BYTES, &head.headers, body, &app.budget).await?;
-    let mut intake = match read_ahead(&app, &head, &mut incoming).await {
-        Ok(intake) => intake,
-        Err(error) => return Err(incoming.refuse(error).await.into()),
-    };
+    let mut incoming = Incoming::open(limits::REQUEST_BYTES, &head.headers, body, &app.budget)?;
+    let mut intake = read_ahead(&app, &head, &mut incoming).await?;
 
     let rights = if arrived.elapsed() > PROMPT { caller.current_rights().await? } else { caller.rights };
     let body = incoming.received;

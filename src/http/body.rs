@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::http::HeaderMap;
-use axum::http::header::{CONTENT_ENCODING, EXPECT};
+use axum::http::header::CONTENT_ENCODING;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
@@ -17,9 +17,6 @@ use crate::model::limits::{MIB, REQUEST_BYTES};
 
 /// A sender that stalls must not keep its share of the budget.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long the rest of a refused body may take to come. Without a declared length, it may have no end.
-const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
-const DISCARD_PAUSE: Duration = Duration::from_secs(2);
 
 /// A body that is still arriving.
 pub struct Incoming {
@@ -39,17 +36,12 @@ pub struct Received {
 }
 
 impl Incoming {
-    pub async fn open(most_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
+    pub fn open(most_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
         let (declared, share) = (body.size_hint().lower(), budget.empty_share());
-        let admitted = check_head(headers, declared, most_bytes).and_then(|()| share.check_room(declared as usize));
+        check_head(headers, declared, most_bytes)?;
+        share.check_room(declared as usize)?;
         let received = Received { bytes: Vec::new(), share, total_bytes: 0, most_bytes };
-        let incoming = Self { chunks: body.into_data_stream(), declared_bytes: declared as usize, received };
-        match admitted {
-            // This client has sent no body yet, and need not.
-            Err(error) if headers.contains_key(EXPECT) => Err(error),
-            Err(error) => Err(incoming.refuse(error).await),
-            Ok(()) => Ok(incoming),
-        }
+        Ok(Self { chunks: body.into_data_stream(), declared_bytes: declared as usize, received })
     }
 
     /// Reads until it holds so many bytes. Gives false if the body ends first.
@@ -62,23 +54,13 @@ impl Incoming {
         }
         Ok(true)
     }
-
-    /// To hang up on a client that is still sending would keep it from reading the answer.
-    pub async fn refuse(mut self, error: Error) -> Error {
-        drop(self.received);
-        let discard = async { while let Ok(Some(Ok(_))) = timeout(DISCARD_PAUSE, self.chunks.next()).await {} };
-        _ = timeout(if self.declared_bytes > 0 { DISCARD_TIMEOUT } else { DISCARD_PAUSE }, discard).await;
-        error
-    }
 }
 
 impl Received {
     pub async fn read_at_most(most_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
-        let mut incoming = Incoming::open(most_bytes, headers, body, budget).await?;
-        match incoming.fill(usize::MAX).await {
-            Ok(_) => Ok(incoming.received),
-            Err(error) => Err(incoming.refuse(error).await),
-        }
+        let mut incoming = Incoming::open(most_bytes, headers, body, budget)?;
+        incoming.fill(usize::MAX).await?;
+        Ok(incoming.received)
     }
 
     fn push(&mut self, chunk: &[u8]) -> Result<()> {

@@ -19,6 +19,7 @@ mod status;
 mod stream;
 mod timeline;
 mod ui;
+mod unread;
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -146,7 +147,8 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
 /// What every request passes through. It is one layer, since each clones all those inside it for each request.
 async fn around(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let rendered = |request| error::render(request, |request| next.run(request));
-    observe::observe(&app, request, |request| guard::guard(&app, request, rendered)).await
+    let guarded = |request| guard::guard(&app, request, rendered);
+    observe::observe(&app, request, |request| unread::discard(request, guarded)).await
 }
 
 /// Whether an `Accept` header names this media type.

@@ -224,19 +224,49 @@ async fn a_long_body_is_parsed_as_it_comes_and_stored_whole_or_not_at_all() {
 }
 
 /// Like many HTTP clients, this one reads nothing until it has sent everything.
-#[tokio::test]
-async fn a_slow_sender_learns_why_it_was_refused() {
-    let (server, _database) = Server::fresh().await;
-    let mut socket = TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
-    let head = "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Encoding: br\r\n";
-    socket.write_all(format!("{head}Content-Length: 30\r\n\r\n").as_bytes()).await.unwrap();
+async fn send_slowly(server: &Server, target: &str, headers: &str) -> std::io::Result<String> {
+    let mut socket = TcpStream::connect(server.url.trim_start_matches("http://")).await?;
+    let head = format!("{target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: 30\r\n{headers}");
+    socket.write_all(format!("{head}\r\n\r\n").as_bytes()).await?;
     for _ in 0..30 {
         sleep(Duration::from_millis(100)).await;
-        socket.write_all(b" ").await.unwrap();
+        socket.write_all(b" ").await?;
     }
     let mut answer = String::new();
+    socket.read_to_string(&mut answer).await?;
+    Ok(answer)
+}
+
+#[tokio::test]
+async fn a_slow_sender_learns_why_it_was_refused() {
+    let database = TestDatabase::new().await;
+    let server = Server::guarded(&database.url).await;
+    let reader = format!("X-Nomad-Token: {}", server.token_with(r#"namespace "prod" { policy = "read" }"#).await);
+    let refusals = [
+        ("POST /v1/events", "X-Nomad-Token: unknown", 403),
+        ("POST /v1/events", &reader, 403),
+        ("POST /v1/events", "Origin: http://elsewhere.example", 403),
+        ("POST /v1/acl/bootstrap", "Content-Encoding: br", 400),
+        ("PUT /v1/operator/snapshot", &reader, 403),
+        ("PUT /v1/events", &reader, 405),
+        ("POST /v1/event", &reader, 404),
+    ];
+    let answers = join_all(refusals.map(|(target, headers, _)| send_slowly(&server, target, headers))).await;
+    for ((target, _, status), answer) in refusals.into_iter().zip(answers) {
+        let answer = answer.unwrap_or_else(|error| panic!("{target}, for a {status}: {error}"));
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{target}: {answer}");
+    }
+}
+
+#[tokio::test]
+async fn a_sender_that_asks_first_is_refused_without_its_body() {
+    let (server, _database) = Server::fresh().await;
+    let mut socket = TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
+    let head = "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nExpect: 100-continue\r\n";
+    socket.write_all(format!("{head}Content-Length: {}\r\n\r\n", 65 * MIB).as_bytes()).await.unwrap();
+    let mut answer = String::new();
     socket.read_to_string(&mut answer).await.unwrap();
-    assert_contains(&answer, "must be gzip or zstd");
+    assert!(answer.starts_with("HTTP/1.1 413"), "{answer}");
 }
 
 #[tokio::test]
