@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use tokio::time::{Instant, sleep};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
@@ -29,6 +30,9 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_t
 /// How long an `Idempotency-Key` lasts at least.
 const RECEIPT_LIFETIME: Duration = Duration::from_hours(24);
 const DELETE_POSITIONS: i64 = 10_000;
+/// How long a vacuum waits for queries. What a longer one holds is left to autovacuum, or to the next prune.
+const VACUUM_PATIENCE: Duration = Duration::from_secs(30);
+const VACUUM_POLL: Duration = Duration::from_millis(200);
 /// How much of the log is looked at to estimate its size.
 const SAMPLE_BYTES: f64 = 16e6;
 /// What an event takes beside its texts: the fixed columns, the indexes and its row in the projections.
@@ -122,6 +126,7 @@ impl Log {
             has_deleted = true;
         }
         if has_deleted {
+            outwait_snapshots(&client).await?;
             // Giving back a table's empty end would take a lock that stops appends.
             let tables = format!("{table}, annals.projected_versions, annals.kept");
             client.batch_execute(&format!("VACUUM (SKIP_LOCKED, TRUNCATE false) {tables}")).await?;
@@ -178,6 +183,19 @@ impl Log {
         let query = sqlx::query_scalar(sql).bind(last.cast_signed()).bind(notices::RETENTION);
         timed(query.fetch_one(&self.database.pool)).await
     }
+}
+
+/// Waits for the queries that can still see what has just been deleted: a vacuum would leave those rows.
+async fn outwait_snapshots(client: &Client) -> Result<()> {
+    let sql = "SELECT pg_snapshot_xmax(pg_current_snapshot())::xid::text";
+    let next: String = client.query_typed_one(sql, &[]).await?.try_get(0)?;
+    let older = "SELECT FROM pg_stat_activity
+                 WHERE datname = current_database() AND age(backend_xmin) > age($1::xid) LIMIT 1";
+    let deadline = Instant::now() + VACUUM_PATIENCE;
+    while Instant::now() < deadline && client.query_typed_opt(older, &[(&next, Type::TEXT)]).await?.is_some() {
+        sleep(VACUUM_POLL).await;
+    }
+    Ok(())
 }
 
 /// Refuses a moment whose state is gone, since only each object's last version outlives the floor.

@@ -161,16 +161,21 @@ async fn a_size_is_kept_and_the_freed_space_is_used_again() {
     let server = Server::on(&database.url, &[]).await;
     let size = async || database.query("SELECT pg_total_relation_size('annals.log_1')").await.parse::<u64>().unwrap();
     let fill = async || server.append((0..2000).map(|key| noise(key % 10, 1500)).collect::<String>()).await;
+    let kept = async || database.query("SELECT count(*) FROM annals.log").await.parse::<u64>().unwrap();
+    let analyst = database.connect().await;
     fill().await;
     fill().await;
     let full = size().await;
     for _ in 0..3 {
         let vacuums = "SELECT vacuum_count FROM pg_stat_user_tables WHERE relname = 'log_1'";
         let before = database.query(vacuums).await;
+        // While this query runs, a vacuum would free nothing.
+        analyst.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
         server.complete("log prune -o keepSize=2MB").await;
+        until("the rows are deleted", async || kept().await < 1100).await;
+        assert!(kept().await >= 700, "{}", kept().await);
+        analyst.batch_execute("COMMIT").await.unwrap();
         until("the space is free", async || database.query(vacuums).await != before).await;
-        let kept: u64 = database.query("SELECT count(*) FROM annals.log").await.parse().unwrap();
-        assert!((700..1100).contains(&kept), "{kept}");
         fill().await;
     }
     assert!(size().await < full * 3 / 2, "{full} became {}", size().await);
