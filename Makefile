@@ -51,7 +51,7 @@ test-docker:
 # Installs annals outside the checkout, from git and from the packaged crate, and runs it.
 test-install:
 	@scripts/install cc postgres
-	scripts/check-install
+	scripts/check-install $(ARGS)
 
 lint: $(VENV)/installed $(DENO)
 	@scripts/install cc shellcheck
