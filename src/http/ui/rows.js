@@ -18,6 +18,8 @@ export class Rows {
   #range = { before: 0, head: 0, more: false };
   #following = new AbortController();
   #isLoading = false;
+  /** @type {IntersectionObserver | undefined} */
+  #sight;
   #query;
   #signal;
   #nothing;
@@ -84,16 +86,19 @@ export class Rows {
     }
   }
 
-  /** Loads older ones whenever the end comes into sight. */
+  /** Loads older ones whenever the end is in sight. */
   scrollEndlessly() {
-    const observer = new IntersectionObserver(async ([seen]) => {
-      if (!seen.isIntersecting || !await this.#addOlder()) return;
-      // It tells only of changes, and the end may still be in sight.
-      observer.unobserve(this.#end);
-      observer.observe(this.#end);
-    }, { rootMargin: "300px" });
-    observer.observe(this.#end);
-    this.#signal.addEventListener("abort", () => observer.disconnect());
+    this.#sight = new IntersectionObserver((seen) => seen.at(-1)?.isIntersecting && this.#addOlder(), {
+      rootMargin: "300px",
+    });
+    this.#signal.addEventListener("abort", () => this.#lookForEnd());
+    this.#lookForEnd();
+  }
+
+  /** The observer tells only of changes, and the end may stay in sight while the rows change. */
+  #lookForEnd() {
+    this.#sight?.disconnect();
+    if (!this.#signal.aborted) this.#sight?.observe(this.#end);
   }
 
   /** @param {Page<Entry>} page @param {boolean} isFirst */
@@ -111,11 +116,11 @@ export class Rows {
     }
     this.#showEnd();
     if (!this.#list.firstChild) this.#addOlder();
+    else if (Batches.length > 0) this.#lookForEnd();
   }
 
-  /** @returns {Promise<boolean>} whether it has found any */
   async #addOlder() {
-    if (this.#isLoading || !this.#range.more) return false;
+    if (this.#isLoading || !this.#range.more) return;
     this.#isLoading = true;
     let isFound = false;
     // A search that takes long comes back empty, to be continued.
@@ -136,7 +141,7 @@ export class Rows {
     }
     this.#isLoading = false;
     this.#showEnd();
-    return isFound;
+    if (isFound) this.#lookForEnd();
   }
 
   /** @param {number} rows */

@@ -95,14 +95,12 @@ async fn tails_live_pauses_and_outlasts_the_server() {
     browser.until_text(ROWS, "fourth").await;
     assert_eq!(browser.texts(&format!("{ROWS}, .failure")).await, ["fourth", "third", "second", "first"]);
 
-    // More than it can list at once must leave no hole.
+    // More than it can list at once must leave no hole, even if the end of the list never goes out of sight.
+    let to_the_end = "new MutationObserver(() => scrollTo(0, document.body.scrollHeight))";
+    browser.evaluate(&format!("{to_the_end}.observe(document.querySelector('.rows'), {{childList: true}})")).await;
     server.append((5..=500).map(event).collect::<String>()).await;
     browser.until_text(ROWS, "500").await;
-    until("all are listed", async || {
-        browser.evaluate("scrollTo(0, document.body.scrollHeight)").await;
-        browser.texts(ROWS).await.last().is_some_and(|it| it == "first")
-    })
-    .await;
+    browser.until_text(ROWS, "first").await;
     assert_eq!(browser.texts(ROWS).await.len(), 500);
     browser.close().await;
 }
