@@ -22,46 +22,54 @@
 
 mod acl;
 mod actions;
-mod analytics;
+mod api;
 mod archive;
+mod backoff;
 mod cli;
 mod client;
 mod delivery;
 mod error;
+mod event;
+mod filter;
 #[cfg(test)]
 mod fuzz;
+mod history;
 mod http;
+mod json;
+mod kubernetes;
+mod leader;
 mod log;
-mod model;
+mod nomad;
 mod operator;
 mod postgres;
 mod process;
 mod resources;
 mod secrets;
 mod server;
-mod sources;
+mod template;
 mod tls;
+mod views;
 
+pub use api::answers::{Receipt, SourceState, SourceStatus, Status};
+pub use api::description::{Description, Happening};
+pub use api::resource::Resource;
+pub use api::resource::apply::{Applied, Effect, Outcome};
+pub use api::resource::id::ResourceId;
+pub use api::resource::revision::Revision;
+pub use api::state::Moment;
 pub use client::sync::{IntervalPoller, LogPoller, Poller, Reading, Synchronizer, SynchronizerManager};
 pub use client::{Applier, Batches, Client};
 pub use error::{Error, ErrorKind, Result};
-pub use model::answers::{Receipt, SourceState, SourceStatus, Status};
-pub use model::batch::Batch;
-pub use model::description::{Description, Happening};
-pub use model::event::Event;
-pub use model::frame::{Append, Frame};
-pub use model::hash::Hash;
-pub use model::kubernetes::ChangeKind;
-pub use model::kubernetes::status::{ComputedStatus, Phase};
-pub use model::nomad::{topics, types};
-pub use model::payload::Payload;
-pub use model::query::Query;
-pub use model::resource::Resource;
-pub use model::resource::apply::{Applied, Effect, Outcome};
-pub use model::resource::id::ResourceId;
-pub use model::resource::revision::Revision;
-pub use model::source::SourceKind;
-pub use model::state::Moment;
+pub use event::Event;
+pub use event::batch::Batch;
+pub use event::frame::{Append, Frame};
+pub use event::hash::Hash;
+pub use event::names::{topics, types};
+pub use event::source::SourceKind;
+pub use filter::query::Query;
+pub use json::payload::Payload;
+pub use kubernetes::ChangeKind;
+pub use kubernetes::status::{ComputedStatus, Phase};
 
 /// For this crate's own binary, tests and benchmarks. It is no part of the API, and may change in
 /// any release.
@@ -70,7 +78,7 @@ pub mod internal {
     pub use crate::cli::main;
     pub use crate::log::Log;
     pub use crate::log::objects::{Change, Object, ObjectId, Operation};
-    pub use crate::model::kanister::template::Parameters;
     pub use crate::postgres::managed::{Installation, ManagedPostgres};
     pub use crate::postgres::{Connection, Database, Settings};
+    pub use crate::template::Parameters;
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::rights::{Rights, denied};
 use super::{Acl, Item, State, Stored, secret_hash};
+use crate::api::acl::Token;
 use crate::error::Result;
-use crate::log::read::tail::Gate;
-use crate::model::acl::Token;
-use crate::model::hash::Hash;
-use crate::model::rights::{Rights, denied};
-use crate::model::time;
+use crate::event::hash::Hash;
+use crate::event::time;
+use crate::log::read::subscription::Gate;
 
 #[derive(Clone)]
 pub struct Caller {

@@ -9,11 +9,11 @@ use uuid::Uuid;
 
 use super::state::Table;
 use super::{State, jwt, login, rules};
+use crate::api::acl::{AuthMethod, BindingRule, CLIENT, MANAGEMENT, Policy, Role, RoleLink, Token};
+use crate::api::go::GoDuration;
 use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::model::acl::{AuthMethod, BindingRule, CLIENT, MANAGEMENT, Policy, Role, RoleLink, Token};
-use crate::model::go::GoDuration;
-use crate::model::nomad::topics;
-use crate::model::time;
+use crate::event::names::topics;
+use crate::event::time;
 
 const NAME_CHARACTERS: usize = 128;
 const DESCRIPTION_CHARACTERS: usize = 256;

@@ -17,11 +17,11 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
+use crate::api::acl::JwtConfig;
 use crate::error::{Error, ErrorKind, Result, excerpt, root_cause};
-use crate::model::acl::JwtConfig;
-use crate::model::limits::MIB;
-use crate::model::payload::Payload;
-use crate::model::time;
+use crate::event::limits::MIB;
+use crate::event::time;
+use crate::json::payload::Payload;
 use crate::tls::{self, Check};
 
 const ALGORITHMS: [&str; 9] = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "EdDSA"];
@@ -100,8 +100,8 @@ impl KeySets {
         let signature = decode(signature)?;
         let is_signed =
             |set: &KeySet| set.keys.iter().any(|key| key.verifies(&header.alg, message.as_bytes(), &signature));
-        for most_age in [KEY_SET_LIFETIME, REFETCH_PAUSE] {
-            let set = self.get(config, most_age).await?;
+        for max_age in [KEY_SET_LIFETIME, REFETCH_PAUSE] {
+            let set = self.get(config, max_age).await?;
             if is_signed(&set) {
                 return check_claims(config, set.issuer.as_deref(), &claims).map(|()| claims);
             }
@@ -109,14 +109,14 @@ impl KeySets {
         Err(refused("no key of the auth method made its signature"))
     }
 
-    async fn get(&self, config: &JwtConfig, most_age: Duration) -> Result<Arc<KeySet>> {
+    async fn get(&self, config: &JwtConfig, max_age: Duration) -> Result<Arc<KeySet>> {
         if config.jwks_url.is_empty() && config.discovery_url.is_empty() {
             return Ok(Arc::new(KeySet { keys: own_keys(config)?, issuer: None }));
         }
         let JwtConfig { jwks_url, jwks_ca_cert, discovery_url, discovery_ca_pem, .. } = config;
         let name = format!("{jwks_url:?}{jwks_ca_cert:?}{discovery_url:?}{discovery_ca_pem:?}");
         let slot = self.0.lock().await.entry(name).or_default().clone();
-        if let Some((_, set)) = slot.good.lock().await.as_ref().filter(|(at, _)| at.elapsed() < most_age) {
+        if let Some((_, set)) = slot.good.lock().await.as_ref().filter(|(at, _)| at.elapsed() < max_age) {
             return Ok(set.clone());
         }
         let mut attempt = slot.attempt.lock().await;

@@ -8,17 +8,16 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::{Acl, Issued, State};
+use crate::api::acl::{AuthMethod, CLIENT, JwtConfig, Login, MANAGEMENT, RoleLink, Token};
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::event::{Event, time};
+use crate::filter::expression::Expression;
+use crate::json::payload::Payload;
+use crate::json::{Json, Kind};
 use crate::log::objects::Change;
-use crate::model::acl::{AuthMethod, CLIENT, JwtConfig, Login, MANAGEMENT, RoleLink, Token};
-use crate::model::event::Event;
-use crate::model::expression::Expression;
-use crate::model::json::{Json, Kind};
-use crate::model::payload::Payload;
-use crate::model::time;
 
 /// Logins stop short of the limit on tokens, so that an operator can still issue one.
-const MOST_TOKENS: usize = 9000;
+const MAX_TOKENS: usize = 9000;
 
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{\s*value\.([\w-]+)\s*\}").expect("a valid pattern"));
@@ -71,17 +70,17 @@ impl Acl {
 }
 
 fn make_room(state: &State, change: &mut Change) -> Result<()> {
-    if state.tokens.len() >= MOST_TOKENS {
+    if state.tokens.len() >= MAX_TOKENS {
         let (now, events) = (time::now(), change.events.len());
         state
             .tokens
             .iter()
             .filter(|(_, token)| token.is_expired_at(now))
             .for_each(|(id, _)| state.delete::<Token>(change, id));
-        if state.tokens.len() - (change.events.len() - events) >= MOST_TOKENS {
+        if state.tokens.len() - (change.events.len() - events) >= MAX_TOKENS {
             return Err(Error::new(
                 ErrorKind::Busy,
-                format!("there are {MOST_TOKENS} tokens: log in again when some have expired"),
+                format!("there are {MAX_TOKENS} tokens: log in again when some have expired"),
             ));
         }
     }

@@ -10,6 +10,7 @@ mod caller;
 mod items;
 mod jwt;
 mod login;
+pub mod rights;
 pub mod rules;
 mod state;
 
@@ -27,12 +28,12 @@ pub use self::items::Item;
 pub use self::login::no_browser_flow;
 use self::state::BOOTSTRAP;
 pub use self::state::{State, Stored};
+use crate::api::acl::{AuthMethod, BindingRule, MANAGEMENT, Policy, Role, Token};
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::hash::Hash;
+use crate::event::time;
 use crate::log::Log;
 use crate::log::objects::{Change, Objects, Operation};
-use crate::model::acl::{AuthMethod, BindingRule, MANAGEMENT, Policy, Role, Token};
-use crate::model::hash::Hash;
-use crate::model::time;
 use crate::postgres::within;
 
 /// An expired token can still be looked up for this long.

@@ -8,10 +8,10 @@ use hcl::Structure;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
+use super::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, Rule, Rules, Scope, WRITE, WRITE_RESOURCE};
 use crate::error::{Error, Result, excerpt};
-use crate::model::json::{Json, Kind};
-use crate::model::payload::Payload;
-use crate::model::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, Rule, Rules, Scope, WRITE, WRITE_RESOURCE};
+use crate::json::payload::Payload;
+use crate::json::{Json, Kind};
 
 const RULES_BYTES: usize = 64 * 1024;
 /// The parser calls itself at each bracket and operator.
@@ -191,7 +191,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::rights::Rights;
+    use crate::acl::rights::Rights;
 
     fn rights(policies: &[&str]) -> Rights {
         Rights::Policies(policies.iter().map(|text| Arc::new(parse(text).unwrap())).collect())

@@ -8,15 +8,15 @@ use base64::engine::general_purpose::STANDARD;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
+use super::rights::{Rights, Rules};
 use super::{Item, KINDS, rules};
+use crate::api::acl::{AuthMethod, BindingRule, MANAGEMENT, Policy, Role, RoleLink, Token};
 use crate::error::{Error, Result};
+use crate::event::Event;
+use crate::event::hash::Hash;
+use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::objects::{self, Change, Object, ObjectId, Objects, Operation};
-use crate::model::acl::{AuthMethod, BindingRule, MANAGEMENT, Policy, Role, RoleLink, Token};
-use crate::model::event::Event;
-use crate::model::hash::Hash;
-use crate::model::payload::Payload;
-use crate::model::rights::{Rights, Rules};
 
 /// The kind of the objects that hold versions: that of the whole state, of each table, and of the bootstrap.
 pub const BOOKKEEPING: &str = "ACL";
@@ -25,7 +25,7 @@ const VERSION: &str = "version";
 /// The policy of requests without a token.
 const ANONYMOUS: &str = "anonymous";
 /// Of each kind. Every server holds them all, and reads them all after a change.
-const MOST_OBJECTS: usize = 10_000;
+const MAX_OBJECTS: usize = 10_000;
 
 pub type Table<T> = BTreeMap<String, Stored<T>>;
 
@@ -140,8 +140,8 @@ impl State {
     /// part unless it is given one.
     pub(super) fn put<T: Item>(&self, change: &mut Change, item: T, private: Option<Vec<u8>>) -> Result<Stored<T>> {
         let before = T::table(self).get(item.id()).map(|before| &before.object);
-        if before.is_none() && T::table(self).len() >= MOST_OBJECTS {
-            return Err(Error::invalid(format!("there are already {MOST_OBJECTS} of these, which is the limit")));
+        if before.is_none() && T::table(self).len() >= MAX_OBJECTS {
+            return Err(Error::invalid(format!("there are already {MAX_OBJECTS} of these, which is the limit")));
         }
         let (value, private) = (objects::to_value(&item), private.or_else(|| before?.private.clone()));
         edit(change, &item, "Upserted", before, Some((value.clone(), private.clone())));

@@ -9,17 +9,17 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Engine;
+use super::kanister::action_set::{ActionSpec, LOG, Output, SOURCE};
+use super::kanister::blueprint::{Action, Phase};
+use super::kanister::profile::{CredentialType, Store};
+use super::kanister::{Kind, Reference};
+use crate::api::resource::Resource;
+use crate::api::resource::id::{ResourceId, SECRET};
 use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::model::kanister::action_set::{ActionSpec, LOG, Output, SOURCE};
-use crate::model::kanister::blueprint::{Action, Phase};
-use crate::model::kanister::profile::{CredentialType, Store};
-use crate::model::kanister::template::Parameters;
-use crate::model::kanister::{Kind, Reference};
-use crate::model::resource::Resource;
-use crate::model::resource::id::{ResourceId, SECRET};
+use crate::template::Parameters;
 
 const CONFIG_MAP: &str = "ConfigMap";
-/// To blot out anything shorter would only garble a message.
+/// To redact anything shorter would only garble a message.
 const SHORTEST_SECRET: usize = 7;
 
 #[derive(Default, Serialize)]
@@ -183,7 +183,7 @@ impl Context {
     }
 
     /// The text without any value of a Secret that the action has read.
-    pub fn blot(&self, text: String) -> String {
+    pub fn redact(&self, text: String) -> String {
         self.secrets.iter().fold(text, |text, secret| text.replace(secret, "[secret]"))
     }
 
@@ -259,7 +259,7 @@ impl Context {
         Ok(self.data(&engine.resources.require(&id?).await?))
     }
 
-    /// Also notes a Secret's values, for [`blot`](Self::blot).
+    /// Also notes a Secret's values, for [`redact`](Self::redact).
     fn data(&mut self, resource: &Resource) -> Data {
         let keys = resource.fields.get("data").and_then(Value::as_object).into_iter().flat_map(|data| data.keys());
         let values =

@@ -5,6 +5,7 @@
 
 mod context;
 mod functions;
+pub mod kanister;
 mod run;
 mod schedule;
 
@@ -18,23 +19,23 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::kanister::Kind;
+use self::kanister::action_set::{ActionSet, RunStatus, State};
+use self::kanister::schedule::Schedule;
 use self::run::Run;
+use crate::api::operator::Scheduler;
+use crate::api::resource::Resource;
 use crate::archive::location::Profiles;
 use crate::archive::retention::Retention;
 use crate::error::{ErrorKind, Result};
+use crate::event::batch::Cursor;
 use crate::log::Log;
 use crate::log::lease::Term;
-use crate::model::batch::Cursor;
-use crate::model::kanister::Kind;
-use crate::model::kanister::action_set::{ActionSet, State, Status};
-use crate::model::kanister::schedule::Schedule;
-use crate::model::operator::Scheduler;
-use crate::model::resource::Resource;
 use crate::operator::config;
 use crate::resources::{self, Mirror, Resources};
 
 const TICK: Duration = Duration::from_millis(200);
-const MOST_RUNNING: usize = 16;
+const MAX_RUNNING: usize = 16;
 const PAUSED: &str = "held, because the scheduler configuration has PauseEvalBroker";
 const QUEUED: &str = "waiting for other runs to end";
 
@@ -48,7 +49,7 @@ pub struct Engine {
 }
 
 /// The engine during one term.
-struct Office {
+struct RunSupervisor {
     engine: Arc<Engine>,
     term: Term,
     /// The head of the log before the next three were read.
@@ -65,9 +66,9 @@ impl Engine {
     pub async fn run(self: Arc<Self>, term: Term) -> Infallible {
         let (sets, schedules) = (Mirror::new(Kind::ActionSet), Mirror::new(Kind::Schedule));
         let (scheduler, running) = (Scheduler::initial(), HashMap::new());
-        let mut office = Office { engine: self, term, seen: None, sets, schedules, scheduler, running };
+        let mut supervisor = RunSupervisor { engine: self, term, seen: None, sets, schedules, scheduler, running };
         loop {
-            if let Err(error) = office.run_once().await {
+            if let Err(error) = supervisor.run_once().await {
                 tracing::debug!(%error, "cannot look after the runs");
             }
             sleep(TICK).await;
@@ -75,7 +76,7 @@ impl Engine {
     }
 }
 
-impl Office {
+impl RunSupervisor {
     async fn run_once(&mut self) -> Result<()> {
         let (Engine { log, resources, .. }, head) = (&*self.engine, self.engine.log.head());
         if self.seen != Some(head) {
@@ -113,7 +114,7 @@ impl Office {
             let message = match set.status.state {
                 _ if set.spec.cancel => None,
                 State::Pending if self.scheduler.pause_eval_broker => Some(PAUSED),
-                State::Pending if self.running.len() >= MOST_RUNNING => Some(QUEUED),
+                State::Pending if self.running.len() >= MAX_RUNNING => Some(QUEUED),
                 _ => None,
             };
             match message {
@@ -123,8 +124,9 @@ impl Office {
                     self.running.insert(uid.to_owned(), (AbortOnDropHandle::new(tokio::spawn(run)), cancel));
                 }
                 Some(message) if set.status.message != message => {
-                    let held =
-                        resource.clone().with_status(&Status { message: message.to_owned(), ..Status::default() });
+                    let held = resource
+                        .clone()
+                        .with_status(&RunStatus { message: message.to_owned(), ..RunStatus::default() });
                     self.commit(vec![(Some(resource), Some(held))]).await?;
                 }
                 Some(_) => {}

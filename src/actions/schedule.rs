@@ -2,23 +2,23 @@
 
 use serde_json::json;
 
-use super::Office;
+use super::RunSupervisor;
+use super::kanister::action_set::{ActionSet, State};
+use super::kanister::schedule::{Schedule, ScheduleStatus};
+use crate::api::resource::Resource;
 use crate::error::Result;
-use crate::model::kanister::action_set::{ActionSet, State};
-use crate::model::kanister::schedule::{Schedule, Status};
-use crate::model::resource::Resource;
-use crate::model::time;
+use crate::event::time;
 
 /// Names the Schedule of a run.
 const LABEL: &str = "annals/schedule";
 /// Marks a run of the `expireAction`, and names the run that it is for.
 const EXPIRY_LABEL: &str = "annals/expires";
-const MOST_UNFINISHED: usize = 10;
+const MAX_UNFINISHED: usize = 10;
 
 type Member<'a> = (&'a Resource, &'a ActionSet);
 type Edit<'a> = (Option<&'a Resource>, Option<Resource>);
 
-impl Office {
+impl RunSupervisor {
     pub(super) async fn tend_schedule(&self, resource: &Resource, schedule: &Schedule) -> Result<()> {
         let id = resource.id();
         let is_own = |run: &Resource| run.id().namespace() == id.namespace() && run.label(LABEL) == Some(id.name());
@@ -27,7 +27,7 @@ impl Office {
         runs.sort_by_key(|(run, _)| std::cmp::Reverse((run.created(), run.id())));
         let obstacle = if self.scheduler.reject_job_registration {
             "no run is created, because the scheduler configuration has RejectJobRegistration"
-        } else if runs.iter().filter(|(_, set)| !set.status.state.is_final()).count() >= MOST_UNFINISHED {
+        } else if runs.iter().filter(|(_, set)| !set.status.state.is_final()).count() >= MAX_UNFINISHED {
             "no run is created until some of the earlier ones have ended"
         } else {
             ""
@@ -67,15 +67,15 @@ fn advance(
     resource: &Resource,
     Schedule { spec, status }: &Schedule,
     obstacle: &str,
-) -> Result<(Status, Option<Resource>)> {
+) -> Result<(ScheduleStatus, Option<Resource>)> {
     let (id, now) = (resource.id(), time::now());
-    let mut status = Status { message: obstacle.to_owned(), ..status.clone() };
+    let mut status = ScheduleStatus { message: obstacle.to_owned(), ..status.clone() };
     if spec.suspend {
-        return Ok((Status { next_schedule_time: None, message: "suspended".to_owned(), ..status }, None));
+        return Ok((ScheduleStatus { next_schedule_time: None, message: "suspended".to_owned(), ..status }, None));
     }
     let Some(due) = status.next_schedule_time.filter(|_| status.schedule == spec.pattern()) else {
         let next_schedule_time = spec.ticks()?.after(now.max(status.last_schedule_time.unwrap_or(now)));
-        return Ok((Status { schedule: spec.pattern(), next_schedule_time, ..status }, None));
+        return Ok((ScheduleStatus { schedule: spec.pattern(), next_schedule_time, ..status }, None));
     };
     if now < due || !obstacle.is_empty() {
         return Ok((status, None));

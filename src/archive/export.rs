@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use super::parquet::{Layout, Parquet};
-use crate::model::batch::Batch;
-use crate::model::json::Kind;
-use crate::model::text::csv_cell;
-use crate::model::time;
+use crate::event::batch::Batch;
+use crate::event::text::csv_cell;
+use crate::event::time;
+use crate::json::Kind;
 
 /// The columns of both tabular formats. They are named as in the view `annals.events`.
 const COLUMNS: [&str; 16] = [

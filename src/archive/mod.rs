@@ -4,9 +4,9 @@ pub mod export;
 pub mod location;
 pub mod meter;
 mod parquet;
+pub mod reader;
 pub mod retention;
 pub mod segment;
-pub mod shelf;
 pub mod snapshot;
 pub mod verify;
 

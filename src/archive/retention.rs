@@ -14,20 +14,19 @@ use tokio::time::sleep;
 use super::location::Profiles;
 use super::meter::Meter;
 use super::segment::Writer;
-use crate::analytics::project;
+use crate::api::resource::id::ResourceId;
 use crate::error::{Error, Result, excerpt};
+use crate::event::notices::{self, Archived, Pruned};
+use crate::event::{Event, time};
+use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::lease::Term;
 use crate::log::objects::{self, Change, Operation};
 use crate::log::prune::Ends;
 use crate::log::read::archived::segment_id;
 use crate::log::read::meta::{self, Bounds};
-use crate::model::event::Event;
-use crate::model::notices::{self, Archived, Pruned};
-use crate::model::payload::Payload;
-use crate::model::resource::id::ResourceId;
-use crate::model::segment::Segment;
-use crate::model::time;
+use crate::log::segment::Segment;
+use crate::views;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// The floor rises once this part of the age is overdue, so that prunes and files are few.
@@ -37,7 +36,7 @@ const STEPS_PER_AGE: u32 = 30;
 const SIZE_SHARES: [f64; 2] = [0.85, 0.75];
 /// Ten times the usual object, so that those which outlive the floor take about a tenth of the size.
 const SIZE_PER_OBJECT: u64 = 25_000;
-const LEAST_SIZE: ByteSize = ByteSize::mb(1);
+const MIN_SIZE: ByteSize = ByteSize::mb(1);
 
 /// The server's settings.
 #[derive(Clone)]
@@ -84,7 +83,7 @@ pub struct Retention {
 }
 
 pub fn parse_size(text: &str) -> Result<u64> {
-    let size = text.parse::<ByteSize>().ok().filter(|size| *size >= LEAST_SIZE);
+    let size = text.parse::<ByteSize>().ok().filter(|size| *size >= MIN_SIZE);
     size.map(|it| it.0)
         .ok_or_else(|| Error::invalid(format!("must be such as 50GB, and at least 1MB, not {}", excerpt(text))))
 }
@@ -222,10 +221,10 @@ impl Retention {
         }
 
         // What outlives the floor is known from the projections.
-        while project::behind(&self.log.database().pool, floor, CHECK_INTERVAL).await? > 0 {}
+        while views::behind(&self.log.database().pool, floor, CHECK_INTERVAL).await? > 0 {}
         let (cursor, pruning) = (self.log.cursor_at(floor).await?, self.log.begin_pruning().await?);
         let in_all = self.policy.bytes.map_or(u64::MAX, |bytes| bytes / SIZE_PER_OBJECT);
-        let forgotten_objects = project::forget(pruning.client(), floor, self.policy.objects, in_all).await?;
+        let forgotten_objects = views::forget(pruning.client(), floor, self.policy.objects, in_all).await?;
         let notice = Pruned { floor: cursor, oldest: ends.horizon + 1, forgotten_objects, reason };
         let event =
             Event::new(notices::RETENTION, notices::PRUNED, floor.to_string()).with_payload(Payload::new(&notice)?);

@@ -15,14 +15,14 @@ use super::location::Location;
 use super::meter::Meter;
 use super::parquet::{Footer, Layout, Parquet, Piece, damaged, decode};
 use super::{scratch, scratch_error};
+use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::{Batch, Cursor};
+use crate::event::limits::MIB;
+use crate::filter::query::{ANY, Query};
 use crate::log::Log;
 use crate::log::read::meta;
-use crate::model::batch::{Batch, Cursor};
-use crate::model::limits::MIB;
-use crate::model::query::{ANY, Query};
-use crate::model::resource::id::ResourceId;
-use crate::model::segment::{self, Extent, Group, Segment};
+use crate::log::segment::{self, Extent, Group, Segment};
 
 /// Holds every log's archive, in a location.
 const FOLDER: &str = "archive";

@@ -11,11 +11,11 @@ use super::meter::Meter;
 use super::parquet::damaged;
 use super::segment::{Reader, is_archived, manifest_of};
 use crate::error::{Error, Result};
-use crate::model::batch::Batch;
-use crate::model::chain::{self, Chain};
-use crate::model::decode::decode;
-use crate::model::limits::{FRAME_TEXT_BYTES, MIB};
-use crate::model::segment::{FORMAT, Segment};
+use crate::event::batch::Batch;
+use crate::event::chain::{self, Chain};
+use crate::event::decode::decode;
+use crate::event::limits::{FRAME_TEXT_BYTES, MIB};
+use crate::log::segment::{FORMAT, Segment};
 
 const MANIFEST_BYTES: u64 = 64 * MIB as u64;
 

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use crate::model::diff::FieldChange;
-use crate::model::json::{Json, Kind};
-use crate::model::text::{harmless, shorten};
+use crate::event::text::{harmless, shorten};
+use crate::json::diff::FieldChange;
+use crate::json::{Json, Kind};
 
 /// Values are cut after this many characters.
 pub fn write(out: &mut impl Write, change: &FieldChange, characters: usize, colour: bool) -> io::Result<()> {

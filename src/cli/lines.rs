@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use crate::model::text::harmless;
-use crate::model::words::summary;
+use crate::event::text::harmless;
+use crate::history::words::summary;
 use crate::{Batch, Status};
 
 pub struct Style {

@@ -4,13 +4,13 @@ mod admin;
 mod changes;
 mod delivery;
 mod export;
-mod import;
+pub mod import;
 mod lines;
 mod read;
 mod resources;
 mod serve;
 mod sql;
-mod status;
+pub mod status;
 mod travel;
 
 use std::io::{self, IsTerminal, Write};
@@ -23,8 +23,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
+use crate::acl::rights;
 use crate::client::{Client, DEFAULT_ADDRESS};
-use crate::model::rights;
 
 /// The flight recorder of a cluster: a persistent event log and query server on Postgres.
 #[derive(Parser)]

@@ -9,11 +9,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::lines::Style;
 use super::{Connection, delivery, stop_on_signal};
-use crate::model::answers::SourceStatus;
-use crate::model::query::ANY;
-use crate::model::resource::id::parse_name;
-use crate::model::source;
-use crate::model::time;
+use crate::api::answers::SourceStatus;
+use crate::api::resource::id::parse_name;
+use crate::event::{source, time};
+use crate::filter::query::ANY;
 use crate::{Batches, Query, Status};
 
 #[derive(Args)]

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 
 use super::{Connection, count};
-use crate::model::decode;
-use crate::model::table::{Format, Question};
+use crate::api::table::{Format, Question};
+use crate::event::decode;
 use crate::postgres::managed;
 
 #[derive(Args)]

@@ -9,9 +9,9 @@ use serde::de::IgnoredAny;
 
 use super::Connection;
 use crate::Status;
-use crate::model::table;
-use crate::model::text::harmless;
-use crate::model::time::seconds;
+use crate::api::table;
+use crate::event::text::harmless;
+use crate::event::time::seconds;
 
 #[derive(Args)]
 pub struct Options {

@@ -7,15 +7,16 @@ use chrono::SecondsFormat;
 use clap::Args;
 
 use super::{Connection, changes};
-use crate::model::diff::FieldChange;
-use crate::model::json::{self, Kind};
-use crate::model::resource::id::parse_kind;
-use crate::model::source::LOCAL;
-use crate::model::state::{Found, Moment, Name, Selector, Step, Version};
-use crate::model::subject::Family;
-use crate::model::text::harmless;
-use crate::model::words::summarize;
-use crate::model::{notices, table, time};
+use crate::api::resource::id::parse_kind;
+use crate::api::state::{Found, Moment, Name, Selector, Step, Version};
+use crate::api::table;
+use crate::event::source::LOCAL;
+use crate::event::text::harmless;
+use crate::event::{notices, time};
+use crate::history::subject::Family;
+use crate::history::words::summarize;
+use crate::json::diff::FieldChange;
+use crate::json::{self, Kind};
 use crate::{Client, Payload};
 
 const VALUE_CHARACTERS: usize = 120;

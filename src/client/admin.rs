@@ -6,12 +6,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{ANSWER_TIMEOUT, Client};
+use crate::actions::kanister::profile::ProfileCheck;
+use crate::api::operator::Health;
+use crate::api::resource::id::ResourceId;
+use crate::api::snapshot::Restored;
 use crate::error::Result;
-use crate::model::checkpoint::Checkpoint;
-use crate::model::kanister::profile::ProfileCheck;
-use crate::model::operator::Health;
-use crate::model::resource::id::ResourceId;
-use crate::model::snapshot::Restored;
+use crate::event::checkpoint::Checkpoint;
 
 impl Client {
     pub(crate) async fn get<T: DeserializeOwned>(&self, route: &str, query: &[(&str, Option<u64>)]) -> Result<T> {

@@ -8,10 +8,10 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{ANSWER_TIMEOUT, Client};
+use crate::api::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
 use crate::error::{Error, Result};
-use crate::model::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
-use crate::model::event::Event;
-use crate::model::frame::Append;
+use crate::event::Event;
+use crate::event::frame::Append;
 
 /// An append that is sent but for its last byte. The server parses it meanwhile, and stores nothing
 /// of it unless it is released: so the next of a series can be under way, and yet wait its turn.

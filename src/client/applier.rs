@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use reqwest::Method;
 
 use super::Client;
+use crate::api::resource::Resource;
+use crate::api::resource::apply::{Applied, ApplyRequest, Deletion, Operation};
+use crate::api::resource::id::ResourceId;
 use crate::error::Result;
-use crate::model::resource::Resource;
-use crate::model::resource::apply::{Applied, ApplyRequest, Deletion, Operation};
-use crate::model::resource::id::ResourceId;
 
 /// A queue of changes to resources. Nothing happens until [`run`](Self::run), which commits them as
 /// one batch: if any fails, nothing changes.

@@ -8,12 +8,13 @@ use bytes::BytesMut;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
 use reqwest::{Method, Response};
 
-use super::{Backoff, Client};
+use super::Client;
+use crate::api::answers::{End, Progress};
+use crate::backoff::Backoff;
 use crate::error::{Error, Result};
-use crate::model::answers::{End, Progress};
-use crate::model::batch::{Batch, Cursor};
-use crate::model::limits::{FRAME_TEXT_BYTES, MIB};
-use crate::model::query::Query;
+use crate::event::batch::{Batch, Cursor};
+use crate::event::limits::{FRAME_TEXT_BYTES, MIB};
+use crate::filter::query::Query;
 
 /// Several heartbeats. A connection that is silent for this long is dead.
 const SILENCE: Duration = Duration::from_secs(45);

@@ -4,10 +4,10 @@ use reqwest::Method;
 use serde::Deserialize;
 
 use super::Client;
+use crate::api::delivery::ConsumerStatus;
 use crate::error::Result;
-use crate::model::batch::Batch;
-use crate::model::delivery::ConsumerStatus;
-use crate::model::query::Query;
+use crate::event::batch::Batch;
+use crate::filter::query::Query;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

@@ -3,7 +3,6 @@
 mod admin;
 pub(crate) mod append;
 mod applier;
-pub(crate) mod backoff;
 mod batches;
 mod consumers;
 mod questions;
@@ -19,14 +18,13 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 pub use self::applier::Applier;
-pub(crate) use self::backoff::Backoff;
 pub use self::batches::Batches;
+use crate::api::answers::{Receipt, Status};
+use crate::api::problem::{self, Problem};
 use crate::error::{Error, Result, excerpt, root_cause};
-use crate::model::answers::{Receipt, Status};
-use crate::model::frame::Append;
-use crate::model::limits::REQUEST_BYTES;
-use crate::model::problem::{self, Problem};
-use crate::model::query::Query;
+use crate::event::frame::Append;
+use crate::event::limits::REQUEST_BYTES;
+use crate::filter::query::Query;
 use crate::tls::Pem;
 
 pub(crate) const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4650";

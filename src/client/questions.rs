@@ -6,10 +6,10 @@ use reqwest::Method;
 use serde::de::DeserializeOwned;
 
 use super::Client;
+use crate::api::description::Description;
+use crate::api::state::{History, Selector, State};
+use crate::api::table::{Question, Table};
 use crate::error::Result;
-use crate::model::description::Description;
-use crate::model::state::{History, Selector, State};
-use crate::model::table::{Question, Table};
 
 /// The server has the time limit, which its operator may have raised.
 const SQL_TIMEOUT: Duration = Duration::from_hours(24);

@@ -5,13 +5,13 @@ use reqwest::Method;
 use serde::Serialize;
 
 use super::{Applier, Client};
+use crate::api::description::Description;
+use crate::api::resource::Resource;
+use crate::api::resource::apply::Listing;
+use crate::api::resource::id::ResourceId;
+use crate::api::resource::revision::Revision;
+use crate::api::state::{Moment, Selector};
 use crate::error::{Error, Result};
-use crate::model::description::Description;
-use crate::model::resource::Resource;
-use crate::model::resource::apply::Listing;
-use crate::model::resource::id::ResourceId;
-use crate::model::resource::revision::Revision;
-use crate::model::state::{Moment, Selector};
 
 /// The Secrets that these give have markers in place of their values, until [`reveal`](Self::reveal).
 impl Client {

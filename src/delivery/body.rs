@@ -4,16 +4,16 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::spec::{Format, Spec};
+use crate::api::resource::id::ResourceId;
 use crate::error::{Error, Result};
-use crate::log::read::tail::Line;
-use crate::model::batch::Batch;
-use crate::model::hash::Hash;
-use crate::model::kanister::template::Parameters;
-use crate::model::payload::Payload;
-use crate::model::resource::id::ResourceId;
-use crate::model::sink::{Format, Spec};
-use crate::model::time;
-use crate::model::words::Words;
+use crate::event::batch::Batch;
+use crate::event::hash::Hash;
+use crate::event::time;
+use crate::history::words::Words;
+use crate::json::payload::Payload;
+use crate::log::read::subscription::Line;
+use crate::template::Parameters;
 
 const JSON: &str = "application/json";
 

@@ -8,18 +8,17 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::acl::Caller;
+use crate::acl::rights::{READ, WRITE};
+use crate::api::delivery::ConsumerStatus;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Cursor;
+use crate::event::notices::CONSUMER;
+use crate::event::{Event, limits};
+use crate::filter::query::{ANY, Query};
 use crate::log::Log;
 use crate::log::cursors::{Claim, CursorId, CursorRow};
 use crate::log::objects::{self, Change, Object, ObjectId};
 use crate::log::read::page::{Page, Paging};
-use crate::model::batch::Cursor;
-use crate::model::delivery::ConsumerStatus;
-use crate::model::event::Event;
-use crate::model::limits;
-use crate::model::notices::CONSUMER;
-use crate::model::query::{ANY, Query};
-use crate::model::rights::{READ, WRITE};
 
 /// A fetch that waits looks at its consumer again after this long, in case it has changed.
 const LONGEST_ROUND: Duration = Duration::from_secs(5);

@@ -13,10 +13,10 @@ use ring::hmac;
 use url::Url;
 
 use super::body::Body;
+use super::spec::{Spec, check_address, parse_url};
+use crate::api::resource::Resource;
 use crate::error::{Error, Result, excerpt, root_cause};
-use crate::model::resource::Resource;
-use crate::model::sink::{Spec, check_address, parse_url};
-use crate::model::time;
+use crate::event::time;
 
 /// The keys of a Sink's Secret.
 const URL: &str = "url";

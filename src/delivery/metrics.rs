@@ -6,7 +6,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::model::delivery::{ConsumerStatus, SinkStatus};
+use crate::api::delivery::{ConsumerStatus, SinkStatus};
 
 type Labels = [(&'static str, String); 1];
 

@@ -9,6 +9,7 @@ pub mod consumers;
 mod endpoint;
 mod metrics;
 mod sink;
+pub mod spec;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -20,15 +21,15 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::metrics::Metrics;
-use self::sink::{Courier, Target};
+use self::sink::{SinkWorker, Target};
+use crate::actions::kanister::Kind;
+use crate::api::delivery::SinkStatus;
 use crate::archive::retention::Holders;
 use crate::error::Result;
+use crate::event::{limits, notices};
 use crate::log::Log;
 use crate::log::cursors::CursorId;
 use crate::log::lease::Term;
-use crate::model::delivery::SinkStatus;
-use crate::model::kanister::Kind;
-use crate::model::{limits, notices};
 use crate::resources::Resources;
 
 const TICK: Duration = Duration::from_millis(500);
@@ -42,8 +43,8 @@ pub struct Delivery {
 
 /// The leader's deliveries. Each Sink has a task, so that none waits for another.
 #[derive(Default)]
-struct Office {
-    couriers: Vec<(Target, AbortOnDropHandle<Infallible>)>,
+struct SinkSupervisor {
+    workers: Vec<(Target, AbortOnDropHandle<Infallible>)>,
     /// The Sinks' cursors as they were at the last sweep, and when that was.
     swept: Option<(Vec<String>, Instant)>,
 }
@@ -77,38 +78,38 @@ impl Delivery {
 
     /// The leader's part.
     pub async fn run(self: Arc<Self>, term: Term) -> Infallible {
-        let (mut office, _cleared) = (Office::default(), self.metrics.clear_on_drop());
+        let (mut supervisor, _cleared) = (SinkSupervisor::default(), self.metrics.clear_on_drop());
         loop {
-            if let Err(error) = self.run_once(&mut office, term).await {
+            if let Err(error) = self.run_once(&mut supervisor, term).await {
                 tracing::debug!(%error, "cannot look after the Sinks");
             }
             sleep(TICK).await;
         }
     }
 
-    async fn run_once(&self, office: &mut Office, term: Term) -> Result<()> {
+    async fn run_once(&self, supervisor: &mut SinkSupervisor, term: Term) -> Result<()> {
         let targets = self.targets().await?;
         let active: Vec<_> = targets.iter().filter(|it| !it.spec.suspend).take(limits::SINKS).collect();
         let is_current =
             |(target, task): &(Target, AbortOnDropHandle<_>)| active.contains(&target) && !task.is_finished();
-        for (_, task) in Vec::from_iter(office.couriers.extract_if(.., |it| !is_current(it))) {
+        for (_, task) in Vec::from_iter(supervisor.workers.extract_if(.., |it| !is_current(it))) {
             // It must have ended before its successor reads the cursor.
             task.abort();
             _ = task.await;
         }
         for target in active {
-            if office.couriers.iter().all(|(running, _)| running != target) {
-                let courier = Courier::new(self.log.clone(), self.resources.clone(), target.clone(), term);
+            if supervisor.workers.iter().all(|(running, _)| running != target) {
+                let worker = SinkWorker::new(self.log.clone(), self.resources.clone(), target.clone(), term);
                 // Whoever has changed a Sink wants to see what comes of it. A new leader keeps to the pause.
-                let task = tokio::spawn(courier.run(office.swept.is_none()));
-                office.couriers.push((target.clone(), AbortOnDropHandle::new(task)));
+                let task = tokio::spawn(worker.run(supervisor.swept.is_none()));
+                supervisor.workers.push((target.clone(), AbortOnDropHandle::new(task)));
             }
         }
 
         let ids: Vec<_> = targets.iter().map(|it| it.cursor.id.clone()).collect();
-        if office.swept.as_ref().is_none_or(|(earlier, at)| *earlier != ids || at.elapsed() > SWEEP_INTERVAL) {
+        if supervisor.swept.as_ref().is_none_or(|(earlier, at)| *earlier != ids || at.elapsed() > SWEEP_INTERVAL) {
             self.log.sweep_cursors(&Vec::from_iter(ids.iter().map(String::as_str)), notices::CONSUMER, term).await?;
-            office.swept = Some((ids, Instant::now()));
+            supervisor.swept = Some((ids, Instant::now()));
         }
         self.metrics.show(&consumers::list(&self.log).await?, &self.statuses(&targets).await?);
         Ok(())

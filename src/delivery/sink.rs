@@ -12,24 +12,24 @@ use tokio_util::sync::CancellationToken;
 
 use super::body::Body;
 use super::endpoint::{Endpoint, Refusal};
+use super::spec::{Sink, Spec};
+use crate::acl::rights::Rights;
+use crate::actions::kanister::Kind;
+use crate::api::delivery::SinkStatus;
+use crate::api::resource::Resource;
+use crate::api::resource::id::{ResourceId, SECRET};
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Cursor;
+use crate::event::hash::Hash;
+use crate::event::limits::{DELIVERY_BYTES, PAGE_DEFAULT_BATCHES};
+use crate::event::time;
 use crate::log::Log;
 use crate::log::cursors::{CursorId, CursorRow};
 use crate::log::lease::Term;
 use crate::log::read::meta;
 use crate::log::read::page::{Page, Paging};
 use crate::log::read::scan::Order;
-use crate::log::read::tail::Line;
-use crate::model::batch::Cursor;
-use crate::model::delivery::SinkStatus;
-use crate::model::hash::Hash;
-use crate::model::kanister::Kind;
-use crate::model::limits::{DELIVERY_BYTES, PAGE_DEFAULT_BATCHES};
-use crate::model::resource::Resource;
-use crate::model::resource::id::{ResourceId, SECRET};
-use crate::model::rights::Rights;
-use crate::model::sink::{Sink, Spec};
-use crate::model::time;
+use crate::log::read::subscription::Line;
 use crate::resources::Resources;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -68,7 +68,7 @@ impl Target {
     }
 }
 
-pub struct Courier {
+pub struct SinkWorker {
     log: Log,
     resources: Arc<Resources>,
     target: Target,
@@ -79,12 +79,12 @@ pub struct Courier {
     endpoint: Option<(Option<Resource>, Arc<Endpoint>)>,
 }
 
-impl Courier {
+impl SinkWorker {
     pub fn new(log: Log, resources: Arc<Resources>, target: Target, term: Term) -> Self {
         Self { log, resources, target, term, reached: Cursor::default(), endpoint: None }
     }
 
-    /// `keeps_pause` waits out what an earlier courier was told to.
+    /// `keeps_pause` waits out what an earlier worker was told to.
     pub async fn run(mut self, keeps_pause: bool) -> Infallible {
         let mut row = loop {
             match self.load().await {
@@ -154,7 +154,7 @@ impl Courier {
         Ok(())
     }
 
-    /// What was appended after a change of the Sink is for the next courier, who is about to replace this one.
+    /// What was appended after a change of the Sink is for the next worker, who is about to replace this one.
     async fn halt_if_changed(&self) -> Result<()> {
         let Target { id, cursor, .. } = &self.target;
         while self.resources.get(&Rights::Management, id).await?.and_then(|it| Target::of(&it, cursor.start)).as_ref()

@@ -9,9 +9,9 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::Value;
 
 use self::mutate::{mutants, texts};
-use crate::model::expression::Expression;
-use crate::model::parse::{BodyParser, parse_body};
-use crate::model::rights::Rights;
+use crate::acl::rights::Rights;
+use crate::event::parse::{BodyParser, parse_body};
+use crate::filter::expression::Expression;
 use crate::postgres::Settings;
 use crate::{Event, Frame, Query, acl};
 
@@ -69,10 +69,10 @@ fn in_two_pieces(body: &[u8], cut: usize) -> crate::Result<Vec<Frame>> {
 fn check_payload(Event { payload, .. }: &Event) {
     assert!(!payload.as_str().contains('\n'));
     let cleaned = payload.cleaned_for_jsonb();
-    assert_eq!(cleaned, crate::model::payload::clean_for_jsonb(payload.as_str()));
+    assert_eq!(cleaned, crate::json::payload::clean_for_jsonb(payload.as_str()));
     assert!(cleaned.is_none_or(|text| text.parse::<crate::Payload>().unwrap().cleaned_for_jsonb().is_none()));
     if let Ok(tree) = payload.parse::<Value>() {
-        let indented = crate::model::json::indented(payload.json());
+        let indented = crate::json::indented(payload.json());
         assert_eq!(serde_json::from_str::<Value>(&indented).unwrap(), tree);
         assert_eq!(payload.json().elements().count(), tree.as_array().map_or(0, Vec::len));
         assert!(payload.json().members().all(|(key, _)| tree.get(&*key).is_some()));

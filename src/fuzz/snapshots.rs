@@ -5,7 +5,7 @@ use std::io::Write;
 use super::fuzz;
 use super::mutate::mutants;
 use crate::archive::snapshot::{Contents, inspect, verify};
-use crate::model::chain::Chain;
+use crate::event::chain::Chain;
 use crate::{Hash, Result};
 
 /// The smallest, since each case reads all of it.

@@ -15,13 +15,13 @@ use super::budget::SMALL_BYTES;
 use super::error::{Failure, unknown_parameter};
 use super::openapi::{AppendBody, Failed};
 use crate::acl::Caller;
+use crate::api::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
 use crate::error::{Error, Result};
-use crate::log::write::Growing;
-use crate::model::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
-use crate::model::frame::Append;
-use crate::model::parse::BodyParser;
-use crate::model::query::{once, read_parameters, switch};
-use crate::model::{limits, source};
+use crate::event::frame::Append;
+use crate::event::parse::BodyParser;
+use crate::event::{limits, source};
+use crate::filter::query::{once, read_parameters, switch};
+use crate::log::write::RequestBuilder;
 use crate::secrets::Redactor;
 
 /// A long body is parsed as it arrives, so much at a time.
@@ -82,7 +82,7 @@ pub async fn append(
 struct Intake {
     parser: BodyParser,
     redactor: Option<Arc<Redactor>>,
-    request: Growing,
+    request: RequestBuilder,
 }
 
 impl Intake {
@@ -107,7 +107,7 @@ impl Intake {
 async fn read_ahead(app: &App, head: &Parts, incoming: &mut Incoming) -> Result<Intake> {
     let options = options(head.uri.query().unwrap_or_default(), &head.headers)?;
     let redactor = options.redact.then(|| app.redactor.clone());
-    let mut intake = Intake { parser: BodyParser::default(), redactor, request: Growing::new(options) };
+    let mut intake = Intake { parser: BodyParser::default(), redactor, request: RequestBuilder::new(options) };
     let mut wanted = PART_BYTES;
     while incoming.fill(wanted).await? {
         let received = &mut incoming.received;

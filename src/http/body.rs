@@ -12,8 +12,8 @@ use tokio::time::timeout;
 
 use super::budget::{Budget, Share};
 use crate::error::{Error, Result, excerpt, root_cause};
-use crate::model::decode;
-use crate::model::limits::{MIB, REQUEST_BYTES};
+use crate::event::decode;
+use crate::event::limits::{MIB, REQUEST_BYTES};
 
 /// A sender that stalls must not keep its share of the budget.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,15 +32,15 @@ pub struct Received {
     pub bytes: Vec<u8>,
     pub share: Share,
     total_bytes: usize,
-    most_bytes: usize,
+    max_bytes: usize,
 }
 
 impl Incoming {
-    pub fn open(most_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
+    pub fn open(max_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
         let (declared, share) = (body.size_hint().lower(), budget.empty_share());
-        check_head(headers, declared, most_bytes)?;
+        check_head(headers, declared, max_bytes)?;
         share.check_room(declared as usize)?;
-        let received = Received { bytes: Vec::new(), share, total_bytes: 0, most_bytes };
+        let received = Received { bytes: Vec::new(), share, total_bytes: 0, max_bytes };
         Ok(Self { chunks: body.into_data_stream(), declared_bytes: declared as usize, received })
     }
 
@@ -57,16 +57,16 @@ impl Incoming {
 }
 
 impl Received {
-    pub async fn read_at_most(most_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
-        let mut incoming = Incoming::open(most_bytes, headers, body, budget)?;
+    pub async fn read_at_most(max_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
+        let mut incoming = Incoming::open(max_bytes, headers, body, budget)?;
         incoming.fill(usize::MAX).await?;
         Ok(incoming.received)
     }
 
     fn push(&mut self, chunk: &[u8]) -> Result<()> {
         self.total_bytes += chunk.len();
-        if self.total_bytes > self.most_bytes {
-            return Err(too_large(self.most_bytes));
+        if self.total_bytes > self.max_bytes {
+            return Err(too_large(self.max_bytes));
         }
         self.share.grow_to(self.total_bytes)?;
         self.bytes.extend_from_slice(chunk);
@@ -107,17 +107,17 @@ pub async fn next_chunk(chunks: &mut BodyDataStream) -> Result<Option<Bytes>> {
     chunk.transpose().map_err(|error| Error::invalid(format!("cannot read the body: {}", root_cause(&error))))
 }
 
-fn check_head(headers: &HeaderMap, declared_bytes: u64, most_bytes: usize) -> Result<()> {
+fn check_head(headers: &HeaderMap, declared_bytes: u64, max_bytes: usize) -> Result<()> {
     let encoding = headers.get(CONTENT_ENCODING).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
     if let Some(encoding) =
         encoding.filter(|encoding| !["identity", "gzip", "x-gzip", "zstd"].contains(&encoding.as_str()))
     {
         return Err(Error::invalid(format!("Content-Encoding: must be gzip or zstd, not {}", excerpt(&encoding))));
     }
-    if declared_bytes > most_bytes as u64 { Err(too_large(most_bytes)) } else { Ok(()) }
+    if declared_bytes > max_bytes as u64 { Err(too_large(max_bytes)) } else { Ok(()) }
 }
 
-fn too_large(most_bytes: usize) -> Error {
-    let advice = if most_bytes == REQUEST_BYTES { ": split it, or use annals import" } else { "" };
-    Error::too_large(format!("the body is past the limit of {} MiB after decompression{advice}", most_bytes / MIB))
+fn too_large(max_bytes: usize) -> Error {
+    let advice = if max_bytes == REQUEST_BYTES { ": split it, or use annals import" } else { "" };
+    Error::too_large(format!("the body is past the limit of {} MiB after decompression{advice}", max_bytes / MIB))
 }

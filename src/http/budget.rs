@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::limits::{MIB, REQUEST_BYTES};
+use crate::event::limits::{MIB, REQUEST_BYTES};
 
 /// While a request is parsed, it can take twice its share. The largest fits beside a few others.
 const BYTES: usize = REQUEST_BYTES + 8 * MIB + RESERVED_BYTES;

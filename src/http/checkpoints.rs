@@ -9,8 +9,8 @@ use super::App;
 use super::error::{Failure, no_parameters};
 use super::openapi::Failed;
 use crate::acl::Caller;
-use crate::model::checkpoint::Checkpoint;
-use crate::model::rights::READ;
+use crate::acl::rights::READ;
+use crate::event::checkpoint::Checkpoint;
 
 /// Sign a checkpoint
 ///
@@ -26,7 +26,7 @@ pub async fn sign(
 ) -> Result<Json<Checkpoint>, Failure> {
     caller.rights.require_operator(READ)?;
     no_parameters(query.as_deref())?;
-    Ok(Json(app.notary.sign().await?))
+    Ok(Json(app.checkpoints.sign().await?))
 }
 
 /// List the stored checkpoints
@@ -44,5 +44,5 @@ pub async fn list(
     // They serve to verify the log, which only such a token sees all of.
     caller.rights.require_management()?;
     no_parameters(query.as_deref())?;
-    Ok(Json(app.notary.stored().await?))
+    Ok(Json(app.checkpoints.stored().await?))
 }

@@ -6,9 +6,9 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 
+use crate::api::problem::{self, Problem};
 use crate::error::{Error, ErrorKind, excerpt};
-use crate::model::problem::{self, Problem};
-use crate::model::query::read_parameters;
+use crate::filter::query::read_parameters;
 
 /// The two ways to write an error.
 #[derive(Clone, Copy)]

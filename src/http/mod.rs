@@ -1,6 +1,7 @@
 //! The routes. Handlers parse, call the log and render; they hold no SQL.
 
 mod access;
+mod admin;
 mod append;
 mod body;
 mod budget;
@@ -8,7 +9,6 @@ mod checkpoints;
 mod delivery;
 mod error;
 mod guard;
-mod nomad;
 mod observe;
 mod openapi;
 mod page;
@@ -41,23 +41,23 @@ use self::budget::Budget;
 pub use self::guard::Hosts;
 use self::observe::Observer;
 use crate::acl::Acl;
-use crate::analytics::sql::Console;
 use crate::archive::location::Profiles;
 use crate::delivery::Delivery;
+use crate::leader::recorder as sources;
 use crate::log::Log;
-use crate::log::checkpoints::Notary;
+use crate::log::checkpoints::CheckpointSigner;
 use crate::resources::Resources;
 use crate::secrets::Redactor;
-use crate::sources;
+use crate::views::sql::Console;
 
-const MOST_SNAPSHOTS: usize = 2;
+const MAX_SNAPSHOTS: usize = 2;
 
 /// What the routes work with.
 pub struct Services {
     pub log: Log,
     pub resources: Arc<Resources>,
     pub profiles: Arc<Profiles>,
-    pub notary: Arc<Notary>,
+    pub checkpoints: Arc<CheckpointSigner>,
     pub delivery: Arc<Delivery>,
     pub hosts: Hosts,
     /// Absent if there is no login for SQL.
@@ -122,14 +122,14 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .routes(routes!(ui::file))
         .routes(routes!(observe::metrics))
         .routes(routes!(openapi::document))
-        .merge(nomad::routes())
+        .merge(admin::routes())
         .split_for_parts();
     let app = Arc::new(App {
         observer: Observer::new(&services),
         budget: Budget::default(),
-        readers: Arc::new(Semaphore::new(stream::MOST_READERS)),
+        readers: Arc::new(Semaphore::new(stream::MAX_READERS)),
         services,
-        snapshots: Arc::new(Semaphore::new(MOST_SNAPSHOTS)),
+        snapshots: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
         openapi,
         stopping,
     });

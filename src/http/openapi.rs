@@ -10,10 +10,10 @@ use utoipa::openapi::{Components, InfoBuilder, License, OpenApi, OpenApiBuilder,
 use utoipa::{IntoParams, PartialSchema, ToResponse, ToSchema};
 
 use super::App;
-use crate::model::batch::Batch;
-use crate::model::event::Event;
-use crate::model::frame::Frame;
-use crate::model::problem::Problem;
+use crate::api::problem::Problem;
+use crate::event::Event;
+use crate::event::batch::Batch;
+use crate::event::frame::Frame;
 
 pub fn base() -> OpenApi {
     let info = InfoBuilder::new().title("annals").version(env!("CARGO_PKG_VERSION"));

@@ -13,10 +13,10 @@ use super::openapi::{self, Failed, Selecting};
 use super::{App, Finite, stream};
 use crate::acl::Caller;
 use crate::error::{Error, Result, excerpt};
+use crate::event::{limits, time};
+use crate::filter::query::{Query, once, read_parameters};
 use crate::log::read::page::{Page, Paging};
 use crate::log::read::scan::Order;
-use crate::model::query::{Query, once, read_parameters};
-use crate::model::{limits, time};
 
 const PARAMETERS: [&str; 4] = ["limit", "order", "before", "wait"];
 

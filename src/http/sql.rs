@@ -12,9 +12,9 @@ use super::error::{Failure, no_parameters};
 use super::openapi::Failed;
 use super::{App, Finite, accepts};
 use crate::acl::Caller;
+use crate::api::table::{Format, Question, Table};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::limits::SQL_QUESTION_BYTES;
-use crate::model::table::{Format, Question, Table};
+use crate::event::limits::SQL_QUESTION_BYTES;
 
 const TRUNCATED_HEADER: &str = "annals-truncated";
 const BEHIND_HEADER: &str = "annals-behind";

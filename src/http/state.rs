@@ -10,13 +10,13 @@ use super::error::{Failure, unknown_parameter};
 use super::openapi::Failed;
 use super::{App, Finite};
 use crate::acl::Caller;
-use crate::analytics::history::Scope;
-use crate::analytics::{describe, history, state};
-use crate::model::description::Description;
-use crate::model::query::{once, read_parameters, switch};
-use crate::model::state::{self as wire, Selector};
-use crate::model::subject::Family;
-use crate::model::time;
+use crate::api::description::Description;
+use crate::api::state::{self as wire, Selector};
+use crate::event::time;
+use crate::filter::query::{once, read_parameters, switch};
+use crate::history::steps::{self, Scope};
+use crate::history::subject::Family;
+use crate::history::{describe, state};
 
 /// Objects as they were
 ///
@@ -86,7 +86,7 @@ pub async fn history(
         _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["related", "since", "until", "next"]].concat())),
     })?;
     scope.related = related.unwrap_or(false);
-    let history = history::read(&app.log.database().pool, &caller.rights, &selector, &scope).await?;
+    let history = steps::read(&app.log.database().pool, &caller.rights, &selector, &scope).await?;
     Ok((Extension(Finite), Json(history)).into_response())
 }
 

@@ -11,7 +11,7 @@ use super::App;
 use super::error::{Failure, no_parameters};
 use super::openapi::Failed;
 use crate::acl::Caller;
-use crate::model::answers::{SourceStatus, Status};
+use crate::api::answers::{SourceStatus, Status};
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]

@@ -22,14 +22,14 @@ use super::error::Failure;
 use super::openapi::Selecting;
 use super::{App, Finite};
 use crate::acl::Caller;
+use crate::api::answers::{End, Progress};
 use crate::error::{Error, ErrorKind, Result};
-use crate::log::read::tail::{Line, Tail};
-use crate::model::answers::{End, Progress};
-use crate::model::batch::Batch;
-use crate::model::query::{After, Query, once, read_parameters, switch};
+use crate::event::batch::Batch;
+use crate::filter::query::{After, Query, once, read_parameters, switch};
+use crate::log::read::subscription::{Line, Subscription};
 
 /// Open streams and waiting pages together.
-pub const MOST_READERS: usize = 20_000;
+pub const MAX_READERS: usize = 20_000;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// Cutting a connection discards what has not left yet, such as the line that says why.
@@ -106,13 +106,13 @@ async fn open(app: &App, caller: &Caller, uri: &Uri, headers: &HeaderMap) -> Res
 }
 
 pub fn seat(app: &App) -> Result<OwnedSemaphorePermit> {
-    let busy = |_| Error::new(ErrorKind::Busy, format!("the server has its limit of {MOST_READERS} open readers"));
+    let busy = |_| Error::new(ErrorKind::Busy, format!("the server has its limit of {MAX_READERS} open readers"));
     app.readers.clone().try_acquire_owned().map_err(busy)
 }
 
 /// Makes the body, a chunk at a time and only when the client has taken the one before.
 struct Sender {
-    tail: Tail,
+    tail: Subscription,
     sse: bool,
     follow: bool,
     progress: bool,

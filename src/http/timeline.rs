@@ -11,13 +11,13 @@ use super::openapi::{Failed, Selecting};
 use super::page::{self, Paged};
 use super::{App, Finite};
 use crate::acl::Caller;
-use crate::analytics::histogram;
+use crate::api::timeline::{Histogram, Timeline};
 use crate::error::Error;
+use crate::event::batch::Batch;
+use crate::event::limits;
+use crate::filter::query::{Query, once, read_parameters};
+use crate::history::histogram;
 use crate::log::read::page::Page;
-use crate::model::batch::Batch;
-use crate::model::limits;
-use crate::model::query::{Query, once, read_parameters};
-use crate::model::timeline::{Histogram, Timeline};
 
 /// Past the years that a time can have.
 const LONGEST_STEP: i64 = 1 << 40;

@@ -8,14 +8,14 @@ use tokio::time::sleep;
 use super::Log;
 use super::read::{meta, timed};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::checkpoint::Checkpoint;
-use crate::model::payload::Payload;
-use crate::model::time;
+use crate::event::checkpoint::Checkpoint;
+use crate::event::time;
+use crate::json::payload::Payload;
 use crate::secrets::{MasterKey, Signer};
 
 const INTERVAL: Duration = Duration::from_secs(60);
 /// Over a year of hours.
-const MOST_KEPT: i64 = 10_000;
+const MAX_KEPT: i64 = 10_000;
 
 /// Each hour keeps its newest.
 const STORE: &str = "
@@ -25,13 +25,13 @@ const STORE: &str = "
     )
     INSERT INTO annals.checkpoints VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
 
-pub struct Notary {
+pub struct CheckpointSigner {
     log: Log,
     /// Absent without a master key.
     signer: Option<Signer>,
 }
 
-impl Notary {
+impl CheckpointSigner {
     pub fn new(log: Log, key: Option<&MasterKey>) -> Self {
         Self { log, signer: key.map(Signer::new) }
     }
@@ -73,14 +73,14 @@ impl Notary {
         }
         let checkpoint = signer.sign(log_id, head);
         let query = sqlx::query(STORE).bind(head.position.cast_signed()).bind(checkpoint.time);
-        timed(query.bind(Payload::new(&checkpoint)?.as_str()).bind(MOST_KEPT - 1).execute(pool)).await?;
+        timed(query.bind(Payload::new(&checkpoint)?.as_str()).bind(MAX_KEPT - 1).execute(pool)).await?;
         self.log.metrics.checkpoint.set(head.position.cast_signed());
         Ok(checkpoint)
     }
 
     /// Newest first.
     pub async fn stored(&self) -> Result<Vec<Checkpoint>> {
-        self.newest(MOST_KEPT).await
+        self.newest(MAX_KEPT).await
     }
 
     async fn newest(&self, count: i64) -> Result<Vec<Checkpoint>> {

@@ -9,9 +9,9 @@ use super::Log;
 use super::lease::Term;
 use super::read::meta::holds;
 use super::read::timed;
+use crate::api::delivery::Standing;
 use crate::error::{Error, Result, excerpt};
-use crate::model::batch::Cursor;
-use crate::model::delivery::Standing;
+use crate::event::batch::Cursor;
 
 const READ: &str = "
     WITH head AS (SELECT coalesce(max(position), 0) AS head FROM annals.log)

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 
 use crate::error::Result;
-use crate::model::filter::Mark;
+use crate::filter::Mark;
 use crate::postgres::Pool;
 
 pub const QUERY: &str = include_str!("epochs.sql");

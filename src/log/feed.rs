@@ -14,9 +14,9 @@ use super::metrics::Metrics;
 use super::read::meta;
 use super::read::scan::{self, Order};
 use crate::error::{ErrorKind, Result};
-use crate::model::batch::{Batch, Cursor};
-use crate::model::filter::Filter;
-use crate::model::limits::MIB;
+use crate::event::batch::{Batch, Cursor};
+use crate::event::limits::MIB;
+use crate::filter::Filter;
 use crate::postgres::Pool;
 
 const RING_BYTES: usize = 32 * MIB;
@@ -72,6 +72,8 @@ impl Ring {
 
 pub struct Feed {
     ring: watch::Sender<Ring>,
+    /// The ring's head, for those who want no batches. They do not make the feed read any.
+    head: watch::Sender<Cursor>,
     woken: Notify,
     subscribed: Notify,
     metrics: Arc<Metrics>,
@@ -81,7 +83,7 @@ impl Feed {
     pub fn new(head: Cursor, metrics: Arc<Metrics>) -> Self {
         metrics.head.set(head.position.cast_signed());
         let ring = watch::Sender::new(Ring { head, ..Ring::default() });
-        Self { ring, woken: Notify::new(), subscribed: Notify::new(), metrics }
+        Self { ring, head: watch::Sender::new(head), woken: Notify::new(), subscribed: Notify::new(), metrics }
     }
 
     /// Says that the log may have grown.
@@ -91,6 +93,10 @@ impl Feed {
 
     pub fn head(&self) -> Cursor {
         self.ring.borrow().head
+    }
+
+    pub async fn moved_from(&self, seen: Cursor) {
+        _ = self.head.subscribe().wait_for(|head| *head != seen).await;
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Ring> {
@@ -116,7 +122,9 @@ impl Feed {
                     Err(_) => {}
                 }
             }
-            self.metrics.head.set(self.ring.borrow().head.position.cast_signed());
+            let head = self.head();
+            self.metrics.head.set(head.position.cast_signed());
+            self.head.send_if_modified(|told| std::mem::replace(told, head) != head);
             match self.ring.receiver_count() {
                 0 => _ = tokio::time::timeout(IDLE_PAUSE, self.subscribed.notified()).await,
                 1..=FEW_TAILS => {}

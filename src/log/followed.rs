@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 use super::lease::Term;
 use super::read::timed;
 use super::{Log, epochs};
+use crate::api::answers::{SourceState, SourceStatus};
 use crate::error::{Error, Result};
-use crate::model::answers::{SourceState, SourceStatus};
-use crate::model::filter::Mark;
-use crate::model::notices;
-use crate::model::source::SourceKind;
+use crate::event::notices;
+use crate::event::source::SourceKind;
+use crate::filter::Mark;
 
 /// What a follower says of itself.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,13 +30,13 @@ pub struct Resume {
     /// The index and time of the epoch's last frame from the cluster, be it stored or lost.
     pub last: Option<(u64, DateTime<Utc>)>,
     pub has_batches: bool,
-    bearings: Option<String>,
+    resume_state: Option<String>,
 }
 
 impl Resume {
-    /// What was given to [`Log::set_bearings`], if it can be read.
-    pub fn bearings<T: DeserializeOwned + Default>(&self) -> T {
-        self.bearings.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    /// What was given to [`Log::set_resume_state`], if it can be read.
+    pub fn resume_state<T: DeserializeOwned + Default>(&self) -> T {
+        self.resume_state.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
 }
 
@@ -85,12 +85,12 @@ impl Log {
                    ) last ON true
                    WHERE source = $1 ORDER BY epoch DESC LIMIT 1";
         let query = sqlx::query_as(sql).bind(source).bind(notices::FRAME_LOST);
-        let (epoch, index, time, bearings, has_batches): (i32, Option<i64>, _, _, _) =
+        let (epoch, index, time, resume_state, has_batches): (i32, Option<i64>, _, _, _) =
             timed(query.fetch_one(&self.database.pool)).await?;
         Ok(Resume {
             epoch: epoch.cast_unsigned(),
             last: index.map(i64::cast_unsigned).zip(time),
-            bearings,
+            resume_state,
             has_batches,
         })
     }
@@ -114,8 +114,8 @@ impl Log {
     }
 
     /// Keeps what the follower must remember of this epoch, and that no event says.
-    pub(crate) async fn set_bearings(&self, source: &str, epoch: u32, bearings: &impl Serialize) -> Result<()> {
-        let json = serde_json::to_string(bearings).expect("only string keys");
+    pub(crate) async fn set_resume_state(&self, source: &str, epoch: u32, resume_state: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string(resume_state).expect("only string keys");
         let sql = "UPDATE annals.epochs SET bearings = $3 WHERE source = $1 AND epoch = $2";
         let query = sqlx::query(sql).bind(source).bind(epoch.cast_signed()).bind(json);
         timed(query.execute(&self.database.pool)).await.map(drop)

@@ -22,7 +22,7 @@
 //!
 //! 1. `an_acknowledged_batch_is_durable`: the answer follows a synchronous commit.
 //! 2. `whoever_saw_a_position_could_see_all_below`: as above.
-//! 3. `replay_and_tail_agree`: SQL only narrows, and one [`Filter`](crate::model::filter::Filter) decides.
+//! 3. `replay_and_tail_agree`: SQL only narrows, and one [`Filter`](crate::filter::Filter) decides.
 //! 4. `a_payload_comes_back_as_it_went_in`: it is stored as text.
 //! 5. `state_and_its_event_commit_together`: [`objects`] change in the batch's transaction.
 //! 6. `loss_is_never_silent`: the floor and the cursor's hash are checked after each read.
@@ -40,6 +40,7 @@ pub mod objects;
 mod partitions;
 pub mod prune;
 pub mod read;
+pub mod segment;
 pub mod write;
 
 use std::sync::Arc;
@@ -55,7 +56,7 @@ use self::read::archived::Archive;
 use self::read::standby::Standby;
 use self::write::Queue;
 use crate::error::Result;
-use crate::model::batch::Cursor;
+use crate::event::batch::Cursor;
 use crate::postgres::{Database, Settings};
 
 /// A handle on the log, cheap to clone.
@@ -84,7 +85,7 @@ impl Log {
         tasks.spawn(notify::run(database.clone(), feed.clone(), metrics.clone(), commits));
         tasks.spawn(closing.clone().run_until_cancelled_owned(feed.clone().run(database.pool.clone(), poll_interval)));
         tasks.close();
-        let reads_ahead = Arc::new(Semaphore::new(read::tail::READS_AHEAD));
+        let reads_ahead = Arc::new(Semaphore::new(read::subscription::READS_AHEAD));
         Ok(Self { database, queue, feed, archive: None, standby: None, reads_ahead, metrics, tasks, closing })
     }
 
@@ -103,6 +104,11 @@ impl Log {
     /// The newest batch that this server has heard of.
     pub(crate) fn head(&self) -> Cursor {
         self.feed.head()
+    }
+
+    /// Waits until [`head`](Self::head) is no longer `seen`. It costs no query.
+    pub(crate) async fn head_moved(&self, seen: Cursor) {
+        self.feed.moved_from(seen).await;
     }
 
     /// How long this server's writer has been committing, in all.

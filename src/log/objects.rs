@@ -9,11 +9,10 @@ use serde::de::DeserializeOwned;
 use super::Log;
 use super::lease::Term;
 use super::write::Request;
+use crate::api::answers::Receipt;
 use crate::error::{Error, Result};
-use crate::model::answers::Receipt;
-use crate::model::event::Event;
-use crate::model::payload::Payload;
-use crate::model::source;
+use crate::event::{Event, source};
+use crate::json::payload::Payload;
 
 /// Stands in an event for the index of its own batch, which the writer fills in.
 pub(crate) const OWN_INDEX: u64 = u64::MAX;
@@ -163,8 +162,8 @@ impl Log {
     }
 
     /// Those of these objects that exist, and the position of the head at that moment. Gives nothing
-    /// if their values take more than `most_bytes`.
-    pub(crate) async fn objects_named(&self, ids: &[ObjectId], most_bytes: usize) -> Result<Option<(Objects, u64)>> {
+    /// if their values take more than `max_bytes`.
+    pub(crate) async fn objects_named(&self, ids: &[ObjectId], max_bytes: usize) -> Result<Option<(Objects, u64)>> {
         let sql = "SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) wanted (kind, namespace, name)
                    JOIN annals.objects USING (kind, namespace, name)";
         let column = |part: fn(&ObjectId) -> &str| ids.iter().map(part).collect::<Vec<_>>();
@@ -174,13 +173,13 @@ impl Log {
             let position = super::read::meta::bounds(&mut *transaction).await?.head.position;
             let (mut rows, mut objects, mut bytes) =
                 (query.bind(column(|id| &id.name)).fetch(&mut *transaction), Objects::new(), 0);
-            while bytes <= most_bytes
+            while bytes <= max_bytes
                 && let Some(Row { id, object }) = rows.try_next().await?
             {
                 bytes += object.value.len();
                 objects.insert(id, object);
             }
-            Ok::<_, Error>((bytes <= most_bytes).then_some((objects, position)))
+            Ok::<_, Error>((bytes <= max_bytes).then_some((objects, position)))
         })
         .await
     }

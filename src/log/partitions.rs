@@ -5,9 +5,9 @@ use tokio_postgres::Client;
 
 use crate::error::Result;
 
-const LEAST_POSITIONS: u64 = 100_000;
+const MIN_POSITIONS: u64 = 100_000;
 /// The next partition is attached this far ahead, which leaves time to try again.
-pub const HEADROOM_POSITIONS: u64 = LEAST_POSITIONS / 2;
+pub const HEADROOM_POSITIONS: u64 = MIN_POSITIONS / 2;
 
 const ATTACHED: &str = r"
     SELECT substring(bound FROM 'FROM \(''?(\d+)')::bigint, substring(bound FROM 'TO \(''?(\d+)')::bigint, inhdetachpending
@@ -54,7 +54,7 @@ pub async fn cover(client: &Client, position: u64) -> Result<u64> {
             0 => start / 4,
             floor => start.saturating_sub(floor) / 16,
         };
-        create(client, start, start + LEAST_POSITIONS.max(positions)).await?;
+        create(client, start, start + MIN_POSITIONS.max(positions)).await?;
     }
 }
 

@@ -15,13 +15,12 @@ use super::lease::Term;
 use super::objects::Change;
 use super::read::archived::{SEGMENT_KIND, segment_id};
 use super::read::{meta, timed};
+use super::segment::Reached;
 use super::write::Request;
 use super::write::rewrite::Rewriter;
 use super::{Log, partitions};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::event::Event;
-use crate::model::segment::Reached;
-use crate::model::{notices, source};
+use crate::event::{Event, notices, source};
 use crate::postgres::{Canceller, Pool};
 
 /// A frozen leader must not keep the next from these rows.

@@ -3,17 +3,16 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::api::operator::{Autopilot, Scheduler, Versioned};
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::names::topics;
+use crate::event::notices::{self, ConfigChange};
+use crate::event::{Event, source};
+use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::objects::{self, Change, Object, ObjectId};
 use crate::log::prune::{self, Past};
 use crate::log::read::timed;
-use crate::model::event::Event;
-use crate::model::nomad::topics;
-use crate::model::notices::{self, ConfigChange};
-use crate::model::operator::{Autopilot, Scheduler, Versioned};
-use crate::model::payload::Payload;
-use crate::model::source;
 
 pub trait Config: Serialize + DeserializeOwned + Send + Sync {
     /// Of its object and its events.

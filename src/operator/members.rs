@@ -11,16 +11,16 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::config;
+use crate::api::go::GoDuration;
+use crate::api::operator::{Autopilot, Health, ServerHealth};
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::event::Event;
+use crate::event::notices::MEMBER;
+use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::lease::Term;
 use crate::log::objects::{self, Change, Object, ObjectId};
 use crate::log::read::timed;
-use crate::model::event::Event;
-use crate::model::go::GoDuration;
-use crate::model::notices::MEMBER;
-use crate::model::operator::{Autopilot, Health, ServerHealth};
-use crate::model::payload::Payload;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// A heartbeat is late from then on, so that the time which one takes is no lateness.

@@ -14,7 +14,7 @@ use tokio_postgres::config::SslMode;
 
 use super::tls::{Tls, TlsMode};
 use crate::error::{Error, Result, excerpt};
-use crate::model::limits;
+use crate::event::limits;
 
 /// The parameters of a URL, and the libpq variables that stand in for missing ones.
 const PARAMETERS: [(&str, &str); 16] = [
@@ -35,7 +35,7 @@ const PARAMETERS: [(&str, &str); 16] = [
     ("target_session_attrs", "PGTARGETSESSIONATTRS"),
     ("gssencmode", "PGGSSENCMODE"),
 ];
-const MOST_HOSTS: usize = 16;
+const MAX_HOSTS: usize = 16;
 const DEFAULT_PORT: u16 = 5432;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -68,8 +68,8 @@ impl Host {
     fn list(names: &str, addresses: Option<&str>, ports: &str) -> Result<Vec<Self>> {
         let (names, ports) = (Vec::from_iter(names.split(',')), Vec::from_iter(ports.split(',')));
         let addresses = addresses.map(|addresses| Vec::from_iter(addresses.split(',')));
-        if names.len() > MOST_HOSTS || names.contains(&"") {
-            return Err(Error::invalid(format!("must name at most {MOST_HOSTS} hosts, and none that is empty")));
+        if names.len() > MAX_HOSTS || names.contains(&"") {
+            return Err(Error::invalid(format!("must name at most {MAX_HOSTS} hosts, and none that is empty")));
         }
         if ![1, names.len()].contains(&ports.len()) || addresses.as_ref().is_some_and(|it| it.len() != names.len()) {
             return Err(Error::invalid("host, port and hostaddr must be lists of the same length"));

@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::acl::rights::Rights;
+use crate::actions::kanister::Kind;
+use crate::actions::kanister::action_set::{ActionSet, State};
+use crate::api::resource::Resource;
+use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::kanister::Kind;
-use crate::model::kanister::action_set::{ActionSet, State};
-use crate::model::resource::Resource;
-use crate::model::resource::id::ResourceId;
-use crate::model::rights::Rights;
 
 /// What a request may not do at present.
 #[derive(Default)]

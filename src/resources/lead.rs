@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::{KIND_PREFIX, Resources, from_object, plan};
+use crate::acl::rights::Rights;
+use crate::actions::kanister::{Kind, Reference};
+use crate::api::resource::Resource;
+use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::log::objects::{Change, Object, ObjectId};
 use crate::log::read::timed;
-use crate::model::kanister::{Kind, Reference};
-use crate::model::resource::Resource;
-use crate::model::resource::id::ResourceId;
-use crate::model::rights::Rights;
 
 /// The current resources of one kind, each as `T`.
 pub struct Mirror<T> {

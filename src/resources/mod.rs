@@ -21,17 +21,17 @@ use self::plan::Plan;
 pub use self::read::Wanted;
 pub use self::secret::VALUE_KIND;
 use self::set::Membership;
+use crate::acl::rights::Rights;
+use crate::actions::kanister::Kind;
+use crate::actions::kanister::profile::Profile;
+use crate::api::resource::Resource;
+use crate::api::resource::apply::{Applied, ApplyRequest, Operation};
+use crate::api::resource::id::{ResourceId, SECRET};
+use crate::delivery::spec::Sink;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::limits::{APPLY_OPERATIONS, MIB, REQUEST_BYTES};
 use crate::log::Log;
 use crate::log::objects::{Change, Object, ObjectId, Objects};
-use crate::model::kanister::Kind;
-use crate::model::kanister::profile::Profile;
-use crate::model::limits::{APPLY_OPERATIONS, MIB, REQUEST_BYTES};
-use crate::model::resource::Resource;
-use crate::model::resource::apply::{Applied, ApplyRequest, Operation};
-use crate::model::resource::id::{ResourceId, SECRET};
-use crate::model::rights::Rights;
-use crate::model::sink::Sink;
 use crate::secrets::{MasterKey, Vault};
 
 /// Before a resource's kind, in the objects table.

@@ -7,17 +7,17 @@ use serde_json::{Value, json};
 use super::admit::{self, Bars};
 use super::secret::Sealer;
 use super::{Stored, object_id};
+use crate::acl::rights::Rights;
+use crate::api::resource::Resource;
+use crate::api::resource::apply::{Effect, Operation, Outcome};
+use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::event::limits::{APPLY_TOUCHED_BYTES, MIB, RESOURCE_BYTES};
+use crate::event::time;
+use crate::json::diff::{FieldChange, diff};
+use crate::json::payload::Payload;
+use crate::kubernetes::ChangeKind;
 use crate::log::objects::{self, Change, OWN_INDEX};
-use crate::model::diff::{FieldChange, diff};
-use crate::model::kubernetes::ChangeKind;
-use crate::model::limits::{APPLY_TOUCHED_BYTES, MIB, RESOURCE_BYTES};
-use crate::model::payload::Payload;
-use crate::model::resource::Resource;
-use crate::model::resource::apply::{Effect, Operation, Outcome};
-use crate::model::resource::id::ResourceId;
-use crate::model::rights::Rights;
-use crate::model::time;
 use crate::secrets::Vault;
 
 pub struct Plan<'a> {

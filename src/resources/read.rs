@@ -5,18 +5,18 @@ use std::collections::BTreeSet;
 use futures_util::TryStreamExt;
 
 use super::{KIND_PREFIX, Resources, Stored, from_object, object_id, plan};
+use crate::acl::rights::Rights;
+use crate::api::resource::Resource;
+use crate::api::resource::apply::Listing;
+use crate::api::resource::id::ResourceId;
+use crate::api::state::{decode_next, encode_next};
 use crate::error::{Error, Result};
+use crate::event::limits::{APPLY_TOUCHED_BYTES, PAGE_BYTES, PAGE_OBJECTS};
+use crate::event::{notices, source};
+use crate::filter::labels::LabelSelector;
 use crate::log::Log;
 use crate::log::objects::{Objects, READ_AT_ONE_MOMENT, Row};
 use crate::log::read::{meta, timed};
-use crate::model::limits::{APPLY_TOUCHED_BYTES, PAGE_BYTES, PAGE_OBJECTS};
-use crate::model::resource::Resource;
-use crate::model::resource::apply::Listing;
-use crate::model::resource::id::ResourceId;
-use crate::model::resource::labels::LabelSelector;
-use crate::model::rights::Rights;
-use crate::model::state::{decode_next, encode_next};
-use crate::model::{notices, source};
 
 /// The rows after that of `$1` to `$3`, up to the kind `$4`, with any namespace `$5` and name `$6`.
 const LIST: &str = "

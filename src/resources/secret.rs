@@ -5,12 +5,12 @@
 use std::collections::BTreeMap;
 
 use super::Resources;
+use crate::acl::rights::Rights;
+use crate::api::marker::Marker;
+use crate::api::resource::Resource;
+use crate::api::resource::id::ResourceId;
 use crate::error::{Error, Result};
 use crate::log::objects::{ObjectId, Operation};
-use crate::model::marker::Marker;
-use crate::model::resource::Resource;
-use crate::model::resource::id::ResourceId;
-use crate::model::rights::Rights;
 use crate::secrets::{Fingerprint, Vault};
 
 /// Of the rows that hold values.

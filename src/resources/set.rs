@@ -9,17 +9,17 @@ use serde_json::json;
 
 use super::Stored;
 use super::plan::Plan;
+use crate::actions::kanister::OWN_API_VERSION;
+use crate::api::resource::Resource;
+use crate::api::resource::apply::{Deletion, Operation, Set};
+use crate::api::resource::id::{DEFAULT_NAMESPACE, ResourceId};
 use crate::error::{Error, Result};
-use crate::model::kanister::OWN_API_VERSION;
-use crate::model::limits::APPLY_OPERATIONS;
-use crate::model::resource::Resource;
-use crate::model::resource::apply::{Deletion, Operation, Set};
-use crate::model::resource::id::{DEFAULT_NAMESPACE, ResourceId};
+use crate::event::limits::APPLY_OPERATIONS;
 
 const KIND: &str = "ApplySet";
 const LABEL: &str = "annals/set";
 /// Applies that fail without a rollback add members, and prune none.
-const MOST_MEMBERS: usize = 2 * APPLY_OPERATIONS;
+const MAX_MEMBERS: usize = 2 * APPLY_OPERATIONS;
 
 pub struct Membership {
     pub id: ResourceId,
@@ -49,7 +49,7 @@ impl Membership {
 
     pub fn earlier_members(&self, stored: &Stored) -> Vec<ResourceId> {
         let listed = stored.get(&self.id).and_then(|set| set.parse::<Members>().ok());
-        listed.into_iter().flat_map(|it| it.members).take(MOST_MEMBERS).collect()
+        listed.into_iter().flat_map(|it| it.members).take(MAX_MEMBERS).collect()
     }
 
     /// Stores the list of members. If the operations are `complete`, it prunes the rest.
@@ -65,8 +65,8 @@ impl Membership {
                 members.insert(id);
             }
         }
-        if members.len() > MOST_MEMBERS {
-            return Err(Error::too_large(format!("the set {} has over {MOST_MEMBERS} members", self.label)));
+        if members.len() > MAX_MEMBERS {
+            return Err(Error::too_large(format!("the set {} has over {MAX_MEMBERS} members", self.label)));
         }
         let metadata = json!({"namespace": self.id.namespace(), "name": self.id.name()});
         let set = json!({"apiVersion": OWN_API_VERSION, "kind": KIND, "metadata": metadata, "members": members});

@@ -10,7 +10,7 @@ use ring::rand::SecureRandom;
 use ring::{hkdf, hmac};
 
 use crate::error::{Error, Result};
-use crate::model::decode;
+use crate::event::decode;
 
 const KEY_BYTES: usize = 32;
 

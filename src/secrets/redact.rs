@@ -8,15 +8,14 @@ use regex::{Captures, Regex};
 use ring::hmac;
 
 use super::MasterKey;
+use crate::api::marker::{Marker, PLAIN};
+use crate::api::resource::id::SECRET;
 use crate::error::{Error, Result, excerpt};
-use crate::model::event::Event;
-use crate::model::json::{self, Kind, Tokens};
-use crate::model::kubernetes::COPYING_ANNOTATIONS;
-use crate::model::limits;
-use crate::model::marker::{Marker, PLAIN};
-use crate::model::payload::Payload;
-use crate::model::resource::id::SECRET;
-use crate::model::subject::Family;
+use crate::event::{Event, limits};
+use crate::history::subject::Family;
+use crate::json::payload::Payload;
+use crate::json::{self, Kind, Tokens};
+use crate::kubernetes::COPYING_ANNOTATIONS;
 
 /// Where Nomad's events hold secrets. `docs/nomad.md` lists them for users.
 const WHOLE: [&str; 14] = [

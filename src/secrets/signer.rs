@@ -4,9 +4,9 @@ use ring::hmac;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 
 use super::MasterKey;
-use crate::model::batch::Cursor;
-use crate::model::checkpoint::Checkpoint;
-use crate::model::time;
+use crate::event::batch::Cursor;
+use crate::event::checkpoint::Checkpoint;
+use crate::event::time;
 
 pub struct Signer {
     pair: Ed25519KeyPair,

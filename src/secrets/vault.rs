@@ -5,8 +5,8 @@ use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 
 use super::{Fingerprint, MasterKey};
+use crate::api::marker::Marker;
 use crate::error::{Error, Result};
-use crate::model::marker::Marker;
 
 /// Starts what is stored: ChaCha20-Poly1305, with the nonce before the text.
 const FORMAT: u8 = 1;

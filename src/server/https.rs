@@ -18,7 +18,7 @@ use crate::tls::{self, Pem};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Past this, new connections wait in the system's backlog.
-const MOST_HANDSHAKES: usize = 1024;
+const MAX_HANDSHAKES: usize = 1024;
 
 #[derive(Clone)]
 pub struct Identity {
@@ -78,7 +78,7 @@ impl Listener for HttpsListener {
                         return connection;
                     }
                 }
-                (stream, address) = Listener::accept(&mut self.tcp), if self.handshakes.len() < MOST_HANDSHAKES => {
+                (stream, address) = Listener::accept(&mut self.tcp), if self.handshakes.len() < MAX_HANDSHAKES => {
                     _ = stream.set_nodelay(true);
                     let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.https.acceptor.accept(stream));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, address)) });

@@ -11,16 +11,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::acl::Acl;
 use crate::actions::Engine;
-use crate::analytics::project;
+use crate::api::answers::SourceState;
 use crate::delivery::Delivery;
 use crate::error::Result;
+use crate::leader::recorder::{self as sources, Cluster, RecorderContext};
 use crate::log::Log;
-use crate::log::checkpoints::Notary;
+use crate::log::checkpoints::CheckpointSigner;
 use crate::log::lease::Term;
-use crate::model::answers::SourceState;
 use crate::operator::members::{self, Member};
 use crate::secrets::Redactor;
-use crate::sources::{self, Cluster, Post};
+use crate::views;
 
 const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Leader {
     pub log: Log,
-    pub notary: Arc<Notary>,
+    pub checkpoints: Arc<CheckpointSigner>,
     pub delivery: Arc<Delivery>,
     /// Absent if it is to stay off the list.
     pub member: Option<Member>,
@@ -85,16 +85,16 @@ impl Leader {
 
     /// Each part is a task of its own, so that none delays another, or the renewal of the lease.
     async fn work(&self, term: Term, ending: CancellationToken) {
-        if ending.run_until_cancelled(self.take_office(term)).await.is_none() {
+        if ending.run_until_cancelled(self.announce(term)).await.is_none() {
             return;
         }
         let mut tasks = JoinSet::new();
         let (log, until) = (self.log.clone(), ending.clone());
-        tasks.spawn(async move { _ = until.run_until_cancelled(project::run(&log)).await });
+        tasks.spawn(async move { _ = until.run_until_cancelled(views::run(&log)).await });
         let (log, until) = (self.log.clone(), ending.clone());
         tasks.spawn(async move { _ = until.run_until_cancelled(members::clean_up(&log, term)).await });
-        let (notary, until) = (self.notary.clone(), ending.clone());
-        tasks.spawn(async move { _ = until.run_until_cancelled(notary.run()).await });
+        let (checkpoints, until) = (self.checkpoints.clone(), ending.clone());
+        tasks.spawn(async move { _ = until.run_until_cancelled(checkpoints.run()).await });
         match &self.engine {
             Some(engine) => {
                 tasks.spawn(ending.clone().run_until_cancelled_owned(engine.clone().run(term)).map(drop));
@@ -111,8 +111,8 @@ impl Leader {
         }
         for cluster in &self.clusters {
             let (cluster, log, redactor) = (cluster.clone(), self.log.clone(), self.redactor.clone());
-            let post = Post { log, term, redactor, metrics: self.metrics.clone(), stop: ending.clone() };
-            tasks.spawn(async move { cluster.follow(&post).await });
+            let context = RecorderContext { log, term, redactor, metrics: self.metrics.clone(), stop: ending.clone() };
+            tasks.spawn(async move { cluster.follow(&context).await });
         }
         while let Some(ended) = tasks.join_next().await {
             // A part that has died must not look alive. All start again, under a new term.
@@ -124,7 +124,7 @@ impl Leader {
         }
     }
 
-    async fn take_office(&self, term: Term) {
+    async fn announce(&self, term: Term) {
         while let Some(member) = &self.member
             && let Err(error) = member.announce_lead(&self.log, term).await
         {

@@ -21,21 +21,21 @@ pub use self::key::KeyConfig;
 use self::leader::Leader;
 use crate::acl::Acl;
 use crate::actions::Engine;
-use crate::analytics::sql::Console;
 use crate::archive::location::Profiles;
+use crate::archive::reader::ArchiveReader;
 use crate::archive::retention::{Policy, Retention};
-use crate::archive::shelf::Shelf;
 use crate::delivery::Delivery;
 use crate::error::{Error, Result};
 use crate::http::{self, Hosts, Services};
+use crate::leader::recorder::Cluster;
 use crate::log::Log;
-use crate::log::checkpoints::Notary;
+use crate::log::checkpoints::CheckpointSigner;
 use crate::operator::members::Member;
 use crate::postgres::Settings;
 use crate::postgres::managed::ManagedPostgres;
 use crate::resources::Resources;
 use crate::secrets::{Redactor, Rule};
-use crate::sources::Cluster;
+use crate::views::sql::Console;
 
 /// How long requests in progress get to finish. Queued appends are committed however long it takes.
 const GRACE: Duration = Duration::from_secs(5);
@@ -167,8 +167,8 @@ async fn equip(
     let scratch_dir = data_dir.map_or_else(std::env::temp_dir, PathBuf::from);
     let resources = Arc::new(Resources::new(log.clone(), key.as_ref()));
     let profiles = Arc::new(Profiles { resources: resources.clone(), file_root: config.file_root.clone() });
-    let shelf = Shelf::new(profiles.clone(), log.metrics().archive_bytes.clone());
-    let log = log.with_archive(Arc::new(shelf));
+    let archive = ArchiveReader::new(profiles.clone(), log.metrics().archive_bytes.clone());
+    let log = log.with_archive(Arc::new(archive));
     let delivery = Arc::new(Delivery::new(log.clone(), resources.clone()));
     let engine = Arc::new(Engine {
         log: log.clone(),
@@ -202,10 +202,10 @@ async fn equip(
         None => None,
     };
     let console = console.transpose().map_err(|error| error.about("the login for SQL"))?;
-    let notary = Arc::new(Notary::new(log.clone(), key.as_ref()));
+    let checkpoints = Arc::new(CheckpointSigner::new(log.clone(), key.as_ref()));
     let leader = Leader {
         log: log.clone(),
-        notary: notary.clone(),
+        checkpoints: checkpoints.clone(),
         delivery: delivery.clone(),
         clusters: config.clusters.clone(),
         redactor: config.redact.then(|| redactor.clone()),
@@ -222,7 +222,7 @@ async fn equip(
             log,
             resources,
             profiles,
-            notary,
+            checkpoints,
             delivery,
             hosts,
             console,

@@ -13,8 +13,8 @@ use tokio::process::ChildStdout;
 use tokio::sync::oneshot;
 
 use super::Work;
+use crate::actions::kanister::call::Exec;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::kanister::call::Exec;
 
 const MARK: &[u8] = b"###Phase-output###:";
 /// All of a phase's output lines, and so also one.

@@ -7,15 +7,15 @@ use clap::ValueEnum;
 use tokio::task::block_in_place;
 
 use super::{Work, argument};
+use crate::actions::kanister::call;
+use crate::api::snapshot::Manifest;
 use crate::archive::export::{Export, Format};
 use crate::archive::location::Location;
 use crate::archive::snapshot::{self, Overwrite};
 use crate::archive::{scratch, scratch_error, segment};
 use crate::error::{Error, Result};
-use crate::model::kanister::call;
-use crate::model::query::Query;
-use crate::model::snapshot::Manifest;
-use crate::model::time;
+use crate::event::time;
+use crate::filter::query::Query;
 
 impl Work {
     pub(super) async fn snapshot(&self, path: &str) -> Result<()> {

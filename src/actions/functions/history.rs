@@ -3,12 +3,12 @@
 use tokio::task::block_in_place;
 
 use super::{Work, argument};
+use crate::actions::kanister::call;
 use crate::archive::retention::{Cut, Fate, parse_size};
 use crate::error::{Error, Result};
-use crate::model::chain::{self, Chain};
-use crate::model::kanister::call;
-use crate::model::query::{ANY, Query, switch};
-use crate::model::time;
+use crate::event::chain::{self, Chain};
+use crate::event::time;
+use crate::filter::query::{ANY, Query, switch};
 
 impl Work {
     pub(super) async fn archive(&self, args: &call::Cut) -> Result<()> {

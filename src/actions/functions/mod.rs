@@ -10,13 +10,13 @@ use std::sync::{Arc, Mutex};
 pub use self::exec::exec_is_off;
 use super::Engine;
 use super::context::Target;
+use super::kanister::action_set::Output;
+use super::kanister::call::Call;
+use crate::api::resource::id::ResourceId;
 use crate::archive::location::Location;
 use crate::archive::meter::Meter;
 use crate::error::{Error, Result};
 use crate::log::lease::Term;
-use crate::model::kanister::action_set::Output;
-use crate::model::kanister::call::Call;
-use crate::model::resource::id::ResourceId;
 
 /// One attempt at one phase.
 pub struct Work {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Work, argument};
+use crate::actions::kanister::call::{Condition, Conditions, Wait};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::kanister::call::{Condition, Conditions, Wait};
-use crate::model::kanister::template;
-use crate::model::time;
+use crate::event::time;
+use crate::template;
 
 const POLL: Duration = Duration::from_millis(250);
 

@@ -10,17 +10,17 @@ use super::record::{Slot, patiently};
 use super::{CANCELLED, Run};
 use crate::actions::context::Context;
 use crate::actions::functions::{self, Work};
+use crate::actions::kanister::action_set::{ActionSpec, Failure, Output, Percent, PhaseStatus, RunStatus, State};
+use crate::actions::kanister::blueprint::{Action, Phase};
+use crate::actions::kanister::call::Call;
 use crate::error::{Error, Result, excerpt};
+use crate::event::limits::MIB;
+use crate::event::text::shorten;
+use crate::event::time;
 use crate::log::objects::to_value;
-use crate::model::kanister::action_set::{ActionSpec, Failure, Output, Percent, PhaseStatus, State, Status};
-use crate::model::kanister::blueprint::{Action, Phase};
-use crate::model::kanister::call::Call;
-use crate::model::limits::MIB;
-use crate::model::text::shorten;
-use crate::model::time;
 
 /// A phase that takes each leader down with it must not start for ever.
-const MOST_ATTEMPTS: u32 = 3;
+const MAX_ATTEMPTS: u32 = 3;
 /// With every output and artifact.
 const STATUS_BYTES: usize = MIB;
 const ERROR_CHARACTERS: usize = 2000;
@@ -52,7 +52,7 @@ impl Run {
         let Ok((mut context, is_whole)) = patiently(gather).await else { return };
         let mut is_well = is_whole.is_ok();
         if let Err(error) = is_whole {
-            self.fail_action(number, spec, context.blot(error.to_string())).await;
+            self.fail_action(number, spec, context.redact(error.to_string())).await;
         }
 
         let step = |(at, phase)| Step {
@@ -90,7 +90,7 @@ impl Run {
     /// For a fault of no one phase. It marks the first that has yet to end, as Kanister does.
     async fn fail_action(&self, number: usize, spec: &ActionSpec, cause: String) {
         let message = shorten(&cause, ERROR_CHARACTERS).into_owned();
-        let change = |status: &mut Status| {
+        let change = |status: &mut RunStatus| {
             status.fail(format!("action {}: {message}", excerpt(&spec.name)));
             let phases = status.actions[number].phases.iter_mut();
             if let Some(phase) =
@@ -119,7 +119,8 @@ impl Run {
             Ok(()) => (output, result),
             Err(error) => (Output::new(), result.and(Err(error))),
         };
-        let error = result.err().map(|error| shorten(&context.blot(error.to_string()), ERROR_CHARACTERS).into_owned());
+        let error =
+            result.err().map(|error| shorten(&context.redact(error.to_string()), ERROR_CHARACTERS).into_owned());
         let is_complete = error.is_none();
         self.record.release(slot).await;
         self.record
@@ -138,7 +139,7 @@ impl Run {
         let cause = match before.attempts {
             _ if self.cancel.is_cancelled() && !is_deferred => CANCELLED.to_owned(),
             0 => return Ok(()),
-            MOST_ATTEMPTS.. => format!("its server stopped leading {MOST_ATTEMPTS} times while it ran"),
+            MAX_ATTEMPTS.. => format!("its server stopped leading {MAX_ATTEMPTS} times while it ran"),
             // A clean-up that was cut short is worse than one that runs twice.
             _ if is_deferred || phase.call()?.is_repeatable() => return Ok(()),
             _ => format!("its server stopped leading while it ran, and {} is not safe to repeat", phase.func),
@@ -187,7 +188,7 @@ impl Run {
         };
         match rendered.await {
             Ok(artifacts) => self.record.update(|status| status.actions[number].artifacts = artifacts).await,
-            Err(error) => self.fail_action(number, spec, context.blot(format!("outputArtifacts: {error}"))).await,
+            Err(error) => self.fail_action(number, spec, context.redact(format!("outputArtifacts: {error}"))).await,
         }
     }
 

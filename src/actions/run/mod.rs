@@ -12,12 +12,12 @@ use tokio_util::sync::CancellationToken;
 use self::plan::Plan;
 use self::record::{Record, patiently};
 use super::Engine;
+use super::kanister::Kind;
+use super::kanister::action_set::{ActionSet, RunStatus, State};
+use crate::api::resource::Resource;
 use crate::error::Result;
+use crate::event::time;
 use crate::log::lease::Term;
-use crate::model::kanister::Kind;
-use crate::model::kanister::action_set::{ActionSet, State, Status};
-use crate::model::resource::Resource;
-use crate::model::time;
 
 const CANCELLED: &str = "the run was cancelled";
 
@@ -97,7 +97,7 @@ impl Run {
     }
 }
 
-fn conclude(status: &mut Status) {
+fn conclude(status: &mut RunStatus) {
     status.state = if status.error.is_some() { State::Failed } else { State::Complete };
     status.completion_time = Some(time::now());
 }

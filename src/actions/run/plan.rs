@@ -4,16 +4,16 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use crate::acl::rights::Rights;
 use crate::actions::Engine;
+use crate::actions::kanister::action_set::{ActionSpec, ActionStatus, LOG, PhaseStatus, RunStatus, Spec, State};
+use crate::actions::kanister::blueprint::{Action, Blueprint, Phase};
+use crate::actions::kanister::{Kind, Reference};
+use crate::api::resource::Resource;
+use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::event::time;
 use crate::log::objects::{ObjectId, to_value};
-use crate::model::kanister::action_set::{ActionSpec, ActionStatus, LOG, PhaseStatus, Spec, State, Status};
-use crate::model::kanister::blueprint::{Action, Blueprint, Phase};
-use crate::model::kanister::{Kind, Reference};
-use crate::model::resource::Resource;
-use crate::model::resource::id::ResourceId;
-use crate::model::rights::Rights;
-use crate::model::time;
 
 static BUILT_IN: LazyLock<BTreeMap<String, Blueprint>> =
     LazyLock::new(|| serde_saphyr::from_str(include_str!("../builtin.yaml")).expect("the tests run each of them"));
@@ -27,9 +27,9 @@ pub fn object_id(run: &ResourceId) -> ObjectId {
 
 /// With the first status: running, and every phase pending. That has an error if a Blueprint or an
 /// action is missing.
-pub async fn make(engine: &Engine, namespace: &str, spec: &Spec) -> Result<(Plan, Status)> {
+pub async fn make(engine: &Engine, namespace: &str, spec: &Spec) -> Result<(Plan, RunStatus)> {
     let mut plan = Plan::new();
-    let mut status = Status { state: State::Running, start_time: Some(time::now()), ..Status::default() };
+    let mut status = RunStatus { state: State::Running, start_time: Some(time::now()), ..RunStatus::default() };
     for spec in &spec.actions {
         let stored = async { engine.resources.get(&Rights::Management, &id(namespace, spec)?).await };
         let found = stored.await.and_then(|it| Ok((pick(it.as_ref(), namespace, spec)?, it)));

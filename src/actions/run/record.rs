@@ -9,16 +9,16 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::plan::{self, Plan};
+use crate::acl::rights::Rights;
 use crate::actions::Engine;
+use crate::actions::kanister::action_set::{Measures, Percent, PhaseProgress, PhaseStatus, RunStatus};
+use crate::api::resource::Resource;
+use crate::api::resource::id::ResourceId;
 use crate::archive::meter::Meter;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::time;
 use crate::log::lease::Term;
 use crate::log::objects::{Operation, to_value};
-use crate::model::kanister::action_set::{Measures, Percent, PhaseProgress, PhaseStatus, Status};
-use crate::model::resource::Resource;
-use crate::model::resource::id::ResourceId;
-use crate::model::rights::Rights;
-use crate::model::time;
 use crate::resources;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -43,13 +43,13 @@ pub struct Record {
 
 #[derive(Default)]
 struct Draft {
-    status: Status,
+    status: RunStatus,
     /// Of the running phases, with their starts.
     meters: HashMap<Slot, (Arc<Meter>, Instant)>,
 }
 
 impl Slot {
-    pub fn of(self, status: &mut Status) -> Option<&mut PhaseStatus> {
+    pub fn of(self, status: &mut RunStatus) -> Option<&mut PhaseStatus> {
         let action = status.actions.get_mut(self.action)?;
         action.phases.iter_mut().chain(&mut action.defer_phase).nth(self.phase)
     }
@@ -68,7 +68,7 @@ impl Record {
 
     /// The plan is stored with the first status, and goes with the last. A conflict is worth another
     /// try: either the resource has changed, or the term is about to end.
-    pub async fn write_over(&self, before: &Resource, status: &Status, plan: Option<&Plan>) -> Result<()> {
+    pub async fn write_over(&self, before: &Resource, status: &RunStatus, plan: Option<&Plan>) -> Result<()> {
         let mut change = resources::edits(vec![(Some(before), Some(before.clone().with_status(status)))])?;
         let put = plan.map(|plan| Operation::Put { value: to_value(plan), private: None });
         let operation = if status.state.is_final() { Some(Operation::Delete) } else { put };
@@ -79,11 +79,11 @@ impl Record {
         }
     }
 
-    pub async fn resume(&self, status: Status) {
+    pub async fn resume(&self, status: RunStatus) {
         self.state.lock().await.status = status;
     }
 
-    pub async fn status(&self) -> Status {
+    pub async fn status(&self) -> RunStatus {
         self.state.lock().await.status.clone()
     }
 
@@ -101,7 +101,7 @@ impl Record {
     }
 
     /// Returns once the change is stored, however long that takes.
-    pub async fn update(&self, change: impl FnOnce(&mut Status)) {
+    pub async fn update(&self, change: impl FnOnce(&mut RunStatus)) {
         let mut draft = self.state.lock().await;
         draft.read_meters();
         change(&mut draft.status);

@@ -24,12 +24,12 @@ pub use self::profiles::Profiles;
 use super::meter::Meter;
 use super::{Progress, scratch_error};
 use crate::error::{Error, ErrorKind, Result, root_cause};
-use crate::model::limits::MIB;
+use crate::event::limits::MIB;
 
 const PART_BYTES: u64 = 8 * MIB as u64;
 /// S3 takes 10,000.
-const MOST_PARTS: u64 = 9000;
-const MOST_LISTED: usize = 100_000;
+const MAX_PARTS: u64 = 9000;
+const MAX_LISTED: usize = 100_000;
 
 /// The status and the code of a store's refusal. The rest of it can quote the request, with its key id.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -53,7 +53,7 @@ impl Location {
     pub async fn upload(&self, path: &str, mut file: &File, meter: &Meter, progress: Progress<'_>) -> Result<u64> {
         let size = file.rewind().and_then(|()| file.metadata()).map_err(scratch_error)?.len();
         meter.update(|reading| reading.up.expected += size);
-        let part_bytes = PART_BYTES.max(size.div_ceil(MOST_PARTS));
+        let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
         let next_part = || {
             let mut part = Vec::with_capacity(part_bytes.min(size) as usize);
             block_in_place(|| file.take(part_bytes).read_to_end(&mut part)).map(|_| part).map_err(scratch_error)
@@ -108,8 +108,8 @@ impl Location {
     pub async fn list(&self, folder: &str, passes: impl Fn(&str) -> bool) -> Result<Vec<Entry>> {
         let (mut found, mut entries) = (self.store.list(Some(&parse(folder)?)), Vec::new());
         while let Some(it) = found.try_next().await.map_err(self.fault("list"))? {
-            if entries.len() == MOST_LISTED {
-                return Err(Error::too_large(format!("a folder in {self} has over {MOST_LISTED} files")));
+            if entries.len() == MAX_LISTED {
+                return Err(Error::too_large(format!("a folder in {self} has over {MAX_LISTED} files")));
             }
             entries.extend(passes(it.location.as_ref()).then(|| Entry {
                 path: it.location.into(),

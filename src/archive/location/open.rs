@@ -13,8 +13,8 @@ use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
 use super::{Location, parse};
+use crate::actions::kanister::profile::{Place, Store};
 use crate::error::{Error, Result, excerpt};
-use crate::model::kanister::profile::{Place, Store};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For each piece of an answer. A whole download may take any time.

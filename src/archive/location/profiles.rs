@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Keys, Location};
+use crate::actions::kanister::Kind;
+use crate::actions::kanister::profile::{Credential, CredentialType, Profile, Store};
+use crate::api::resource::Resource;
+use crate::api::resource::id::{ResourceId, SECRET};
 use crate::error::{Error, Result};
-use crate::model::kanister::Kind;
-use crate::model::kanister::profile::{Credential, CredentialType, Profile, Store};
-use crate::model::resource::Resource;
-use crate::model::resource::id::{ResourceId, SECRET};
 use crate::resources::Resources;
 
 pub struct Profiles {

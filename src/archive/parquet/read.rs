@@ -15,12 +15,11 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::{FILTER_KEY, KEY, TOPIC, TYPE, damaged};
 use crate::error::Result;
-use crate::model::batch::{Batch, Cursor};
-use crate::model::chain;
-use crate::model::event::Event;
-use crate::model::filter::Filter;
-use crate::model::payload::Payload;
-use crate::model::query::TopicFilter;
+use crate::event::batch::{Batch, Cursor};
+use crate::event::{Event, chain};
+use crate::filter::Filter;
+use crate::filter::query::TopicFilter;
+use crate::json::payload::Payload;
 
 /// Part of a file.
 #[derive(Clone)]

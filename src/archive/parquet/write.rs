@@ -12,9 +12,9 @@ use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::ColumnPath;
 
 use super::{FILTER_KEY, KEY, SCHEMA, TOPIC, TYPE};
-use crate::model::batch::Batch;
-use crate::model::event::Event;
-use crate::model::limits::MIB;
+use crate::event::Event;
+use crate::event::batch::Batch;
+use crate::event::limits::MIB;
 
 /// A row group ends with the batch that crosses this. In an archive, it is what a reader fetches at once.
 const EXPORT_GROUP_BYTES: usize = 32 * MIB;

@@ -8,17 +8,16 @@ use chrono::{DateTime, Utc};
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
-use crate::analytics::project;
+use crate::api::snapshot::Manifest;
 use crate::archive::Progress;
 use crate::error::{Error, Result};
+use crate::event::batch::{Batch, Cursor};
+use crate::event::chain::{self, Chain};
+use crate::event::limits::{FRAME_TEXT_BYTES, MIB};
+use crate::json::payload::Payload;
 use crate::log::objects::{Object, ObjectId, Objects};
 use crate::log::read::archived::SEGMENT_KIND;
-use crate::model::batch::{Batch, Cursor};
-use crate::model::chain::{self, Chain};
-use crate::model::limits::{FRAME_TEXT_BYTES, MIB};
-use crate::model::payload::Payload;
-use crate::model::snapshot::Manifest;
-use crate::{acl, resources};
+use crate::{acl, resources, views};
 
 const MARK: &[u8; 23] = b"\x50\x2a\x4d\x18\x10\0\0\0annals snapshot";
 /// The first has nothing of retention or delivery, and is otherwise the same.
@@ -118,7 +117,7 @@ pub struct KeptRow {
 /// Only a pruned log has these, since its views cannot be made again from its batches.
 #[derive(Serialize, Deserialize)]
 pub struct ProjectedRow {
-    /// One of [`project::TABLES`].
+    /// One of [`views::TABLES`].
     pub table: String,
     /// Its keys are the columns.
     pub row: Payload,
@@ -240,7 +239,7 @@ fn read_through(file: &File, chain: &mut Chain, progress: Progress<'_>) -> Resul
             Record::Manifest(_) => return Err(damaged("it has two manifests")),
             Record::Source(source) => contents.sources.push(source.name),
             Record::Epoch(_) | Record::Receipt(_) | Record::Cursor(_) | Record::Kept(_) => {}
-            Record::Projected(row) if project::TABLES.iter().any(|(table, _)| *table == row.table) => {}
+            Record::Projected(row) if views::TABLES.iter().any(|(table, _)| *table == row.table) => {}
             Record::Projected(_) => return Err(damaged("it has rows of an unknown table")),
             Record::Object(row) if [resources::VALUE_KIND, SEGMENT_KIND].contains(&&*row.kind) => {}
             Record::Object(row) => contents.objects.extend([row.into_object()?]),

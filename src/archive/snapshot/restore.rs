@@ -14,22 +14,19 @@ use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
 use super::format::{self, Contents, Reader, Record};
-use crate::acl;
-use crate::analytics::project;
+use crate::api::snapshot::{Manifest, Outcome, Restored};
 use crate::archive::Progress;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Batch;
+use crate::event::limits::MIB;
+use crate::event::{Event, notices};
+use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::objects::Change;
 use crate::log::read::meta;
 use crate::log::write::rewrite::Rewrite;
-use crate::model::batch::Batch;
-use crate::model::event::Event;
-use crate::model::limits::MIB;
-use crate::model::notices;
-use crate::model::payload::Payload;
-use crate::model::snapshot::{Manifest, Outcome, Restored};
 use crate::operator::config;
-use crate::resources;
+use crate::{acl, resources, views};
 
 /// One statement's rows.
 const PIECE_BYTES: usize = 4 * MIB;
@@ -125,7 +122,7 @@ async fn replace(
     client
         .batch_execute(&format!(
             "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '30s'; {}; {ERASE}",
-            project::clear()
+            views::clear()
         ))
         .await?;
     // A snapshot without access control must not open the bootstrap to whoever comes first.

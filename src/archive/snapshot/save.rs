@@ -10,17 +10,17 @@ use sqlx::{AssertSqlSafe, FromRow, PgConnection};
 use tokio::task::block_in_place;
 
 use super::format::{ProjectedRow, Record, Writer, unwritable};
-use crate::analytics::project;
+use crate::api::snapshot::Manifest;
 use crate::archive::Progress;
 use crate::error::Result;
+use crate::event::batch::Cursor;
+use crate::event::time;
+use crate::filter::Filter;
+use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::read::meta;
 use crate::log::read::scan::{self, Order, Pace};
-use crate::model::batch::Cursor;
-use crate::model::filter::Filter;
-use crate::model::payload::Payload;
-use crate::model::snapshot::Manifest;
-use crate::model::time;
+use crate::views;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0";
 const SOURCES: &str = "SELECT name, kind FROM annals.sources ORDER BY name";
@@ -84,7 +84,7 @@ async fn attempt(log: &Log, file: &File, progress: Progress<'_>) -> Result<(Mani
     copy(&mut transaction, RECEIPTS, Record::Receipt, &mut writer).await?;
     copy(&mut transaction, CURSORS, Record::Cursor, &mut writer).await?;
     copy(&mut transaction, KEPT, |row| Record::Kept(Box::new(row)), &mut writer).await?;
-    for (table, wanted) in project::TABLES.into_iter().filter(|_| floor > 0) {
+    for (table, wanted) in views::TABLES.into_iter().filter(|_| floor > 0) {
         let sql = format!("SELECT to_json(it)::text FROM annals.projected_{table} it WHERE {wanted}");
         let mut rows = sqlx::query_scalar(AssertSqlSafe(sql)).fetch(&mut *transaction);
         while let Some(row) = rows.try_next().await? {

@@ -11,11 +11,11 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::{Direct, print, print_list};
 use crate::Client;
 use crate::acl::Acl;
+use crate::api::acl::{self, AuthMethod, BindingRule, Bootstrap, Login, Policy, PolicyLink, Role, RoleLink, Token};
+use crate::api::go::{self, GoDuration};
 use crate::cli::Connection;
-use crate::model::acl::{self, AuthMethod, BindingRule, Bootstrap, Login, Policy, PolicyLink, Role, RoleLink, Token};
-use crate::model::go::{self, GoDuration};
-use crate::model::payload::Payload;
-use crate::model::{decode, time};
+use crate::event::{decode, time};
+use crate::json::payload::Payload;
 
 #[derive(Args)]
 pub struct Options {

@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
+use crate::actions::kanister::profile::{Place, Store};
 use crate::archive::location::{Keys, Location};
 use crate::archive::meter::Meter;
 use crate::archive::{Progress, scratch, snapshot};
-use crate::model::decode;
-use crate::model::kanister::profile::{Place, Store};
-use crate::model::text::harmless;
+use crate::event::decode;
+use crate::event::text::harmless;
 
 #[derive(Args)]
 #[command(next_help_heading = "From a bucket")]

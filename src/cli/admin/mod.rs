@@ -13,11 +13,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
+use crate::api::table;
+use crate::event::text::harmless;
+use crate::json::payload::Payload;
+use crate::json::{self, Json, Kind};
 use crate::log::Log;
-use crate::model::json::{self, Json, Kind};
-use crate::model::payload::Payload;
-use crate::model::table;
-use crate::model::text::harmless;
 use crate::postgres::Settings;
 use crate::postgres::managed::{self, ManagedPostgres};
 

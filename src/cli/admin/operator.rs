@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{print, print_list};
 use crate::Client;
 use crate::cli::Connection;
-use crate::model::payload::Payload;
+use crate::json::payload::Payload;
 
 #[derive(Args)]
 pub struct Options {

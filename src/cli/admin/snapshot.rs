@@ -15,12 +15,12 @@ use tokio_util::io::ReaderStream;
 use super::Direct;
 use super::bucket::Bucket;
 use crate::Client;
+use crate::api::snapshot::{Manifest, Outcome, Restored};
 use crate::archive::snapshot::{self, Contents, Overwrite};
 use crate::cli::{Connection, stop_on_signal};
-use crate::model::limits::MIB;
-use crate::model::snapshot::{Manifest, Outcome, Restored};
-use crate::model::text::harmless;
-use crate::model::time;
+use crate::event::limits::MIB;
+use crate::event::text::harmless;
+use crate::event::time;
 
 #[derive(Args)]
 pub struct Options {

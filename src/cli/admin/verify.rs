@@ -12,15 +12,15 @@ use serde::Deserialize;
 use tokio::task::block_in_place;
 
 use super::bucket::Bucket;
+use crate::actions::kanister::profile::{Place, Store};
 use crate::archive::location::Location;
 use crate::archive::snapshot;
 use crate::archive::verify::{self, Reached};
 use crate::cli::{Connection, count};
-use crate::model::chain::{self, Chain};
-use crate::model::checkpoint::Checkpoint;
-use crate::model::kanister::profile::{Place, Store};
-use crate::model::limits::MIB;
-use crate::model::{decode, notices, time};
+use crate::event::chain::{self, Chain};
+use crate::event::checkpoint::Checkpoint;
+use crate::event::limits::MIB;
+use crate::event::{decode, notices, time};
 use crate::{Batch, Client, ErrorKind, Query};
 
 /// Room for a year of one an hour, many times over.

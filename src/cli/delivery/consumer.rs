@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 
 use super::{cells, filter, print_json, yes_or_no};
+use crate::api::delivery::ConsumerStatus;
+use crate::api::resource::id::parse_name;
+use crate::api::table;
 use crate::cli::Connection;
 use crate::cli::read::Filters;
-use crate::model::delivery::ConsumerStatus;
-use crate::model::resource::id::parse_name;
-use crate::model::table;
 use crate::{ErrorKind, Query};
 
 #[derive(Args)]

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::model::delivery::Standing;
-use crate::model::text::harmless;
+use crate::api::delivery::Standing;
+use crate::event::text::harmless;
 
 /// The position, the lag, and the age of that.
 fn cells(Standing { position, lag, lag_seconds, .. }: &Standing) -> [String; 3] {

@@ -7,13 +7,14 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::{cells, filter, print_json, yes_or_no};
+use crate::actions::kanister::Kind;
+use crate::api::delivery::SinkStatus;
+use crate::api::table;
 use crate::cli::Connection;
 use crate::cli::resources::{Namespace, reference};
-use crate::model::delivery::SinkStatus;
-use crate::model::kanister::Kind;
-use crate::model::sink::Skip;
-use crate::model::text::harmless;
-use crate::model::{table, time};
+use crate::delivery::spec::Skip;
+use crate::event::text::harmless;
+use crate::event::time;
 use crate::{Client, Resource, ResourceId};
 
 #[derive(Args)]

@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::api::delivery::ConsumerStatus;
+use crate::backoff::Backoff;
 use crate::cli::lines::Style;
-use crate::client::Backoff;
-use crate::model::delivery::ConsumerStatus;
 use crate::{Batch, Client, ErrorKind, Query};
 
 /// How long a tail that was killed keeps the next one waiting.

@@ -12,7 +12,7 @@
 //! ```
 
 use crate::Frame;
-use crate::model::hash::{Hash, Hasher};
+use crate::event::hash::{Hash, Hasher};
 
 pub struct Keys {
     start: Hash,

@@ -1,8 +1,7 @@
 //! `annals import`: sends files of any size, a piece at a time, in a way that is safe to repeat.
 
 mod keys;
-mod kubernetes;
-mod reader;
+pub mod reader;
 
 use std::fs::{File, Metadata};
 use std::io::{self, IsTerminal, Write};
@@ -20,17 +19,17 @@ use tokio::time::Instant;
 use self::keys::{Keys, Place};
 use self::reader::Item;
 use super::{Connection, count, stop_on_signal};
-use crate::client::Backoff;
+use crate::backoff::Backoff;
 use crate::client::append::{Answer, Held};
-use crate::model::clock::{self, Clock};
-use crate::model::limits::{self, MIB};
-use crate::model::source;
+use crate::event::limits::{self, MIB};
+use crate::event::source;
+use crate::nomad::clock::{self, Clock};
 use crate::{Append, Client, ErrorKind, Frame};
 
 /// One request. A frame that is larger goes alone.
 const PIECE_BYTES: usize = 4 * MIB;
 /// The server gives up on a body that stalls, so after this a piece is sent anew.
-const MOST_HELD: Duration = Duration::from_secs(10);
+const MAX_HELD: Duration = Duration::from_secs(10);
 /// A frame from a pipe waits no longer than this for others to join it.
 const LINGER: Duration = Duration::from_millis(200);
 /// After a signal, time to send what a pipe has brought, since that cannot be read again.
@@ -206,12 +205,12 @@ impl<'a> Import<'a> {
         self.piece_bytes = 0;
         clock::backdate(frames.iter_mut());
         let Options { source, epoch, redact, .. } = self.options;
-        let redact = *redact || frames.iter().any(kubernetes::is_from_a_capture);
+        let redact = *redact || frames.iter().any(crate::kubernetes::import::is_from_a_capture);
         let append = Append { frames, source: source.clone(), epoch: *epoch, redact, ..Append::default() };
         let mut piece = Piece { append, places };
         let (held, since) = (self.client.hold(piece.keyed(&self.keys))?, Instant::now());
         let held = match self.settle(Some(held)).await? {
-            Some(held) if since.elapsed() < MOST_HELD => held,
+            Some(held) if since.elapsed() < MAX_HELD => held,
             _ => self.client.hold(piece.keyed(&self.keys))?,
         };
         self.sent = Some((piece, held.release()));

@@ -2,12 +2,12 @@
 
 use std::io::{self, Read};
 
-use super::kubernetes;
 use crate::error::{Error, Result, excerpt};
-use crate::model::decode::decode;
-use crate::model::frame::Frame;
-use crate::model::limits::{FRAME_TEXT_BYTES, MIB, REQUEST_BYTES};
-use crate::model::parse::{self, Parsed, Parser};
+use crate::event::decode::decode;
+use crate::event::frame::Frame;
+use crate::event::limits::{FRAME_TEXT_BYTES, MIB, REQUEST_BYTES};
+use crate::event::parse::{self, Parsed, Parser};
+use crate::kubernetes::import as kubernetes;
 
 const READ_BYTES: usize = MIB;
 /// How the messages start that Nomad writes, bare and with no newline, before it ends a stream.

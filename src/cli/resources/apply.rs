@@ -8,10 +8,10 @@ use clap::Args;
 
 use super::Namespace;
 use super::manifests::{self, Manifest};
+use crate::actions::kanister::Kind;
+use crate::api::resource::apply::Set;
+use crate::api::resource::id::parse_name;
 use crate::cli::{Connection, changes, count, has_colour};
-use crate::model::kanister::Kind;
-use crate::model::resource::apply::Set;
-use crate::model::resource::id::parse_name;
 use crate::{Applied, Applier, Error, Outcome};
 
 #[derive(Args)]

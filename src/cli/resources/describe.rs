@@ -5,11 +5,11 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Context, Result};
 use clap::Args;
 
+use crate::api::table;
 use crate::cli::travel::Common;
-use crate::model::kubernetes::object::Object;
-use crate::model::table;
-use crate::model::text::harmless;
-use crate::model::time::seconds;
+use crate::event::text::harmless;
+use crate::event::time::seconds;
+use crate::kubernetes::object::Object;
 use crate::{ComputedStatus, Description};
 
 #[derive(Args)]

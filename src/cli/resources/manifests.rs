@@ -9,9 +9,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
 use crate::Resource;
-use crate::model::decode;
-use crate::model::limits::{APPLY_BYTES, APPLY_OPERATIONS, RESOURCE_DEPTH};
-use crate::model::resource::check;
+use crate::api::resource::check;
+use crate::event::decode;
+use crate::event::limits::{APPLY_BYTES, APPLY_OPERATIONS, RESOURCE_DEPTH};
 
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];
 

@@ -10,8 +10,8 @@ pub mod sync;
 use anyhow::{Result, anyhow};
 use clap::Args;
 
-use crate::model::kanister::Reference;
-use crate::model::resource::id::{DEFAULT_NAMESPACE, ResourceId, parse_name};
+use crate::actions::kanister::Reference;
+use crate::api::resource::id::{DEFAULT_NAMESPACE, ResourceId, parse_name};
 
 #[derive(Args)]
 pub struct Namespace {

@@ -6,9 +6,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use super::{Namespace, reference};
+use crate::actions::kanister::Kind;
 use crate::cli::Connection;
-use crate::model::kanister::Kind;
-use crate::model::text::harmless;
+use crate::event::text::harmless;
 
 #[derive(Args)]
 pub struct Options {

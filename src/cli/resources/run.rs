@@ -9,12 +9,12 @@ use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
 use super::{Namespace, reference};
+use crate::actions::kanister::action_set::{ActionSet, ActionSpec, Measures, RunStatus, Spec, State};
+use crate::actions::kanister::{Kind, Reference};
+use crate::api::resource::apply::Operation;
+use crate::backoff::Backoff;
 use crate::cli::{Connection, stop_on_signal};
-use crate::client::backoff::Backoff;
-use crate::model::kanister::action_set::{ActionSet, ActionSpec, Measures, Spec, State, Status};
-use crate::model::kanister::{Kind, Reference};
-use crate::model::resource::apply::Operation;
-use crate::model::text::harmless;
+use crate::event::text::harmless;
 use crate::{Client, ErrorKind, Resource, ResourceId};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -197,7 +197,7 @@ fn measured(measures: &Measures) -> String {
         .collect()
 }
 
-fn report(out: &mut impl Write, id: &ResourceId, status: &Status) -> io::Result<()> {
+fn report(out: &mut impl Write, id: &ResourceId, status: &RunStatus) -> io::Result<()> {
     let word = |state| match state {
         State::Pending => "not run",
         State::Running => "running",

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use crate::sources::{Cluster, kubernetes, nomad};
+use crate::kubernetes::recorder as kubernetes;
+use crate::leader::recorder::Cluster;
+use crate::nomad::recorder as nomad;
 
 /// Each has a buffer of its own.
-const MOST_CLUSTERS: usize = 100;
+const MAX_CLUSTERS: usize = 100;
 
 /// A flag gives its cluster's addresses, and takes the rest from the table of that name, if there is
 /// one. The flags' clusters come first.
@@ -72,6 +74,6 @@ pub fn join(clusters: impl IntoIterator<Item = Cluster>) -> Result<Vec<Arc<Clust
         ensure!(all.iter().all(|other| other.name() != cluster.name()), "two clusters are named {}", cluster.name());
         all.push(Arc::new(cluster));
     }
-    ensure!(all.len() <= MOST_CLUSTERS, "a server follows at most {MOST_CLUSTERS} clusters");
+    ensure!(all.len() <= MAX_CLUSTERS, "a server follows at most {MAX_CLUSTERS} clusters");
     Ok(all)
 }

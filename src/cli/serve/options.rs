@@ -13,22 +13,23 @@ use clap::{ArgMatches, Args, ValueEnum};
 use serde::Deserialize;
 
 use super::clusters;
+use crate::actions::kanister::Kind;
+use crate::api::resource::id::DEFAULT_NAMESPACE;
 use crate::archive::retention::{Policy, parse_size};
 use crate::cli::default_data_dir;
 use crate::cli::resources::reference;
-use crate::model::kanister::Kind;
-use crate::model::resource::id::DEFAULT_NAMESPACE;
-use crate::model::{decode, source, time};
+use crate::event::{decode, source, time};
+use crate::kubernetes::recorder as kubernetes;
+use crate::nomad::recorder as nomad;
 use crate::postgres::Settings;
 use crate::secrets::MasterKey;
 use crate::server::{Config, Identity, KeyConfig, Storage};
-use crate::sources::{kubernetes, nomad};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:4650";
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const DEFAULT_SQL_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_RETAINED_OBJECTS: u64 = 10_000;
-const LEAST_AGE: Duration = Duration::from_secs(1);
+const MIN_AGE: Duration = Duration::from_secs(1);
 /// A key is no flag, since those show in the list of processes.
 const KEY_VARIABLE: &str = "ANNALS_MASTER_KEY";
 
@@ -241,7 +242,7 @@ impl Options {
 
     fn retention(&self) -> Result<Policy> {
         let age = self.retain.as_deref().map(time::parse_duration).transpose().context("--retain")?;
-        ensure!(age.is_none_or(|age| age >= LEAST_AGE), "--retain: must be at least 1s; leave it out to keep all");
+        ensure!(age.is_none_or(|age| age >= MIN_AGE), "--retain: must be at least 1s; leave it out to keep all");
         let profile = |text: &str| reference(text).id(Kind::Profile.as_str(), DEFAULT_NAMESPACE);
         Ok(Policy {
             age,

@@ -15,12 +15,13 @@ use tokio::sync::{broadcast, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::poller::{IntervalPoller, LogPoller, Poller, Reading};
-use super::{Applier, Backoff, Client};
+use super::{Applier, Client};
+use crate::api::resource::Resource;
+use crate::api::resource::apply::Operation;
+use crate::api::resource::id::{ResourceId, SECRET};
+use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::kubernetes::ChangeKind;
-use crate::model::resource::Resource;
-use crate::model::resource::apply::Operation;
-use crate::model::resource::id::{ResourceId, SECRET};
+use crate::kubernetes::ChangeKind;
 
 /// A reader of the errors that falls further behind loses the oldest.
 const KEPT_ERRORS: usize = 64;

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 
+use crate::api::resource::Resource;
+use crate::api::resource::id::ResourceId;
+use crate::api::resource::revision::Revision;
 use crate::client::Client;
 use crate::client::batches::Reader;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::kubernetes::ChangeKind;
-use crate::model::resource::Resource;
-use crate::model::resource::id::ResourceId;
-use crate::model::resource::revision::Revision;
+use crate::kubernetes::ChangeKind;
 
 /// A source of readings of one resource.
 pub trait Poller: Send + Sync + 'static {

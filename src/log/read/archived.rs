@@ -7,14 +7,14 @@ use futures_util::future::BoxFuture;
 
 use super::scan::{Order, READ_BYTES, Read};
 use super::{meta, timed};
+use crate::api::resource::id::ResourceId;
 use crate::error::{Error, Result};
+use crate::event::batch::{Batch, Cursor};
+use crate::filter::{Filter, Mark};
+use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::objects::ObjectId;
-use crate::model::batch::{Batch, Cursor};
-use crate::model::filter::{Filter, Mark};
-use crate::model::payload::Payload;
-use crate::model::resource::id::ResourceId;
-use crate::model::segment::{self, Segment};
+use crate::log::segment::{self, Segment};
 
 /// Of the objects that list the files. Their names are their last positions, and sort as those do.
 pub const SEGMENT_KIND: &str = "ArchivedFile";

@@ -3,12 +3,12 @@
 use sqlx::PgExecutor;
 
 use super::timed;
+use crate::api::answers::Status;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Cursor;
+use crate::event::hash::Hash;
+use crate::event::source;
 use crate::log::Log;
-use crate::model::answers::Status;
-use crate::model::batch::Cursor;
-use crate::model::hash::Hash;
-use crate::model::source;
 use crate::postgres::Pool;
 use crate::secrets::Fingerprint;
 
@@ -104,6 +104,11 @@ pub fn replaced(position: u64) -> Error {
 }
 
 impl Log {
+    /// The log's ends, as the database has them now.
+    pub(crate) async fn bounds(&self) -> Result<Bounds> {
+        bounds(&self.database.pool).await
+    }
+
     /// Whether a batch that was read has survived, in the sense of [`holds`].
     pub(crate) async fn holds(&self, batch: Cursor) -> Result<bool> {
         let query = sqlx::query_scalar(holds!("$1", "$2")).bind(batch.position.cast_signed());

@@ -1,4 +1,4 @@
-//! Reading the log: a query becomes a [`Selection`], which a [`Tail`] or a page then reads.
+//! Reading the log: a query becomes a [`Selection`], which a [`Subscription`] or a page then reads.
 //! No connection is held between two steps, so a slow client costs the database nothing.
 
 pub(crate) mod archived;
@@ -7,7 +7,7 @@ pub(crate) mod page;
 pub(crate) mod scan;
 pub(crate) mod select;
 pub(super) mod standby;
-pub(crate) mod tail;
+pub mod subscription;
 pub(crate) mod window;
 
 use std::time::Duration;
@@ -19,4 +19,13 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(35);
 
 pub(crate) async fn timed<T, E: Into<Error>>(query: impl Future<Output = Result<T, E>>) -> Result<T> {
     crate::postgres::within(QUERY_TIMEOUT, query).await
+}
+
+/// SQL that joins one event to a row of another table, which names it by its columns `position` and `ord`.
+/// The event has the columns of the log's table, and is found even if only retention has kept it.
+///
+/// It follows `JOIN` or `LEFT JOIN`: `FROM versions v JOIN {event_of("v", "e")}`.
+pub(crate) fn event_of(row: &str, alias: &str) -> String {
+    let event = format!("SELECT * FROM annals.at_hand() WHERE position = {row}.position AND ord = {row}.ord LIMIT 1");
+    format!("LATERAL ({event}) {alias} ON true")
 }

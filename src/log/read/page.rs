@@ -8,12 +8,12 @@ use tokio_util::sync::CancellationToken;
 use super::meta;
 use super::scan::Order;
 use super::select::Selection;
-use super::tail::Line;
+use super::subscription::Line;
 use super::window::Window;
 use crate::error::Result;
+use crate::event::batch::Cursor;
+use crate::event::limits;
 use crate::log::Log;
-use crate::model::batch::Cursor;
-use crate::model::limits;
 
 pub struct Paging {
     pub limit: usize,

@@ -8,16 +8,16 @@ use sqlx::{PgExecutor, Postgres, QueryBuilder, Row};
 
 use super::timed;
 use crate::error::{Error, Result};
-use crate::model::batch::Batch;
-use crate::model::event::Event;
-use crate::model::filter::Filter;
-use crate::model::hash::Hash;
-use crate::model::limits::MIB;
-use crate::model::payload::Payload;
+use crate::event::Event;
+use crate::event::batch::Batch;
+use crate::event::hash::Hash;
+use crate::event::limits::MIB;
+use crate::filter::Filter;
+use crate::json::payload::Payload;
 
 /// A read ends with the batch that crosses this.
 pub(super) const READ_BYTES: usize = 2 * MIB;
-const MOST_ROWS: usize = 4096;
+const MAX_ROWS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -120,7 +120,7 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
     let complete = drained && rows < pace.rows;
     if !complete {
         // Aim below the limit in bytes: the rows past it are sent for nothing.
-        pace.rows = (rows * (READ_BYTES / 4 * 3) / bytes).clamp(1, MOST_ROWS.min(pace.rows * 4));
+        pace.rows = (rows * (READ_BYTES / 4 * 3) / bytes).clamp(1, MAX_ROWS.min(pace.rows * 4));
     }
     let batches = batches.into_iter().map(|(batch, mut events)| {
         events.sort_unstable_by_key(|(ord, _)| *ord);

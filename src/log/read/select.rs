@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::meta;
-use super::tail::{Gate, authorize};
-use super::timed;
+use super::subscription::{Gate, authorize};
+use super::{meta, timed};
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Cursor;
+use crate::event::source;
+use crate::filter::query::{ANY, After, Query};
+use crate::filter::{Filter, Mark};
 use crate::log::{Log, epochs};
-use crate::model::batch::Cursor;
-use crate::model::filter::{Filter, Mark};
-use crate::model::query::{ANY, After, Query};
-use crate::model::source;
 use crate::postgres::Pool;
 
 pub struct Selection {

@@ -14,9 +14,9 @@ use super::meta;
 use super::scan::{Order, Read};
 use super::window::Window;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Cursor;
+use crate::filter::Filter;
 use crate::log::Log;
-use crate::model::batch::Cursor;
-use crate::model::filter::Filter;
 use crate::postgres::{Database, Pool, Settings, within};
 
 /// How long a standby that has failed is left alone.

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 
 use super::scan::{self, Order, Pace, Read};
 use crate::error::Result;
-use crate::model::filter::Filter;
+use crate::filter::Filter;
 
 const FIRST_POSITIONS: u64 = 256;
 const NARROW_POSITIONS: u64 = 100_000;

@@ -8,13 +8,13 @@ use super::insert::SLICE_BYTES;
 use super::plan::{Head, Known, Plan, Sources};
 use super::request::Request;
 use super::session::Session;
-use super::turn::{self, Turn};
+use super::transaction::{self, AppendTxn};
+use crate::api::answers::Receipt;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Cursor;
+use crate::event::limits::MIB;
 use crate::log::lease::Term;
 use crate::log::partitions;
-use crate::model::answers::Receipt;
-use crate::model::batch::Cursor;
-use crate::model::limits::MIB;
 use crate::postgres::{Database, within};
 
 /// How long an attempt may take, the wait for the lock included.
@@ -140,41 +140,41 @@ impl Link {
                 && in_doubt.is_empty()
                 && size(requests) <= SLICE_BYTES
                 && requests.iter().all(|request| request.is_plain(&self.sources));
-            let turn =
-                if guess { self.session.assume_turn(self.head) } else { self.session.take_turn(self.head).await? };
-            self.alone = turn.head == self.head;
+            let txn =
+                if guess { self.session.assume_head(self.head) } else { self.session.lock_head(self.head).await? };
+            self.alone = txn.head == self.head;
             if !self.alone {
-                (self.head, self.sources) = (turn.head, Sources::new());
+                (self.head, self.sources) = (txn.head, Sources::new());
             }
-            if let Some(number) = settle(&turn, in_doubt).await? {
-                turn.vouch().await?;
+            if let Some(number) = settle(&txn, in_doubt).await? {
+                txn.confirm_durable().await?;
                 return Ok(in_doubt.swap_remove(number));
             }
             if self.head.cursor.position + frames >= self.covered {
-                turn.give_up().await?;
+                txn.give_up().await?;
                 continue;
             }
 
             // A pooler can hide a failover from the link.
-            if let Some(led) = led.filter(|(_, batch)| *batch != turn.head.cursor)
+            if let Some(led) = led.filter(|(_, batch)| *batch != txn.head.cursor)
                 && requests.iter().any(|request| request.term.is_some())
             {
                 self.session.depose_if_lost(led).await?;
             }
             let mut known = Known { sources: std::mem::take(&mut self.sources), ..Known::default() };
-            turn.look_up(requests, &mut known).await?;
-            let (term, mut plan) = (known.term, Plan::new(turn.head, known));
+            txn.look_up(requests, &mut known).await?;
+            let (term, mut plan) = (known.term, Plan::new(txn.head, known));
             let answers = requests.iter().map(|request| plan.add(request)).collect();
             let (head, sources, writes) = plan.finish();
             let events = writes.batches.iter().map(|batch| batch.frame.events.len() as u64).sum();
             in_doubt.push(Outcome { answers, batches: writes.batches.len() as u64, events, head, term });
             // A duplicate is acknowledged too, and so must be durable.
             let committed = if writes.batches.is_empty() && writes.receipts.is_empty() && !guess {
-                turn.vouch().await.map(|()| true)
+                txn.confirm_durable().await.map(|()| true)
             } else {
-                turn.commit(&writes).await
+                txn.commit(&writes).await
             };
-            let answered = committed.as_ref().err().is_none_or(turn::is_refusal);
+            let answered = committed.as_ref().err().is_none_or(transaction::is_refusal);
             let outcome = in_doubt.pop_if(|_| answered);
             if let (true, Some(outcome)) = (committed?, outcome) {
                 (self.head, self.sources) = (head, sources);
@@ -201,10 +201,10 @@ fn size(requests: &[&Request]) -> usize {
 
 /// Which commit in doubt went through, if one did. With the turn ours, none is still under way,
 /// and one that arrives late will find that the head has moved.
-async fn settle(turn: &Turn<'_>, in_doubt: &[Outcome]) -> Result<Option<usize>> {
+async fn settle(txn: &AppendTxn<'_>, in_doubt: &[Outcome]) -> Result<Option<usize>> {
     for (number, outcome) in in_doubt.iter().enumerate() {
         // One without batches changed nothing that a second try would change again.
-        if outcome.batches > 0 && turn.holds(outcome.head.cursor).await? {
+        if outcome.batches > 0 && txn.holds(outcome.head.cursor).await? {
             return Ok(Some(number));
         }
     }

@@ -6,8 +6,8 @@ use tokio_postgres::types::Type;
 use super::plan::PlacedBatch;
 use super::request::ReadyEvent;
 use super::session::Parameter;
-use super::turn::Turn;
-use crate::model::limits::MIB;
+use super::transaction::AppendTxn;
+use crate::event::limits::MIB;
 
 /// The rows of one statement, unless it is a single one. Both ends hold several copies of a statement,
 /// and the driver keeps the room for them.
@@ -33,7 +33,7 @@ pub fn slices<'a>(batches: &'a [PlacedBatch<'a>]) -> Vec<Vec<Row<'a>>> {
     slices
 }
 
-impl Turn<'_> {
+impl AppendTxn<'_> {
     /// Each slice is encoded while Postgres works on the one before.
     pub(super) async fn insert_slices(&self, slices: &[Vec<Row<'_>>]) -> Result<(), tokio_postgres::Error> {
         let inserts = Vec::from_iter(slices.iter().map(|rows| self.insert_rows(rows)));

@@ -2,7 +2,7 @@
 //! a lone append waits for nobody, and under load many share the cost of a commit.
 //!
 //! [`request`] does all that can be done before queueing, [`plan`] decides what a request means
-//! given the log, [`commit`] sees a group through faults, and [`session`], [`turn`] and [`insert`] hold the SQL.
+//! given the log, [`commit`] sees a group through faults, and [`session`], [`transaction`] and [`insert`] hold the SQL.
 
 mod commit;
 mod insert;
@@ -10,7 +10,7 @@ mod plan;
 mod request;
 pub mod rewrite;
 mod session;
-mod turn;
+mod transaction;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,18 +22,18 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::commit::{Committer, Outcome};
-pub(crate) use self::request::{Growing, Request};
+pub(crate) use self::request::{Request, RequestBuilder};
 pub(super) use self::session::outwait_writers;
 use super::Log;
 use super::feed::Feed;
 use super::metrics::{Counted, Metrics};
+use crate::api::answers::Receipt;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::answers::Receipt;
-use crate::model::limits::MIB;
+use crate::event::limits::MIB;
 use crate::postgres::Database;
 
 const QUEUE_REQUESTS: usize = 16_384;
-/// A group closes with the request that crosses this, so that other servers get their turn.
+/// A group closes with the request that crosses this, so that other servers get their txn.
 const GROUP_BYTES: usize = 4 * MIB;
 /// How often the writer checks that it could write.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 
 use super::request::{Key, KeyId, ReadyFrame, Request};
+use crate::api::answers::Receipt;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Cursor;
+use crate::event::hash::{Hash, Header};
+use crate::event::source::{self, SourceKind};
+use crate::event::{limits, time};
+use crate::filter::Mark;
 use crate::log::lease::Term;
 use crate::log::objects::{ObjectId, Operation};
-use crate::model::answers::Receipt;
-use crate::model::batch::Cursor;
-use crate::model::filter::Mark;
-use crate::model::hash::{Hash, Header};
-use crate::model::source::{self, SourceKind};
-use crate::model::{limits, time};
 
 /// The newest batch.
 #[derive(Clone, Copy, Default, PartialEq)]

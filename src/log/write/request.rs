@@ -7,15 +7,14 @@ use chrono::{DateTime, Utc};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::plan::Sources;
+use crate::acl::rights::Rights;
 use crate::error::{Error, Result};
+use crate::event::frame::{Append, Frame, VERSION_KEY_PREFIX};
+use crate::event::hash::Hash;
+use crate::event::{Event, limits, notices, source};
+use crate::json::payload::Payload;
 use crate::log::lease::Term;
 use crate::log::objects::{Change, OWN_INDEX, ObjectId, Operation};
-use crate::model::event::Event;
-use crate::model::frame::{Append, Frame, VERSION_KEY_PREFIX};
-use crate::model::hash::Hash;
-use crate::model::payload::Payload;
-use crate::model::rights::Rights;
-use crate::model::{limits, notices, source};
 
 pub struct Request {
     /// At least one.
@@ -66,14 +65,14 @@ pub(super) struct ReadyEvent {
 }
 
 /// A request whose frames are still coming.
-pub struct Growing {
+pub struct RequestBuilder {
     options: Append,
     frames: Vec<ReadyFrame>,
     fingerprint: Hash,
     size: usize,
 }
 
-impl Growing {
+impl RequestBuilder {
     pub fn new(options: Append) -> Self {
         Self { options, frames: Vec::new(), fingerprint: Hash::default(), size: 0 }
     }
@@ -124,7 +123,7 @@ impl Growing {
 
 impl Request {
     pub fn from_append(mut append: Append) -> Result<Self> {
-        let (frames, mut request) = (std::mem::take(&mut append.frames), Growing::new(append));
+        let (frames, mut request) = (std::mem::take(&mut append.frames), RequestBuilder::new(append));
         frames.into_iter().try_for_each(|frame| request.push(frame))?;
         request.finish()
     }

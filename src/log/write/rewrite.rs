@@ -9,18 +9,18 @@ use super::insert::slices;
 use super::plan::{Head, Known, PlacedBatch, Plan, Writes};
 use super::request::Request;
 use super::session::Session;
-use super::turn::Turn;
+use super::transaction::AppendTxn;
 use crate::error::Result;
+use crate::event::batch::Batch;
+use crate::event::frame::{Append, Frame};
 use crate::log::{Log, partitions};
-use crate::model::batch::Batch;
-use crate::model::frame::{Append, Frame};
 use crate::postgres::Connection;
 
 /// A connection of its own. Dropping it undoes whatever has not been committed.
 pub struct Rewriter(Session);
 
 /// A transaction that holds the append lock.
-pub struct Rewrite<'a>(Turn<'a>);
+pub struct Rewrite<'a>(AppendTxn<'a>);
 
 impl Log {
     pub(crate) async fn rewriter(&self) -> Result<Rewriter> {
@@ -33,20 +33,20 @@ impl Rewriter {
         &self.0.client
     }
 
-    /// Makes room for a log of the positions above `floor` up to `head`, and takes the turn.
+    /// Makes room for a log of the positions above `floor` up to `head`, and takes the txn.
     pub async fn begin(&self, floor: u64, head: u64) -> Result<Rewrite<'_>> {
         partitions::cover_from(self.client(), floor + 1).await?;
         partitions::cover(self.client(), head).await?;
-        Ok(Rewrite(self.0.take_turn(Head::default()).await?))
+        Ok(Rewrite(self.0.lock_head(Head::default()).await?))
     }
 
     /// Appends within the open transaction, and commits that.
     pub(in crate::log) async fn commit_with(&self, request: &Request) -> Result<()> {
-        let (turn, mut known) = (self.0.take_turn(Head::default()).await?, Known::default());
-        turn.look_up(&[request], &mut known).await?;
-        let mut plan = Plan::new(turn.head, known);
+        let (txn, mut known) = (self.0.lock_head(Head::default()).await?, Known::default());
+        txn.look_up(&[request], &mut known).await?;
+        let mut plan = Plan::new(txn.head, known);
         plan.add(request)?;
-        Rewrite(turn).finish(&plan.finish().2).await
+        Rewrite(txn).finish(&plan.finish().2).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! The writer's connection, and how it takes its turn.
+//! The writer's connection, and how it takes its txn.
 
 use futures_util::future::{join, try_join};
 use tokio_postgres::error::SqlState;
@@ -6,12 +6,12 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, Statement};
 
 use super::plan::Head;
-use super::turn::Turn;
+use super::transaction::AppendTxn;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Cursor;
+use crate::event::hash::Hash;
 use crate::log::lease::Term;
 use crate::log::read::meta;
-use crate::model::batch::Cursor;
-use crate::model::hash::Hash;
 use crate::postgres::{Connection, Database};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
@@ -55,7 +55,7 @@ fn settings(is_local: bool) -> String {
 }
 
 impl Session {
-    /// For a connection that does other work beside its turn.
+    /// For a connection that does other work beside its txn.
     pub async fn open(database: &Database) -> Result<Self> {
         let begin = format!("{BEGIN}; {}; {LOCK}", settings(true));
         Ok(Self { client: database.connect(drop).await?, prepared: None, begin })
@@ -73,7 +73,7 @@ impl Session {
     }
 
     /// `seen` is a head that the log has had, which saves looking in older partitions.
-    pub async fn take_turn(&self, seen: Head) -> Result<Turn<'_>> {
+    pub async fn lock_head(&self, seen: Head) -> Result<AppendTxn<'_>> {
         let (begun, row) = join(self.begin(), self.head_from(seen.cursor.position)).await;
         if begun.as_ref().is_err_and(is_lock_timeout) {
             self.client.batch_execute(END_FROZEN_HOLDER).await?;
@@ -90,13 +90,13 @@ impl Session {
             },
             None => Head::default(),
         };
-        Ok(Turn { session: self, head, assumed: false })
+        Ok(AppendTxn { session: self, head, assumed: false })
     }
 
     /// Only for [plain](super::Request::is_plain) requests: if the guess is wrong, only the insert of
     /// batches notices.
-    pub fn assume_turn(&self, head: Head) -> Turn<'_> {
-        Turn { session: self, head, assumed: true }
+    pub fn assume_head(&self, head: Head) -> AppendTxn<'_> {
+        AppendTxn { session: self, head, assumed: true }
     }
 
     pub async fn check_writable(&self) -> Result<()> {
@@ -142,7 +142,7 @@ impl Session {
 
 /// Returns once every transaction that had the append lock, or was in line for it, has ended.
 pub async fn outwait_writers(database: &Database) -> Result<()> {
-    Session::open(database).await?.take_turn(Head::default()).await?.give_up().await
+    Session::open(database).await?.lock_head(Head::default()).await?.give_up().await
 }
 
 fn value<'a>((value, _): &Parameter<'a>) -> &'a (dyn ToSql + Sync) {

@@ -1,0 +1,300 @@
+//! What a token may do. `docs/access.md` gives the rules to users.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::api::resource::id::ResourceId;
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::event::names::topics;
+use crate::event::source::LOCAL;
+use crate::event::{Event, limits, notices};
+use crate::filter::Filter;
+use crate::history::subject::{self, Family};
+
+/// The capabilities of every kind of rule. A namespace has Nomad's too.
+pub const DENY: &str = "deny";
+pub const READ: &str = "read";
+pub const WRITE: &str = "write";
+/// Our own capabilities in a namespace. No `policy` gives the last.
+pub const READ_RESOURCE: &str = "read-resource";
+pub const WRITE_RESOURCE: &str = "write-resource";
+pub const READ_SECRET: &str = "read-secret";
+
+/// What one policy says.
+#[derive(Debug, Default)]
+pub struct Rules(pub Vec<Rule>);
+
+#[derive(Debug)]
+pub struct Rule {
+    pub scope: Scope,
+    /// A name, in which `*` is any text. Empty for the scopes that have no names.
+    pub pattern: String,
+    pub capabilities: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Namespace,
+    Node,
+    Operator,
+    Source,
+    Topic,
+    /// Named by the namespaces of a Kubernetes cluster. Its own objects, such as Nodes, have none.
+    Kubernetes,
+    Consumer,
+}
+
+#[derive(Debug)]
+pub enum Rights {
+    Management,
+    Policies(Vec<Arc<Rules>>),
+}
+
+/// What reading a topic takes.
+enum Need {
+    Nothing,
+    InNamespace(&'static str),
+    Read(Scope),
+    Management,
+}
+
+fn need(topic: &str) -> Need {
+    use topics::*;
+    match topic {
+        // Whoever reads a source must hear of its gaps.
+        notices::SOURCE => Need::Nothing,
+        JOB | EVALUATION | ALLOCATION | DEPLOYMENT | SERVICE | CSI_PLUGIN => Need::InNamespace("read-job"),
+        HOST_VOLUME => Need::InNamespace("host-volume-read"),
+        CSI_VOLUME => Need::InNamespace("csi-read-volume"),
+        notices::RESOURCE => Need::InNamespace(READ_RESOURCE),
+        NODE => Need::Read(Scope::Node),
+        OPERATOR | notices::MEMBER | notices::SNAPSHOT | notices::RETENTION => Need::Read(Scope::Operator),
+        NODE_POOL | VARIABLE | ACL_TOKEN | ACL_POLICY | ACL_ROLE | ACL_AUTH_METHOD | ACL_BINDING_RULE => {
+            Need::Management
+        }
+        _ => Need::Read(Scope::Topic),
+    }
+}
+
+/// False for the topics of the server's own changes.
+fn may_be_a_kind(topic: &str) -> bool {
+    topic != notices::RESOURCE && !matches!(need(topic), Need::Management | Need::Read(Scope::Operator))
+}
+
+/// In the words that Nomad's clients look for.
+pub fn denied() -> Error {
+    Error::new(ErrorKind::Forbidden, "Permission denied")
+}
+
+fn denied_because(reason: String) -> Error {
+    Error::new(ErrorKind::Forbidden, format!("{}: {reason}", denied()))
+}
+
+impl Rights {
+    pub fn require_management(&self) -> Result<()> {
+        if matches!(self, Self::Management) { Ok(()) } else { Err(denied()) }
+    }
+
+    pub fn require_operator(&self, capability: &str) -> Result<()> {
+        if self.has(Scope::Operator, "", capability) { Ok(()) } else { Err(denied()) }
+    }
+
+    pub fn require_consumer(&self, name: &str, capability: &str) -> Result<()> {
+        if self.has(Scope::Consumer, name, capability) {
+            return Ok(());
+        }
+        Err(denied_because(format!("the token may not {capability} the consumer {}", excerpt(name))))
+    }
+
+    pub fn sees_source(&self, source: &str) -> bool {
+        !self.denies(Scope::Source, source)
+    }
+
+    pub fn may_read(&self, source: &str, topic: &str, namespace: &str) -> bool {
+        if matches!(self, Self::Management) {
+            return true;
+        }
+        let is_granted = match need(topic) {
+            Need::Nothing => return self.sees_source(source),
+            Need::InNamespace(capability) => {
+                self.has(Scope::Namespace, if namespace.is_empty() { "default" } else { namespace }, capability)
+            }
+            Need::Read(scope) => self.has(scope, if scope == Scope::Topic { topic } else { "" }, READ),
+            Need::Management => false,
+        };
+        is_granted && !self.is_barred(source, topic, namespace)
+    }
+
+    pub fn may_read_event(&self, source: &str, event: &Event) -> bool {
+        matches!(self, Self::Management)
+            || self.may_read_in(Family::of(event), source, subject::topic(event), &event.namespace)
+    }
+
+    /// What Nomad's rules say of a Job says nothing of Kubernetes's, but for a `deny`.
+    pub fn may_read_in(&self, family: Family, source: &str, topic: &str, namespace: &str) -> bool {
+        match family {
+            Family::Plain => self.may_read(source, topic, namespace),
+            Family::Resource => self.may_read(source, notices::RESOURCE, namespace),
+            Family::Kubernetes => {
+                self.has(Scope::Kubernetes, namespace, READ) && !self.is_barred(source, topic, namespace)
+            }
+        }
+    }
+
+    pub fn require_resource_reader(&self, namespace: &str) -> Result<()> {
+        self.require_for_resources(namespace, READ_RESOURCE)
+    }
+
+    pub fn require_resource_writer(&self, id: &ResourceId) -> Result<()> {
+        self.require_for_resources(id.namespace(), WRITE_RESOURCE)
+    }
+
+    pub fn require_secret_reader(&self, namespace: &str) -> Result<()> {
+        self.require_for_resources(namespace, READ_SECRET)
+    }
+
+    /// Refuses a token that can write none, before its request is read.
+    pub fn require_some_resource_writer(&self) -> Result<()> {
+        if self.has_somewhere(Scope::Namespace, WRITE_RESOURCE) {
+            return Ok(());
+        }
+        Err(denied_because(format!("the token has {WRITE_RESOURCE} in no namespace")))
+    }
+
+    fn require_for_resources(&self, namespace: &str, capability: &str) -> Result<()> {
+        if !self.has(Scope::Namespace, namespace, capability) {
+            return Err(denied_because(format!(
+                "the token lacks {capability} in the namespace {}",
+                excerpt(namespace)
+            )));
+        }
+        if self.is_barred(LOCAL, notices::RESOURCE, namespace) {
+            return Err(denied_because(format!("the token is denied the source {LOCAL} or the topic Resource")));
+        }
+        Ok(())
+    }
+
+    /// Like [`require_topic`](Self::require_topic), for a topic that may also be a resource's kind.
+    pub fn require_kind(&self, topic: &str, namespace: Option<&str>) -> Result<()> {
+        match self.require_topic(topic, namespace) {
+            Err(_) if may_be_a_kind(topic) && self.require_topic(notices::RESOURCE, namespace).is_ok() => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Refuses a filter that names what the token cannot see, so that this does not look like silence.
+    pub fn require_for(&self, Filter { source, topics, namespace, .. }: &Filter) -> Result<()> {
+        if let Some(source) = source.as_ref().filter(|source| !self.sees_source(source)) {
+            return Err(denied_because(format!("the token may not read the source {source}")));
+        }
+        if let Some(name) = namespace.as_deref().filter(|_| topics.iter().all(|it| it.topic.is_none())) {
+            let kinds = [
+                topics::JOB,
+                topics::CSI_VOLUME,
+                topics::HOST_VOLUME,
+                topics::NODE,
+                topics::OPERATOR,
+                notices::RESOURCE,
+            ];
+            if kinds.iter().all(|topic| self.require_topic(topic, Some(name)).is_err())
+                && !self.has_somewhere(Scope::Topic, READ)
+            {
+                return Err(denied_because(format!("the token may read nothing in the namespace {}", excerpt(name))));
+            }
+        }
+        let mut named = topics.iter().filter_map(|it| it.topic.as_deref()).filter(|topic| *topic != notices::RECONCILE);
+        named.try_for_each(|topic| self.require_topic(topic, namespace.as_deref()))
+    }
+
+    /// Refuses a topic that the token can read nowhere, or not in this namespace.
+    pub fn require_topic(&self, topic: &str, namespace: Option<&str>) -> Result<()> {
+        let is_granted = match (need(topic), namespace) {
+            (Need::Nothing, _) => return Ok(()),
+            (Need::InNamespace(capability), Some(name)) => self.has(Scope::Namespace, name, capability),
+            (Need::InNamespace(capability), None) => self.has_somewhere(Scope::Namespace, capability),
+            (Need::Read(scope), _) => self.has(scope, if scope == Scope::Topic { topic } else { "" }, READ),
+            (Need::Management, _) => self.require_management().is_ok(),
+        };
+        // A custom kind may have any name, such as NodePool or Snapshot.
+        let in_kubernetes = match namespace {
+            Some(name) => self.has(Scope::Kubernetes, name, READ) || self.has(Scope::Kubernetes, "", READ),
+            None => self.has_somewhere(Scope::Kubernetes, READ),
+        };
+        if (is_granted || in_kubernetes && topic != notices::RESOURCE) && !self.denies(Scope::Topic, topic) {
+            return Ok(());
+        }
+        Err(denied_because(format!("the token may not read the topic {} there", excerpt(topic))))
+    }
+
+    pub fn require_appender(&self) -> Result<()> {
+        if self.has_somewhere(Scope::Source, WRITE) { Ok(()) } else { Err(denied()) }
+    }
+
+    pub fn require_append<'e>(
+        &self,
+        source: &str,
+        index: Option<u64>,
+        events: impl Iterator<Item = &'e Event>,
+    ) -> Result<()> {
+        if matches!(self, Self::Management) {
+            return Ok(());
+        }
+        // The server's own changes are numbered in `local`, and need room above.
+        if source == LOCAL && index.is_some_and(|index| index > limits::INDEX / 2) {
+            return Err(denied_because(format!("so high an index in {LOCAL} needs a management token")));
+        }
+        for (event, topic) in events.flat_map(|event| [(event, &*event.topic), (event, subject::topic(event))]) {
+            let is_servers = !may_be_a_kind(topic) && source == LOCAL;
+            let is_granted = self.has(Scope::Source, source, WRITE) && self.has(Scope::Topic, topic, WRITE);
+            if is_servers || !is_granted || self.is_barred(source, topic, &event.namespace) {
+                let needs = if is_servers { "a management token" } else { "write on both" };
+                return Err(denied_because(format!(
+                    "the topic {} in the source {source} needs {needs}",
+                    excerpt(topic)
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_barred(&self, source: &str, topic: &str, namespace: &str) -> bool {
+        self.denies(Scope::Source, source)
+            || self.denies(Scope::Topic, topic)
+            || !namespace.is_empty() && self.denies(Scope::Namespace, namespace)
+    }
+
+    fn has(&self, scope: Scope, name: &str, capability: &str) -> bool {
+        matches!(self, Self::Management) || self.says(scope, name, capability) && !self.denies(scope, name)
+    }
+
+    fn has_somewhere(&self, scope: Scope, capability: &str) -> bool {
+        matches!(self, Self::Management) || self.rules(scope).any(|rule| self.has(scope, &rule.pattern, capability))
+    }
+
+    fn denies(&self, scope: Scope, name: &str) -> bool {
+        self.says(scope, name, DENY)
+    }
+
+    /// Whether one of the rules that fit the name most closely has the capability. An exact name is
+    /// closest, and then the pattern that leaves least to its stars.
+    fn says(&self, scope: Scope, name: &str, capability: &str) -> bool {
+        let fitting = self.rules(scope).filter(|rule| fits(&rule.pattern, name));
+        let closeness = |rule: &Rule| (rule.pattern == name, rule.pattern.bytes().filter(|byte| *byte != b'*').count());
+        fitting
+            .map(|rule| (closeness(rule), rule.capabilities.contains(capability)))
+            .max()
+            .is_some_and(|(_, says)| says)
+    }
+
+    fn rules(&self, scope: Scope) -> impl Iterator<Item = &Rule> {
+        let policies = if let Self::Policies(policies) = self { policies.as_slice() } else { &[] };
+        policies.iter().flat_map(|rules| &rules.0).filter(move |rule| rule.scope == scope)
+    }
+}
+
+fn fits(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
+    inner.and_then(|inner| middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}

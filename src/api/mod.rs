@@ -1,0 +1,15 @@
+//! The bodies that the client and the server share.
+
+pub mod acl;
+pub mod answers;
+pub mod delivery;
+pub mod description;
+pub mod go;
+pub mod marker;
+pub mod operator;
+pub mod problem;
+pub mod resource;
+pub mod snapshot;
+pub mod state;
+pub mod table;
+pub mod timeline;

@@ -1,0 +1,174 @@
+//! Time travel on the wire: objects as they were, and the versions that led there.
+
+use std::fmt;
+use std::str::FromStr;
+
+use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::resource::id::ResourceId;
+use crate::acl::rights::Rights;
+use crate::error::{Error, Result, excerpt};
+use crate::event::{limits, source, time};
+use crate::filter::query::{ANY, once};
+use crate::history::subject::Family;
+use crate::json::diff::FieldChange;
+use crate::json::payload::Payload;
+
+/// What names a recorded object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, sqlx::FromRow)]
+#[serde(rename_all = "PascalCase")]
+pub struct Name {
+    pub source: String,
+    pub topic: String,
+    pub namespace: String,
+    pub key: String,
+    pub family: Family,
+}
+
+impl Name {
+    pub fn is_seen_by(&self, rights: &Rights) -> bool {
+        rights.may_read_in(self.family, &self.source, &self.topic, &self.namespace)
+    }
+}
+
+/// An object, as one event left it.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct Version {
+    #[serde(flatten)]
+    pub name: Name,
+    /// The event's type.
+    #[serde(rename = "Type")]
+    pub kind: String,
+    pub position: u64,
+    pub index: u64,
+    #[serde(serialize_with = "time::serialize")]
+    pub time: DateTime<Utc>,
+    /// Whether the object ceased to exist with this event.
+    pub deleted: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct Found {
+    pub version: Version,
+    /// The object, without the wrapping that Nomad's payloads have.
+    #[schema(value_type = Value)]
+    pub object: Payload,
+}
+
+/// The objects that existed at one moment, by key.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct State {
+    pub objects: Vec<Found>,
+    /// The `next` parameter of the next page, if there may be one.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct Step {
+    pub version: Version,
+    /// The whole object, where there is no version before to compare with. Else null.
+    #[schema(value_type = Value)]
+    pub object: Payload,
+    pub changes: Vec<FieldChange>,
+}
+
+/// Versions, oldest first. Events that changed nothing are left out.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct History {
+    pub steps: Vec<Step>,
+    /// The `next` parameter of the next page, if there may be one.
+    pub next: Option<String>,
+}
+
+/// The parameters that say which objects are meant. What is absent matches all.
+#[derive(Clone, Debug, Default)]
+pub struct Selector {
+    pub topic: Option<String>,
+    pub key: Option<String>,
+    pub source: Option<String>,
+    pub namespace: Option<String>,
+    pub family: Option<Family>,
+}
+
+impl Selector {
+    pub const PARAMETERS: [&str; 5] = ["topic", "key", "source", "namespace", "family"];
+
+    /// Takes one of [`PARAMETERS`](Self::PARAMETERS).
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        limits::check_name(value)?;
+        match name {
+            "topic" => once(&mut self.topic, value.to_owned()),
+            "key" => once(&mut self.key, value.to_owned()),
+            "source" | "namespace" if value == ANY || value.is_empty() => Ok(()),
+            "source" => once(&mut self.source, source::parse_name(value)?),
+            "namespace" => once(&mut self.namespace, value.to_owned()),
+            "family" => once(&mut self.family, value.parse()?),
+            _ => Err(Error::invalid("is not a parameter")),
+        }
+    }
+
+    pub fn of_resource(id: &ResourceId) -> Self {
+        let [topic, key, source, namespace] =
+            [id.kind(), id.name(), source::LOCAL, id.namespace()].map(|text| Some(text.to_owned()));
+        Self { topic, key, source, namespace, family: Some(Family::Resource) }
+    }
+
+    pub fn topic(&self) -> Result<&str> {
+        self.topic.as_deref().ok_or_else(|| Error::invalid("parameter \"topic\": is required"))
+    }
+
+    pub fn to_parameters(&self) -> Vec<(&'static str, String)> {
+        let family = self.family.map(|family| family.as_str().to_owned());
+        let values = [&self.topic, &self.key, &self.source, &self.namespace, &family];
+        Self::PARAMETERS.into_iter().zip(values).filter_map(|(name, value)| Some((name, value.clone()?))).collect()
+    }
+}
+
+/// A point in the recording. What happened at it counts as done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Moment {
+    /// Once the log had reached this position.
+    Position(u64),
+    /// At this time.
+    Time(DateTime<Utc>),
+}
+
+impl FromStr for Moment {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let time = || time::parse_moment(text, time::now()).map(Self::Time);
+        text.parse().map(Self::Position).or_else(|_| time()).map_err(|_| {
+            let forms = "a position, a time such as 2026-12-25T03:00:00Z, a date, or an age such as 2h";
+            Error::invalid(format!("must be {forms}, not {}", excerpt(text)))
+        })
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Position(position) => position.fmt(f),
+            Self::Time(time) => f.write_str(&time::format(*time)),
+        }
+    }
+}
+
+/// A page's `Next`, which is opaque to clients.
+pub fn encode_next(next: &impl Serialize) -> String {
+    hex::encode(serde_json::to_vec(next).expect("only strings and numbers"))
+}
+
+pub fn decode_next<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let next = hex::decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
+    next.ok_or_else(|| Error::invalid("parameter \"next\": must be the Next of an earlier answer"))
+}

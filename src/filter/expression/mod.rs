@@ -1,0 +1,256 @@
+//! Nomad's filter language (that of go-bexpr), evaluated over an event. `docs/filters.md` is the
+//! reference.
+
+mod eval;
+mod lex;
+mod parse;
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::event::{Event, limits};
+
+#[derive(Clone, Debug)]
+pub struct Expression {
+    text: String,
+    root: Arc<Node>,
+}
+
+#[derive(Debug)]
+enum Node {
+    Or(Vec<Node>),
+    And(Vec<Node>),
+    Not(Box<Node>),
+    /// Unlike [`Node::Not`], `negated` leaves a missing field unmatched.
+    Test {
+        selector: Selector,
+        test: Test,
+        negated: bool,
+    },
+    /// `any` or `all`.
+    Each {
+        selector: Selector,
+        all: bool,
+        body: Box<Node>,
+    },
+}
+
+#[derive(Debug)]
+enum Test {
+    Equals(Literal),
+    Contains(Literal),
+    Matches(regex::Regex),
+    Empty,
+    Nil,
+}
+
+/// A value has no type of its own: it takes that of the field it is compared with.
+#[derive(Debug)]
+struct Literal {
+    text: String,
+    /// Its canonical form, if it reads as a number.
+    number: Option<Vec<u8>>,
+}
+
+#[derive(Debug)]
+struct Selector {
+    root: Root,
+    path: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Root {
+    Topic,
+    Type,
+    Key,
+    Namespace,
+    FilterKeys,
+    Index,
+    Payload,
+    /// A name bound by the `any` or `all` at this depth.
+    Bound(usize, Binding),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Binding {
+    /// The only name: an array's element, or an object's key.
+    Sole,
+    Key,
+    Value,
+}
+
+impl Expression {
+    /// An expression whose names are these fields of the payload, and not those of the event.
+    pub fn over_payload(text: &str, fields: &[&str]) -> Result<Self> {
+        Self::parse(text, Some(fields))
+    }
+
+    fn parse(text: &str, payload_fields: Option<&[&str]>) -> Result<Self> {
+        if text.len() > limits::EXPRESSION_BYTES {
+            return Err(Error::invalid(format!(
+                "is {} bytes long, and the limit is {}",
+                text.len(),
+                limits::EXPRESSION_BYTES
+            )));
+        }
+        Ok(Self { text: text.to_owned(), root: Arc::new(parse::parse(text, payload_fields)?) })
+    }
+
+    pub fn matches(&self, event: &Event) -> bool {
+        eval::matches(&self.root, event)
+    }
+}
+
+impl FromStr for Expression {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text, None)
+    }
+}
+
+impl fmt::Display for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl PartialEq for Expression {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(text: &str, expected: bool) {
+        let payload = r#"{"Status":"failed","Count":3,"Big":9007199254740993,"Ratio":0.5,"Ok":true,"None":null,
+            "Tags":["a","b",7],"Empty":[],"Meta":{"os.name":"debian","a/b":"\u00e9\"","":""},
+            "Tasks":{"app":{"Events":[{"Code":0},{"Code":137}]},"log":{"Events":[]}}}"#;
+        let mut event = Event::new("Allocation", "PlanResult", "id-1")
+            .with_filter_keys(["web"])
+            .with_payload(payload.parse().unwrap());
+        event.index = 42;
+        assert_eq!(text.parse::<Expression>().unwrap().matches(&event), expected, "{text}");
+    }
+
+    #[test]
+    fn matching_expressions() {
+        for text in [
+            r#"Payload.Status == "failed""#,
+            "Payload.Status==failed",
+            "Payload.Status != `running`",
+            "Payload.Count == 3",
+            r#"Payload.Count == "3""#,
+            "Payload.Ratio == 0.50",
+            "Payload.Count != -3",
+            "Payload.Big == 9007199254740993",
+            "Payload.Ok == true",
+            "Payload.Ok != false",
+            "Index == 42",
+            r#"Payload.Meta["os.name"] == debian"#,
+            r#""/Payload/Meta/a~1b" == "\u00e9\"""#,
+            "Payload.Tags.1 == b",
+            "a in Payload.Tags",
+            "7 in Payload.Tags",
+            r#""c" not in Payload.Tags"#,
+            "FilterKeys contains web",
+            "FilterKeys.0 == web",
+            r#"Payload.Meta contains "os.name""#,
+            "Payload.Status contains ail",
+            "Topic not contains Job",
+            r#"Key matches "^id-[0-9]+$""#,
+            r"Key matches `\d`",
+            r#"Key not matches "^1""#,
+            "Namespace is empty",
+            "Payload.None is empty",
+            "Payload.Empty is empty",
+            "Payload.Meta is not empty",
+            "Payload.None is nil",
+            "Payload.Count is not nil",
+            "Payload.None != 1",
+            "not Payload.Missing == 1",
+            "Topic == Job and Key == x or Type == PlanResult",
+            "not Topic == Job and not (Index == 1 or Index == 2)",
+            "any Payload.Tags as tag { tag == b }",
+            "all Payload.Empty as x { x == 1 }",
+            "any Payload.Tags as i, tag { i == 2 and tag == 7 }",
+            "any Payload.Tasks as name { name == log }",
+            "any Payload.Tasks as _, task { any task.Events as e { e.Code == 137 and Index == 42 } }",
+            "all FilterKeys as k { k matches `^w` }",
+        ] {
+            check(text, true);
+        }
+    }
+
+    #[test]
+    fn failing_expressions() {
+        for text in [
+            "Payload.Status == Failed",
+            "Payload.Big == 9007199254740992",
+            "Payload.Count == three",
+            "Payload.Tags == a",
+            "we in FilterKeys",
+            "debian in Payload.Meta",
+            "Payload.Count is empty",
+            "Topic == Job and (Key == x or Type == PlanResult)",
+            "any Payload.Empty as x { x == 1 }",
+            "all Payload.Tasks as _, task { task.Events is not empty }",
+        ] {
+            check(text, false);
+        }
+    }
+
+    #[test]
+    fn a_missing_field_matches_no_operator() {
+        for operator in [
+            "== 1",
+            "!= 1",
+            "contains a",
+            "not contains a",
+            "matches a",
+            "not matches a",
+            "is empty",
+            "is not empty",
+            "is nil",
+        ] {
+            check(&format!("Payload.Missing.Deeper {operator}"), false);
+            check(&format!("Topic.Deeper {operator}"), false);
+        }
+        check("all Payload.Missing as x { x == 1 }", false);
+    }
+
+    #[test]
+    fn errors_say_where_and_what() {
+        for (text, expected) in [
+            ("Topic = Job", "at character 7: expected an operator (==, !=, in, contains, matches, is), found \"=\""),
+            ("Topic == ", "at character 10: expected a value, found the end"),
+            ("(Topic == Job", "at character 14: expected ')', found the end"),
+            ("Topic == Job AND Key == a", "at character 14: expected 'and', 'or' or the end, found \"AND\""),
+            ("Key == \"é", "at character 8: the string is not closed"),
+            (
+                "Key matches \"\\d\"",
+                "at character 13: the string has an unknown escape: double the backslash, or use `backticks`",
+            ),
+            ("Key matches `(`", "at character 13: the pattern is invalid: unclosed group"),
+            (
+                "Status == a",
+                "at character 1: \"Status\" is not a field of an event (Topic, Type, Key, Namespace, FilterKeys, Index, Payload)",
+            ),
+            (
+                "any Payload as a { any Payload as b { b == 1 } }",
+                "at character 24: an inner any or all must go over part of the outer one's element",
+            ),
+        ] {
+            assert_eq!(text.parse::<Expression>().unwrap_err().to_string(), expected, "{text}");
+        }
+        let large = |count| vec![r"Key matches `\w{20}`"; count].join(" or ").parse::<Expression>();
+        assert!(large(1).is_ok() && large(100).unwrap_err().to_string().contains("exceeds size limit"));
+        let deep = "(".repeat(2000).parse::<Expression>().unwrap_err();
+        assert!(deep.to_string().contains("deeper than the limit of 32"), "{deep}");
+    }
+}

@@ -1,0 +1,89 @@
+//! The one predicate that decides what a reader gets, in a replay and in a tail alike.
+
+pub mod expression;
+pub mod labels;
+pub mod query;
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+
+use self::expression::Expression;
+use self::query::TopicFilter;
+use crate::acl::rights::Rights;
+use crate::event::Event;
+use crate::event::batch::Batch;
+
+/// A place in one source's own numbering. The order is that of the source's batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Mark {
+    pub epoch: u32,
+    pub index: u64,
+}
+
+/// A query with its defaults and its source resolved. What is absent or empty matches all.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub source: Option<String>,
+    pub first: Option<Mark>,
+    pub last: Option<Mark>,
+    pub since: Option<DateTime<Utc>>,
+    pub until: Option<DateTime<Utc>>,
+    pub topics: Vec<TopicFilter>,
+    pub types: Vec<String>,
+    pub namespace: Option<String>,
+    pub expression: Option<Expression>,
+    /// The reader's.
+    pub rights: Option<Arc<Rights>>,
+}
+
+/// How much of a batch passes a filter.
+pub enum FilterMatch {
+    Nothing,
+    Whole,
+    Part(Batch),
+}
+
+impl Filter {
+    pub fn apply(&self, batch: &Batch) -> FilterMatch {
+        if !self.admits(batch) {
+            return FilterMatch::Nothing;
+        }
+        let is_allowed =
+            |event: &&Event| self.rights.as_ref().is_none_or(|rights| rights.may_read_event(&batch.source, event));
+        let events: Vec<_> = batch.events.iter().filter(is_allowed).filter(|event| self.matches(event)).collect();
+        match events.len() {
+            0 => FilterMatch::Nothing,
+            all if all == batch.events.len() => FilterMatch::Whole,
+            _ => FilterMatch::Part(batch.with_events(events.into_iter().cloned().collect())),
+        }
+    }
+
+    /// Whether the batch shows that its source has gone past `last`, so that nothing more can match.
+    pub fn ends_at(&self, batch: &Batch) -> bool {
+        self.source.as_ref() == Some(&batch.source) && self.last.is_some_and(|last| mark(batch) > last)
+    }
+
+    fn admits(&self, batch: &Batch) -> bool {
+        self.source.as_ref().is_none_or(|source| *source == batch.source)
+            && self.first.is_none_or(|first| mark(batch) >= first)
+            && self.last.is_none_or(|last| mark(batch) <= last)
+            && self.since.is_none_or(|since| batch.time >= since)
+            && self.until.is_none_or(|until| batch.time < until)
+    }
+
+    fn matches(&self, event: &Event) -> bool {
+        let by_topic = |TopicFilter { topic, key }: &TopicFilter| {
+            topic.as_ref().is_none_or(|topic| *topic == event.topic)
+                && key.as_ref().is_none_or(|key| event.keys().any(|own| own == key))
+        };
+        (self.topics.is_empty() || self.topics.iter().any(by_topic))
+            && (self.types.is_empty() || self.types.contains(&event.kind))
+            && (event.namespace.is_empty() || self.namespace.as_ref().is_none_or(|name| *name == event.namespace))
+            && self.expression.as_ref().is_none_or(|expression| expression.matches(event))
+    }
+}
+
+fn mark(batch: &Batch) -> Mark {
+    Mark { epoch: batch.epoch, index: batch.index }
+}

@@ -1,0 +1,237 @@
+//! `/v1/acl/`
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::IntoResponse;
+
+use super::{Answer, Routes, blocking, json, number, parameter, read_body, require_body, was_read, was_written};
+use crate::acl::rights::denied;
+use crate::acl::{self, Acl, Caller, Issued, Item, Stored};
+use crate::api::acl::{AuthMethod, BindingRule, Bootstrap, Login, Policy, Role, Token};
+use crate::error::{Error, ErrorKind, Result};
+use crate::http::error::Failure;
+use crate::http::{App, access};
+use crate::json::payload::Payload;
+
+type Shared = State<Arc<App>>;
+
+pub fn routes(routes: Routes) -> Routes {
+    routes
+        .put::<Bootstrap, _>("/v1/acl/bootstrap", "Issue the first management token", bootstrap)
+        .put::<Login, _>("/v1/acl/login", "Trade a JWT for a token", login)
+        .put::<Login, _>("/v1/acl/oidc/auth-url", "Refused: there is no browser login", browser_flow)
+        .put::<Login, _>("/v1/acl/oidc/complete-auth", "Refused: there is no browser login", browser_flow)
+        .get("/v1/acl/policies", "List policies", list::<Policy>)
+        .get("/v1/acl/policy/{id}", "Read a policy", read::<Policy>)
+        .put::<Policy, _>("/v1/acl/policy/{id}", "Create or replace a policy", put_policy)
+        .delete("/v1/acl/policy/{id}", "Delete a policy", delete_policy)
+        .get("/v1/acl/tokens", "List tokens", list::<Token>)
+        .get("/v1/acl/token/self", "Read the token of this request, with its secret", read_self)
+        .get("/v1/acl/token/{id}", "Read a token, without its secret", read::<Token>)
+        .put::<Token, _>("/v1/acl/token", "Issue a token", issue)
+        .put::<Token, _>("/v1/acl/token/{id}", "Update a token", update::<Token>)
+        .delete("/v1/acl/token/{id}", "Revoke a token", delete::<Token>)
+        .get("/v1/acl/roles", "List roles", list::<Role>)
+        .get("/v1/acl/role/{id}", "Read a role", read::<Role>)
+        .get("/v1/acl/role/name/{name}", "Read a role by its name", read_role_by_name)
+        .put::<Role, _>("/v1/acl/role", "Create a role", create::<Role>)
+        .put::<Role, _>("/v1/acl/role/{id}", "Update a role", update::<Role>)
+        .delete("/v1/acl/role/{id}", "Delete a role", delete::<Role>)
+        .get("/v1/acl/auth-methods", "List auth methods", list_auth_methods)
+        .get("/v1/acl/auth-method/{id}", "Read an auth method", read::<AuthMethod>)
+        .put::<AuthMethod, _>("/v1/acl/auth-method", "Create an auth method", create::<AuthMethod>)
+        .put::<AuthMethod, _>("/v1/acl/auth-method/{id}", "Update an auth method", update::<AuthMethod>)
+        .delete("/v1/acl/auth-method/{id}", "Delete an auth method, with its binding rules", delete::<AuthMethod>)
+        .get("/v1/acl/binding-rules", "List binding rules", list::<BindingRule>)
+        .get("/v1/acl/binding-rule/{id}", "Read a binding rule", read::<BindingRule>)
+        .put::<BindingRule, _>("/v1/acl/binding-rule", "Create a binding rule", create::<BindingRule>)
+        .put::<BindingRule, _>("/v1/acl/binding-rule/{id}", "Update a binding rule", update::<BindingRule>)
+        .delete("/v1/acl/binding-rule/{id}", "Delete a binding rule", delete::<BindingRule>)
+}
+
+fn enabled(app: &App) -> Result<&Acl> {
+    app.acl.as_deref().ok_or_else(|| Error::invalid("ACL support disabled: start the server with --acl"))
+}
+
+fn managed<'a>(app: &'a App, caller: &Caller) -> Result<&'a Acl> {
+    caller.rights.require_management().and(enabled(app))
+}
+
+async fn bootstrap(State(app): Shared, headers: HeaderMap, body: Body) -> Answer {
+    let Bootstrap { bootstrap_secret } = read_body(&app, &headers, body).await?.unwrap_or_default();
+    issued(enabled(&app)?.bootstrap(&bootstrap_secret, false).await?)
+}
+
+async fn login(State(app): Shared, headers: HeaderMap, body: Body) -> Answer {
+    match enabled(&app)?.login(&require_body(&app, &headers, body).await?).await {
+        Err(error) if error.kind() == ErrorKind::Forbidden => {
+            Ok((StatusCode::UNAUTHORIZED, error.to_string()).into_response())
+        }
+        token => issued(token?),
+    }
+}
+
+async fn browser_flow() -> Failure {
+    acl::no_browser_flow().into()
+}
+
+async fn issue(State(app): Shared, Extension(caller): Extension<Caller>, headers: HeaderMap, body: Body) -> Answer {
+    let acl = managed(&app, &caller)?;
+    match require_body::<Token>(&app, &headers, body).await? {
+        token if token.accessor_id.is_empty() => issued(acl.issue(&caller, token).await?),
+        token => stored(&acl.put(&caller, token).await?),
+    }
+}
+
+fn issued(Issued { token, secret }: Issued) -> Answer {
+    was_written(
+        token.object.modify_index,
+        ([("cache-control", "no-store")], json(token.fields_with_secret(None, &secret))),
+    )
+}
+
+fn stored<T: Item>(item: &Stored<T>) -> Answer {
+    was_written(item.object.modify_index, json(item.fields(None)))
+}
+
+async fn create<T: Item>(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    let acl = managed(&app, &caller)?;
+    stored(&acl.put(&caller, require_body::<T>(&app, &headers, body).await?).await?)
+}
+
+async fn replace<T: Item>(app: &App, caller: &Caller, id: &str, headers: &HeaderMap, body: Body) -> Result<Stored<T>> {
+    let acl = managed(app, caller)?;
+    let item: T = require_body(app, headers, body).await?;
+    if item.id() != id {
+        return Err(Error::invalid(format!("ACL {} {} does not match request path", T::NOUN, T::ID_NAME)));
+    }
+    acl.put(caller, item).await
+}
+
+async fn update<T: Item>(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    stored(&replace::<T>(&app, &caller, &id, &headers, body).await?)
+}
+
+async fn put_policy(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    was_written(replace::<Policy>(&app, &caller, &id, &headers, body).await?.object.modify_index, ())
+}
+
+async fn delete<T: Item>(State(app): Shared, Extension(caller): Extension<Caller>, Path(id): Path<String>) -> Answer {
+    was_written(managed(&app, &caller)?.delete::<T>(&caller, &id).await?.ok_or_else(T::not_deleted)?, ())
+}
+
+/// As in Nomad, one that is missing is no error.
+async fn delete_policy(State(app): Shared, Extension(caller): Extension<Caller>, Path(id): Path<String>) -> Answer {
+    let acl = managed(&app, &caller)?;
+    match acl.delete::<Policy>(&caller, &id).await? {
+        Some(index) => was_written(index, ()),
+        None => was_written(acl.current().await?.index::<Policy>(), ()),
+    }
+}
+
+async fn read<T: Item>(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    uri: Uri,
+) -> Answer {
+    read_one(&app, &caller, &uri, |state| T::table(state).get(&id)).await
+}
+
+async fn read_role_by_name(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    uri: Uri,
+) -> Answer {
+    read_one(&app, &caller, &uri, |state| state.role_named(&name)).await
+}
+
+async fn read_one<T: Item>(
+    app: &App,
+    caller: &Caller,
+    uri: &Uri,
+    find: impl Fn(&acl::State) -> Option<&Stored<T>> + Sync,
+) -> Answer {
+    let look = || async {
+        let state = enabled(app)?.current().await?;
+        match find(&state) {
+            Some(item) if caller.may_see(&item.value, &state) => {
+                Ok((Some(item.fields(Some(&state))), item.object.modify_index))
+            }
+            // A client token must not learn which names exist.
+            _ => caller.rights_in(&state)?.require_management().map(|()| (None, state.index::<T>())),
+        }
+    };
+    match blocking(app, uri, look).await? {
+        (Some(fields), index) => was_read(index, json(fields)),
+        (None, index) => was_read(index, Failure::from(T::not_found())),
+    }
+}
+
+async fn read_self(State(app): Shared, Extension(caller): Extension<Caller>, headers: HeaderMap) -> Answer {
+    let state = enabled(&app)?.current().await?;
+    let (token, secret) = caller.token(&state).zip(access::secret(&headers)).ok_or_else(denied)?;
+    was_read(
+        token.object.modify_index,
+        ([("cache-control", "no-store")], json(token.fields_with_secret(Some(&state), &secret))),
+    )
+}
+
+async fn list<T: Item>(State(app): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Answer {
+    let look = || async {
+        let state = enabled(&app)?.current().await?;
+        // A token that has lost its right while it waited must not seem to see that all is gone.
+        let rights = caller.rights_in(&state)?;
+        if !T::IS_LISTED_FOR_CLIENTS {
+            rights.require_management()?;
+        }
+        Ok((state.clone(), state.index::<T>()))
+    };
+    let (state, _) = blocking(&app, &uri, look).await?;
+    page::<T>(&state, &uri, |item| caller.may_see(item, &state))
+}
+
+/// Whoever is to log in must be able to choose a method. Since that is anyone, it never waits.
+async fn list_auth_methods(State(app): Shared, uri: Uri) -> Answer {
+    page::<AuthMethod>(&*enabled(&app)?.current().await?, &uri, |_| true)
+}
+
+/// By id. `next_token` is the id at which a page starts.
+fn page<T: Item>(state: &acl::State, uri: &Uri, is_seen: impl Fn(&T) -> bool) -> Answer {
+    let (prefix, start) =
+        (parameter(uri, "prefix").unwrap_or_default(), parameter(uri, "next_token").unwrap_or_default());
+    let per_page = number(uri, "per_page", "Invalid per_page")?
+        .filter(|count| *count > 0)
+        .map_or(usize::MAX, |count| count as usize);
+    let mut items = T::table(state).range(start..).filter(|(id, item)| id.starts_with(&prefix) && is_seen(&item.value));
+    let stub = |(_, item): (_, &Stored<T>)| {
+        let mut fields = item.fields(Some(state));
+        fields.retain(|name, _| !T::UNLISTED.contains(&name.as_str()));
+        fields
+    };
+    let page: Vec<BTreeMap<String, Payload>> = items.by_ref().take(per_page).map(stub).collect();
+    was_read(state.index::<T>(), (items.next().map(|(id, _)| [("x-nomad-nexttoken", id.clone())]), json(page)))
+}

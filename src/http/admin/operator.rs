@@ -1,0 +1,175 @@
+//! `/v1/operator/`, but for snapshots.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::IntoResponse;
+use serde::Serialize;
+
+use super::{Answer, Routes, blocking, json, number, parameter, require_body, was_read, was_written};
+use crate::acl::Caller;
+use crate::acl::rights::{READ, WRITE};
+use crate::api::operator::{Autopilot, Scheduler, Versioned};
+use crate::error::{Error, Result};
+use crate::http::App;
+use crate::operator::config::{self, Config};
+use crate::operator::members;
+
+type Shared = State<Arc<App>>;
+
+pub fn routes(routes: Routes) -> Routes {
+    routes
+        .get(
+            "/v1/operator/scheduler/configuration",
+            "Read annals's scheduler configuration, now or at_index",
+            get_scheduler,
+        )
+        .put::<Scheduler, _>(
+            "/v1/operator/scheduler/configuration",
+            "Replace it, with cas only if that is its ModifyIndex",
+            put_scheduler,
+        )
+        .get(
+            "/v1/operator/autopilot/configuration",
+            "Read annals's autopilot configuration, now or at_index",
+            get_autopilot,
+        )
+        .put::<Autopilot, _>(
+            "/v1/operator/autopilot/configuration",
+            "Replace it, with cas only if that is its ModifyIndex",
+            put_autopilot,
+        )
+        .get("/v1/operator/autopilot/health", "How the annals servers are; 429 if one is unhealthy", health)
+        .get("/v1/operator/raft/configuration", "List the annals servers", list_peers)
+        .delete("/v1/operator/raft/peer", "Take an annals server off the list, by id or address", remove_peer)
+}
+
+async fn read<C: Config>(app: &App, caller: &Caller, uri: &Uri) -> Result<Versioned<C>> {
+    caller.rights.require_operator(READ)?;
+    if let Some(index) = number(uri, "at_index", "Invalid at_index")? {
+        return config::read_at(&app.log, index).await;
+    }
+    let look = || async {
+        let config = config::read::<C>(&app.log).await?;
+        let index = config.modify_index;
+        Ok((config, index))
+    };
+    let (config, _) = blocking(app, uri, look).await?;
+    caller.current_rights().await?.require_operator(READ).map(|()| config)
+}
+
+async fn write<C: Config>(
+    app: &App,
+    caller: &Caller,
+    uri: &Uri,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<(u64, bool)> {
+    caller.rights.require_operator(WRITE)?;
+    let config = require_body::<C>(app, headers, body).await;
+    let config = config.map_err(|error| error.about(format_args!("Error parsing {} config", C::KEY)))?;
+    caller.current_rights().await?.require_operator(WRITE)?;
+    config::write(&app.log, &caller.actor, config, number(uri, "cas", "Error parsing cas value")?).await
+}
+
+async fn get_scheduler(State(app): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Answer {
+    #[derive(Serialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Read {
+        index: u64,
+        known_leader: bool,
+        last_contact: u64,
+        next_token: &'static str,
+        scheduler_config: Versioned<Scheduler>,
+    }
+    let scheduler_config = read(&app, &caller, &uri).await?;
+    let index = scheduler_config.modify_index;
+    was_read(index, json(Read { index, known_leader: true, last_contact: 0, next_token: "", scheduler_config }))
+}
+
+async fn put_scheduler(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    #[derive(Serialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Written {
+        index: u64,
+        updated: bool,
+    }
+    let (index, updated) = write::<Scheduler>(&app, &caller, &uri, &headers, body).await?;
+    was_written(index, json(Written { index, updated }))
+}
+
+async fn get_autopilot(State(app): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Answer {
+    let config = read::<Autopilot>(&app, &caller, &uri).await?;
+    was_read(config.modify_index, json(config))
+}
+
+async fn put_autopilot(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    let (index, updated) = write::<Autopilot>(&app, &caller, &uri, &headers, body).await?;
+    was_written(index, json(updated))
+}
+
+async fn health(State(app): Shared, Extension(caller): Extension<Caller>) -> Answer {
+    caller.rights.require_operator(READ)?;
+    let health = members::health(&app.log).await?;
+    Ok((if health.healthy { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS }, json(health)).into_response())
+}
+
+async fn list_peers(State(app): Shared, Extension(caller): Extension<Caller>) -> Answer {
+    #[derive(Serialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Peers<'a> {
+        index: u64,
+        servers: Vec<Peer<'a>>,
+    }
+    #[derive(Serialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Peer<'a> {
+        #[serde(rename = "ID")]
+        id: &'a str,
+        node: &'a str,
+        address: &'a str,
+        leader: bool,
+        voter: bool,
+        /// Nomad's clients expect one.
+        raft_protocol: &'static str,
+    }
+    caller.rights.require_management()?;
+    let health = members::health(&app.log).await?;
+    let servers = health.servers.iter().map(|it| Peer {
+        id: &it.id,
+        node: &it.name,
+        address: &it.address,
+        leader: it.leader,
+        voter: it.voter,
+        raft_protocol: "3",
+    });
+    Ok(json(Peers { index: 0, servers: servers.collect() }))
+}
+
+async fn remove_peer(State(app): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Answer {
+    caller.rights.require_management()?;
+    let (field, value) = match (parameter(&uri, "id"), parameter(&uri, "address")) {
+        (Some(id), None) => ("id", id),
+        (None, Some(address)) => ("address", address),
+        (Some(_), Some(_)) => return Err(Error::invalid("Must specify only one of ?id or ?address").into()),
+        (None, None) => {
+            return Err(Error::invalid("Must specify either ?id or ?address of the server to remove").into());
+        }
+    };
+    Ok(members::remove(&app.log, &caller.actor, field, &value).await?.into_response())
+}

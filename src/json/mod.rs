@@ -1,0 +1,391 @@
+//! Walks JSON text that serde_json has already found valid, without building a tree.
+//!
+//! A tree would cost ten times the memory, round big numbers, and refuse the lone surrogates that
+//! a payload may hold.
+
+pub mod diff;
+pub mod outline;
+pub mod payload;
+
+use std::borrow::Cow;
+
+use serde::de::{Deserializer as _, Visitor};
+
+/// The strings, scalars and punctuation of valid JSON, without its white space.
+#[derive(Clone)]
+pub struct Tokens<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Tokens<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { rest: text }
+    }
+
+    /// Takes a whole value, or nothing at the end of an array or object.
+    fn value(&mut self) -> Option<Json<'a>> {
+        let text = self.rest.trim_ascii_start();
+        match text.as_bytes().first()? {
+            b'}' | b']' => None,
+            b'{' | b'[' => {
+                let (value, rest) = text.split_at(outline::container_length(text)?);
+                self.rest = rest;
+                Some(Json(value))
+            }
+            _ => self.next().map(Json),
+        }
+    }
+}
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = &'a str;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a str> {
+        let text = self.rest.trim_ascii_start();
+        let bytes = text.as_bytes();
+        let length = match bytes.first()? {
+            b'{' | b'}' | b'[' | b']' | b',' | b':' => 1,
+            b'"' => {
+                let mut at = 1;
+                loop {
+                    at += find_quote_or_escape(&bytes[at..])?;
+                    if bytes[at] == b'"' {
+                        break at + 1;
+                    }
+                    at += 2;
+                }
+            }
+            _ => bytes.iter().position(|byte| matches!(byte, b',' | b'}' | b']' | ..=b' ')).unwrap_or(bytes.len()),
+        };
+        let (token, rest) = text.split_at(length);
+        self.rest = rest;
+        Some(token)
+    }
+}
+
+/// Most strings end sooner than a call of `memchr` pays off, so their start is searched here,
+/// eight bytes at a time.
+#[inline(always)]
+fn find_quote_or_escape(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // Sets the high bit of the first byte that equals `byte`, and of none before it.
+    let marks = |word: u64, byte: u8| {
+        let difference = word ^ (ONES * u64::from(byte));
+        difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+    };
+    let mut at = 0;
+    for word in bytes.as_chunks().0.iter().take(6).map(|chunk| u64::from_le_bytes(*chunk)) {
+        match marks(word, b'"') | marks(word, b'\\') {
+            0 => at += 8,
+            found => return Some(at + found.trailing_zeros() as usize / 8),
+        }
+    }
+    Some(at + memchr::memchr2(b'"', b'\\', &bytes[at..])?)
+}
+
+/// One valid JSON value, with no white space around it.
+#[derive(Clone, Copy, Debug)]
+pub struct Json<'a>(&'a str);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    Bool,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+impl Kind {
+    pub fn of(token: &str) -> Self {
+        match token.as_bytes().first() {
+            Some(b'{') => Self::Object,
+            Some(b'[') => Self::Array,
+            Some(b'"') => Self::String,
+            Some(b't' | b'f') => Self::Bool,
+            Some(b'-' | b'0'..=b'9') => Self::Number,
+            _ => Self::Null,
+        }
+    }
+}
+
+impl<'a> Json<'a> {
+    pub const NULL: Self = Self("null");
+
+    pub fn new(raw: &'a serde_json::value::RawValue) -> Self {
+        Self(raw.get())
+    }
+
+    pub fn text(self) -> &'a str {
+        self.0
+    }
+
+    pub fn kind(self) -> Kind {
+        Kind::of(self.0)
+    }
+
+    /// The text of a string, with U+FFFD for a lone surrogate.
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        (self.kind() == Kind::String).then(|| unquote(self.0))
+    }
+
+    /// The values of an array. Nothing for other kinds.
+    pub fn elements(self) -> impl Iterator<Item = Json<'a>> {
+        self.inside(Kind::Array)
+    }
+
+    /// The keys and values of an object. Nothing for other kinds.
+    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> {
+        let mut values = self.inside(Kind::Object);
+        std::iter::from_fn(move || Some((unquote(values.next()?.0), values.next()?)))
+    }
+
+    /// An object's member by key, or an array's element by number.
+    pub fn get(self, step: &str) -> Option<Json<'a>> {
+        match self.kind() {
+            Kind::Array => self.elements().nth(step.parse().ok()?),
+            _ => self.members().find_map(|(key, value)| (key == step).then_some(value)),
+        }
+    }
+
+    fn inside(self, kind: Kind) -> impl Iterator<Item = Json<'a>> {
+        let mut tokens = Tokens::new(if self.kind() == kind { self.0 } else { "" });
+        // Each value follows one mark: the opening bracket, a comma or a colon.
+        std::iter::from_fn(move || tokens.next().and_then(|_| tokens.value()))
+    }
+
+    /// Appends a form that is the same for values that are equal as JSON, whatever their key
+    /// order, escapes and spelling of numbers. Digests of it are stored: it must never change.
+    pub fn write_canonical(self, out: &mut Vec<u8>) {
+        let mut tokens = Tokens::new(self.0);
+        if let Some(first) = tokens.next() {
+            Canonical { tokens, out, members: Vec::new() }.value(first);
+        }
+    }
+
+    pub fn to_canonical(self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.write_canonical(&mut out);
+        out
+    }
+}
+
+/// The value on several lines, with every token as it is.
+pub fn indented(value: Json<'_>) -> String {
+    let (mut out, mut depth, mut last) = (String::new(), 0, "");
+    for token in Tokens::new(value.0) {
+        let (opened, closes) = (matches!(last, "{" | "["), matches!(token, "}" | "]"));
+        depth = depth + usize::from(opened) - usize::from(closes);
+        if opened != closes || last == "," {
+            out += &format!("\n{}", "  ".repeat(depth));
+        }
+        out += if token == ":" { ": " } else { token };
+        last = token;
+    }
+    out
+}
+
+struct Canonical<'a, 'o> {
+    tokens: Tokens<'a>,
+    out: &'o mut Vec<u8>,
+    /// Where in `out` the members of the open objects lie.
+    members: Vec<std::ops::Range<usize>>,
+}
+
+impl<'a> Canonical<'a, '_> {
+    fn value(&mut self, first: &'a str) {
+        match Kind::of(first) {
+            Kind::Null | Kind::Bool => self.out.push(first.as_bytes()[0]),
+            Kind::Number => write_number(first, self.out),
+            Kind::String => write_string(&unescape(first), self.out),
+            Kind::Array => {
+                self.out.push(b'[');
+                while let Some(first) = self.next_value() {
+                    self.value(first);
+                }
+                self.out.push(b']');
+            }
+            Kind::Object => self.object(),
+        }
+    }
+
+    fn object(&mut self) {
+        self.out.push(b'{');
+        let (start, outer) = (self.out.len(), self.members.len());
+        while let Some(key) = self.next_value() {
+            let member = self.out.len();
+            self.value(key);
+            if let Some(first) = self.next_value() {
+                self.value(first);
+            }
+            self.members.push(member..self.out.len());
+        }
+        let end = self.out.len();
+        self.members[outer..].sort_unstable_by(|a, b| self.out[a.clone()].cmp(&self.out[b.clone()]));
+        for member in self.members.drain(outer..) {
+            self.out.extend_from_within(member);
+        }
+        self.out.drain(start..end);
+        self.out.push(b'}');
+    }
+
+    /// The first token of the next key or value, or nothing at a closing bracket.
+    #[inline(always)]
+    fn next_value(&mut self) -> Option<&'a str> {
+        loop {
+            match self.tokens.next()? {
+                "," | ":" => {}
+                "]" | "}" => return None,
+                first => return Some(first),
+            }
+        }
+    }
+}
+
+/// Appends text in canonical form. UTF-8 never holds the byte that ends it.
+pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    out.extend_from_slice(text);
+    out.push(0xff);
+}
+
+/// Appends a number as its significant digits and a power of ten, so that 1.50 equals 15e-1.
+fn write_number(token: &str, out: &mut Vec<u8>) {
+    out.push(b'#');
+    let (mantissa, exponent) = split_exponent(token);
+    let Ok(exponent) = exponent.parse::<i32>() else {
+        out.extend_from_slice(token.as_bytes());
+        return out.push(b'!');
+    };
+    let decimals = mantissa.bytes().rev().position(|byte| byte == b'.').unwrap_or(0);
+    let mut exponent = i64::from(exponent) - decimals as i64;
+    let start = out.len();
+    out.extend(mantissa.bytes().filter(u8::is_ascii_digit).skip_while(|digit| *digit == b'0'));
+    if out.len() == start {
+        return out.push(b'.');
+    }
+    while out.pop_if(|digit| *digit == b'0').is_some() {
+        exponent += 1;
+    }
+    out.push(if mantissa.starts_with('-') { b'-' } else { b'+' });
+    out.extend_from_slice(&exponent.to_be_bytes());
+}
+
+/// A number token's digits, and its power of ten.
+#[inline]
+pub fn split_exponent(token: &str) -> (&str, &str) {
+    token
+        .bytes()
+        .position(|byte| matches!(byte, b'e' | b'E'))
+        .map_or((token, "0"), |at| (&token[..at], &token[at + 1..]))
+}
+
+/// The bytes of a string token: UTF-8, but that a lone surrogate is encoded like any other code.
+#[inline]
+pub fn unescape(token: &str) -> Cow<'_, [u8]> {
+    struct Bytes;
+    impl Visitor<'_> for Bytes {
+        type Value = Vec<u8>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Vec<u8>, E> {
+            Ok(bytes.to_vec())
+        }
+    }
+
+    let inner = &token.as_bytes()[1..token.len() - 1];
+    if find_quote_or_escape(&token.as_bytes()[1..]) == Some(inner.len()) {
+        return Cow::Borrowed(inner);
+    }
+    serde_json::Deserializer::from_str(token).deserialize_bytes(Bytes).map_or(Cow::Borrowed(inner), Cow::Owned)
+}
+
+/// The text of a string token, with U+FFFD for a lone surrogate.
+pub fn unquote(token: &str) -> Cow<'_, str> {
+    let Cow::Owned(mut bytes) = unescape(token) else {
+        return Cow::Borrowed(&token[1..token.len() - 1]);
+    };
+    for at in 0..bytes.len() {
+        if let [0xed, 0xa0..=0xbf, _, ..] = bytes[at..] {
+            bytes[at..at + 3].copy_from_slice("\u{fffd}".as_bytes());
+        }
+    }
+    Cow::Owned(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn json(text: &str) -> Json<'_> {
+        Json::new(serde_json::from_str(text).unwrap())
+    }
+
+    fn canonical(text: &str) -> Vec<u8> {
+        json(text).to_canonical()
+    }
+
+    #[test]
+    fn equal_values_have_one_canonical_form() {
+        for (a, b) in [
+            (r#"{"a":1,"b":{"c":[],"d":{}}}"#, r#"{ "b": {"d":{ }, "c":[ ]}, "a": 1 }"#),
+            (r#""é/😀""#, r#""\u00e9\/\ud83d\ude00""#),
+            (r#""\ud800""#, r#""\uD800""#),
+            ("[1.50,100,0,-0.001]", "[15e-1,1E+2,-0.0,-1e-3]"),
+        ] {
+            assert_eq!(canonical(a), canonical(b), "{a} and {b}");
+        }
+    }
+
+    #[test]
+    fn different_values_have_different_canonical_forms() {
+        let values = [
+            "null",
+            "true",
+            "false",
+            "0",
+            "1",
+            "-1",
+            "10",
+            "0.1",
+            r#""1""#,
+            r#""""#,
+            "[]",
+            "{}",
+            "[[]]",
+            "[1,2]",
+            "[2,1]",
+            "[12]",
+            "[[1],2]",
+            "[[1,2]]",
+            r#"["a","b"]"#,
+            r#"["a\"b"]"#,
+            r#"{"a":"b"}"#,
+            r#"{"b":"a"}"#,
+            r#""\ud800""#,
+            r#""\ud801""#,
+            r#""\ufffd""#,
+            "9007199254740992",
+            "9007199254740993",
+            "1e99999999999",
+            "1e99999999998",
+        ];
+        let forms: std::collections::HashSet<_> = values.iter().map(|value| canonical(value)).collect();
+        assert_eq!(forms.len(), values.len());
+    }
+
+    #[test]
+    fn steps_into_objects_and_arrays() {
+        let value = json(r#"{"a\"}":0, "e":[], "l":[1, {"k":"\ud800x\\"}]}"#);
+        assert_eq!(value.get("a\"}").unwrap().text(), "0");
+        assert_eq!(value.get("e").unwrap().elements().count(), 0);
+        let inner = value.get("l").and_then(|list| list.get("1")?.get("k")).unwrap();
+        assert_eq!(inner.as_str().unwrap(), "\u{fffd}x\\");
+        assert!(value.get("k").is_none() && inner.get("k").is_none());
+    }
+}

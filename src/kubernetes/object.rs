@@ -1,0 +1,187 @@
+//! The parts of Kubernetes's objects that annals reads. A custom resource may have any shape, so a
+//! part that does not fit counts as absent.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::actions::kanister::action_set::{Failure, State};
+use crate::event::time;
+use crate::json::Json;
+
+pub type Time = Option<DateTime<Utc>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Object {
+    pub api_version: String,
+    pub kind: String,
+    pub metadata: Metadata,
+    #[serde(deserialize_with = "lenient")]
+    pub spec: Spec,
+    #[serde(deserialize_with = "lenient")]
+    pub status: ObjectStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    #[serde(deserialize_with = "moment")]
+    pub creation_timestamp: Time,
+    #[serde(deserialize_with = "moment")]
+    pub deletion_timestamp: Time,
+    #[serde(deserialize_with = "lenient")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(deserialize_with = "lenient")]
+    pub owner_references: Vec<Reference>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Reference {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub node_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ObjectStatus {
+    pub phase: String,
+    /// These three are an ActionSet's, and the second also a Schedule's.
+    #[serde(deserialize_with = "lenient")]
+    pub state: Option<State>,
+    #[serde(deserialize_with = "lenient")]
+    pub message: String,
+    #[serde(deserialize_with = "lenient")]
+    pub error: Failure,
+    pub conditions: Vec<Condition>,
+    pub replicas: i64,
+    pub ready_replicas: i64,
+    pub number_ready: i64,
+    pub desired_number_scheduled: i64,
+    pub init_container_statuses: Vec<Container>,
+    pub container_statuses: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    #[serde(deserialize_with = "moment")]
+    pub last_probe_time: Time,
+    #[serde(deserialize_with = "moment")]
+    pub last_transition_time: Time,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub restart_count: i32,
+    pub state: ContainerState,
+    pub last_state: ContainerState,
+}
+
+/// Without either, the container is running.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub waiting: Option<Halt>,
+    pub terminated: Option<Halt>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Halt {
+    pub reason: String,
+    pub message: String,
+    pub exit_code: Option<i32>,
+    #[serde(deserialize_with = "moment")]
+    pub finished_at: Time,
+}
+
+impl Object {
+    pub fn read(object: Json<'_>) -> serde_json::Result<Self> {
+        parse(object.text())
+    }
+
+    pub fn is_event(&self) -> bool {
+        super::is_event(&self.api_version, &self.kind)
+    }
+
+    /// The Deployment behind a Pod, whose own owner is only a ReplicaSet.
+    pub fn deployment(&self) -> Option<&str> {
+        let hash = self.metadata.labels.get("pod-template-hash")?;
+        let owner = self.metadata.owner_references.iter().find(|owner| owner.kind == "ReplicaSet")?;
+        owner.name.strip_suffix(hash)?.strip_suffix('-')
+    }
+}
+
+impl ObjectStatus {
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == name)
+    }
+}
+
+/// To Kubernetes a field that is null is absent, and some of its clients write every field.
+pub(super) fn parse<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    fn without_nulls(value: Value) -> Value {
+        match value {
+            Value::Array(elements) => elements.into_iter().map(without_nulls).collect(),
+            Value::Object(members) => {
+                let present = members.into_iter().filter(|(_, value)| !value.is_null());
+                present.map(|(name, value)| (name, without_nulls(value))).collect()
+            }
+            other => other,
+        }
+    }
+    serde_json::from_str(text)
+        .or_else(|_| serde_json::from_str(&without_nulls(serde_json::from_str(text)?).to_string()))
+}
+
+pub(super) fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(parse(<&RawValue>::deserialize(deserializer)?.get()).unwrap_or_default())
+}
+
+pub(super) fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
+    Ok(time::parse_go(&lenient::<_, String>(deserializer)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::occurrence::Occurrence;
+    use super::*;
+    use crate::json::payload::Payload;
+
+    #[test]
+    fn a_null_takes_no_other_field_with_it() {
+        let object: Payload = r#"{"metadata": {"name": "a", "namespace": null}, "message": null, "count": 3,
+            "status": {"replicas": 2, "phase": null, "conditions": [{"type": "Ready", "reason": null}]}}"#
+            .parse()
+            .unwrap();
+        let Object { metadata, status, .. } = Object::read(object.json()).unwrap();
+        assert_eq!((&*metadata.name, status.replicas, status.condition("Ready").is_some()), ("a", 2, true));
+        assert_eq!(Occurrence::read(object.json()).count(), 3);
+    }
+}

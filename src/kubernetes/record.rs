@@ -1,0 +1,146 @@
+//! Makes a frame of one version of an object. The recorder and `import` give the same for the same.
+
+use serde::Deserialize;
+
+use super::ChangeKind;
+use super::object::{Object, Reference};
+use super::occurrence::Occurrence;
+use crate::error::{Error, Result};
+use crate::event::frame::{Frame, VERSION_KEY_PREFIX};
+use crate::event::{Event, limits};
+use crate::json::payload::Payload;
+use crate::json::{Json, Kind};
+
+/// An object's type, which the items of a list leave out.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Type {
+    pub api_version: String,
+    pub kind: String,
+}
+
+/// A line of a watch.
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Notice {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+/// An object without its `managedFields`, and with every other token as it was.
+pub struct Record {
+    pub object: Object,
+    /// Present for an Event.
+    pub occurrence: Option<Occurrence>,
+    payload: Payload,
+}
+
+impl Notice {
+    /// Takes a line apart.
+    pub fn read(line: Json<'_>) -> Option<(Self, Json<'_>)> {
+        Some((serde_json::from_str(line.get("type")?.text()).ok()?, line.get("object")?))
+    }
+
+    pub fn change(&self) -> Option<ChangeKind> {
+        match self {
+            Self::Added => Some(ChangeKind::Added),
+            Self::Modified => Some(ChangeKind::Modified),
+            Self::Deleted => Some(ChangeKind::Deleted),
+            Self::Bookmark | Self::Error => None,
+        }
+    }
+}
+
+impl Record {
+    /// `listed_as` is its type unless it names one.
+    pub fn read(object: Json<'_>, listed_as: &Type) -> Result<Self> {
+        Self::rewrite(object, listed_as, None)
+    }
+
+    /// The last known state of an object, under the cluster's version at which it was found to be
+    /// gone. Kubernetes gives a deletion a new version too.
+    pub fn gone(last: Json<'_>, version: &str) -> Result<Self> {
+        Self::rewrite(last, &Type::default(), Some(Payload::text(version).json()))
+    }
+
+    fn rewrite(object: Json<'_>, listed_as: &Type, version: Option<Json<'_>>) -> Result<Self> {
+        let metadata = object.get("metadata").filter(|it| it.kind() == Kind::Object);
+        let metadata = metadata.ok_or_else(|| Error::invalid("metadata: must be an object"))?;
+        let metadata = metadata
+            .members()
+            .filter(|(name, _)| name != "managedFields")
+            .map(|(name, value)| member(&name, version.filter(|_| name == "resourceVersion").unwrap_or(value).text()));
+        let own = |name, listed: &str| member(name, object.get(name).unwrap_or(Payload::text(listed).json()).text());
+        let metadata = format!("{{{}}}", metadata.collect::<Vec<_>>().join(","));
+        let head =
+            [own("apiVersion", &listed_as.api_version), own("kind", &listed_as.kind), member("metadata", &metadata)];
+        let rest = object.members().filter(|(name, _)| !matches!(&**name, "apiVersion" | "kind" | "metadata"));
+        let members: Vec<_> = head.into_iter().chain(rest.map(|(name, value)| member(&name, value.text()))).collect();
+        let payload: Payload = format!("{{{}}}", members.join(",")).parse()?;
+
+        let object = Object::read(payload.json()).map_err(|_| Error::invalid("is not an object of Kubernetes's"))?;
+        for (field, text) in [
+            ("apiVersion", &object.api_version),
+            ("kind", &object.kind),
+            ("metadata.name", &object.metadata.name),
+            ("metadata.uid", &object.metadata.uid),
+            ("metadata.resourceVersion", &object.metadata.resource_version),
+        ] {
+            let is_present = if text.is_empty() { Err(Error::invalid("is required")) } else { Ok(()) };
+            is_present.and(limits::check_name(text)).map_err(|error| error.about(field))?;
+        }
+        limits::check_name(&object.metadata.namespace).map_err(|error| error.about("metadata.namespace"))?;
+        Ok(Self { occurrence: object.is_event().then(|| Occurrence::read(payload.json())), object, payload })
+    }
+
+    /// Gives nothing for the deletion of an Event: they all expire.
+    pub fn into_frame(self, change: ChangeKind, epoch: Option<u32>) -> Option<Frame> {
+        let Object { kind, metadata, .. } = &self.object;
+        let ending = match change {
+            ChangeKind::Deleted if self.occurrence.is_some() => return None,
+            ChangeKind::Deleted => ":deleted",
+            _ => "",
+        };
+        let event = Event::new(kind, change.as_str(), &metadata.name).with_namespace(&metadata.namespace);
+        let event = event.with_filter_keys(self.filter_keys());
+        Some(Frame {
+            epoch,
+            time: self.occurrence.as_ref().and_then(Occurrence::last),
+            dedupe_key: Some(key(epoch, &format!("{}:{}{ending}", metadata.uid, metadata.resource_version))),
+            ..Frame::from(event.with_payload(self.payload))
+        })
+    }
+
+    fn filter_keys(&self) -> Vec<&str> {
+        fn both(it: &Reference) -> [&str; 2] {
+            [&it.name, &it.uid]
+        }
+        let Object { metadata, spec, .. } = &self.object;
+        let mut all = vec![metadata.uid.as_str()];
+        all.extend(metadata.owner_references.iter().flat_map(both));
+        all.extend(self.object.deployment().into_iter().chain(spec.node_name.as_deref()));
+        if let Some(it) = &self.occurrence {
+            all.extend(both(&it.involved_object).into_iter().chain(it.likely_owners()));
+            all.extend(both(&it.related).into_iter().chain([it.node()]));
+        }
+        let mut keys = Vec::new();
+        for key in all.into_iter().filter(|key| !key.is_empty() && limits::check_name(key).is_ok()) {
+            if keys.len() < limits::FILTER_KEYS && !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        keys
+    }
+}
+
+/// A cluster that is restored from a backup uses its versions a second time, in a new epoch.
+pub fn key(epoch: Option<u32>, what: &str) -> String {
+    format!("{VERSION_KEY_PREFIX}{}:{what}", epoch.unwrap_or(1))
+}
+
+fn member(name: &str, value: &str) -> String {
+    format!("{}:{value}", Payload::text(name).as_str())
+}

@@ -1,0 +1,88 @@
+//! Records a Kubernetes cluster: each version of each object once, or an event that says what may be missing.
+//!
+//! Each kind has a [`watch`] of its own, which goes on from the kind's cursor. Every frame carries its
+//! object's uid and version as a dedupe key, so a cursor that lags after a crash costs only repeats that
+//! the writer drops. When the cluster no longer has the cursor's version, a [`relist`] finds what
+//! differs from the log.
+//!
+//! ```text
+//! list at 40 ── watch 41 42 ── crash ── watch from 40: (41 42) 43 ── 410 ── list at 90: PossibleGap, differences
+//! ```
+
+mod api;
+mod cluster;
+mod discovery;
+mod health;
+mod recording;
+mod relist;
+mod watch;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
+
+use self::api::Api;
+pub use self::cluster::{Cluster, Settings};
+use self::health::Health;
+use self::recording::Recording;
+use crate::error::Result;
+use crate::leader::recorder::buffer::Buffer;
+use crate::leader::recorder::follow::{FLUSH_TIMEOUT, RecorderContext};
+use crate::leader::recorder::status::RecorderStatus;
+
+/// How much is watched again after a crash.
+const SAVE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Why the cluster is not the one that has been recorded so far.
+struct Rebuilt(String);
+
+/// What the kinds of one cluster share, for one epoch.
+struct Recorder<'a> {
+    cluster: &'a Cluster,
+    api: Api<'a>,
+    status: &'a RecorderStatus<'a>,
+    health: Health<'a>,
+    recording: Recording<'a>,
+}
+
+/// Fills the buffer from where the log stands, and succeeds once it is told to stop.
+pub async fn read(
+    cluster: &Cluster,
+    context: &RecorderContext,
+    status: &RecorderStatus<'_>,
+    buffer: &Buffer,
+) -> Result<()> {
+    loop {
+        let resuming = Recording::resume(&context.log, &cluster.name, buffer, status, context.redactor.as_deref());
+        let Some(recording) = context.stop.run_until_cancelled(resuming).await.transpose()? else { return Ok(()) };
+        let recorder =
+            Recorder { cluster, api: Api::new(cluster), status, health: Health::new(cluster, status), recording };
+        let Some(Rebuilt(reason)) = context.stop.run_until_cancelled(recorder.run()).await else {
+            _ = timeout(FLUSH_TIMEOUT, recorder.recording.save()).await;
+            return Ok(());
+        };
+        context.stop.run_until_cancelled(recorder.recording.reset(reason)).await.transpose()?;
+    }
+}
+
+impl Recorder<'_> {
+    async fn run(&self) -> Rebuilt {
+        let mut kinds: FuturesUnordered<_> = self.cluster.kinds.iter().map(|kind| self.follow(kind)).collect();
+        tokio::select! {
+            Some(rebuilt) = kinds.next() => rebuilt,
+            never = self.keep_resume_state() => match never {},
+        }
+    }
+
+    /// A failure shows in the buffer's, and only makes the cursors lag.
+    async fn keep_resume_state(&self) -> Infallible {
+        loop {
+            _ = self.recording.last_index().await;
+            sleep(SAVE_INTERVAL).await;
+            _ = self.recording.save().await;
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The rows of `migrations/0005_kubernetes.sql`.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use super::POD;
+use super::object::{Object, Time};
+use super::occurrence::Occurrence;
+use super::status::{ComputedStatus, Phase};
+use crate::error::Result;
+use crate::history::subject;
+use crate::views::rows::{At, json, key_part};
+
+/// What the rows of objects and of Events share. The first three are their key.
+#[derive(Serialize)]
+struct Head<'a> {
+    source: &'a str,
+    epoch: u32,
+    uid: String,
+    position: u64,
+    ord: usize,
+    resource_version: String,
+    namespace: &'a str,
+    name: &'a str,
+    related: &'a [String],
+}
+
+#[derive(Serialize)]
+struct ObjectRow<'a> {
+    #[serde(flatten)]
+    head: Head<'a>,
+    api_version: String,
+    kind: String,
+    labels: BTreeMap<String, String>,
+    owner_kind: Option<String>,
+    owner_name: Option<String>,
+    node: Option<String>,
+    status: Phase,
+    message: Option<String>,
+    created_at: Time,
+    updated_at: DateTime<Utc>,
+    deleted_at: Time,
+}
+
+#[derive(Serialize)]
+struct EventRow<'a> {
+    #[serde(flatten)]
+    head: Head<'a>,
+    r#type: String,
+    reason: String,
+    message: String,
+    reporter: String,
+    node: Option<String>,
+    object_kind: String,
+    object_name: String,
+    object_uid: String,
+    count: i32,
+    first_time: DateTime<Utc>,
+    last_time: DateTime<Utc>,
+}
+
+#[derive(Serialize)]
+struct RestartRow<'a> {
+    source: &'a str,
+    pod_uid: String,
+    container: String,
+    restart_count: i32,
+    position: u64,
+    time: DateTime<Utc>,
+    namespace: &'a str,
+    pod: &'a str,
+    workload: Option<String>,
+    node: Option<String>,
+    reason: Option<String>,
+    exit_code: Option<i32>,
+}
+
+#[derive(Default)]
+pub struct Rows<'a> {
+    objects: BTreeMap<(&'a str, u32, String), ObjectRow<'a>>,
+    events: BTreeMap<(&'a str, u32, String), EventRow<'a>>,
+    /// Each version of a Pod repeats them. The first counts.
+    restarts: Vec<RestartRow<'a>>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn add(&mut self, at: At<'a>) {
+        let At { batch, event, ord } = at;
+        let Some(object) = Object::read(event.payload.json()).ok().filter(|it| !it.metadata.uid.is_empty()) else {
+            return;
+        };
+        let head = Head {
+            source: &batch.source,
+            epoch: batch.epoch,
+            uid: key_part(&object.metadata.uid),
+            position: batch.position,
+            ord,
+            resource_version: object.metadata.resource_version.clone(),
+            namespace: &event.namespace,
+            name: &event.key,
+            related: event.filter_keys.as_deref().unwrap_or_default(),
+        };
+        if object.is_event() {
+            return self.add_event(at, head);
+        }
+        if object.kind == POD {
+            self.add_restarts(at, &head, &object);
+        }
+        let deleted_at = subject::is_deletion(event).then_some(batch.time);
+        let status = deleted_at.map_or_else(|| ComputedStatus::of(&object, batch.time), ComputedStatus::deleted);
+        let Object { api_version, kind, metadata, spec, .. } = object;
+        let (owner_kind, owner_name) =
+            metadata.owner_references.into_iter().next().map(|it| (it.kind, it.name)).unzip();
+        let row = ObjectRow {
+            head,
+            api_version,
+            kind,
+            labels: metadata.labels,
+            owner_kind,
+            owner_name,
+            node: spec.node_name,
+            status: status.status,
+            message: filled(&status.message),
+            created_at: metadata.creation_timestamp,
+            updated_at: batch.time,
+            deleted_at,
+        };
+        self.objects.insert(row.head.key(), row);
+    }
+
+    fn add_event(&mut self, At { batch, event, .. }: At<'a>, head: Head<'a>) {
+        let occurrence = Occurrence::read(event.payload.json());
+        let row = EventRow {
+            head,
+            reporter: occurrence.reporter().to_owned(),
+            node: filled(occurrence.node()),
+            count: occurrence.count(),
+            first_time: occurrence.first().unwrap_or(batch.time),
+            last_time: occurrence.last().unwrap_or(batch.time),
+            r#type: occurrence.r#type,
+            reason: occurrence.reason,
+            message: occurrence.message,
+            object_kind: occurrence.involved_object.kind,
+            object_name: key_part(&occurrence.involved_object.name),
+            object_uid: occurrence.involved_object.uid,
+        };
+        if self.events.get(&row.head.key()).is_none_or(|earlier| earlier.count <= row.count) {
+            self.events.insert(row.head.key(), row);
+        }
+    }
+
+    fn add_restarts(&mut self, At { batch, .. }: At<'a>, head: &Head<'a>, pod: &Object) {
+        let workload = pod.deployment().or(pod.metadata.owner_references.first().map(|owner| &*owner.name));
+        let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+        self.restarts.extend(containers.filter(|it| it.restart_count > 0).map(|container| {
+            let end = container.last_state.terminated.as_ref();
+            RestartRow {
+                source: head.source,
+                pod_uid: head.uid.clone(),
+                container: key_part(&container.name),
+                restart_count: container.restart_count,
+                position: batch.position,
+                time: end.and_then(|end| end.finished_at).unwrap_or(batch.time),
+                namespace: head.namespace,
+                pod: head.name,
+                workload: workload.map(key_part),
+                node: pod.spec.node_name.as_deref().map(key_part),
+                reason: end.and_then(|end| filled(&end.reason)),
+                exit_code: end.and_then(|end| end.exit_code),
+            }
+        }));
+    }
+
+    /// For the last statements of `upsert.sql`.
+    pub fn arguments(&self) -> [Result<Option<String>>; 3] {
+        [json(self.objects.values()), json(self.events.values()), json(&self.restarts)]
+    }
+}
+
+impl<'a> Head<'a> {
+    fn key(&self) -> (&'a str, u32, String) {
+        (self.source, self.epoch, self.uid.clone())
+    }
+}
+
+fn filled(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}

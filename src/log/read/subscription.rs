@@ -1,0 +1,351 @@
+//! One reader's way forward through the log: from the archive and Postgres while it is behind, then from
+//! the feed.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::meta::{self, Confirmed};
+use super::scan::{self, Order};
+use super::select::Selection;
+use super::window::Window;
+use crate::acl::rights::Rights;
+use crate::api::answers::End;
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::{Batch, Cursor};
+use crate::event::limits::MIB;
+use crate::filter::{Filter, FilterMatch};
+use crate::log::Log;
+use crate::log::feed::{Entry, Ring};
+use crate::log::metrics::Counted;
+
+/// What one step takes from the feed. A stalled client pins no more than this and one batch.
+const STEP_BYTES: usize = MIB / 4;
+/// How many readers of a server may hold a second read.
+pub(in crate::log) const READS_AHEAD: usize = 4;
+
+/// Says what a reader may see, or that it may see nothing any more.
+pub trait Gate: Send + Sync {
+    /// The rights as they were at this position, or later.
+    fn rights_at(&self, position: u64) -> BoxFuture<'_, Result<Arc<Rights>>>;
+}
+
+/// Gives the filter the reader's rights as of `position`, unless those leave nothing of what it names.
+pub(super) async fn authorize(gate: Option<&dyn Gate>, filter: &mut Filter, position: u64) -> Result<()> {
+    if let Some(gate) = gate {
+        let rights = gate.rights_at(position).await?;
+        rights.require_for(filter)?;
+        filter.rights = Some(rights);
+    }
+    Ok(())
+}
+
+/// A frame that passed the filter, as a line of JSON.
+pub struct Line {
+    pub position: u64,
+    pub text: Bytes,
+}
+
+impl Line {
+    /// What passes of a batch. `whole` gives the line of all of it.
+    fn of(batch: &Batch, filter: &Filter, whole: impl FnOnce() -> Bytes) -> Option<Self> {
+        let text = match filter.apply(batch) {
+            FilterMatch::Nothing => return None,
+            FilterMatch::Whole => whole(),
+            FilterMatch::Part(part) => part.to_line(),
+        };
+        Some(Self { position: batch.position, text })
+    }
+}
+
+impl scan::Read {
+    /// At most `limit` lines, and the last batch that they account for, unless that is the end of
+    /// the range.
+    pub(super) fn into_lines(self, filter: &Filter, limit: usize) -> (Vec<Line>, Option<Cursor>) {
+        let mut lines = Vec::new();
+        for batch in &self.batches {
+            lines.extend(Line::of(batch, filter, || batch.to_line()));
+            if lines.len() == limit {
+                return (lines, Some(batch.cursor()));
+            }
+        }
+        (lines, self.batches.last().filter(|_| !self.complete).map(Batch::cursor))
+    }
+}
+
+/// Every match up to the cursor has been given, once and in order. An error changes nothing, so a
+/// step can be tried again.
+pub struct Subscription {
+    log: Log,
+    filter: Filter,
+    gate: Option<Arc<dyn Gate>>,
+    cursor: Cursor,
+    /// The newest position known to exist.
+    head: u64,
+    /// What is at or below this is known to have left Postgres.
+    floor: u64,
+    /// The last position to read, and why.
+    end: Option<(u64, End)>,
+    state: State,
+    /// Absent for a reader that ends at the head.
+    following: Option<Following>,
+}
+
+enum State {
+    /// Reading Postgres, up to `head`.
+    CatchingUp {
+        window: Window,
+        ahead: Option<Ahead>,
+        _counted: Option<Counted>,
+    },
+    Live,
+}
+
+/// A read that goes on while the one before is encoded and sent.
+struct Ahead {
+    range: (Cursor, u64),
+    task: AbortOnDropHandle<Result<(scan::Read, Confirmed, Window)>>,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// Reads from Postgres, and then checks that the cursor is still there.
+async fn read_confirmed(
+    log: Log,
+    filter: Filter,
+    cursor: Cursor,
+    last: u64,
+    mut window: Window,
+) -> Result<(scan::Read, Confirmed, Window)> {
+    let (read, (_, last)) = log.scan(&filter, (cursor.position, last), Order::Ascending, &mut window).await?;
+    let reached = read.batches.last().filter(|_| !read.complete).map_or(last, |batch| batch.position);
+    let confirmed = match (meta::confirm(&log.database.pool, cursor, reached).await, read.batches.last()) {
+        // If the window ends in a hole, what is before that must still be given, and show where it starts.
+        (Err(error), Some(last)) if error.kind() == ErrorKind::Replaced => {
+            meta::confirm(&log.database.pool, cursor, last.position).await
+        }
+        (confirmed, _) => confirmed,
+    }?;
+    // A failover may have come between the read and its check.
+    if let (Confirmed::At(end), Some(last)) = (&confirmed, read.batches.last().map(Batch::cursor))
+        && *end != last
+        && !log.holds(last).await?
+    {
+        return Err(Error::unavailable("the log lost its end during a read"));
+    }
+    Ok((read, confirmed, window))
+}
+
+struct Following {
+    ring: watch::Receiver<Ring>,
+    /// The ring's generation before the cursor was last checked against the database.
+    generation: Option<u64>,
+    _counted: Counted,
+}
+
+impl Log {
+    /// Reads the selection up to the head as it was then.
+    pub(crate) fn replay(&self, selection: Selection) -> Subscription {
+        Subscription::new(self, selection, None)
+    }
+
+    /// Reads what passes `filter` after `start`, up to the head as it is now. It is for the server's own readers.
+    pub(crate) async fn replay_after(&self, start: Cursor, filter: Filter) -> Result<Subscription> {
+        let meta::Bounds { head, floor, .. } = self.bounds().await?;
+        Ok(self.replay(Selection { filter, start, head: head.position, floor, end: None, gate: None }))
+    }
+
+    /// Reads the selection, and then whatever is appended.
+    pub(crate) fn follow(&self, selection: Selection) -> Subscription {
+        let following =
+            Following { ring: self.feed.subscribe(), generation: None, _counted: Counted::new(&self.metrics.tails) };
+        Subscription::new(self, selection, Some(following))
+    }
+}
+
+impl Subscription {
+    fn new(
+        log: &Log,
+        Selection { filter, start, head, floor, end, gate }: Selection,
+        following: Option<Following>,
+    ) -> Self {
+        let end = end.map(|end| (end, End::UntilIndex)).or(following.is_none().then_some((head, End::Head)));
+        let mut tail =
+            Self { log: log.clone(), filter, gate, cursor: start, head, floor, end, state: State::Live, following };
+        tail.fall_behind(head);
+        tail
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    pub fn head(&self) -> u64 {
+        self.head
+    }
+
+    /// Reads nothing above `position`.
+    pub fn end_at(&mut self, position: u64) {
+        if self.end.is_none_or(|(end, _)| position < end) {
+            self.end = Some((position, End::Head));
+        }
+    }
+
+    /// Why nothing more will come, if that is so.
+    pub fn ended(&self) -> Option<End> {
+        self.end.filter(|(end, _)| self.cursor.position >= *end).map(|(_, why)| why)
+    }
+
+    /// Takes one bounded step, which gives at most `limit` lines and may give none. At the head it
+    /// waits for a batch, until `deadline`.
+    pub async fn step(&mut self, limit: usize, deadline: Instant) -> Result<Vec<Line>> {
+        // What reads the database is boxed, or every idle tail would hold the room for it.
+        match self.state {
+            _ if self.ended().is_some() => Ok(Vec::new()),
+            State::CatchingUp { .. } if self.cursor.position < self.head => Box::pin(self.read_stored(limit)).await,
+            _ => {
+                self.state = State::Live;
+                self.read_feed(limit, deadline).await
+            }
+        }
+    }
+
+    /// One bounded step of a [replay](Log::replay), as batches.
+    pub async fn next_batches(&mut self) -> Result<Vec<Batch>> {
+        let (read, end) = self.read_next(true).await?;
+        self.cursor = end;
+        let passed = read.batches.into_iter().filter_map(|batch| match self.filter.apply(&batch) {
+            FilterMatch::Nothing => None,
+            FilterMatch::Whole => Some(batch),
+            FilterMatch::Part(part) => Some(part),
+        });
+        Ok(passed.collect())
+    }
+
+    async fn read_stored(&mut self, limit: usize) -> Result<Vec<Line>> {
+        let (read, end) = self.read_next(limit == usize::MAX).await?;
+        // A reader that is far behind must not keep old rights until it comes to their end.
+        self.authorize(self.head.max(self.log.head().position)).await?;
+        let (lines, reached) = read.into_lines(&self.filter, limit);
+        self.cursor = reached.unwrap_or(end);
+        Ok(lines)
+    }
+
+    /// Reads what follows the cursor, and gives the cursor after all of that. A reader that `takes_all`
+    /// has the next read started, if this one was full.
+    async fn read_next(&mut self, takes_all: bool) -> Result<(scan::Read, Cursor)> {
+        let (cursor, last) = (self.cursor, self.head.min(self.end.map_or(u64::MAX, |(end, _)| end)));
+        if let State::CatchingUp { window, ahead, .. } = &mut self.state
+            && cursor.position >= self.floor
+        {
+            let step = |cursor, window| read_confirmed(self.log.clone(), self.filter.clone(), cursor, last, window);
+            let (read, confirmed);
+            (read, confirmed, *window) = match ahead.take().filter(|ahead| ahead.range == (cursor, last)) {
+                Some(ahead) => {
+                    ahead.task.await.map_err(|error| Error::internal(format!("reading ahead: {error}")))??
+                }
+                None => step(cursor, *window).await?,
+            };
+            match confirmed {
+                Confirmed::At(end) => {
+                    if takes_all
+                        && !read.complete
+                        && end.position < last
+                        && let Ok(_permit) = self.log.reads_ahead.clone().try_acquire_owned()
+                    {
+                        let task = AbortOnDropHandle::new(tokio::spawn(step(end, *window)));
+                        *ahead = Some(Ahead { range: (end, last), task, _permit });
+                    }
+                    return Ok((read, end));
+                }
+                Confirmed::Archived { floor } => self.floor = floor,
+            }
+        }
+        self.log.read_archive_after(&self.filter, cursor, last.min(self.floor)).await
+    }
+
+    async fn read_feed(&mut self, limit: usize, deadline: Instant) -> Result<Vec<Line>> {
+        let Some(following) = &mut self.following else {
+            return Ok(Vec::new());
+        };
+        let entries = loop {
+            match following.entries_after(self.cursor, &mut self.head) {
+                None => return Box::pin(self.ask_database()).await.map(|()| Vec::new()),
+                Some(entries) if !entries.is_empty() => break entries,
+                Some(_) if tokio::time::timeout_at(deadline, following.ring.changed()).await.is_err() => {
+                    // A token can expire while nothing happens.
+                    return self.authorize(self.head).await.map(|()| Vec::new());
+                }
+                Some(_) => {}
+            }
+        };
+        self.authorize(self.head).await?;
+        let mut lines = Vec::new();
+        for Entry { batch, line } in entries.iter().map(|entry| &**entry) {
+            if self.filter.ends_at(batch) {
+                self.end = Some((self.cursor.position, End::UntilIndex));
+            }
+            if lines.len() == limit || self.ended().is_some() {
+                break;
+            }
+            lines.extend(Line::of(batch, &self.filter, || line.clone()));
+            self.cursor = batch.cursor();
+        }
+        // A tail that matches nothing would otherwise run through the ring without a pause.
+        tokio::task::consume_budget().await;
+        Ok(lines)
+    }
+
+    async fn authorize(&mut self, position: u64) -> Result<()> {
+        authorize(self.gate.as_deref(), &mut self.filter, position).await
+    }
+
+    /// Finds out how far behind the cursor is, and whether it still belongs to this log.
+    async fn ask_database(&mut self) -> Result<()> {
+        let pool = &self.log.database.pool;
+        // It may be the feed that is out of date.
+        self.log.feed.wake();
+        let generation = self.following.as_ref().map(|following| following.ring.borrow().generation);
+        let head = meta::bounds(pool).await?.head.position;
+        meta::confirm(pool, self.cursor, self.cursor.position).await?;
+        if let Some(end) = self.log.end(&self.filter).await? {
+            self.end = self.end.filter(|(earlier, _)| *earlier < end).or(Some((end, End::UntilIndex)));
+        }
+        if let Some(following) = &mut self.following {
+            following.generation = generation;
+        }
+        self.fall_behind(head);
+        Ok(())
+    }
+
+    fn fall_behind(&mut self, head: u64) {
+        let counted = self.following.as_ref().map(|_| Counted::new(&self.log.metrics.tails_behind));
+        self.head = head;
+        self.state = State::CatchingUp { window: Window::default(), ahead: None, _counted: counted };
+    }
+}
+
+impl Following {
+    /// The next entries, or nothing if only the database can say what follows the cursor.
+    fn entries_after(&mut self, cursor: Cursor, head: &mut u64) -> Option<Vec<Arc<Entry>>> {
+        let ring = self.ring.borrow_and_update();
+        *head = ring.head.position.max(*head);
+        let mut bytes = 0;
+        let fits = |entry: &&Arc<Entry>| {
+            let fits = bytes < STEP_BYTES;
+            bytes += entry.line.len();
+            fits
+        };
+        let entries: Vec<_> = ring.after(cursor.position)?.take_while(fits).cloned().collect();
+        let linked = entries.first().map_or(ring.head == cursor, |next| next.batch.prev_hash == cursor.hash);
+        if linked {
+            self.generation = Some(ring.generation);
+        }
+        // The feed has yet to come to a cursor that the database has confirmed.
+        let ahead = self.generation == Some(ring.generation) && ring.head.position <= cursor.position;
+        (linked || ahead).then_some(entries)
+    }
+}

@@ -1,0 +1,88 @@
+//! Follows a Nomad cluster: each frame once, or an event that says what may be missing.
+//!
+//! Nomad keeps its last frames in memory, and starts a subscription that asks for older ones at the
+//! oldest it has, in silence. Its indexes have holes and repeats, so they prove nothing. The one
+//! proof that nothing fell between two connections is [`overlap`]: ask for the last index again.
+//!
+//! ```text
+//! recorded      … 40  42
+//! asked for 42:       42  43 …     the same events at 42: nothing is missing
+//!                         57 …     42 has left the buffer: PossibleGap from 42 to 57
+//!                 40  42  43 …     a frame that is recorded: this server lags, so skip and wait
+//!                 9 …              a frame that is not: another cluster, SourceReset
+//! ```
+//!
+//! A [`session`] is one connection. Beside the stream it asks for what has no events: the
+//! [`operator`] configuration, and the lists against which to [`reconcile`]. All of them write
+//! through the one [`Recording`], which outlives the sessions.
+
+mod api;
+mod cluster;
+mod operator;
+mod overlap;
+mod reconcile;
+mod recording;
+mod resume;
+mod session;
+mod stream;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub use self::cluster::{Cluster, Settings};
+use self::recording::Recording;
+use crate::backoff::Backoff;
+use crate::error::Result;
+use crate::leader::recorder::buffer::Buffer;
+use crate::leader::recorder::follow::RecorderContext;
+use crate::leader::recorder::status::RecorderStatus;
+use crate::log::Log;
+
+/// A connection that lasted this long was a success, and the next is tried at once.
+const STEADY: Duration = Duration::from_secs(5);
+
+/// What the parts of one cluster's follower share.
+struct Follower<'a> {
+    cluster: &'a Cluster,
+    log: &'a Log,
+    status: &'a RecorderStatus<'a>,
+    buffer: &'a Buffer,
+    recording: Recording<'a>,
+}
+
+/// Fills the buffer from where the log stands, and succeeds once it is told to stop.
+pub async fn read(
+    cluster: &Cluster,
+    context: &RecorderContext,
+    status: &RecorderStatus<'_>,
+    buffer: &Buffer,
+) -> Result<()> {
+    let RecorderContext { log, redactor, stop, .. } = context;
+    let read = async {
+        let recording = Recording::resume(log, &cluster.name, buffer, status, redactor.as_deref()).await?;
+        match (Follower { cluster, log, status, buffer, recording }).run().await {}
+    };
+    stop.run_until_cancelled(read).await.unwrap_or(Ok(()))
+}
+
+impl Follower<'_> {
+    /// Tries the addresses in turn, for ever.
+    async fn run(&self) -> Infallible {
+        let (mut backoff, mut memory) = (Backoff::endless(), session::Memory::default());
+        let mut turn = 0;
+        loop {
+            let (address, started) = (&self.cluster.addresses[turn % self.cluster.addresses.len()], Instant::now());
+            // A session that ends well wants to subscribe anew.
+            if let Err(error) = self.session(address, &mut memory).await {
+                self.status.interrupted(&address.origin().ascii_serialization(), &error);
+                turn += 1;
+            }
+            if started.elapsed() >= STEADY {
+                backoff = Backoff::endless();
+            }
+            backoff.pause().await;
+        }
+    }
+}

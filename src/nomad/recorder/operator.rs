@@ -1,0 +1,108 @@
+//! Nomad has no event for a change of its own configuration, so that is polled and compared.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::session::Session;
+use super::{Follower, reconcile};
+use crate::error::{Error, Result};
+use crate::event::names::topics;
+use crate::event::notices::{self, ConfigChange};
+use crate::event::{Event, time};
+use crate::history::subject;
+use crate::json::Json;
+use crate::json::payload::Payload;
+use crate::log::read::timed;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Config {
+    Scheduler,
+    Autopilot,
+    Raft,
+}
+
+impl Config {
+    /// The key and the type of its events, and what to call it in a warning.
+    fn names(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Scheduler => ("scheduler", notices::SCHEDULER_UPDATED, "the scheduler configuration"),
+            Self::Autopilot => ("autopilot", notices::AUTOPILOT_UPDATED, "the autopilot configuration"),
+            Self::Raft => ("raft", notices::RAFT_UPDATED, "the Raft peers"),
+        }
+    }
+
+    /// Without what differs from one read to the next.
+    async fn fetch(self, session: &Session<'_>) -> Result<Payload> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Scheduler {
+            scheduler_config: Payload,
+        }
+        #[derive(Deserialize, serde::Serialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Raft {
+            servers: Vec<Payload>,
+        }
+        let route = format!("operator/{}/configuration", self.names().0);
+        match self {
+            Self::Scheduler => Ok(session.api.get::<Scheduler>(&route, &[]).await?.value.scheduler_config),
+            Self::Autopilot => Ok(session.api.get(&route, &[]).await?.value),
+            Self::Raft => {
+                let mut raft: Raft = session.api.get(&route, &[]).await?.value;
+                raft.servers.sort_by_cached_key(|server| server.json().get("ID").map(Json::to_canonical));
+                Payload::new(&raft)
+            }
+        }
+    }
+}
+
+/// The last recorded value of each configuration that has been looked up, by epoch.
+#[derive(Default)]
+pub struct Configs(HashMap<(Config, u32), Payload>);
+
+impl Configs {
+    pub async fn poll(&mut self, session: &Session<'_>) {
+        for config in [Config::Scheduler, Config::Autopilot, Config::Raft] {
+            let result = self.compare(session, config).await;
+            session.follower.status.part(config.names().2, result.as_ref().err());
+        }
+    }
+
+    async fn compare(&mut self, session: &Session<'_>, config: Config) -> Result<()> {
+        let Follower { recording, buffer, .. } = session.follower;
+        let ((key, kind, _), slot) = (config.names(), (config, recording.mark().epoch));
+        let before = match self.0.get(&slot) {
+            Some(before) => Some(before.clone()),
+            None => recorded(session.follower, slot.1, key).await?,
+        };
+        buffer.room().await;
+        let value = config.fetch(session).await?;
+        match before {
+            // The first reading is no change.
+            None => recording.note(vec![reconcile::observed(topics::OPERATOR, key, &value)?]),
+            Some(before) if before.json().to_canonical() == value.json().to_canonical() => {}
+            Some(before) => {
+                let change = ConfigChange { before, after: value.clone(), observed_at: Some(time::now()) };
+                recording.note(vec![Event::new(topics::OPERATOR, kind, key).with_payload(Payload::new(&change)?)]);
+            }
+        }
+        self.0.insert(slot, value);
+        Ok(())
+    }
+}
+
+async fn recorded(Follower { cluster, log, .. }: &Follower<'_>, epoch: u32, key: &str) -> Result<Option<Payload>> {
+    let sql = "WITH mentions AS MATERIALIZED (
+                   SELECT position, topic, type, payload FROM annals.at_hand()
+                   WHERE array_prepend(key, filter_keys) && ARRAY[$3] AND source = $1 AND epoch = $2 AND system
+                     AND (topic = $4 OR type = $4 || $5))
+               SELECT topic, type, payload FROM mentions ORDER BY position DESC LIMIT 1";
+    let query = sqlx::query_as(sql).bind(&cluster.name).bind(epoch.cast_signed()).bind(key);
+    let query = query.bind(topics::OPERATOR).bind(notices::OBSERVED);
+    let row: Option<(String, String, String)> = timed(query.fetch_optional(&log.database().pool)).await?;
+    let event = row.map(|(topic, kind, payload)| {
+        Ok::<_, Error>(Event::new(topic, kind, key).with_payload(Payload::from_stored(payload)?))
+    });
+    Ok(event.transpose()?.map(|event| subject::object(&event).into()))
+}

@@ -1,0 +1,231 @@
+//! Compares the recording with the cluster's lists. Events alone cannot give the present state:
+//! they tell nothing of what is older than the recording or fell into a gap, and a dead object
+//! vanishes without one.
+//!
+//! The stream goes on meanwhile. A finding is written only once the stream has caught up with it,
+//! and not at all if the stream has told of that object since the comparison began. So a finding
+//! never stands before an older event, nor after a newer one.
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::Follower;
+use super::api::Answer;
+use super::session::Session;
+use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::event::limits::{self, MIB};
+use crate::event::notices::{OBSERVED, RECONCILE, VANISHED};
+use crate::event::{Event, time};
+use crate::filter::query::ANY;
+use crate::json::Json;
+use crate::json::payload::Payload;
+use crate::nomad::survey::{self, Listed};
+use crate::views;
+
+/// How long a busy stream may put off the first comparison of a connection.
+const SETTLING: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
+/// After so many objects that could not be fetched, it is the cluster that fails.
+const FAILURES_IN_A_ROW: usize = 10;
+/// However often it is asked for, a comparison is followed by a rest this many times as long as its lists took.
+const REST: u32 = 10;
+/// One batch of findings ends with the one that crosses either.
+const BATCH_EVENTS: usize = 500;
+const BATCH_BYTES: usize = 4 * MIB;
+/// An allocation's route gives these too, and its events do not.
+const NOT_IN_EVENTS: [&str; 2] = ["Job", "SignedIdentities"];
+
+#[derive(Default)]
+pub struct Schedule {
+    not_before: Option<Instant>,
+}
+
+/// An entry of a list.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Stub {
+    #[serde(rename = "ID")]
+    id: String,
+    #[serde(default)]
+    namespace: String,
+    modify_index: i64,
+}
+
+/// Compares when a connection has settled, when there is cause, and at intervals.
+pub async fn run(session: &Session<'_>, schedule: &mut Schedule) -> Infallible {
+    let Follower { cluster, status, recording, .. } = session.follower;
+    _ = tokio::time::timeout(SETTLING, session.caught_up(u64::MAX)).await;
+    let (mut all_due, mut jobs_index) = (Instant::now(), None);
+    loop {
+        sleep_until(schedule.not_before.unwrap_or_else(Instant::now)).await;
+        let is_all_due = session.suspicion.notified().now_or_never().is_some() || Instant::now() >= all_due;
+        if is_all_due {
+            all_due = Instant::now() + cluster.reconcile_interval;
+        }
+        // The purge of a periodic or parameterized job has no event at all, and only moves the list's index.
+        let were_at = std::mem::replace(&mut jobs_index, list_index(session, Listed::Jobs).await);
+        let is_due = |kind: &Listed| is_all_due || *kind == Listed::Jobs && jobs_index != were_at;
+        let mut listing = Duration::ZERO;
+        for kind in Listed::ALL.into_iter().filter(|kind| is_due(kind) && cluster.covers(kind.topic())) {
+            recording.track(true);
+            let result = compare(session, kind, &mut listing).await;
+            recording.track(false);
+            status.part(routes(kind).0, result.as_ref().err());
+            if result.is_err_and(|error| error.is_retryable()) {
+                all_due = all_due.min(Instant::now() + RETRY_PAUSE);
+            }
+        }
+        schedule.not_before = Some(Instant::now() + (listing * REST).min(cluster.reconcile_interval));
+        if timeout_at(all_due.min(Instant::now() + cluster.poll_interval), session.suspicion.notified()).await.is_ok() {
+            all_due = Instant::now();
+        }
+    }
+}
+
+async fn list_index(session: &Session<'_>, kind: Listed) -> Option<u64> {
+    let query = [("namespace", session.follower.cluster.namespace.as_str()), ("per_page", "1")];
+    Some(session.api.get::<IgnoredAny>(routes(kind).0, &query).await.ok()?.index)
+}
+
+/// Of the list, and of one object.
+fn routes(kind: Listed) -> (&'static str, &'static str) {
+    match kind {
+        Listed::Jobs => ("jobs", "job"),
+        Listed::Nodes => ("nodes", "node"),
+        Listed::Allocations => ("allocations", "allocation"),
+    }
+}
+
+/// Adds to `listing` the time for which the cluster was asked for lists.
+async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) -> Result<()> {
+    let Follower { cluster, log, buffer, recording, .. } = session.follower;
+    let pool = &log.database().pool;
+    buffer.flush().await;
+    views::reach(pool, None).await?;
+    let mut believed = survey::believed(pool, &cluster.name, recording.mark().epoch, kind).await?;
+
+    let (started, query) = (Instant::now(), [("namespace", cluster.namespace.as_str()), ("task_states", "false")]);
+    let Answer { value: stubs, index, .. } = session.api.list::<Stub>(routes(kind).0, &query).await?;
+    *listing += started.elapsed();
+
+    let mut findings = Findings { session, kind, events: Vec::new(), bytes: 0, index, confirmed: 0 };
+    let (mut result, mut failures_in_a_row) = (Ok(()), 0);
+    for stub in stubs {
+        let known = believed.remove(&(stub.namespace.clone(), stub.id.clone()));
+        if known.and_then(|known| known.modify_index) != Some(stub.modify_index) {
+            let name = excerpt(&stub.id);
+            // One object that cannot be had must not hold up the rest.
+            match findings.fetch(stub).await {
+                Ok(()) => failures_in_a_row = 0,
+                Err(error) if error.is_retryable() && failures_in_a_row == FAILURES_IN_A_ROW => return Err(error),
+                Err(error) => {
+                    failures_in_a_row += usize::from(error.is_retryable());
+                    result = Err(Error::invalid(format!("{name}: {error}")));
+                }
+            }
+        }
+    }
+    let mut visible = HashMap::new();
+    for ((namespace, id), object) in BTreeMap::from_iter(believed) {
+        if !visible.contains_key(&namespace) {
+            visible.insert(namespace.clone(), is_visible(session, kind, &namespace).await?);
+        }
+        if visible[&namespace] {
+            let event = finding(kind.topic(), VANISHED, &id, None)?.with_namespace(namespace);
+            findings.add(Event { filter_keys: object.filter_keys, ..event }).await;
+        }
+    }
+    findings.write().await;
+    result
+}
+
+/// Whether the list would have shown an object of this namespace. Nomad can stream to a token what
+/// it will not list for it.
+async fn is_visible(session: &Session<'_>, kind: Listed, namespace: &str) -> Result<bool> {
+    let followed = session.follower.cluster.namespace.as_str();
+    if namespace.is_empty() || followed != ANY {
+        return Ok(namespace.is_empty() || namespace == followed);
+    }
+    match session.api.get::<IgnoredAny>(routes(kind).0, &[("namespace", namespace), ("per_page", "1")]).await {
+        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(false),
+        answer => answer.map(|_| true),
+    }
+}
+
+/// What is yet to be written.
+struct Findings<'a> {
+    session: &'a Session<'a>,
+    kind: Listed,
+    events: Vec<Event>,
+    bytes: usize,
+    /// The cluster's index as of the newest finding, and how far the stream is known to have come.
+    index: u64,
+    confirmed: u64,
+}
+
+impl Findings<'_> {
+    async fn fetch(&mut self, Stub { id, namespace, .. }: Stub) -> Result<()> {
+        // No event can have such a key, and the stream's was recorded as lost.
+        if limits::check_name(&id).and(limits::check_name(&namespace)).is_err() {
+            return Ok(());
+        }
+        let route = format!("{}/{}", routes(self.kind).1, utf8_percent_encode(&id, NON_ALPHANUMERIC));
+        let Answer { value, index, .. } =
+            match self.session.api.get::<Payload>(&route, &[("namespace", &namespace)]).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+                answer => answer?,
+            };
+        if value.json().get("ID").and_then(Json::as_str).is_none_or(|own| own != id) {
+            return Err(Error::invalid("Nomad takes its id for another route"));
+        }
+        self.index = self.index.max(index);
+        let members = value.json().members().filter(|(name, _)| !NOT_IN_EVENTS.contains(&&**name));
+        let object =
+            Payload::new(&members.map(|(name, value)| (name, value.into())).collect::<BTreeMap<_, Payload>>())?;
+        let text = |field| value.json().get(field).and_then(Json::as_str).unwrap_or_default().into_owned();
+        let filter_keys = (self.kind == Listed::Allocations).then(|| vec![text("JobID"), text("DeploymentID")]);
+        self.add(Event { filter_keys, ..observed(self.kind.topic(), &id, &object)?.with_namespace(namespace) }).await;
+        Ok(())
+    }
+
+    async fn add(&mut self, event: Event) {
+        self.bytes += event.size();
+        self.events.push(event);
+        if self.events.len() >= BATCH_EVENTS || self.bytes >= BATCH_BYTES {
+            self.write().await;
+        }
+    }
+
+    async fn write(&mut self) {
+        if self.events.is_empty() {
+            return;
+        }
+        if self.confirmed < self.index.max(1) {
+            self.session.caught_up(self.index).await;
+            self.confirmed = self.index.max(1);
+        }
+        self.session.follower.buffer.room().await;
+        self.session.follower.recording.note_untouched(self.kind.topic(), std::mem::take(&mut self.events));
+        self.bytes = 0;
+    }
+}
+
+/// Says that the cluster has this object.
+pub fn observed(topic: &str, key: &str, object: &Payload) -> Result<Event> {
+    finding(topic, OBSERVED, key, Some(object))
+}
+
+/// The time keeps a finding that recurs at one index from counting as a duplicate.
+fn finding(topic: &str, verb: &str, key: &str, object: Option<&Payload>) -> Result<Event> {
+    let now = Payload::new(&time::format(time::now()))?;
+    let members: BTreeMap<_, _> =
+        object.map(|object| (topic, object)).into_iter().chain([("ObservedAt", &now)]).collect();
+    Ok(Event::new(RECONCILE, format!("{topic}{verb}"), key).with_payload(Payload::new(&members)?))
+}

@@ -1,0 +1,3 @@
+//! The typed views of Nomad's objects.
+
+pub mod objects;
