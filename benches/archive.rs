@@ -1,5 +1,5 @@
 //! A long log's replay before and after most of it has moved to a real S3 server: whether it is the
-//! same, and what it takes. `docs/performance.md` has the method.
+//! same, and what it takes. `docs/internals/performance.md` has the method.
 //!
 //! `ANNALS_BENCH_EVENTS` changes the size. The database is chosen as for the tests.
 

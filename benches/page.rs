@@ -1,4 +1,4 @@
-//! The timeline in headless Chromium, on a long log and while it grows. `docs/performance.md` has the method.
+//! The timeline in headless Chromium, on a long log and while it grows. `docs/internals/performance.md` has the method.
 //!
 //! `ANNALS_BENCH_EVENTS` changes the size. The database is chosen as for the tests.
 

@@ -1,5 +1,5 @@
 //! The cookbook's queries on the typed views, beside the same on a plain `jsonb` table, and how
-//! quickly the views follow the log. `docs/performance.md` has the method.
+//! quickly the views follow the log. `docs/internals/performance.md` has the method.
 //!
 //! `ANNALS_BENCH_EVENTS` changes the size. The database is chosen as for the tests.
 

@@ -1,4 +1,4 @@
-//! annals over HTTP beside its peers, and against its targets. `docs/performance.md` has the method.
+//! annals over HTTP beside its peers, and against its targets. `docs/internals/performance.md` has the method.
 //!
 //! Arguments name the parts to run. `ANNALS_BENCH_SECONDS` changes the length of the timed runs. The
 //! database is chosen as for the tests.

@@ -1,4 +1,4 @@
-//! What a token may do. `docs/access.md` gives the rules to users.
+//! What a token may do. `docs/reference/acl.md` gives the rules to users.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

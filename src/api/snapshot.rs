@@ -1,4 +1,4 @@
-//! What is said about a snapshot. `docs/snapshots.md` has its format.
+//! What is said about a snapshot. `docs/reference/format.md` has its format.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! A webhook, as a resource. `docs/delivery.md` describes it to users.
+//! A webhook, as a resource. `docs/guides/delivery.md` describes it to users.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! A signed statement of what the log was. `docs/format.md` specifies it.
+//! A signed statement of what the log was. `docs/reference/format.md` specifies it.
 
 use chrono::{DateTime, Utc};
 use ring::signature::{ED25519, UnparsedPublicKey};

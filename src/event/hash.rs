@@ -1,4 +1,4 @@
-//! The hash chain. `docs/format.md` specifies it, and stored logs depend on every byte.
+//! The hash chain. `docs/reference/format.md` specifies it, and stored logs depend on every byte.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,4 +1,4 @@
-//! The limits that clients can meet. `docs/api.md` lists them for users.
+//! The limits that clients can meet. `docs/reference/api.md` lists them for users.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! How an object is doing, by the rules that Juju applies to each kind. `docs/resources.md` has them.
+//! How an object is doing, by the rules that Juju applies to each kind. `docs/guides/resources.md` has them.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};

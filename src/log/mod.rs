@@ -26,7 +26,7 @@
 //! 4. `a_payload_comes_back_as_it_went_in`: it is stored as text.
 //! 5. `state_and_its_event_commit_together`: [`objects`] change in the batch's transaction.
 //! 6. `loss_is_never_silent`: the floor and the cursor's hash are checked after each read.
-//! 7. `anyone_can_recompute_the_hash`: see `docs/format.md`.
+//! 7. `anyone_can_recompute_the_hash`: see `docs/reference/format.md`.
 
 pub mod checkpoints;
 pub mod cursors;

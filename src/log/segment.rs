@@ -1,4 +1,4 @@
-//! The manifest of one archived file. `docs/retention.md` specifies it. The same JSON lies beside
+//! The manifest of one archived file. `docs/reference/format.md` specifies it. The same JSON lies beside
 //! the file and in the log's own list, so that a reader can tell what it need not download.
 
 use std::ops::Range;

@@ -17,7 +17,7 @@ use crate::json::payload::Payload;
 use crate::json::{self, Kind, Tokens};
 use crate::kubernetes::COPYING_ANNOTATIONS;
 
-/// Where Nomad's events hold secrets. `docs/nomad.md` lists them for users.
+/// Where Nomad's events hold secrets. `docs/guides/nomad.md` lists them for users.
 const WHOLE: [&str; 14] = [
     "**.Tasks.*.Env",
     "**.SidecarTask.Env",

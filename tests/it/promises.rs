@@ -186,7 +186,7 @@ async fn loss_is_never_silent() {
     server.get(&format!("/v1/events?after=40&after_hash={}", lost.hash)).await.refused(409, "the log was replaced");
 }
 
-/// Follows `docs/format.md`, and uses nothing of annals but the text of its frames.
+/// Follows `docs/reference/format.md`, and uses nothing of annals but the text of its frames.
 #[tokio::test]
 async fn anyone_can_recompute_the_hash() {
     type Object<'a> = std::collections::HashMap<&'a str, &'a RawValue>;

@@ -110,8 +110,9 @@ async fn a_server_without_upkeep_starts_nothing() {
 async fn the_manuals_example_applies_and_faults_are_named() {
     let (server, _database) = Server::fresh().await;
     let example = |page: &'static str| page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    for manifests in
-        example(include_str!("../../docs/backups.md")).take(1).chain(example(include_str!("../../docs/actions.md")))
+    for manifests in example(include_str!("../../docs/guides/backups.md"))
+        .take(1)
+        .chain(example(include_str!("../../docs/guides/actions.md")))
     {
         server.apply(manifests).await.ok();
     }

@@ -1,5 +1,5 @@
 //! Kanister's Blueprint, ActionSet and Profile with its JSON names, and annals's own Schedule and Sink.
-//! `docs/actions.md` describes them to users.
+//! `docs/reference/blueprints.md` describes them to users.
 
 pub mod action_set;
 pub mod blueprint;

@@ -1,4 +1,4 @@
-//! The file, which `docs/snapshots.md` specifies: a mark with the version, records as lines of JSON
+//! The file, which `docs/reference/format.md` specifies: a mark with the version, records as lines of JSON
 //! under zstd, and a digest of all that. The two ends are frames that zstd skips.
 
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! Nomad's filter language (that of go-bexpr), evaluated over an event. `docs/filters.md` is the
+//! Nomad's filter language (that of go-bexpr), evaluated over an event. `docs/reference/filters.md` is the
 //! reference.
 
 mod eval;

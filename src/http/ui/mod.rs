@@ -16,7 +16,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 macro_rules! files {
-    ($($name:literal),*) => { [$(($name, include_str!($name)),)* ("cookbook.md", include_str!("../../../docs/cookbook.md"))] };
+    ($($name:literal),*) => { [$(($name, include_str!($name)),)* ("cookbook.md", include_str!("../../../docs/guides/cookbook.md"))] };
 }
 
 const FILES: &[(&str, &str)] = &files![

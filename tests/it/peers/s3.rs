@@ -20,7 +20,7 @@ async fn a_scheduled_backup_brings_a_wiped_database_back() {
     server.complete("snapshot backup -p s3 -o path=snapshots/older.snap").await;
 
     let nightly =
-        include_str!("../../../docs/backups.md").split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+        include_str!("../../../docs/guides/backups.md").split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     assert!(nightly.lines().count() <= 10);
     server.apply(&nightly.replace("0 3 * * *", "*/2 * * * * *")).await.ok();
     until("two backups are complete", async || server.metric("annals_runs_completed_total").await >= 4.0).await;

@@ -1,4 +1,4 @@
-//! The queries of `docs/cookbook.md`, and a plain `jsonb` table to ask them of.
+//! The queries of `docs/guides/cookbook.md`, and a plain `jsonb` table to ask them of.
 
 /// Copies the log into the schema `plain`, under views with the names that the cookbook uses.
 pub const PLAIN: &str = include_str!("plain.sql");
@@ -9,7 +9,7 @@ pub fn recipes() -> Vec<(&'static str, &'static str)> {
 }
 
 pub fn recipes_of(system: &str) -> Vec<(&'static str, &'static str)> {
-    let part = include_str!("../../../docs/cookbook.md").split("\n## ").find(|part| part.starts_with(system));
+    let part = include_str!("../../../docs/guides/cookbook.md").split("\n## ").find(|part| part.starts_with(system));
     let sections = part.unwrap().split("\n### ").skip(1);
     let recipe = |section: &'static str| {
         let (_, sql) = section.split_once("```sql\n").unwrap();
