@@ -51,9 +51,10 @@ mod tls;
 mod views;
 
 pub use api::answers::{Receipt, SourceState, SourceStatus, Status};
-pub use api::description::{Description, Happening};
+pub use api::description::{ComputedStatus, Description, Happening, Phase};
 pub use api::resource::Resource;
 pub use api::resource::apply::{Applied, Effect, Outcome};
+pub use api::resource::change::ChangeKind;
 pub use api::resource::id::ResourceId;
 pub use api::resource::revision::Revision;
 pub use api::state::Moment;
@@ -68,17 +69,20 @@ pub use event::names::{topics, types};
 pub use event::source::SourceKind;
 pub use filter::query::Query;
 pub use json::payload::Payload;
-pub use kubernetes::ChangeKind;
-pub use kubernetes::status::{ComputedStatus, Phase};
 
 /// For this crate's own binary, tests and benchmarks. It is no part of the API, and may change in
 /// any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::api::timeline::{Tone, Words};
     pub use crate::cli::main;
+    pub use crate::history::family::{Families, Family};
+    pub use crate::json::Json;
     pub use crate::log::Log;
     pub use crate::log::objects::{Change, Object, ObjectId, Operation};
     pub use crate::postgres::managed::{Installation, ManagedPostgres};
     pub use crate::postgres::{Connection, Database, Settings};
+    pub use crate::secrets::SecretPath;
+    pub use crate::server::families::built_in as built_in_families;
     pub use crate::template::Parameters;
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::rights::{Rights, denied};
+use super::rights::{Reader, Rights, denied};
 use super::{Acl, Item, State, Stored, secret_hash};
 use crate::api::acl::Token;
 use crate::error::Result;
 use crate::event::hash::Hash;
 use crate::event::time;
+use crate::filter::ReadRights;
+use crate::history::family::Families;
 use crate::log::read::subscription::Gate;
 
 #[derive(Clone)]
@@ -22,17 +24,18 @@ pub struct Caller {
     /// Absent if access control is off.
     acl: Option<Arc<Acl>>,
     secret: Option<Hash>,
+    families: Families,
 }
 
 impl Caller {
     /// Anyone, on a server without access control.
-    pub fn unrestricted() -> Self {
-        Self { actor: String::new(), rights: Arc::new(Rights::Management), acl: None, secret: None }
+    pub fn unrestricted(families: Families) -> Self {
+        Self { actor: String::new(), rights: Arc::new(Rights::Management), acl: None, secret: None, families }
     }
 
     /// Refuses a token that is unknown or expired, and no token unless there is an anonymous policy.
-    pub async fn identify(acl: &Arc<Acl>, secret: Option<&str>) -> Result<Self> {
-        let unknown = Self { acl: Some(acl.clone()), secret: secret.map(secret_hash), ..Self::unrestricted() };
+    pub async fn identify(acl: &Arc<Acl>, families: Families, secret: Option<&str>) -> Result<Self> {
+        let unknown = Self { acl: Some(acl.clone()), secret: secret.map(secret_hash), ..Self::unrestricted(families) };
         let state = acl.current().await?;
         let actor = unknown.token(&state).map(|token| token.value.accessor_id.clone()).unwrap_or_default();
         Ok(Self { actor, rights: Arc::new(unknown.rights_in(&state)?), ..unknown })
@@ -52,7 +55,18 @@ impl Caller {
 
     /// The rights as they are now, for an answer that has waited.
     pub async fn current_rights(&self) -> Result<Arc<Rights>> {
-        self.rights_at(u64::MAX).await
+        self.rights_as_of(u64::MAX).await
+    }
+
+    /// The rights as they were at this position, or later.
+    async fn rights_as_of(&self, position: u64) -> Result<Arc<Rights>> {
+        let Some(acl) = &self.acl else { return Ok(self.rights.clone()) };
+        self.rights_in(&*acl.as_of(position).await?).map(Arc::new)
+    }
+
+    /// What it may read, by the rights that it had when the request arrived.
+    pub fn reader(&self) -> Reader {
+        Reader { rights: self.rights.clone(), families: self.families.clone() }
     }
 
     /// Whether it may read this object: a management token any, and another what it holds.
@@ -71,10 +85,10 @@ impl Caller {
 }
 
 impl Gate for Caller {
-    fn rights_at(&self, position: u64) -> BoxFuture<'_, Result<Arc<Rights>>> {
+    fn rights_at(&self, position: u64) -> BoxFuture<'_, Result<Arc<dyn ReadRights>>> {
         async move {
-            let Some(acl) = &self.acl else { return Ok(self.rights.clone()) };
-            self.rights_in(&*acl.as_of(position).await?).map(Arc::new)
+            let rights = self.rights_as_of(position).await?;
+            Ok(Arc::new(Reader { rights, families: self.families.clone() }) as _)
         }
         .boxed()
     }

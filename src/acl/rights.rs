@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::api::resource::id::ResourceId;
+use crate::api::state::family_names;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::names::topics;
 use crate::event::source::LOCAL;
 use crate::event::{Event, limits, notices};
-use crate::filter::Filter;
-use crate::history::subject::{self, Family};
+use crate::filter::{Filter, ReadRights};
+use crate::history::family::Families;
 
 /// The capabilities of every kind of rule. A namespace has Nomad's too.
 pub const DENY: &str = "deny";
@@ -48,6 +49,43 @@ pub enum Scope {
 pub enum Rights {
     Management,
     Policies(Vec<Arc<Rules>>),
+}
+
+/// A token's rights together with the families, which say what object an event is about.
+#[derive(Debug)]
+pub struct Reader {
+    pub rights: Arc<Rights>,
+    pub families: Families,
+}
+
+impl ReadRights for Reader {
+    fn sees_all(&self) -> bool {
+        matches!(*self.rights, Rights::Management)
+    }
+
+    fn sees_source(&self, source: &str) -> bool {
+        self.rights.sees_source(source)
+    }
+
+    fn may_read_event(&self, source: &str, event: &Event) -> bool {
+        if self.sees_all() {
+            return true;
+        }
+        let family = self.families.of(event);
+        self.may_read_object(family.name(), source, family.topic(event), &event.namespace)
+    }
+
+    fn may_read_object(&self, family: &str, source: &str, topic: &str, namespace: &str) -> bool {
+        self.rights.may_read_object(family, source, topic, namespace)
+    }
+
+    fn require_for(&self, filter: &Filter) -> Result<()> {
+        self.rights.require_for(filter)
+    }
+
+    fn require_kind(&self, topic: &str, namespace: Option<&str>) -> Result<()> {
+        self.rights.require_kind(topic, namespace)
+    }
 }
 
 /// What reading a topic takes.
@@ -125,19 +163,15 @@ impl Rights {
         is_granted && !self.is_barred(source, topic, namespace)
     }
 
-    pub fn may_read_event(&self, source: &str, event: &Event) -> bool {
-        matches!(self, Self::Management)
-            || self.may_read_in(Family::of(event), source, subject::topic(event), &event.namespace)
-    }
-
-    /// What Nomad's rules say of a Job says nothing of Kubernetes's, but for a `deny`.
-    pub fn may_read_in(&self, family: Family, source: &str, topic: &str, namespace: &str) -> bool {
+    /// Kubernetes's objects and resources have rules of their own. A grant for Nomad's Jobs does not cover
+    /// Kubernetes's, but a `deny` does. The objects of any other family go by their topic.
+    fn may_read_object(&self, family: &str, source: &str, topic: &str, namespace: &str) -> bool {
         match family {
-            Family::Plain => self.may_read(source, topic, namespace),
-            Family::Resource => self.may_read(source, notices::RESOURCE, namespace),
-            Family::Kubernetes => {
+            family_names::RESOURCE => self.may_read(source, notices::RESOURCE, namespace),
+            family_names::KUBERNETES => {
                 self.has(Scope::Kubernetes, namespace, READ) && !self.is_barred(source, topic, namespace)
             }
+            _ => self.may_read(source, topic, namespace),
         }
     }
 
@@ -175,7 +209,7 @@ impl Rights {
     }
 
     /// Like [`require_topic`](Self::require_topic), for a topic that may also be a resource's kind.
-    pub fn require_kind(&self, topic: &str, namespace: Option<&str>) -> Result<()> {
+    fn require_kind(&self, topic: &str, namespace: Option<&str>) -> Result<()> {
         match self.require_topic(topic, namespace) {
             Err(_) if may_be_a_kind(topic) && self.require_topic(notices::RESOURCE, namespace).is_ok() => Ok(()),
             result => result,
@@ -183,7 +217,7 @@ impl Rights {
     }
 
     /// Refuses a filter that names what the token cannot see, so that this does not look like silence.
-    pub fn require_for(&self, Filter { source, topics, namespace, .. }: &Filter) -> Result<()> {
+    fn require_for(&self, Filter { source, topics, namespace, .. }: &Filter) -> Result<()> {
         if let Some(source) = source.as_ref().filter(|source| !self.sees_source(source)) {
             return Err(denied_because(format!("the token may not read the source {source}")));
         }
@@ -232,6 +266,7 @@ impl Rights {
 
     pub fn require_append<'e>(
         &self,
+        families: &Families,
         source: &str,
         index: Option<u64>,
         events: impl Iterator<Item = &'e Event>,
@@ -243,7 +278,9 @@ impl Rights {
         if source == LOCAL && index.is_some_and(|index| index > limits::INDEX / 2) {
             return Err(denied_because(format!("so high an index in {LOCAL} needs a management token")));
         }
-        for (event, topic) in events.flat_map(|event| [(event, &*event.topic), (event, subject::topic(event))]) {
+        for (event, topic) in
+            events.flat_map(|event| [(event, &*event.topic), (event, families.of(event).topic(event))])
+        {
             let is_servers = !may_be_a_kind(topic) && source == LOCAL;
             let is_granted = self.has(Scope::Source, source, WRITE) && self.has(Scope::Topic, topic, WRITE);
             if is_servers || !is_granted || self.is_barred(source, topic, &event.namespace) {

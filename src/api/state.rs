@@ -1,37 +1,59 @@
 //! Time travel on the wire: objects as they were, and the versions that led there.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
 use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
 
 use super::resource::id::ResourceId;
-use crate::acl::rights::Rights;
 use crate::error::{Error, Result, excerpt};
 use crate::event::{limits, source, time};
 use crate::filter::query::{ANY, once};
-use crate::history::subject::Family;
 use crate::json::diff::FieldChange;
 use crate::json::payload::Payload;
 
+/// The names of the built-in families. They are stored and released, so they must not change.
+pub mod family_names {
+    /// Nomad's, or any other producer's.
+    pub const PLAIN: &str = "plain";
+    /// Recorded from Kubernetes.
+    pub const KUBERNETES: &str = "kubernetes";
+    /// Applied to annals itself.
+    pub const RESOURCE: &str = "resource";
+}
+
+/// The OpenAPI schema of a family's name, which lists the built-in names.
+pub enum FamilySchema {}
+
+impl ToSchema for FamilySchema {
+    fn name() -> Cow<'static, str> {
+        "Family".into()
+    }
+}
+
+impl PartialSchema for FamilySchema {
+    fn schema() -> RefOr<Schema> {
+        let names = [family_names::PLAIN, family_names::KUBERNETES, family_names::RESOURCE];
+        let about = "Whose kind of object it is. Each of them has a `Job`, and they must not be taken for one another.";
+        ObjectBuilder::new().schema_type(Type::String).enum_values(Some(names)).description(Some(about)).into()
+    }
+}
+
 /// What names a recorded object.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, sqlx::FromRow)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Name {
     pub source: String,
     pub topic: String,
     pub namespace: String,
     pub key: String,
-    pub family: Family,
-}
-
-impl Name {
-    pub fn is_seen_by(&self, rights: &Rights) -> bool {
-        rights.may_read_in(self.family, &self.source, &self.topic, &self.namespace)
-    }
+    #[schema(value_type = FamilySchema)]
+    pub family: String,
 }
 
 /// An object, as one event left it.
@@ -95,7 +117,8 @@ pub struct Selector {
     pub key: Option<String>,
     pub source: Option<String>,
     pub namespace: Option<String>,
-    pub family: Option<Family>,
+    /// Any name. The server checks it against its families.
+    pub family: Option<String>,
 }
 
 impl Selector {
@@ -110,7 +133,7 @@ impl Selector {
             "source" | "namespace" if value == ANY || value.is_empty() => Ok(()),
             "source" => once(&mut self.source, source::parse_name(value)?),
             "namespace" => once(&mut self.namespace, value.to_owned()),
-            "family" => once(&mut self.family, value.parse()?),
+            "family" => once(&mut self.family, value.to_owned()),
             _ => Err(Error::invalid("is not a parameter")),
         }
     }
@@ -118,7 +141,7 @@ impl Selector {
     pub fn of_resource(id: &ResourceId) -> Self {
         let [topic, key, source, namespace] =
             [id.kind(), id.name(), source::LOCAL, id.namespace()].map(|text| Some(text.to_owned()));
-        Self { topic, key, source, namespace, family: Some(Family::Resource) }
+        Self { topic, key, source, namespace, family: Some(family_names::RESOURCE.to_owned()) }
     }
 
     pub fn topic(&self) -> Result<&str> {
@@ -126,8 +149,7 @@ impl Selector {
     }
 
     pub fn to_parameters(&self) -> Vec<(&'static str, String)> {
-        let family = self.family.map(|family| family.as_str().to_owned());
-        let values = [&self.topic, &self.key, &self.source, &self.namespace, &family];
+        let values = [&self.topic, &self.key, &self.source, &self.namespace, &self.family];
         Self::PARAMETERS.into_iter().zip(values).filter_map(|(name, value)| Some((name, value.clone()?))).collect()
     }
 }

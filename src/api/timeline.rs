@@ -1,16 +1,17 @@
 //! The log as people look at it: in words, and counted by time.
 
+use std::fmt;
+
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::event::batch::Batch;
-use crate::event::{Event, time};
-use crate::history::subject::{self, Family};
-use crate::history::words::Words;
+use super::state::FamilySchema;
+use crate::event::text::shorten;
+use crate::event::time;
 
-/// Of one batch.
-const MAX_EVENTS: usize = 200;
+/// The longest subject, and the longest text, of a sentence.
+const MAX_CHARACTERS: usize = 300;
 
 /// A page of events without their payloads. The words may change from one release to the next.
 #[derive(Serialize, ToSchema)]
@@ -26,45 +27,72 @@ pub struct Timeline {
 #[serde(rename_all = "PascalCase")]
 #[schema(as = TimelineBatch)]
 pub struct Entry {
-    position: u64,
-    source: String,
-    index: u64,
+    pub position: u64,
+    pub source: String,
+    pub index: u64,
     #[serde(serialize_with = "time::serialize")]
-    time: DateTime<Utc>,
-    actor: String,
+    pub time: DateTime<Utc>,
+    pub actor: String,
     /// The first 200.
-    events: Vec<Told>,
+    pub events: Vec<EntryEvent>,
     /// How many more there are.
-    omitted: usize,
+    pub omitted: usize,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 #[schema(as = TimelineEvent)]
-struct Told {
-    topic: String,
-    r#type: String,
-    key: String,
-    namespace: String,
+pub struct EntryEvent {
+    pub topic: String,
+    pub r#type: String,
+    pub key: String,
+    pub namespace: String,
     /// With the family, what `/v1/history` knows its object by.
-    object_topic: String,
-    family: Family,
-    words: Words,
+    pub object_topic: String,
+    #[schema(value_type = FamilySchema)]
+    pub family: &'static str,
+    pub words: Words,
 }
 
-impl From<Batch> for Entry {
-    fn from(Batch { position, source, index, time, actor, events, .. }: Batch) -> Self {
-        let omitted = events.len().saturating_sub(MAX_EVENTS);
-        let events = events.into_iter().take(MAX_EVENTS).map(Told::from).collect();
-        Self { position, source, index, time, actor, events, omitted }
+/// A sentence such as "web: task app exited 137".
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+#[expect(missing_docs, reason = "a doc comment on a field becomes part of the OpenAPI document")]
+pub struct Words {
+    /// What it is about. It may be empty.
+    pub subject: String,
+    pub text: String,
+    pub tone: Tone,
+}
+
+/// How much attention it deserves.
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Tone {
+    /// Nothing to note.
+    Plain,
+    /// Something has succeeded.
+    Good,
+    /// Something may go wrong.
+    Warning,
+    /// Something has failed.
+    Bad,
+    /// The recording may be incomplete.
+    Gap,
+}
+
+impl Words {
+    /// Cuts a subject or a text that is too long.
+    pub fn new(subject: &str, text: impl AsRef<str>, tone: Tone) -> Self {
+        let [subject, text] = [subject, text.as_ref()].map(|it| shorten(it, MAX_CHARACTERS).into_owned());
+        Self { subject, text, tone }
     }
 }
 
-impl From<Event> for Told {
-    fn from(event: Event) -> Self {
-        let (object_topic, family, words) = (subject::topic(&event).to_owned(), Family::of(&event), Words::of(&event));
-        let Event { topic, kind, key, namespace, .. } = event;
-        Self { topic, r#type: kind, key, namespace, object_topic, family, words }
+impl fmt::Display for Words {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let colon = if self.subject.is_empty() || self.text.is_empty() { "" } else { ": " };
+        write!(f, "{}{colon}{}", self.subject, self.text)
     }
 }
 
@@ -96,7 +124,7 @@ pub struct Count {
 }
 
 /// A time in which a source's events may be missing.
-#[derive(Serialize, ToSchema, sqlx::FromRow)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 #[schema(as = GapSpan)]
 pub struct Span {

@@ -3,10 +3,12 @@
 use std::io::{self, Write};
 
 use crate::event::text::harmless;
-use crate::history::words::summary;
+use crate::history::family::Families;
+use crate::server::families;
 use crate::{Batch, Status};
 
 pub struct Style {
+    families: Families,
     as_frames: bool,
     colour: bool,
     source_width: usize,
@@ -16,6 +18,7 @@ impl Style {
     pub fn new(status: &Status, as_frames: bool) -> Self {
         let used = status.sources.iter().filter(|source| source.index > 0);
         Self {
+            families: families::built_in(),
             as_frames,
             colour: super::has_colour(&io::stdout()),
             source_width: used.map(|source| source.name.len()).max().unwrap_or(0),
@@ -34,7 +37,8 @@ impl Style {
         for event in &batch.events {
             let (topic, kind) = (harmless(&event.topic), harmless(&event.kind));
             let slash = if event.namespace.is_empty() { "" } else { "/" };
-            let (namespace, key, summary) = (harmless(&event.namespace), harmless(&event.key), summary(event));
+            let (namespace, key) = (harmless(&event.namespace), harmless(&event.key));
+            let summary = self.families.summarize_event(event);
             let gap = if summary.is_empty() { "" } else { "  " };
             writeln!(
                 out,

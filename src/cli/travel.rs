@@ -5,24 +5,23 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Context, Result, bail, ensure};
 use chrono::SecondsFormat;
 use clap::Args;
+use clap::builder::PossibleValuesParser;
 
 use super::{Connection, changes};
 use crate::api::resource::id::parse_kind;
-use crate::api::state::{Found, Moment, Name, Selector, Step, Version};
+use crate::api::state::{Found, Moment, Name, Selector, Step, Version, family_names};
 use crate::api::table;
 use crate::event::source::LOCAL;
 use crate::event::text::harmless;
 use crate::event::{notices, time};
-use crate::history::subject::Family;
-use crate::history::words::summarize;
+use crate::history::family::{Families, Family};
 use crate::json::diff::FieldChange;
 use crate::json::{self, Kind};
+use crate::server::families::built_in;
 use crate::{Client, Payload};
 
 const VALUE_CHARACTERS: usize = 120;
 const SPELLING: &str = "topics are spelt as in events, such as Job or ConfigMap";
-/// Fields that move with every change, and say nothing of it. `--json` has them too.
-const BOOKKEEPING: [&str; 4] = ["ModifyIndex", "ModifyTime", "SubmitTime", "metadata.resourceVersion"];
 
 #[derive(Args)]
 pub struct Get {
@@ -72,7 +71,8 @@ pub(super) struct Common {
     source: Option<String>,
     /// Nomad's and others' (plain), Kubernetes's, or annals's own resources [default: all]
     #[arg(long, hide_possible_values = true, value_name = "plain|kubernetes|resource")]
-    family: Option<Family>,
+    #[arg(value_parser = PossibleValuesParser::new(built_in().names()))]
+    family: Option<String>,
     /// Print JSON, one object a line
     #[arg(long)]
     pub json: bool,
@@ -85,7 +85,7 @@ impl Common {
     pub fn selector(&self, topic: &str, key: Option<&str>) -> Result<Selector> {
         let joined = topic.split_once('/').filter(|(kind, _)| key.is_none() && parse_kind(kind).is_ok());
         let (topic, key) = joined.map_or((topic, key), |(kind, name)| (kind, Some(name)));
-        let mut selector = Selector { family: self.family, ..Selector::default() };
+        let mut selector = Selector { family: self.family.clone(), ..Selector::default() };
         let values = [Some(topic), key, self.source.as_deref(), self.namespace.as_deref()];
         for (name, value) in Selector::PARAMETERS.into_iter().zip(values) {
             value.into_iter().try_for_each(|value| selector.set(name, value)).context(name)?;
@@ -107,6 +107,7 @@ pub async fn get(Get { topic, key, at, labels, reveal, common }: Get) -> Result<
         return list_resources(&client, &common, labels.as_deref().unwrap_or_default()).await;
     }
     let mut out = BufWriter::new(io::stdout());
+    let families = built_in();
     let mut list = table::plain(["SOURCE", "NAMESPACE", "KEY", "UPDATED", "POSITION", "SUMMARY"]);
     let (mut next, mut count, mut last) = (None, 0, None);
     loop {
@@ -116,7 +117,7 @@ pub async fn get(Get { topic, key, at, labels, reveal, common }: Get) -> Result<
             if reveal {
                 let Name { source, family, .. } = &found.version.name;
                 ensure!(
-                    *family == Family::Resource && source == LOCAL,
+                    family == family_names::RESOURCE && source == LOCAL,
                     "--reveal: only applied Secrets have values, and this is from {source}: give --source {LOCAL} --family resource"
                 );
                 found.object = Payload::new(&client.reveal(found.object.parse()?).await?)?;
@@ -124,7 +125,7 @@ pub async fn get(Get { topic, key, at, labels, reveal, common }: Get) -> Result<
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(&found)?)?;
             } else {
-                list.add_row(row(&found));
+                list.add_row(row(&families, &found));
             }
             (count, last) = (count + 1, Some(found));
         }
@@ -176,8 +177,9 @@ async fn list_resources(client: &Client, common: &Common, labels: &str) -> Resul
     Ok(out.flush()?)
 }
 
-fn row(Found { version: Version { name, time, position, .. }, object }: &Found) -> [String; 6] {
-    let (time, summary) = (time::seconds(*time), summarize(object.json(), &name.key));
+fn row(families: &Families, Found { version: Version { name, time, position, .. }, object }: &Found) -> [String; 6] {
+    let time = time::seconds(*time);
+    let summary = families.summarize_object(families.named(&name.family), object.json(), &name.key);
     [&name.source, &name.namespace, &name.key, &time, &position.to_string(), &summary]
         .map(|it| harmless(it).into_owned())
 }
@@ -189,6 +191,7 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
         |text: Option<String>| text.map(|text| time::parse_moment(&text, time::now()).map(time::format)).transpose();
     let (since, until) = (fixed(since).context("--since")?, fixed(until).context("--until")?);
     let (client, status) = common.connection.open().await?;
+    let families = built_in();
     let (mut out, colour, mut next) = (BufWriter::new(io::stdout()), super::has_colour(&io::stdout()), None);
     loop {
         let more = [
@@ -201,8 +204,8 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
         for step in &page.steps {
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(step)?)?;
-            } else if step.version.name.topic == selector.topic()? || says_something(step) {
-                write_step(&mut out, step, status.floor, colour)?;
+            } else if step.version.name.topic == selector.topic()? || says_something(&families, step) {
+                write_step(&mut out, &families, step, status.floor, colour)?;
             }
         }
         next = page.next;
@@ -212,16 +215,19 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
     }
 }
 
-fn says_something(step: &Step) -> bool {
-    step.changes.is_empty() || !step.changes.iter().all(is_bookkeeping)
+/// Returns `false` for a step that has changed only bookkeeping fields.
+fn says_something(families: &Families, step: &Step) -> bool {
+    let family = families.named(&step.version.name.family);
+    step.changes.is_empty() || !step.changes.iter().all(|change| is_bookkeeping(family, change))
 }
 
-fn is_bookkeeping(change: &FieldChange) -> bool {
-    BOOKKEEPING.iter().any(|field| change.path.ends_with(field))
+fn is_bookkeeping(family: &dyn Family, change: &FieldChange) -> bool {
+    family.bookkeeping_fields().iter().any(|field| change.path.ends_with(field))
 }
 
 fn write_step(
     out: &mut impl Write,
+    families: &Families,
     Step { version, object, changes }: &Step,
     floor: u64,
     colour: bool,
@@ -229,6 +235,7 @@ fn write_step(
     let [dim, bold, red, green, reset] =
         ["\x1b[2m", "\x1b[1m", "\x1b[31m", "\x1b[32m", "\x1b[0m"].map(|code| if colour { code } else { "" });
     let Version { name, kind, position, time, deleted, .. } = version;
+    let family = families.named(&name.family);
     let time = time.to_rfc3339_opts(SecondsFormat::Millis, true);
     let (topic, key, kind) = (harmless(&name.topic), harmless(&name.key), harmless(kind));
     writeln!(out, "{dim}{time} @{position}{reset}  {bold}{topic} {key}{reset}  {kind}")?;
@@ -236,7 +243,9 @@ fn write_step(
         writeln!(out, "    {red}deleted{reset}")?;
     } else if object.json().kind() != Kind::Null {
         let word = if *position <= floor { "as it was at the last prune" } else { "appeared" };
-        writeln!(out, "    {green}{word}{reset}  {}", harmless(&summarize(object.json(), &name.key)))?;
+        let summary = families.summarize_object(family, object.json(), &name.key);
+        writeln!(out, "    {green}{word}{reset}  {}", harmless(&summary))?;
     }
-    changes.iter().filter(|it| !is_bookkeeping(it)).try_for_each(|it| changes::write(out, it, VALUE_CHARACTERS, colour))
+    let mut shown = changes.iter().filter(|change| !is_bookkeeping(family, change));
+    shown.try_for_each(|change| changes::write(out, change, family.message_fields(), VALUE_CHARACTERS, colour))
 }

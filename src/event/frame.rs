@@ -167,6 +167,13 @@ impl Append {
     }
 }
 
+/// What reading a file of frames yields.
+pub enum Item {
+    Frame(Frame),
+    /// Says that the file may be incomplete.
+    Warning(String),
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

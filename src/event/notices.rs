@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::Event;
 use super::batch::Cursor;
 use super::names::topics;
-use crate::api::resource::id::ResourceId;
 use crate::json::diff::{FieldChange, diff};
 use crate::json::payload::Payload;
 
@@ -47,10 +46,11 @@ pub const PRUNED: &str = "Pruned";
 /// A file has been written to the archive, and read back.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Archived<'a> {
+pub struct Archived<'a, Id> {
     pub first: u64,
     pub last: Cursor,
-    pub profile: &'a ResourceId,
+    /// The id of the Profile that leads to the file.
+    pub profile: &'a Id,
     pub path: &'a str,
     pub events: u64,
     pub bytes: u64,

@@ -4,15 +4,36 @@ pub mod expression;
 pub mod labels;
 pub mod query;
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
 use self::expression::Expression;
 use self::query::TopicFilter;
-use crate::acl::rights::Rights;
+use crate::error::Result;
 use crate::event::Event;
 use crate::event::batch::Batch;
+
+/// What a reader may see. Access control implements it, so that the code which reads knows nothing of policies.
+pub trait ReadRights: Debug + Send + Sync {
+    /// Whether nothing at all is hidden.
+    fn sees_all(&self) -> bool;
+
+    /// Whether the reader may know that the source exists, and where it has gaps.
+    fn sees_source(&self, source: &str) -> bool;
+
+    fn may_read_event(&self, source: &str, event: &Event) -> bool;
+
+    /// Whether the reader may see the versions of such objects. `family` is the name of their family.
+    fn may_read_object(&self, family: &str, source: &str, topic: &str, namespace: &str) -> bool;
+
+    /// Refuses a filter that names what the reader cannot see, so that the answer does not look like silence.
+    fn require_for(&self, filter: &Filter) -> Result<()>;
+
+    /// Refuses a topic of objects that the reader can see nowhere, or not in this namespace.
+    fn require_kind(&self, topic: &str, namespace: Option<&str>) -> Result<()>;
+}
 
 /// A place in one source's own numbering. The order is that of the source's batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,8 +54,8 @@ pub struct Filter {
     pub types: Vec<String>,
     pub namespace: Option<String>,
     pub expression: Option<Expression>,
-    /// The reader's.
-    pub rights: Option<Arc<Rights>>,
+    /// The reader's rights. Without them, it may read everything.
+    pub rights: Option<Arc<dyn ReadRights>>,
 }
 
 /// How much of a batch passes a filter.

@@ -3,84 +3,104 @@
 use chrono::{DateTime, Utc};
 use sqlx::AssertSqlSafe;
 
-use super::state::{COLUMNS, Row};
-use super::steps;
-use super::subject::Family;
-use crate::acl::rights::Rights;
-use crate::api::description::{Description, Happening};
+use super::family::{Families, Reports};
+use super::versions::{self, COLUMNS, Row};
+use crate::api::description::{ComputedStatus, Description, Happening};
 use crate::api::state::{Found, Name, Selector, Version};
 use crate::error::Result;
 use crate::event::notices::SOURCE_RESET;
-use crate::kubernetes::EVENT;
-use crate::kubernetes::object::Object;
-use crate::kubernetes::status::ComputedStatus;
-use crate::log::read::timed;
+use crate::filter::ReadRights;
+use crate::log::read::{event_of, timed};
 use crate::postgres::Pool;
 use crate::views;
 
 const MAX_EVENTS: i64 = 100;
 
-/// The versions of the object `$1` to `$5`, newest first, and at most `$6`.
-const VERSIONS: &str = "
-    FROM (SELECT * FROM annals.projected_versions
-          WHERE source = $1 AND topic = $2 AND namespace = $3 AND key = $4 AND family = $5
-          ORDER BY position DESC, ord DESC LIMIT $6) v
-    JOIN LATERAL (SELECT * FROM annals.at_hand() WHERE position = v.position AND ord = v.ord LIMIT 1) e ON true
-    ORDER BY v.position, v.ord";
-const CHANGES: &str = "SELECT 'Normal' AS kind, e.type AS reason, 'resourceVersion ' || v.index AS message,
-                              e.actor AS reporter, 1 AS count, v.time AS first_time, v.time AS last_time";
-/// Those of an earlier object of the same name have another uid. A kubelet gives its Node's name as that.
-const EVENTS: &str = "
-    SELECT * FROM (
-        SELECT namespace, type AS kind, reason, left(message, 4096) AS message, reporter, count, first_time, last_time, position
-        FROM annals.projected_kubernetes_events
-        WHERE source = $1 AND object_kind = $2 AND $3 IN ('', namespace) AND object_name = $4 AND object_uid IN ($5, $4, '')
-        ORDER BY last_time DESC, position DESC LIMIT $6
-    ) newest ORDER BY last_time, position";
+/// The columns of a [`HappeningRow`], from a version `v` and its event `e`.
+const CHANGE_COLUMNS: &str =
+    "v.namespace, 'Normal' AS kind, e.type AS reason, 'resourceVersion ' || v.index AS message,
+    e.actor AS reporter, 1 AS count, v.time AS first_time, v.time AS last_time";
 
 #[derive(sqlx::FromRow)]
-struct Reported {
+struct HappeningRow {
     namespace: String,
-    #[sqlx(flatten)]
-    event: Happening,
+    kind: String,
+    reason: String,
+    message: String,
+    reporter: String,
+    #[sqlx(try_from = "i32")]
+    count: u32,
+    first_time: DateTime<Utc>,
+    last_time: DateTime<Utc>,
 }
 
-pub async fn read(pool: &Pool, rights: &Rights, selector: &Selector) -> Result<Description> {
-    rights.require_kind(selector.topic()?, selector.namespace.as_deref())?;
+impl From<HappeningRow> for Happening {
+    fn from(HappeningRow { kind, reason, message, reporter, count, first_time, last_time, .. }: HappeningRow) -> Self {
+        Self { kind, reason, message, reporter, count, first_time, last_time }
+    }
+}
+
+pub async fn read(
+    pool: &Pool,
+    families: &Families,
+    rights: &dyn ReadRights,
+    selector: &Selector,
+) -> Result<Description> {
+    versions::check(families, rights, selector)?;
     views::reach(pool, None).await?;
-    let name = steps::resolve(pool, rights, selector, &[Family::Kubernetes, Family::Resource]).await?;
-    let last: Vec<Row> = versions(pool, &format!("SELECT {COLUMNS}"), &name, 1).await?;
-    let Found { version, object } = last.into_iter().next().ok_or_else(|| steps::unknown(selector))?.into_found()?;
-    let parts = Object::read(object.json()).unwrap_or_default();
-    let ended_at = if version.deleted { Some(version.time) } else { reset_after(pool, &version).await? };
-    let status = ended_at.map_or_else(|| ComputedStatus::of(&parts, version.time), ComputedStatus::deleted);
-    let events = match name.family {
-        Family::Resource => versions(pool, CHANGES, &name, MAX_EVENTS).await?,
-        _ => reported(pool, rights, &name, &parts.metadata.uid).await?,
+    let name = versions::resolve(pool, families, rights, selector, |family| family.describer().is_some()).await?;
+    let Some((name, describer)) = name.as_ref().and_then(|it| Some((it, families.named(&it.family).describer()?)))
+    else {
+        let searched: Vec<_> = families.iter().rev().filter_map(|it| Some(it.describer()?.plural())).collect();
+        return Err(versions::not_found(selector).about(format!("among {}", searched.join(" and "))));
     };
-    Ok(Description { version, object, status, events })
+    let last: Option<Row> = newest_versions(pool, COLUMNS, name, 1).await?.pop();
+    let Found { version, object } = last.ok_or_else(|| versions::not_found(selector))?.into_found(families)?;
+    let ended_at = if version.deleted { Some(version.time) } else { reset_after(pool, &version).await? };
+    let status = ended_at.map_or_else(|| describer.status(object.json(), version.time), ComputedStatus::deleted);
+    let events = match describer.reports(object.json()) {
+        Some(reports) => read_reports(pool, rights, name, reports).await?,
+        None => newest_versions(pool, CHANGE_COLUMNS, name, MAX_EVENTS).await?,
+    };
+    Ok(Description { version, object, status, events: events.into_iter().map(Happening::from).collect() })
 }
 
-/// When its cluster was found to be rebuilt, which nothing outlives.
+/// When the source's cluster was next found to be rebuilt, which ends all of its objects.
 async fn reset_after(pool: &Pool, version: &Version) -> Result<Option<DateTime<Utc>>> {
     let sql = "SELECT min(time) FROM annals.projected_gaps WHERE source = $1 AND type = $2 AND position > $3";
     let query = sqlx::query_scalar(sql).bind(&version.name.source).bind(SOURCE_RESET);
     timed(query.bind(version.position.cast_signed()).fetch_one(pool)).await
 }
 
-async fn versions<R>(pool: &Pool, select: &str, name: &Name, most: i64) -> Result<Vec<R>>
+/// The object's newest versions, oldest first. `columns` selects from a version `v` and its event `e`.
+async fn newest_versions<R>(pool: &Pool, columns: &str, name: &Name, limit: i64) -> Result<Vec<R>>
 where
     R: for<'r> sqlx::FromRow<'r, sqlx::postgres::PgRow> + Send + Unpin,
 {
+    let sql = format!(
+        "SELECT {columns}
+         FROM (SELECT * FROM annals.projected_versions
+               WHERE source = $1 AND topic = $2 AND namespace = $3 AND key = $4 AND family = $5
+               ORDER BY position DESC, ord DESC LIMIT $6) v
+         JOIN {event} ORDER BY v.position, v.ord",
+        event = event_of("v", "e")
+    );
     let Name { source, topic, namespace, key, family } = name;
-    let query = sqlx::query_as(AssertSqlSafe(format!("{select} {VERSIONS}"))).bind(source).bind(topic).bind(namespace);
-    timed(query.bind(key).bind(family).bind(most).fetch_all(pool)).await
+    let query = sqlx::query_as(AssertSqlSafe(sql)).bind(source).bind(topic).bind(namespace).bind(key);
+    timed(query.bind(family).bind(limit).fetch_all(pool)).await
 }
 
-async fn reported(pool: &Pool, rights: &Rights, name: &Name, uid: &str) -> Result<Vec<Happening>> {
+async fn read_reports(
+    pool: &Pool,
+    rights: &dyn ReadRights,
+    name: &Name,
+    reports: Reports,
+) -> Result<Vec<HappeningRow>> {
     let Name { source, topic, namespace, key, family } = name;
-    let query = sqlx::query_as(EVENTS).bind(source).bind(topic).bind(namespace).bind(key).bind(uid.replace('\0', " "));
-    let rows: Vec<Reported> = timed(query.bind(MAX_EVENTS).fetch_all(pool)).await?;
-    let seen = rows.into_iter().filter(|row| rights.may_read_in(*family, source, EVENT, &row.namespace));
-    Ok(seen.map(|row| row.event).collect())
+    let query = sqlx::query_as(reports.sql).bind(source).bind(topic).bind(namespace).bind(key);
+    // Postgres's text cannot hold a NUL.
+    let query = query.bind(reports.uid.replace('\0', " ")).bind(MAX_EVENTS);
+    let mut rows: Vec<HappeningRow> = timed(query.fetch_all(pool)).await?;
+    rows.retain(|row| rights.may_read_object(family, source, reports.topic, &row.namespace));
+    Ok(rows)
 }

@@ -1,9 +1,13 @@
-//! Answers to questions about the log: typed tables that are [projected](project) from it, objects
-//! as they were ([`state`], [`history`]), and the users' own [`sql`].
+//! What the log says about objects: their [`state`] at a moment, their versions ([`steps`]), how they are
+//! doing ([`describe`]), and their events in [`words`] and as a [`histogram`].
+//!
+//! Nothing here knows any producer. Each producer's [`Family`](family::Family) says what its events mean.
 
 pub mod describe;
+pub mod families;
+pub mod family;
 pub mod histogram;
 pub mod state;
 pub mod steps;
-pub mod subject;
+mod versions;
 pub mod words;

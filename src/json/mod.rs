@@ -112,17 +112,19 @@ impl Kind {
 }
 
 impl<'a> Json<'a> {
+    /// The value `null`.
     pub const NULL: Self = Self("null");
 
-    pub fn new(raw: &'a serde_json::value::RawValue) -> Self {
+    pub(crate) fn new(raw: &'a serde_json::value::RawValue) -> Self {
         Self(raw.get())
     }
 
+    /// The value as JSON text.
     pub fn text(self) -> &'a str {
         self.0
     }
 
-    pub fn kind(self) -> Kind {
+    pub(crate) fn kind(self) -> Kind {
         Kind::of(self.0)
     }
 
@@ -158,14 +160,14 @@ impl<'a> Json<'a> {
 
     /// Appends a form that is the same for values that are equal as JSON, whatever their key
     /// order, escapes and spelling of numbers. Digests of it are stored: it must never change.
-    pub fn write_canonical(self, out: &mut Vec<u8>) {
+    pub(crate) fn write_canonical(self, out: &mut Vec<u8>) {
         let mut tokens = Tokens::new(self.0);
         if let Some(first) = tokens.next() {
             Canonical { tokens, out, members: Vec::new() }.value(first);
         }
     }
 
-    pub fn to_canonical(self) -> Vec<u8> {
+    pub(crate) fn to_canonical(self) -> Vec<u8> {
         let mut out = Vec::new();
         self.write_canonical(&mut out);
         out

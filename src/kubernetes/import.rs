@@ -2,9 +2,8 @@
 
 use super::ChangeKind;
 use super::record::{Notice, Record, Type};
-use crate::cli::import::reader::Item;
 use crate::error::{Result, excerpt};
-use crate::event::frame::{Frame, VERSION_KEY_PREFIX};
+use crate::event::frame::{Frame, Item, VERSION_KEY_PREFIX};
 use crate::json::Json;
 
 /// Takes one JSON value of the input, which starts on `line`.
@@ -35,7 +34,7 @@ pub fn read(json: Json<'_>, line: u64, items: &mut Vec<Item>) -> Result<()> {
     }
 }
 
-/// Those are always redacted, as a recording is.
+/// Whether [`read`] made the frame. Such frames are always redacted, as a recording is.
 pub fn is_from_a_capture(frame: &Frame) -> bool {
     frame.dedupe_key.as_deref().is_some_and(|key| key.starts_with(VERSION_KEY_PREFIX))
 }

@@ -9,7 +9,6 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::actions::kanister::action_set::{Failure, State};
 use crate::event::time;
 use crate::json::Json;
 
@@ -65,7 +64,7 @@ pub struct ObjectStatus {
     pub phase: String,
     /// These three are an ActionSet's, and the second also a Schedule's.
     #[serde(deserialize_with = "lenient")]
-    pub state: Option<State>,
+    pub state: String,
     #[serde(deserialize_with = "lenient")]
     pub message: String,
     #[serde(deserialize_with = "lenient")]
@@ -77,6 +76,13 @@ pub struct ObjectStatus {
     pub desired_number_scheduled: i64,
     pub init_container_statuses: Vec<Container>,
     pub container_statuses: Vec<Container>,
+}
+
+/// Why an ActionSet has failed.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Failure {
+    pub message: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -96,7 +96,7 @@ impl Record {
         Ok(Self { occurrence: object.is_event().then(|| Occurrence::read(payload.json())), object, payload })
     }
 
-    /// Gives nothing for the deletion of an Event: they all expire.
+    /// Returns `None` for the deletion of an Event: they all expire.
     pub fn into_frame(self, change: ChangeKind, epoch: Option<u32>) -> Option<Frame> {
         let Object { kind, metadata, .. } = &self.object;
         let ending = match change {

@@ -1,56 +1,9 @@
 //! How an object is doing, by the rules that Juju applies to each kind. `docs/guides/resources.md` has them.
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::object::{Condition, Container, Object, ObjectStatus, Time};
-use crate::actions::kanister::action_set::State;
-
-/// How a resource or a recorded object is doing, as worked out from its fields.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "PascalCase")]
-#[non_exhaustive]
-pub struct ComputedStatus {
-    /// In one word.
-    pub status: Phase,
-    /// Why, or empty.
-    pub message: String,
-    /// Since when. If the object does not say, the time of its last version.
-    pub since: DateTime<Utc>,
-}
-
-/// How an object is doing, in one word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Phase {
-    /// It is as it should be.
-    Active,
-    /// A Pod that is ready.
-    Running,
-    /// Not all of it is ready.
-    Waiting,
-    /// A Pod that has yet to be scheduled.
-    Allocating,
-    /// A Pod that cannot be scheduled.
-    Blocked,
-    /// A Pod that is starting, or is not ready.
-    Maintenance,
-    /// It has failed.
-    Error,
-    /// It has ended, or is being deleted.
-    Terminated,
-    /// It does not say, or the word is newer than this library.
-    #[serde(other)]
-    Unknown,
-}
-
-impl std::fmt::Display for Phase {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+use crate::api::description::{ComputedStatus, Phase};
 
 type Verdict = (Phase, String, Time);
 
@@ -59,10 +12,6 @@ impl ComputedStatus {
     pub(crate) fn of(object: &Object, now: DateTime<Utc>) -> Self {
         let (status, message, since) = judge(object);
         Self { status, message, since: since.unwrap_or(now) }
-    }
-
-    pub(crate) fn deleted(since: DateTime<Utc>) -> Self {
-        Self { status: Phase::Terminated, message: "deleted".to_owned(), since }
     }
 }
 
@@ -80,20 +29,20 @@ fn judge(Object { kind, metadata, status, .. }: &Object) -> Verdict {
         "DaemonSet" => counted(status.number_ready, status.desired_number_scheduled),
         "PersistentVolumeClaim" => active_if(status.phase == "Bound", status.phase.clone()),
         "PersistentVolume" => active_if(matches!(&*status.phase, "Bound" | "Available"), status.phase.clone()),
-        "Job" if let Some(failed) = is_true("Failed") => failed.gives(Phase::Error),
-        "Job" if let Some(complete) = is_true("Complete") => complete.gives(Phase::Terminated),
-        "ActionSet" => match status.state.unwrap_or_default() {
-            State::Pending => (Phase::Waiting, status.message.clone(), None),
-            State::Running => (Phase::Active, "running".to_owned(), None),
-            State::Complete => (Phase::Terminated, "complete".to_owned(), None),
-            State::Failed => (Phase::Error, status.error.message.clone(), None),
+        "Job" if let Some(failed) = is_true("Failed") => failed.verdict(Phase::Error),
+        "Job" if let Some(complete) = is_true("Complete") => complete.verdict(Phase::Terminated),
+        "ActionSet" => match status.state.as_str() {
+            "running" => (Phase::Active, "running".to_owned(), None),
+            "complete" => (Phase::Terminated, "complete".to_owned(), None),
+            "failed" => (Phase::Error, status.error.message.clone(), None),
+            _ => (Phase::Waiting, status.message.clone(), None),
         },
         "Schedule" if !status.message.is_empty() => (Phase::Waiting, status.message.clone(), None),
         _ => match status.condition("Ready") {
             None => (Phase::Active, String::new(), metadata.creation_timestamp),
-            Some(ready) if ready.status == "True" => ready.gives(Phase::Active),
-            Some(ready) if ready.status == "False" => ready.gives(Phase::Waiting),
-            Some(ready) => ready.gives(Phase::Unknown),
+            Some(ready) if ready.status == "True" => ready.verdict(Phase::Active),
+            Some(ready) if ready.status == "False" => ready.verdict(Phase::Waiting),
+            Some(ready) => ready.verdict(Phase::Unknown),
         },
     }
 }
@@ -113,7 +62,7 @@ fn judge_pod(status: &ObjectStatus) -> Verdict {
             None => return (Phase::Unknown, String::new(), None),
             Some(condition) => condition,
         };
-        verdict = condition.gives(match (condition.status.as_str(), name) {
+        verdict = condition.verdict(match (condition.status.as_str(), name) {
             ("True", _) => Phase::Running,
             ("False", "PodScheduled") if condition.reason == "Unschedulable" => Phase::Blocked,
             ("False", "PodScheduled") => Phase::Allocating,
@@ -129,7 +78,7 @@ fn judge_pod(status: &ObjectStatus) -> Verdict {
     verdict
 }
 
-/// Why the first container that is not running has stopped, unless that is in the order of things.
+/// Why the first container that is not running has stopped, unless the reason is a normal one.
 fn failure(containers: &[Container]) -> Option<String> {
     let (name, halt) = containers
         .iter()
@@ -140,7 +89,7 @@ fn failure(containers: &[Container]) -> Option<String> {
 }
 
 impl Condition {
-    fn gives(&self, phase: Phase) -> Verdict {
+    fn verdict(&self, phase: Phase) -> Verdict {
         (phase, self.message.clone(), self.last_probe_time.or(self.last_transition_time))
     }
 }

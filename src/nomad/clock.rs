@@ -2,10 +2,10 @@
 
 use chrono::{DateTime, Utc};
 
+use super::family::wrapped;
 use crate::event::frame::Frame;
 use crate::event::names::topics;
 use crate::event::{Event, time};
-use crate::history::subject::wrapped;
 use crate::json::Json;
 
 /// The time that one cluster's frames have reached.

@@ -1,7 +1,10 @@
-//! All that annals knows of Nomad.
+//! All that annals knows of Nomad. The rest of the code asks its [`family`].
 
 pub mod clock;
+pub mod family;
+pub mod import;
 pub mod recorder;
+mod secrets;
 pub mod survey;
 pub mod views;
-pub mod words;
+mod words;

@@ -1,13 +1,32 @@
 //! Words for Nomad's objects. An event holds only the object as it was left, so they tell of its latest news.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::family::{Nomad, wrapped};
+use crate::api::timeline::{Tone, Words};
+use crate::event::Event;
 use crate::event::names::{topics, types};
-use crate::event::{Event, notices};
-use crate::history::subject;
-use crate::history::words::{Tone, Words, joined, verb};
+use crate::event::notices::{self, ConfigChange};
+use crate::event::text::shorten;
+use crate::history::family::Family;
+use crate::history::words::{SUMMARY_CHARACTERS, joined, verb};
+use crate::json::Json;
+
+/// The fields that make an object's summary, in the order shown.
+const SUMMARY_FIELDS: [&str; 9] = [
+    "Name",
+    "Address",
+    "ServiceName",
+    "JobID",
+    "TriggeredBy",
+    "ClientStatus",
+    "Status",
+    "ClientDescription",
+    "StatusDescription",
+];
 
 /// What any of the objects may have.
 #[derive(Default, Deserialize)]
@@ -68,11 +87,35 @@ struct TaskEvent {
     details: Option<BTreeMap<String, String>>,
 }
 
-/// Gives nothing for another producer's event, or one whose type says it all.
+/// The fields that a change of configuration has changed, or an empty text for an object that was found to be
+/// gone. Returns `None` for other events.
+pub fn summarize_event(event: &Event) -> Option<String> {
+    if let Some(change) = ConfigChange::of(event) {
+        let changes = change.fields().into_iter().map(|it| format!("{}: {:?} -> {:?}", it.path, it.before, it.after));
+        return Some(shorten(&changes.collect::<Vec<_>>().join(", "), SUMMARY_CHARACTERS).into_owned());
+    }
+    (event.topic == notices::RECONCILE && Nomad.is_deletion(event)).then(String::new)
+}
+
+/// Returns `None` for another producer's object.
+pub fn summarize_object(object: Json<'_>, key: &str) -> Option<String> {
+    object.get("ModifyIndex")?;
+    object.get("ID").or_else(|| object.get("Name"))?;
+    let mut words = Vec::<Cow<str>>::new();
+    for word in SUMMARY_FIELDS.iter().filter_map(|field| object.get(field).and_then(Json::as_str)) {
+        // An allocation's name starts with its job's.
+        if word != key && !words.iter().any(|earlier| earlier.starts_with(&*word)) && !word.is_empty() {
+            words.push(word);
+        }
+    }
+    Some(words.join(", "))
+}
+
+/// The event as a sentence. Returns `None` for another producer's event, or one whose type says it all.
 pub fn words(event: &Event) -> Option<Words> {
-    let it: Fields = serde_json::from_str(subject::wrapped(event)?.text()).ok()?;
-    let is_gone = subject::is_deletion(event);
-    let (name, (text, tone)) = match subject::topic(event) {
+    let it: Fields = serde_json::from_str(wrapped(event)?.text()).ok()?;
+    let is_gone = Nomad.is_deletion(event);
+    let (name, (text, tone)) = match Nomad.topic(event) {
         topics::SERVICE if !it.service_name.is_empty() => {
             let done = if is_gone { "deregistered from" } else { "registered at" };
             (&it.service_name, (format!("service {done} {}:{}", it.address, it.port), Tone::Plain))
@@ -80,7 +123,7 @@ pub fn words(event: &Event) -> Option<Words> {
         topics::ALLOCATION if is_gone && !it.job_id.is_empty() => {
             (&it.job_id, ("allocation is gone".to_owned(), Tone::Plain))
         }
-        _ if is_gone => (&it.name, (verb(event), Tone::Plain)),
+        _ if is_gone => (&it.name, (verb(&Nomad, event), Tone::Plain)),
         topics::ALLOCATION if !it.client_status.is_empty() => (&it.job_id, allocation(event, &it)),
         _ if it.status.is_empty() => return None,
         topics::JOB => (&event.key, job(event, &it)),

@@ -44,7 +44,7 @@ impl Vault {
         Ok([&[FORMAT][..], &nonce, &text].concat())
     }
 
-    /// Gives nothing unless this key sealed it for this place.
+    /// Returns `None` unless this key sealed it for this place.
     pub fn open(&self, place: &str, sealed: &[u8]) -> Option<String> {
         let (nonce, text) = sealed.strip_prefix(&[FORMAT])?.split_first_chunk()?;
         let mut text = text.to_vec();

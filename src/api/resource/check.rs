@@ -3,12 +3,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
-use super::Resource;
 use super::id::{ResourceId, parse_name};
+use super::{COPYING_ANNOTATIONS, Resource};
 use crate::error::{Error, Result, excerpt};
 use crate::event::limits::RESOURCE_DEPTH;
 use crate::event::notices::RESOURCE;
-use crate::kubernetes::COPYING_ANNOTATIONS;
 
 type Fields = Map<String, Value>;
 

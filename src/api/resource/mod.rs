@@ -1,10 +1,12 @@
 //! Declarative resources: objects in Kubernetes's style that annals itself keeps.
 
 pub mod apply;
+pub mod change;
 pub mod check;
 pub mod id;
 pub mod revision;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -19,6 +21,25 @@ use utoipa::openapi::{ObjectBuilder, RefOr, Schema};
 use self::id::{DEFAULT_NAMESPACE, ResourceId, SECRET};
 use super::marker::Marker;
 use crate::error::{Error, Result};
+use crate::event::limits::NAME_BYTES;
+use crate::json::Json;
+
+/// Tools keep a copy of the whole manifest in these, with its secrets.
+pub const COPYING_ANNOTATIONS: [&str; 2] =
+    ["kubectl.kubernetes.io/last-applied-configuration", "kapp.k14s.io/original"];
+
+/// The part of an `apiVersion` that is empty for the core kinds.
+pub fn group(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// The `kind` of an object in Kubernetes's style. Returns `None` if it has escapes, or is too long for a topic.
+pub fn kind_of(object: Json<'_>) -> Option<&str> {
+    match object.get("kind")?.as_str()? {
+        Cow::Borrowed(kind) => Some(kind).filter(|kind| kind.len() <= NAME_BYTES),
+        Cow::Owned(_) => None,
+    }
+}
 
 /// Any object with an `apiVersion`, a `kind` and a `metadata.name`.
 ///
@@ -113,7 +134,7 @@ impl Resource {
 
     /// The part of `apiVersion` that is empty for Kubernetes's core kinds.
     pub(crate) fn group(&self) -> &str {
-        crate::kubernetes::group(&self.api_version)
+        group(&self.api_version)
     }
 
     pub(crate) fn with_status(mut self, status: &impl Serialize) -> Self {

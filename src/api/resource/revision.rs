@@ -3,13 +3,13 @@
 use chrono::{DateTime, Utc};
 
 use super::Resource;
+use super::change::ChangeKind;
 use super::id::ResourceId;
 use crate::error::Result;
 use crate::event::batch::Batch;
 use crate::event::{Event, notices, source};
 use crate::filter::query::Query;
 use crate::json::payload::Payload;
-use crate::kubernetes::ChangeKind;
 
 /// One change of a resource.
 #[derive(Clone, Debug, PartialEq)]

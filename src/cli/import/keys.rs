@@ -34,7 +34,7 @@ impl Keys {
         Self { so_far: None, start: Hash::of(&epoch.unwrap_or(0).to_be_bytes()), parting: Hash::default() }
     }
 
-    /// Takes the file's next frame. Gives nothing if the server can know it again without a key.
+    /// Takes the file's next frame. Returns `None` if the server can know it again without a key.
     pub fn place(&mut self, frame: &Frame) -> Option<Place> {
         if frame.index.is_some() || frame.dedupe_key.is_some() {
             return None;

@@ -1,7 +1,7 @@
 //! `annals import`: sends files of any size, a piece at a time, in a way that is safe to repeat.
 
 mod keys;
-pub mod reader;
+mod reader;
 
 use std::fs::{File, Metadata};
 use std::io::{self, IsTerminal, Write};
@@ -17,10 +17,10 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use self::keys::{Keys, Place};
-use self::reader::Item;
 use super::{Connection, count, stop_on_signal};
 use crate::backoff::Backoff;
 use crate::client::append::{Answer, Held};
+use crate::event::frame::Item;
 use crate::event::limits::{self, MIB};
 use crate::event::source;
 use crate::nomad::clock::{self, Clock};

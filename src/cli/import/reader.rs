@@ -4,25 +4,13 @@ use std::io::{self, Read};
 
 use crate::error::{Error, Result, excerpt};
 use crate::event::decode::decode;
-use crate::event::frame::Frame;
+use crate::event::frame::Item;
 use crate::event::limits::{FRAME_TEXT_BYTES, MIB, REQUEST_BYTES};
 use crate::event::parse::{self, Parsed, Parser};
 use crate::kubernetes::import as kubernetes;
+use crate::nomad::import as nomad;
 
 const READ_BYTES: usize = MIB;
-/// How the messages start that Nomad writes, bare and with no newline, before it ends a stream.
-const NOMAD_ERRORS: [&str; 5] = [
-    "rpc error: ",
-    "subscription closed by server, client should resubscribe",
-    "event dropped from buffer",
-    "ACL token expired",
-    "Permission denied",
-];
-
-pub enum Item {
-    Frame(Frame),
-    Warning(String),
-}
 
 /// Gives `take` what each read brings, until the input ends or `take` says no. The frames before a
 /// bad line are given too.
@@ -78,7 +66,7 @@ fn parse_all(parser: &mut Parser, rest: &mut &[u8], context: Context, items: &mu
             // The rest of the line may yet come.
             Parsed::Text if !context.at_end && rest.len() < READ_BYTES && !rest.contains(&b'\n') => return Ok(()),
             Parsed::Text => {
-                let text = nomad_error(rest).filter(|_| context.any_json);
+                let text = nomad::closing_error(rest).filter(|_| context.any_json);
                 let text = text.ok_or_else(|| parse::not_a_frame(rest).at_line(line))?;
                 let (quoted, length) = (excerpt(text.trim_end()), text.len());
                 items.push(Item::Warning(format!(
@@ -105,14 +93,6 @@ fn fill(input: &mut impl Read, buffer: &mut Vec<u8>, scratch: &mut [u8]) -> io::
             return Ok(chunk.is_empty());
         }
     }
-}
-
-/// A known message, which another capture may follow, or any words that end the input as those do.
-fn nomad_error(rest: &[u8]) -> Option<&str> {
-    let length = memchr::memchr2(b'\n', b'{', rest).unwrap_or(rest.len());
-    let text = str::from_utf8(&rest[..length]).ok()?;
-    let known = NOMAD_ERRORS.iter().any(|start| text.starts_with(start));
-    (known || length == rest.len() && text.starts_with(char::is_alphabetic)).then_some(text)
 }
 
 fn unreadable(error: io::Error) -> Error {

@@ -9,7 +9,7 @@ use crate::api::table;
 use crate::cli::travel::Common;
 use crate::event::text::harmless;
 use crate::event::time::seconds;
-use crate::kubernetes::object::Object;
+use crate::server::families::built_in;
 use crate::{ComputedStatus, Description};
 
 #[derive(Args)]
@@ -35,23 +35,12 @@ pub async fn run(Options { kind, name, common }: Options) -> Result<()> {
 }
 
 fn print(out: &mut impl Write, Description { version, object, status, events }: &Description) -> io::Result<()> {
-    let Object { api_version, metadata, spec, .. } = Object::read(object.json()).unwrap_or_default();
+    let families = built_in();
+    let describer = families.named(&version.name.family).describer();
+    let mut details = describer.map(|describer| describer.details(version, object.json())).unwrap_or_default();
     let ComputedStatus { status, message, since } = status;
-    let labels: Vec<_> = metadata.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    let owners: Vec<_> = metadata.owner_references.iter().map(|it| format!("{} {}", it.kind, it.name)).collect();
-    for (heading, text) in [
-        ("Kind", format!("{} ({api_version})", version.name.topic)),
-        ("Name", metadata.name),
-        ("Namespace", metadata.namespace),
-        ("Source", version.name.source.clone()),
-        ("Labels", labels.join(", ")),
-        ("Owners", owners.join(", ")),
-        ("Node", spec.node_name.unwrap_or_default()),
-        ("Created", metadata.creation_timestamp.map(seconds).unwrap_or_default()),
-        ("Version", format!("{}, of {} @{}", metadata.resource_version, seconds(version.time), version.position)),
-        ("Status", format!("{status} since {}", seconds(*since))),
-        ("Message", message.clone()),
-    ] {
+    details.extend([("Status", format!("{status} since {}", seconds(*since))), ("Message", message.clone())]);
+    for (heading, text) in details {
         if !text.is_empty() {
             writeln!(out, "{heading:10} {}", harmless(&text))?;
         }

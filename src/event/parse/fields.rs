@@ -97,7 +97,7 @@ pub struct Object<'a> {
 }
 
 impl<'a> Object<'a> {
-    /// Gives nothing for a heartbeat.
+    /// Returns `None` for a heartbeat.
     pub fn into_frame(self) -> Result<Option<Frame>, Fault<'a>> {
         let events = match &self.events {
             None if self.is_heartbeat() => return Ok(None),

@@ -145,7 +145,7 @@ impl Parser {
         *input = &input[length..];
     }
 
-    /// Gives nothing for a heartbeat.
+    /// Returns `None` for a heartbeat.
     fn object(&mut self, input: &mut &[u8]) -> Result<Option<Parsed>> {
         let (start, line) = (*input, self.line());
         // Nomad's names have capitals, so its frames are read only once.

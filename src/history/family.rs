@@ -1,0 +1,158 @@
+//! The trait that says what one kind of producer's events mean.
+
+use chrono::{DateTime, Utc};
+
+pub use super::families::Families;
+use crate::api::description::ComputedStatus;
+use crate::api::resource::change::ChangeKind;
+use crate::api::state::Version;
+use crate::api::timeline::Words;
+use crate::event::Event;
+use crate::json::Json;
+use crate::json::payload::Payload;
+use crate::secrets::SecretPath;
+
+/// What the events of one kind of producer mean.
+///
+/// Each event belongs to one family, and is a version of one object. An object is named by its source,
+/// family, topic, namespace and key, so two families can each have a `Job` called `web`.
+///
+/// Only [`name`](Self::name) and [`owns`](Self::owns) are required. By default the payload is the object,
+/// and an event of the type `Deleted` ends it.
+///
+/// # Contract
+///
+/// - An answer depends only on the arguments. Answers are stored, and a rebuild must get the same ones.
+/// - Anyone may append anything, so no method may panic on a payload of another shape.
+/// - Except for `owns`, a method that takes an event is called only with the family's own events.
+/// - `owns` and `topic` run for each event that is sent to a reader with a token, so they must be cheap.
+///   Test the topic or the type before you look into the payload.
+pub trait Family: Send + Sync + 'static {
+    /// The name that is stored with each version, and that the parameter `family` takes. It must never change.
+    fn name(&self) -> &'static str;
+
+    /// Whether the event is this family's. The event's shape decides, and not its source, so that an
+    /// imported event belongs to the same family as a recorded one.
+    fn owns(&self, event: &Event) -> bool;
+
+    /// The topic of the object that the event is a version of.
+    fn topic<'e>(&self, event: &'e Event) -> &'e str {
+        &event.topic
+    }
+
+    /// The object as the event left it. Only the event's topic, type and payload are sure to be set.
+    fn object<'e>(&self, event: &'e Event) -> Json<'e> {
+        event.payload.json()
+    }
+
+    /// The object as it was before the event, if the event says. An object's first version is compared with it.
+    fn object_before(&self, _event: &Event) -> Option<Payload> {
+        None
+    }
+
+    /// Whether the event ends its object. By default, the types `Deleted` and `<Topic>Deleted` do.
+    fn is_deletion(&self, event: &Event) -> bool {
+        let deleted = ChangeKind::Deleted.as_str();
+        event.kind == deleted || event.kind.strip_prefix(&event.topic) == Some(deleted)
+    }
+
+    /// The topic and key of another object in the same namespace that the event ends, unless that object has
+    /// an event of its own at the same index.
+    fn implied_deletion<'e>(&self, _event: &'e Event) -> Option<(&'static str, &'e str)> {
+        None
+    }
+
+    /// An SQL condition that holds for the objects whose deletion is sure to be recorded. It may use the
+    /// columns `family`, `topic` and `kind`, which is the kind of the source.
+    ///
+    /// Pruning keeps all such objects for as long as they exist, and only the newest of the others.
+    fn ends_are_seen(&self) -> &'static str {
+        "false"
+    }
+
+    /// Whether the object records each of its own changes, for example in a counter. If so, a history leaves
+    /// out an event that repeats the object, even when the event has a new type.
+    fn counts_changes(&self, _object: Json<'_>) -> bool {
+        false
+    }
+
+    /// The endings of the paths of fields that move with every change. `annals history` hides them.
+    fn bookkeeping_fields(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The fields that hold the message of a status entry. `annals history` shows such an entry by its message.
+    fn message_fields(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// An SQL query for the topic, namespace and key of each object that belongs to another. The other's
+    /// source, topic, namespace and key are `$1` to `$4`.
+    fn related_sql(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether the keys of this topic are UUIDs, which users may shorten to their first digits.
+    fn has_short_ids(&self, _topic: &str) -> bool {
+        false
+    }
+
+    /// An SQL query with the columns `name` and `key`, if users may give a name in place of a key of this topic.
+    fn names_sql(&self, _topic: &str) -> Option<&'static str> {
+        None
+    }
+
+    /// Where the family's payloads hold secrets. It is called once, when the family is added to a list.
+    fn secret_paths(&self) -> Vec<SecretPath> {
+        Vec::new()
+    }
+
+    /// The event as a sentence. With `None`, the sentence is made of the event's type and summary.
+    fn words(&self, _event: &Event) -> Option<Words> {
+        None
+    }
+
+    /// A few words on the event, if they should differ from the summary of its object.
+    fn summarize_event(&self, _event: &Event) -> Option<String> {
+        None
+    }
+
+    /// A few words on an object. Returns `None` unless the object has this family's shape: it is also
+    /// called with objects that their own family could not summarize.
+    fn summarize_object(&self, _object: Json<'_>, _key: &str) -> Option<String> {
+        None
+    }
+
+    /// What `describe` says of the family's objects. With `None`, it does not find them.
+    fn describer(&self) -> Option<&dyn Describer> {
+        None
+    }
+}
+
+/// The part of a [`Family`] that answers `describe`.
+pub trait Describer: Send + Sync {
+    /// What error messages call the family's objects, such as "resources".
+    fn plural(&self) -> &'static str;
+
+    /// How an object that exists is doing. `time` is that of this version.
+    fn status(&self, object: Json<'_>, time: DateTime<Utc>) -> ComputedStatus;
+
+    /// The headings and values that `annals describe` prints above the status. Empty values are left out.
+    fn details(&self, version: &Version, object: Json<'_>) -> Vec<(&'static str, String)>;
+
+    /// Where to find what others have reported of the object. With `None`, its own versions are listed.
+    fn reports(&self, _object: Json<'_>) -> Option<Reports> {
+        None
+    }
+}
+
+/// A query for the reports about one object.
+pub struct Reports {
+    /// Selects the newest `$6` reports, oldest first, about the object whose source, topic, namespace, key and
+    /// uid are `$1` to `$5`. Its columns are `namespace` and the fields of a `Happening`.
+    pub sql: &'static str,
+    /// Tells the object from an earlier one of the same name.
+    pub uid: String,
+    /// The reports' own topic. A reader gets only those that it may read.
+    pub topic: &'static str,
+}
