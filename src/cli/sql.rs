@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 
 use super::{Connection, count};
-use crate::api::table::{Format, Question};
+use crate::api::table::Question;
 use crate::event::decode;
 use crate::postgres::managed;
 
@@ -28,6 +28,13 @@ pub struct Sql {
     timeout: Option<String>,
     #[command(flatten)]
     connection: Connection,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Csv,
+    Json,
 }
 
 #[derive(Args)]

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::event::batch::Batch;
 use crate::event::hash::Hash;
 use crate::event::time;
-use crate::history::words::Words;
+use crate::history::family::Families;
 use crate::json::payload::Payload;
 use crate::log::read::subscription::Line;
 use crate::template::Parameters;
@@ -66,11 +66,11 @@ struct TemplateEvent<'a> {
 }
 
 impl Body {
-    pub fn of(spec: &Spec, sink: &ResourceId, log_id: uuid::Uuid, lines: &[Line]) -> Result<Self> {
+    pub fn of(families: &Families, spec: &Spec, sink: &ResourceId, log_id: uuid::Uuid, lines: &[Line]) -> Result<Self> {
         let frames = || lines.iter().map(|line| line.text.trim_ascii_end());
         let batches = || frames().map(serde_json::from_slice).collect::<Result<Vec<Batch>, _>>().map_err(unwritable);
         let (content_type, bytes) = match (spec.format(), &spec.template) {
-            (Format::Template, Some(template)) => (JSON, render(template, sink, &batches()?)?),
+            (Format::Template, Some(template)) => (JSON, render(families, template, sink, &batches()?)?),
             (Format::Cloudevents, _) => ("application/cloudevents-batch+json", cloud_events(log_id, &batches()?)?),
             (Format::Ndjson, _) => {
                 ("application/x-ndjson", lines.iter().flat_map(|line| &line.text).copied().collect())
@@ -106,7 +106,7 @@ fn cloud_events(log_id: uuid::Uuid, batches: &[Batch]) -> Result<Vec<u8>> {
 }
 
 /// Only the strings in the template are rendered, and they are quoted afterwards. So no event can change its shape.
-fn render(template: &Value, sink: &ResourceId, batches: &[Batch]) -> Result<Vec<u8>> {
+fn render(families: &Families, template: &Value, sink: &ResourceId, batches: &[Batch]) -> Result<Vec<u8>> {
     let events = batches.iter().flat_map(|batch| {
         batch.events.iter().map(|event| {
             let cleaned = || serde_json::from_str(&event.payload.cleaned_for_jsonb()?).ok();
@@ -122,7 +122,7 @@ fn render(template: &Value, sink: &ResourceId, batches: &[Batch]) -> Result<Vec<
                 namespace: &event.namespace,
                 filter_keys: event.filter_keys.as_deref().unwrap_or_default(),
                 payload: event.payload.parse().ok().or_else(cleaned).unwrap_or_default(),
-                summary: Words::of(event).to_string(),
+                summary: families.words(event).to_string(),
             }
         })
     });

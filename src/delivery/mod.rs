@@ -27,6 +27,7 @@ use crate::api::delivery::SinkStatus;
 use crate::archive::retention::Holders;
 use crate::error::Result;
 use crate::event::{limits, notices};
+use crate::history::family::Families;
 use crate::log::Log;
 use crate::log::cursors::CursorId;
 use crate::log::lease::Term;
@@ -38,6 +39,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Delivery {
     log: Log,
     resources: Arc<Resources>,
+    families: Families,
     pub metrics: Metrics,
 }
 
@@ -50,8 +52,8 @@ struct SinkSupervisor {
 }
 
 impl Delivery {
-    pub fn new(log: Log, resources: Arc<Resources>) -> Self {
-        Self { log, resources, metrics: Metrics::default() }
+    pub fn new(log: Log, resources: Arc<Resources>, families: Families) -> Self {
+        Self { log, resources, families, metrics: Metrics::default() }
     }
 
     /// Oldest first.
@@ -99,7 +101,13 @@ impl Delivery {
         }
         for target in active {
             if supervisor.workers.iter().all(|(running, _)| running != target) {
-                let worker = SinkWorker::new(self.log.clone(), self.resources.clone(), target.clone(), term);
+                let worker = SinkWorker::new(
+                    self.log.clone(),
+                    self.resources.clone(),
+                    self.families.clone(),
+                    target.clone(),
+                    term,
+                );
                 // Whoever has changed a Sink wants to see what comes of it. A new leader keeps to the pause.
                 let task = tokio::spawn(worker.run(supervisor.swept.is_none()));
                 supervisor.workers.push((target.clone(), AbortOnDropHandle::new(task)));

@@ -23,6 +23,7 @@ use crate::event::batch::Cursor;
 use crate::event::hash::Hash;
 use crate::event::limits::{DELIVERY_BYTES, PAGE_DEFAULT_BATCHES};
 use crate::event::time;
+use crate::history::family::Families;
 use crate::log::Log;
 use crate::log::cursors::{CursorId, CursorRow};
 use crate::log::lease::Term;
@@ -71,6 +72,7 @@ impl Target {
 pub struct SinkWorker {
     log: Log,
     resources: Arc<Resources>,
+    families: Families,
     target: Target,
     term: Term,
     /// The cursor in memory is good for as long as the log has this batch.
@@ -80,8 +82,8 @@ pub struct SinkWorker {
 }
 
 impl SinkWorker {
-    pub fn new(log: Log, resources: Arc<Resources>, target: Target, term: Term) -> Self {
-        Self { log, resources, target, term, reached: Cursor::default(), endpoint: None }
+    pub fn new(log: Log, resources: Arc<Resources>, families: Families, target: Target, term: Term) -> Self {
+        Self { log, resources, families, target, term, reached: Cursor::default(), endpoint: None }
     }
 
     /// `keeps_pause` waits out what an earlier worker was told to.
@@ -142,7 +144,8 @@ impl SinkWorker {
             let group = &rest[..group_length(rest, spec.batch_size(), row.sent)];
             (rest, row.sent) = (&rest[group.len()..], group[group.len() - 1].position);
             self.save(row).await?;
-            let body = tokio::task::block_in_place(|| Body::of(spec, &self.target.id, bounds.log_id, group));
+            let body =
+                tokio::task::block_in_place(|| Body::of(&self.families, spec, &self.target.id, bounds.log_id, group));
             let body = body.map_err(|it| it.about(format_args!("positions {} to {}", group[0].position, row.sent)))?;
             endpoint.send(&self.delivery_id(group), body).await?;
             advance(row, row.sent);

@@ -31,8 +31,8 @@ pub const PUBLIC: [&str; 10] = [
 pub async fn identify(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Result<Response, Failure> {
     if !request.extensions().get::<MatchedPath>().is_some_and(|route| PUBLIC.contains(&route.as_str())) {
         let caller = match &app.acl {
-            Some(acl) => Caller::identify(acl, secret(request.headers()).as_deref()).await?,
-            None => Caller::unrestricted(),
+            Some(acl) => Caller::identify(acl, app.families.clone(), secret(request.headers()).as_deref()).await?,
+            None => Caller::unrestricted(app.families.clone()),
         };
         request.extensions_mut().insert(caller);
     }

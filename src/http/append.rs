@@ -60,12 +60,13 @@ pub async fn append(
     let rights = if arrived.elapsed() > PROMPT { caller.current_rights().await? } else { caller.rights };
     let body = incoming.received;
     let inline = intake.request.size() + body.bytes.len() <= SMALL_BYTES && !body.needs_decoding();
+    let families = app.families.clone();
     let finish = move || {
         let Received { mut bytes, mut share, .. } = body.decode()?;
         intake.take(&mut bytes, true)?;
         share.grow_to(intake.request.size())?;
         let request = intake.request.finish()?;
-        request.check_rights(&rights)?;
+        request.check_rights(|source, index, events| rights.require_append(&families, source, index, events))?;
         Ok(request.by(caller.actor).holding(share.into_permit()))
     };
     let request = if inline { finish()? } else { app.budget.parse(finish).await? };

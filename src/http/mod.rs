@@ -43,6 +43,7 @@ use self::observe::Observer;
 use crate::acl::Acl;
 use crate::archive::location::Profiles;
 use crate::delivery::Delivery;
+use crate::history::family::Families;
 use crate::leader::recorder as sources;
 use crate::log::Log;
 use crate::log::checkpoints::CheckpointSigner;
@@ -63,6 +64,7 @@ pub struct Services {
     /// Absent if there is no login for SQL.
     pub console: Option<Console>,
     pub redactor: Arc<Redactor>,
+    pub families: Families,
     pub source_metrics: Arc<sources::Metrics>,
     /// Absent if access control is off.
     pub acl: Option<Arc<Acl>>,

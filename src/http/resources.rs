@@ -136,10 +136,11 @@ pub async fn list(
 )]
 pub async fn get(
     State(app): State<Arc<App>>,
-    Extension(Caller { rights, .. }): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     path: Named,
     RawQuery(parameters): RawQuery,
 ) -> Result<Response, Failure> {
+    let rights = caller.rights.clone();
     let (id, mut at, mut version, mut reveal) = (id(path)?, None, None, None);
     read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
         "at" => once(&mut at, value.parse()?),
@@ -152,8 +153,16 @@ pub async fn get(
         (None, Some(version)) => (app.resources.version(&rights, &id, version).await?, "has no such version"),
         (Some(_), None) => {
             rights.require_resource_reader(id.namespace())?;
-            let then =
-                state::read(&app.log.database().pool, &rights, &Selector::of_resource(&id), at, None, None).await?;
+            let then = state::read(
+                &app.log.database().pool,
+                &app.families,
+                &caller.reader(),
+                &Selector::of_resource(&id),
+                at,
+                None,
+                None,
+            )
+            .await?;
             (then.objects.first().map(|found| found.object.parse()).transpose()?, "did not exist then")
         }
         (Some(_), Some(_)) => return Err(Error::invalid("give at or version, not both").into()),

@@ -11,11 +11,10 @@ use super::openapi::Failed;
 use super::{App, Finite};
 use crate::acl::Caller;
 use crate::api::description::Description;
-use crate::api::state::{self as wire, Selector};
+use crate::api::state::{self as wire, FamilySchema, Selector};
 use crate::event::time;
 use crate::filter::query::{once, read_parameters, switch};
 use crate::history::steps::{self, Scope};
-use crate::history::subject::Family;
 use crate::history::{describe, state};
 
 /// Objects as they were
@@ -28,7 +27,7 @@ use crate::history::{describe, state};
         ("key" = Option<String>, Query, description = "Only objects of this name. The start of a UUID will do"),
         ("source" = Option<String>, Query, description = "All by default"),
         ("namespace" = Option<String>, Query, description = "All by default"),
-        ("family" = Option<Family>, Query, description = "Tells Nomad's, Kubernetes's and annals's own objects apart"),
+        ("family" = Option<FamilySchema>, Query, description = "Tells Nomad's, Kubernetes's and annals's own objects apart"),
         ("labels" = Option<String>, Query, example = "app=web", description = "A label selector, as in Kubernetes"),
         ("at" = Option<String>, Query, description = "A position, RFC 3339, a date, or an age such as 2h. Now by default"),
         ("next" = Option<String>, Query, description = "The Next of the page before"),
@@ -48,8 +47,16 @@ pub async fn state(
         _ if Selector::PARAMETERS.contains(&name) => selector.set(name, value),
         _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["at", "labels", "next"]].concat())),
     })?;
-    let state =
-        state::read(&app.log.database().pool, &caller.rights, &selector, at, labels.as_ref(), next.as_deref()).await?;
+    let state = state::read(
+        &app.log.database().pool,
+        &app.families,
+        &caller.reader(),
+        &selector,
+        at,
+        labels.as_ref(),
+        next.as_deref(),
+    )
+    .await?;
     Ok((Extension(Finite), Json(state)).into_response())
 }
 
@@ -63,7 +70,7 @@ pub async fn state(
         ("key" = String, Query, description = "The object's name. The start of a UUID will do"),
         ("source" = Option<String>, Query),
         ("namespace" = Option<String>, Query),
-        ("family" = Option<Family>, Query, description = "Tells Nomad's, Kubernetes's and annals's own objects apart"),
+        ("family" = Option<FamilySchema>, Query, description = "Tells Nomad's, Kubernetes's and annals's own objects apart"),
         ("related" = Option<bool>, Query, description = "Also its evaluations, allocations and deployments, or its Pods and Events"),
         ("since" = Option<String>, Query, description = "The earliest Time, inclusive"),
         ("until" = Option<String>, Query, description = "The latest Time, exclusive"),
@@ -86,7 +93,7 @@ pub async fn history(
         _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["related", "since", "until", "next"]].concat())),
     })?;
     scope.related = related.unwrap_or(false);
-    let history = steps::read(&app.log.database().pool, &caller.rights, &selector, &scope).await?;
+    let history = steps::read(&app.log.database().pool, &app.families, &caller.reader(), &selector, &scope).await?;
     Ok((Extension(Finite), Json(history)).into_response())
 }
 
@@ -99,7 +106,7 @@ pub async fn history(
         ("key" = String, Query, description = "Its name"),
         ("source" = Option<String>, Query),
         ("namespace" = Option<String>, Query),
-        ("family" = Option<Family>, Query),
+        ("family" = Option<FamilySchema>, Query),
     ),
     responses((status = 200, description = "Its last version", body = Description), (status = "default", response = Failed)),
 )]
@@ -113,6 +120,6 @@ pub async fn describe(
         true => selector.set(name, value),
         false => Err(unknown_parameter(&Selector::PARAMETERS)),
     })?;
-    let description = describe::read(&app.log.database().pool, &caller.rights, &selector).await?;
+    let description = describe::read(&app.log.database().pool, &app.families, &caller.reader(), &selector).await?;
     Ok((Extension(Finite), Json(description)).into_response())
 }

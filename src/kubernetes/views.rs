@@ -8,9 +8,9 @@ use serde::Serialize;
 use super::POD;
 use super::object::{Object, Time};
 use super::occurrence::Occurrence;
-use super::status::{ComputedStatus, Phase};
+use crate::api::description::{ComputedStatus, Phase};
 use crate::error::Result;
-use crate::history::subject;
+use crate::history::family::Family;
 use crate::views::rows::{At, json, key_part};
 
 /// What the rows of objects and of Events share. The first three are their key.
@@ -108,7 +108,7 @@ impl<'a> Rows<'a> {
         if object.kind == POD {
             self.add_restarts(at, &head, &object);
         }
-        let deleted_at = subject::is_deletion(event).then_some(batch.time);
+        let deleted_at = super::family::Kubernetes.is_deletion(event).then_some(batch.time);
         let status = deleted_at.map_or_else(|| ComputedStatus::of(&object, batch.time), ComputedStatus::deleted);
         let Object { api_version, kind, metadata, spec, .. } = object;
         let (owner_kind, owner_name) =

@@ -4,6 +4,7 @@
 //! read. If another got in between, it starts again. So applies on any servers never interleave.
 
 mod admit;
+pub mod family;
 mod lead;
 mod plan;
 mod read;

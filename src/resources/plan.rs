@@ -10,13 +10,13 @@ use super::{Stored, object_id};
 use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
 use crate::api::resource::apply::{Effect, Operation, Outcome};
+use crate::api::resource::change::ChangeKind;
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::limits::{APPLY_TOUCHED_BYTES, MIB, RESOURCE_BYTES};
 use crate::event::time;
 use crate::json::diff::{FieldChange, diff};
 use crate::json::payload::Payload;
-use crate::kubernetes::ChangeKind;
 use crate::log::objects::{self, Change, OWN_INDEX};
 use crate::secrets::Vault;
 

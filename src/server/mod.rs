@@ -1,5 +1,6 @@
 //! Wires a server together, and takes it apart in the order that loses nothing.
 
+pub mod families;
 mod https;
 mod key;
 mod leader;
@@ -26,6 +27,7 @@ use crate::archive::reader::ArchiveReader;
 use crate::archive::retention::{Policy, Retention};
 use crate::delivery::Delivery;
 use crate::error::{Error, Result};
+use crate::history::family::Families;
 use crate::http::{self, Hosts, Services};
 use crate::leader::recorder::Cluster;
 use crate::log::Log;
@@ -34,7 +36,7 @@ use crate::operator::members::Member;
 use crate::postgres::Settings;
 use crate::postgres::managed::ManagedPostgres;
 use crate::resources::Resources;
-use crate::secrets::{Redactor, Rule};
+use crate::secrets::{Redactor, SecretPath};
 use crate::views::sql::Console;
 
 /// How long requests in progress get to finish. Queued appends are committed however long it takes.
@@ -57,7 +59,8 @@ pub struct Config {
     pub clusters: Vec<Arc<Cluster>>,
     /// Whether what followers record is redacted.
     pub redact: bool,
-    pub redaction_rules: Vec<Rule>,
+    pub redaction_rules: Vec<SecretPath>,
+    pub families: Families,
     pub key: KeyConfig,
     pub sql_login: Option<Settings>,
     pub sql_timeout: Duration,
@@ -169,7 +172,7 @@ async fn equip(
     let profiles = Arc::new(Profiles { resources: resources.clone(), file_root: config.file_root.clone() });
     let archive = ArchiveReader::new(profiles.clone(), log.metrics().archive_bytes.clone());
     let log = log.with_archive(Arc::new(archive));
-    let delivery = Arc::new(Delivery::new(log.clone(), resources.clone()));
+    let delivery = Arc::new(Delivery::new(log.clone(), resources.clone(), config.families.clone()));
     let engine = Arc::new(Engine {
         log: log.clone(),
         resources: resources.clone(),
@@ -187,7 +190,7 @@ async fn equip(
     if key.is_none() && config.redact && !config.clusters.is_empty() {
         tracing::warn!("there is no master key (--master-key-file), so a diff will not show that a secret has changed");
     }
-    let redactor = Arc::new(Redactor::new(key.as_ref(), &config.redaction_rules));
+    let redactor = Arc::new(Redactor::new(key.as_ref(), config.families.clone(), &config.redaction_rules));
     let acl = Acl::new(log.clone());
     match (config.acl, acl.current().await?.bootstrap_index()) {
         (true, None) => tracing::warn!("whoever asks first gets the management token: run `annals acl bootstrap` now"),
@@ -227,6 +230,7 @@ async fn equip(
             hosts,
             console,
             redactor,
+            families: config.families.clone(),
             acl,
             scratch_dir,
             source_metrics,

@@ -7,13 +7,14 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::api::state::family_names;
 use crate::error::{Error, Result};
 use crate::event::batch::Batch;
 use crate::event::limits::{MIB, NAME_BYTES};
 use crate::event::names::topics;
 use crate::event::notices::{self, ConfigChange, Gap};
 use crate::event::{Event, source, time};
-use crate::history::subject::{self, Family};
+use crate::history::family::Families;
 use crate::json::payload::{Payload, clean_for_jsonb};
 use crate::kubernetes::views as kubernetes;
 use crate::nomad::views::objects::{self as nomad, Time};
@@ -54,7 +55,7 @@ struct Version<'a> {
     key: &'a str,
     deleted: bool,
     inferred: bool,
-    family: Family,
+    family: &'static str,
 }
 
 /// An object's last version: what Nomad said, and what is worked out from that.
@@ -180,15 +181,20 @@ pub struct At<'a> {
 
 impl<'a> Rows<'a> {
     pub fn of(batches: &'a [Batch], detail: Detail) -> Self {
+        let families = crate::server::families::built_in();
         let mut rows = Self::default();
         for batch in batches {
-            batch.events.iter().enumerate().for_each(|(ord, event)| _ = rows.add(At { batch, event, ord }, detail));
+            batch
+                .events
+                .iter()
+                .enumerate()
+                .for_each(|(ord, event)| _ = rows.add(&families, At { batch, event, ord }, detail));
         }
         rows
     }
 
     /// Gives nothing where an event turns out to have no more rows.
-    fn add(&mut self, at: At<'a>, detail: Detail) -> Option<()> {
+    fn add(&mut self, families: &Families, at: At<'a>, detail: Detail) -> Option<()> {
         let At { batch, event, .. } = at;
         // Anyone may append to `local`, where the server keeps its own configuration. In another
         // source, such events without the System flag come from an export.
@@ -197,16 +203,17 @@ impl<'a> Rows<'a> {
         if event.key.is_empty() || is_notice && !batch.system && batch.source == source::LOCAL {
             return None;
         }
-        let (topic, deleted) = (subject::topic(event), subject::is_deletion(event));
-        let family = Family::of(event);
+        let owner = families.of(event);
+        let (topic, deleted) = (owner.topic(event), owner.is_deletion(event));
+        let family = owner.name();
         self.versions.push(Version { family, ..at.version(topic, &event.key, deleted) });
-        if let Some(job) = subject::deregistered_job(event) {
-            self.purges.push(Version { inferred: true, ..at.version(topics::JOB, job, true) });
+        if let Some((topic, key)) = owner.implied_deletion(event) {
+            self.purges.push(Version { inferred: true, ..at.version(topic, key, true) });
         }
         match topic {
             _ if detail == Detail::Versions || event.payload.as_str().len() > TYPED_PAYLOAD_BYTES => {}
-            _ if family == Family::Kubernetes => self.kubernetes.add(at),
-            _ if deleted || family == Family::Resource => {}
+            _ if family == family_names::KUBERNETES => self.kubernetes.add(at),
+            _ if deleted || family == family_names::RESOURCE => {}
             topics::JOB => self.add_job(at, at.object()?),
             topics::ALLOCATION => self.add_allocation(at, at.object()?),
             topics::NODE => self.add_node(at, at.object()?),
@@ -359,7 +366,8 @@ impl<'a> Rows<'a> {
 
     /// Each statement that has rows, with the JSON that it takes.
     pub fn into_statements(self) -> Result<Vec<(&'static str, String)>> {
-        let deletions = self.versions.iter().chain(&self.purges).filter(|it| it.deleted && it.family == Family::Plain);
+        let deletions =
+            self.versions.iter().chain(&self.purges).filter(|it| it.deleted && it.family == family_names::PLAIN);
         let arguments = [
             json(&self.versions),
             json(&self.purges),
@@ -399,12 +407,12 @@ impl<'a> At<'a> {
             key,
             deleted,
             inferred: false,
-            family: Family::Plain,
+            family: family_names::PLAIN,
         }
     }
 
     fn object<T: DeserializeOwned>(self) -> Option<T> {
-        let text = subject::wrapped(self.event)?.text();
+        let text = crate::nomad::family::wrapped(self.event)?.text();
         serde_json::from_str(text).inspect_err(|_| tracing::debug!(self.batch.position, "not in Nomad's shape")).ok()
     }
 

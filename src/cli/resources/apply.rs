@@ -123,7 +123,7 @@ impl Common {
                 Outcome::Absent => "did not exist",
             };
             writeln!(out, "{} {outcome}{}", effect.id, if self.dry_run { " (dry run)" } else { "" })?;
-            effect.changes.iter().try_for_each(|change| changes::write(&mut out, change, usize::MAX, colour))?;
+            effect.changes.iter().try_for_each(|change| changes::write(&mut out, change, &[], usize::MAX, colour))?;
         }
         Ok(out.flush()?)
     }

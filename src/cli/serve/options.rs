@@ -311,6 +311,7 @@ impl Options {
             clusters: clusters::join(nomad.into_iter().chain(kubernetes))?,
             redact: !self.no_redact,
             redaction_rules: paths.map(|path| path.parse()).collect::<Result<_, _>>().context("--redact-path")?,
+            families: crate::server::families::built_in(),
             key: KeyConfig { given: key, replace: self.replace_master_key },
             sql_login: self
                 .sql_database_url

@@ -18,10 +18,10 @@ pub use self::poller::{IntervalPoller, LogPoller, Poller, Reading};
 use super::{Applier, Client};
 use crate::api::resource::Resource;
 use crate::api::resource::apply::Operation;
+use crate::api::resource::change::ChangeKind;
 use crate::api::resource::id::{ResourceId, SECRET};
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
-use crate::kubernetes::ChangeKind;
 
 /// A reader of the errors that falls further behind loses the oldest.
 const KEPT_ERRORS: usize = 64;

@@ -5,12 +5,12 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 
 use crate::api::resource::Resource;
+use crate::api::resource::change::ChangeKind;
 use crate::api::resource::id::ResourceId;
 use crate::api::resource::revision::Revision;
 use crate::client::Client;
 use crate::client::batches::Reader;
 use crate::error::{Error, ErrorKind, Result};
-use crate::kubernetes::ChangeKind;
 
 /// A source of readings of one resource.
 pub trait Poller: Send + Sync + 'static {

@@ -2,6 +2,7 @@
 //! No connection is held between two steps, so a slow client costs the database nothing.
 
 pub(crate) mod archived;
+pub(crate) mod count;
 pub(crate) mod meta;
 pub(crate) mod page;
 pub(crate) mod scan;

@@ -13,12 +13,11 @@ use super::meta::{self, Confirmed};
 use super::scan::{self, Order};
 use super::select::Selection;
 use super::window::Window;
-use crate::acl::rights::Rights;
 use crate::api::answers::End;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::{Batch, Cursor};
 use crate::event::limits::MIB;
-use crate::filter::{Filter, FilterMatch};
+use crate::filter::{Filter, FilterMatch, ReadRights};
 use crate::log::Log;
 use crate::log::feed::{Entry, Ring};
 use crate::log::metrics::Counted;
@@ -31,7 +30,7 @@ pub(in crate::log) const READS_AHEAD: usize = 4;
 /// Says what a reader may see, or that it may see nothing any more.
 pub trait Gate: Send + Sync {
     /// The rights as they were at this position, or later.
-    fn rights_at(&self, position: u64) -> BoxFuture<'_, Result<Arc<Rights>>>;
+    fn rights_at(&self, position: u64) -> BoxFuture<'_, Result<Arc<dyn ReadRights>>>;
 }
 
 /// Gives the filter the reader's rights as of `position`, unless those leave nothing of what it names.

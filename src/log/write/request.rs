@@ -7,7 +7,6 @@ use chrono::{DateTime, Utc};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::plan::Sources;
-use crate::acl::rights::Rights;
 use crate::error::{Error, Result};
 use crate::event::frame::{Append, Frame, VERSION_KEY_PREFIX};
 use crate::event::hash::Hash;
@@ -153,10 +152,14 @@ impl Request {
         Self { _share: Some(share), ..self }
     }
 
-    pub fn check_rights(&self, rights: &Rights) -> Result<()> {
+    /// Calls `require` with each frame's source, index and events. An error gets the frame's line.
+    pub fn check_rights(
+        &self,
+        require: impl Fn(&str, Option<u64>, &mut dyn Iterator<Item = &Event>) -> Result<()>,
+    ) -> Result<()> {
         self.frames.iter().try_for_each(|ReadyFrame { source, index, events, line, .. }| {
-            let events = events.iter().map(|ready| &ready.event);
-            rights.require_append(source, *index, events).map_err(|error| error.at_line(*line))
+            let mut events = events.iter().map(|ready| &ready.event);
+            require(source, *index, &mut events).map_err(|error| error.at_line(*line))
         })
     }
 

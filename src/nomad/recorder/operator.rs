@@ -10,10 +10,11 @@ use crate::error::{Error, Result};
 use crate::event::names::topics;
 use crate::event::notices::{self, ConfigChange};
 use crate::event::{Event, time};
-use crate::history::subject;
+use crate::history::family::Family;
 use crate::json::Json;
 use crate::json::payload::Payload;
 use crate::log::read::timed;
+use crate::nomad::family::Nomad;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Config {
@@ -104,5 +105,5 @@ async fn recorded(Follower { cluster, log, .. }: &Follower<'_>, epoch: u32, key:
     let event = row.map(|(topic, kind, payload)| {
         Ok::<_, Error>(Event::new(topic, kind, key).with_payload(Payload::from_stored(payload)?))
     });
-    Ok(event.transpose()?.map(|event| subject::object(&event).into()))
+    Ok(event.transpose()?.map(|event| Nomad.object(&event).into()))
 }

@@ -16,7 +16,8 @@ use super::{Follower, operator, reconcile, resume};
 use crate::error::{Error, Result};
 use crate::event::time;
 use crate::filter::Mark;
-use crate::history::subject;
+use crate::history::family::Family;
+use crate::nomad::family::Nomad;
 
 /// A frame that was waited for this long has only just happened.
 const LIVE_WAIT: Duration = Duration::from_millis(250);
@@ -161,7 +162,7 @@ impl Session<'_> {
         let arrived = is_live.then(time::now);
         match item {
             Item::Frame { frame, .. } => {
-                if frame.events.iter().any(|event| subject::deregistered_job(event).is_some()) {
+                if frame.events.iter().any(|event| Nomad.implied_deletion(event).is_some()) {
                     self.suspicion.notify_one();
                 }
                 recording.add(index, frame, signature, arrived);
