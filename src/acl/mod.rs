@@ -14,11 +14,11 @@ pub mod rights;
 pub mod rules;
 mod state;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
+use futures_util::FutureExt;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -29,17 +29,16 @@ pub use self::login::no_browser_flow;
 use self::state::BOOTSTRAP;
 pub use self::state::{State, Stored};
 use crate::api::acl::{AuthMethod, BindingRule, MANAGEMENT, Policy, Role, Token};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::event::hash::Hash;
 use crate::event::time;
+use crate::leader::chore::{Chore, periodic};
 use crate::log::Log;
 use crate::log::objects::{Change, Objects, Operation};
-use crate::postgres::within;
+use crate::log::update::Origin;
 
 /// An expired token can still be looked up for this long.
 const EXPIRED_TOKENS_STAY: TimeDelta = TimeDelta::hours(1);
-/// Every request waits behind that one query, whose connection may have gone silent.
-const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Acl {
@@ -81,43 +80,35 @@ impl Acl {
         if checked.asked_at.is_some_and(|asked_at| asked_at > arrived || checked.head >= position) {
             return Ok(checked.state.clone());
         }
-        let (asked_at, version) = (Instant::now(), state::version_id());
-        let sql = "SELECT (SELECT value FROM annals.objects WHERE kind = $1 AND namespace = '' AND name = $2),
-                          (SELECT coalesce(max(position), 0) FROM annals.log WHERE position >= $3)";
-        let query =
-            sqlx::query_as(sql).bind(version.kind).bind(version.name).bind(self.log.head().position.cast_signed());
-        let (version, head): (Option<String>, i64) =
-            within(CHECK_TIMEOUT, query.fetch_one(&self.log.database().reserve)).await?;
+        let asked_at = Instant::now();
+        let (version, head) = self.log.object_value_urgently(&state::version_id()).await?;
         if version.as_deref() != checked.state.version() {
             checked.state = Arc::new(State::load(&self.log).await?);
         }
-        (checked.asked_at, checked.head) = (Some(asked_at), head.cast_unsigned());
+        (checked.asked_at, checked.head) = (Some(asked_at), head);
         Ok(checked.state.clone())
     }
 
     /// Commits what `plan` makes of the current state, planning again if another server was quicker.
     /// Without a caller, the server acts itself.
-    /// Gives the change's index, or nothing if the plan was to change nothing.
+    /// Returns the change's index, or `None` if the plan was to change nothing.
     async fn change<T>(
         &self,
         by: Option<&Caller>,
         plan: impl Fn(&State, &mut Change) -> Result<T>,
     ) -> Result<(T, Option<u64>)> {
         let _writing = self.writing.lock().await;
-        loop {
-            let (state, mut change) = (self.current().await?, Change::by(by.map_or("", |caller| &caller.actor)));
+        let attempt = || async {
+            let state = self.current().await?;
             // Its rights on arrival will not do: a request can take its time.
             by.iter().try_for_each(|caller| caller.rights_in(&state)?.require_management())?;
+            let mut change = Change::by(by.map_or("", |caller| &caller.actor));
             let planned = plan(&state, &mut change)?;
-            if change.events.is_empty() {
-                return Ok((planned, None));
-            }
             state.advance(&mut change);
-            match self.log.commit(change).await {
-                Err(error) if error.kind() == ErrorKind::Conflict => {}
-                receipt => return Ok((planned, Some(receipt?.index))),
-            }
-        }
+            Ok((change, planned))
+        };
+        let (planned, receipt) = self.log.update(Origin::Local, attempt).await?;
+        Ok((planned, receipt.map(|receipt| receipt.index)))
     }
 
     /// Creates or replaces an object. A new token comes from [`issue`](Self::issue).
@@ -127,7 +118,7 @@ impl Acl {
         Ok(stored.committed_at(index))
     }
 
-    /// Gives the index of the deletion, or nothing if there was no such object.
+    /// Returns the index of the deletion, or `None` if there was no such object.
     pub async fn delete<T: Item>(&self, by: &Caller, id: &str) -> Result<Option<u64>> {
         let plan = |state: &State, change: &mut Change| {
             state.delete::<T>(change, id);
@@ -186,23 +177,22 @@ impl Acl {
         .await
     }
 
-    /// The leader's chore.
-    pub async fn collect_expired_tokens(&self) -> Infallible {
-        loop {
-            let plan = |state: &State, change: &mut Change| {
-                let long_expired = |token: &&Stored<Token>| token.is_expired_at(time::now() - EXPIRED_TOKENS_STAY);
-                state
-                    .tokens
-                    .values()
-                    .filter(long_expired)
-                    .for_each(|token| state.delete::<Token>(change, token.value.id()));
-                Ok(())
-            };
-            if let Err(error) = self.change(None, plan).await {
-                tracing::debug!(%error, "cannot collect expired tokens");
-            }
-            tokio::time::sleep(COLLECTION_INTERVAL).await;
-        }
+    /// Makes the leader's chore that deletes the tokens that expired a while ago.
+    pub fn token_expiry(self: Arc<Self>) -> Box<dyn Chore> {
+        periodic("expired-tokens", COLLECTION_INTERVAL, self, |acl| acl.delete_expired_tokens().boxed())
+    }
+
+    async fn delete_expired_tokens(&self) -> Result<()> {
+        let plan = |state: &State, change: &mut Change| {
+            let long_expired = |token: &&Stored<Token>| token.is_expired_at(time::now() - EXPIRED_TOKENS_STAY);
+            state
+                .tokens
+                .values()
+                .filter(long_expired)
+                .for_each(|token| state.delete::<Token>(change, token.value.id()));
+            Ok(())
+        };
+        self.change(None, plan).await.map(drop)
     }
 }
 

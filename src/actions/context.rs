@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use super::Engine;
 use super::kanister::action_set::{ActionSpec, LOG, Output, SOURCE};
 use super::kanister::blueprint::{Action, Phase};
-use super::kanister::profile::{CredentialType, Store};
-use super::kanister::{Kind, Reference};
 use crate::api::resource::Resource;
 use crate::api::resource::id::{ResourceId, SECRET};
+use crate::archive::profile::{CredentialType, Store};
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::resources::{Kind, Reference};
 use crate::template::Parameters;
 
 const CONFIG_MAP: &str = "ConfigMap";

@@ -1,15 +1,14 @@
 //! Moves old batches out of Postgres, by the server's settings or for a run. If there is an archive,
 //! nothing leaves until it is in there.
 
-use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, watch};
-use tokio::time::sleep;
 
 use super::location::Profiles;
 use super::meter::Meter;
@@ -19,12 +18,13 @@ use crate::error::{Error, Result, excerpt};
 use crate::event::notices::{self, Archived, Pruned};
 use crate::event::{Event, time};
 use crate::json::payload::Payload;
+use crate::leader::chore::{Chore, periodic};
 use crate::log::Log;
 use crate::log::lease::Term;
 use crate::log::objects::{self, Change, Operation};
 use crate::log::prune::Ends;
 use crate::log::read::archived::segment_id;
-use crate::log::read::meta::{self, Bounds};
+use crate::log::read::meta::Bounds;
 use crate::log::segment::Segment;
 use crate::views;
 
@@ -82,6 +82,28 @@ pub struct Retention {
     pruned: watch::Sender<()>,
 }
 
+/// A chore that frees the space below the floor: once at its start, and then after each prune.
+struct Cleanup {
+    name: &'static str,
+    log: Log,
+    pruned: watch::Receiver<()>,
+    free: fn(&Log) -> BoxFuture<'_, Result<()>>,
+}
+
+impl Chore for Cleanup {
+    fn name(&self) -> String {
+        self.name.to_owned()
+    }
+
+    fn run_once(&mut self) -> BoxFuture<'_, Result<()>> {
+        async { if self.log.bounds().await?.floor > 0 { (self.free)(&self.log).await } else { Ok(()) } }.boxed()
+    }
+
+    fn wait(&mut self) -> BoxFuture<'_, ()> {
+        self.pruned.changed().map(drop).boxed()
+    }
+}
+
 pub fn parse_size(text: &str) -> Result<u64> {
     let size = text.parse::<ByteSize>().ok().filter(|size| *size >= MIN_SIZE);
     size.map(|it| it.0)
@@ -99,31 +121,36 @@ impl Retention {
         Self { log, holders, profiles, scratch_dir, policy, turn: Mutex::new(()), pruned: watch::Sender::new(()) }
     }
 
-    /// The leader's part. Dropping a partition waits for analysts, and must hold nothing else up.
-    pub async fn run(&self, term: Term) -> Infallible {
-        tokio::select! {
-            never = self.enforce(term) => never,
-            never = self.after_each_prune(|| self.log.delete_pruned()) => never,
-            never = self.after_each_prune(|| self.log.drop_pruned()) => never,
-        }
-    }
-
-    async fn enforce(&self, term: Term) -> Infallible {
-        let mut last_error = None;
-        loop {
-            let error = self.run_once(term).await.err();
-            if let Some(error) = &error {
-                self.log.metrics().retention_failures.inc();
-                if last_error.as_ref() != Some(error) {
-                    tracing::warn!(%error, "retention cannot go on, so nothing is pruned");
-                }
+    /// Makes the leader's chore that prunes by the server's settings.
+    pub fn enforcement(self: Arc<Self>, term: Term) -> Box<dyn Chore> {
+        let pause = self.policy.age.unwrap_or(CHECK_INTERVAL).min(CHECK_INTERVAL);
+        periodic("retention", pause, (self, term), |(retention, term)| {
+            async move {
+                retention.enforce(*term).await.map_err(|error| {
+                    retention.log.metrics().retention_failures.inc();
+                    error.about("nothing is pruned")
+                })
             }
-            last_error = error;
-            sleep(self.policy.age.unwrap_or(CHECK_INTERVAL).min(CHECK_INTERVAL)).await;
-        }
+            .boxed()
+        })
     }
 
-    async fn run_once(&self, term: Term) -> Result<()> {
+    /// Makes the leader's chore that deletes the rows below the floor.
+    pub fn row_cleanup(&self) -> Box<dyn Chore> {
+        self.cleanup("pruned-rows", |log| log.delete_pruned().boxed())
+    }
+
+    /// Makes the leader's chore that drops the partitions below the floor. It is a chore of its own because
+    /// it waits for analysts' queries.
+    pub fn partition_cleanup(&self) -> Box<dyn Chore> {
+        self.cleanup("pruned-partitions", |log| log.drop_pruned().boxed())
+    }
+
+    fn cleanup(&self, name: &'static str, free: fn(&Log) -> BoxFuture<'_, Result<()>>) -> Box<dyn Chore> {
+        Box::new(Cleanup { name, log: self.log.clone(), pruned: self.pruned.subscribe(), free })
+    }
+
+    async fn enforce(&self, term: Term) -> Result<()> {
         let by_age = self.policy.age.map(|age| {
             let reason = format!("--retain {}", humantime::format_duration(age));
             ([age.saturating_add(age / STEPS_PER_AGE), age].map(Cut::OlderThan), reason)
@@ -140,22 +167,8 @@ impl Retention {
         Ok(())
     }
 
-    async fn after_each_prune<F: Future<Output = Result<()>>>(&self, chore: impl Fn() -> F) -> Infallible {
-        let mut pruned = self.pruned.subscribe();
-        loop {
-            let round = async { if self.bounds().await?.floor > 0 { chore().await } else { Ok(()) } };
-            match round.await {
-                Ok(()) => _ = pruned.changed().await,
-                Err(error) => {
-                    tracing::debug!(%error, "cannot free the space below the floor yet");
-                    sleep(CHECK_INTERVAL).await;
-                }
-            }
-        }
-    }
-
     async fn bounds(&self) -> Result<Bounds> {
-        meta::bounds(&self.log.database().pool).await
+        self.log.bounds().await
     }
 
     /// The last position that is old. The newest batch never is: the next one follows from it.

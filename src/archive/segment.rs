@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::vec::IntoIter;
 
+use futures_util::TryStreamExt;
 use regex::Regex;
 use tokio::task::block_in_place;
 
@@ -21,7 +22,7 @@ use crate::event::batch::{Batch, Cursor};
 use crate::event::limits::MIB;
 use crate::filter::query::{ANY, Query};
 use crate::log::Log;
-use crate::log::read::meta;
+use crate::log::read::stream::Chunk;
 use crate::log::segment::{self, Extent, Group, Segment};
 
 /// Holds every log's archive, in a location.
@@ -77,7 +78,7 @@ impl Writer<'_> {
     /// Finds the file of an attempt that was interrupted. A second one would double its rows.
     async fn adopt(&self, after: Cursor) -> Result<Option<Segment>> {
         let start = format!("{}/{:020}-", self.folder(), after.position + 1);
-        let head = meta::bounds(&self.log.database().pool).await?.head.position;
+        let head = self.log.bounds().await?.head.position;
         for file in self.location.list(&self.folder(), |path| path.starts_with(&start)).await? {
             let last = file.path[start.len()..].split('-').next().and_then(|last| last.parse().ok());
             let Some(last) = last.filter(|last| (after.position + 1..=head).contains(last)) else { continue };
@@ -95,20 +96,24 @@ impl Writer<'_> {
     /// Gives the size of the file, and its last batch.
     async fn upload(&self, after: Cursor, through: u64, reached: &(dyn Fn(u64) + Sync)) -> Result<(u64, Cursor)> {
         let query = Query::new().source(ANY).after_checked(after.position, after.hash);
-        let (mut tail, file) = (self.log.replay(self.log.select(query, None).await?), scratch(self.scratch_dir)?);
+        let mut tail = self.log.replay(self.log.select(query, None).await?);
         tail.end_at(through);
-        let (mut parquet, mut bytes) =
-            (Parquet::new(BufWriter::new(&file), Layout::Archive).map_err(scratch_error)?, 0);
-        while tail.ended().is_none() && bytes < FILE_BYTES {
-            let batches = tail.next_batches().await?;
+        let mut chunks = tail.into_stream();
+        let file = scratch(self.scratch_dir)?;
+        let mut parquet = Parquet::new(BufWriter::new(&file), Layout::Archive).map_err(scratch_error)?;
+        let mut bytes = 0;
+        let mut last = after;
+        while bytes < FILE_BYTES
+            && let Some(Chunk { batches, cursor }) = chunks.try_next().await?
+        {
             bytes += batches.iter().map(Batch::size).sum::<usize>();
             block_in_place(|| batches.into_iter().try_for_each(|batch| parquet.write(batch))).map_err(scratch_error)?;
-            reached(tail.cursor().position);
+            last = cursor;
+            reached(last.position);
         }
         block_in_place(|| parquet.finish()).map_err(scratch_error)?;
-        let path = self.path(after, tail.cursor());
-        let bytes = self.location.upload(&path, &file, self.meter, &|_, _| {}).await?;
-        Ok((bytes, tail.cursor()))
+        let bytes = self.location.upload(&self.path(after, last), &file, self.meter, &|_, _| {}).await?;
+        Ok((bytes, last))
     }
 
     /// Reads the file as a replay would, and recomputes the chain from `after` to `last`.

@@ -8,7 +8,7 @@ use clap::Args;
 use serde::de::IgnoredAny;
 
 use super::Connection;
-use crate::Status;
+use crate::api::status::{FailingChore, Status};
 use crate::api::table;
 use crate::event::text::harmless;
 use crate::event::time::seconds;
@@ -80,6 +80,14 @@ fn print(out: &mut impl Write, address: &str, status: &Status) -> io::Result<()>
         if !notes.is_empty() {
             writeln!(out, "\n{}:\n{}", source.name, notes.join("\n"))?;
         }
+    }
+
+    if !status.failing.is_empty() {
+        writeln!(out, "\nFailing:")?;
+    }
+    for FailingChore { name, error, since, failures } in &status.failing {
+        let cause = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        writeln!(out, "  {}", harmless(&format!("{name}, {failures} times since {}{cause}", seconds(*since))))?;
     }
     Ok(())
 }

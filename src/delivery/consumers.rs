@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -17,16 +18,19 @@ use crate::event::{Event, limits};
 use crate::filter::query::{ANY, Query};
 use crate::log::Log;
 use crate::log::cursors::{Claim, CursorId, CursorRow};
+use crate::log::mirror::Mirror;
 use crate::log::objects::{self, Change, Object, ObjectId};
 use crate::log::read::page::{Page, Paging};
+use crate::log::read::stream::Chunk;
+use crate::log::update::Origin;
 
 /// A fetch that waits looks at its consumer again after this long, in case it has changed.
 const LONGEST_ROUND: Duration = Duration::from_secs(5);
 
-/// As it is stored, and as its events show it.
+/// A consumer as it is stored, and as its events show it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Definition {
+pub(super) struct Definition {
     name: String,
     query: String,
     hold_retention: bool,
@@ -46,10 +50,18 @@ impl Definition {
     }
 }
 
-/// By name.
+/// Returns every consumer, by name.
 pub async fn list(log: &Log) -> Result<Vec<ConsumerStatus>> {
     let definitions =
         log.objects(&[CONSUMER]).await?.values().map(Object::parse).collect::<Result<Vec<Definition>>>()?;
+    statuses(log, definitions).await
+}
+
+pub(super) fn mirror() -> Mirror<Definition> {
+    Mirror::new(CONSUMER, |object, _| object.parse().ok())
+}
+
+pub(super) async fn statuses(log: &Log, definitions: Vec<Definition>) -> Result<Vec<ConsumerStatus>> {
     if definitions.is_empty() {
         return Ok(Vec::new());
     }
@@ -140,33 +152,33 @@ impl<'a> Consumer<'a> {
     where
         F: Future<Output = Result<Option<Definition>>>,
     {
-        loop {
+        let plan = || async {
             let stored = self.log.object(&self.id()).await?;
             let before = stored.as_ref().map(Object::parse).transpose()?;
             let after = decide(before.clone()).await?;
-            if after == before {
-                return Ok(());
+            let mut change = Change::by(&self.caller.actor);
+            if after != before {
+                let after = after.map(|it| (objects::to_value(&it), None));
+                change.edit(self.id(), Event::new(CONSUMER, kind, self.name), Some(CONSUMER), stored.as_ref(), after);
             }
-            let (mut change, event) = (Change::by(&self.caller.actor), Event::new(CONSUMER, kind, self.name));
-            let after = after.map(|it| (objects::to_value(&it), None));
-            change.edit(self.id(), event, Some(CONSUMER), stored.as_ref(), after);
-            match self.log.commit_upkeep(change, None).await {
-                Err(error) if error.kind() == ErrorKind::Conflict => {}
-                result => return result.map(drop),
-            }
-        }
+            Ok((change, ()))
+        };
+        self.log.update(Origin::Upkeep, plan).await.map(drop)
     }
 
     /// The position after which a read with this query would start.
     async fn position_before(&self, query: Query) -> Result<u64> {
         let is_by_time = query.since.is_some();
-        let mut tail = self.log.replay(self.log.select(query.or_everything(), self.caller.gate()).await?);
-        while is_by_time && tail.ended().is_none() {
-            if let Some(first) = tail.step(1, Instant::now()).await?.first() {
+        let selection = self.log.select(query.or_everything(), self.caller.gate()).await?;
+        let mut position = selection.start.position;
+        let mut chunks = self.log.replay(selection).into_stream();
+        while is_by_time && let Some(Chunk { batches, cursor }) = chunks.try_next().await? {
+            if let Some(first) = batches.first() {
                 return Ok(first.position - 1);
             }
+            position = cursor.position;
         }
-        Ok(tail.cursor().position)
+        Ok(position)
     }
 
     /// What follows the acknowledged position. If nothing up to the page's end matches, that counts as

@@ -24,8 +24,6 @@ pub struct Metrics {
     shown: Mutex<Vec<Labels>>,
 }
 
-pub(super) struct Cleared<'a>(&'a Metrics);
-
 impl Metrics {
     pub fn register(&self, registry: &mut Registry) {
         GAUGES.iter().zip(&self.families).for_each(|((name, help), it)| registry.register(*name, *help, it.clone()));
@@ -52,15 +50,5 @@ impl Metrics {
             self.families.iter().for_each(|family| _ = family.remove(gone));
         }
         *shown = current;
-    }
-
-    pub(super) fn clear_on_drop(&self) -> Cleared<'_> {
-        Cleared(self)
-    }
-}
-
-impl Drop for Cleared<'_> {
-    fn drop(&mut self) {
-        self.0.show(&[], &[]);
     }
 }

@@ -10,30 +10,25 @@ mod endpoint;
 mod metrics;
 mod sink;
 pub mod spec;
+mod supervisor;
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
 
 use self::metrics::Metrics;
-use self::sink::{SinkWorker, Target};
-use crate::actions::kanister::Kind;
+use self::sink::Target;
+use self::supervisor::SinkSupervisor;
 use crate::api::delivery::SinkStatus;
 use crate::archive::retention::Holders;
 use crate::error::Result;
-use crate::event::{limits, notices};
+use crate::event::limits;
+use crate::leader::chore::Chore;
 use crate::log::Log;
 use crate::log::cursors::CursorId;
 use crate::log::lease::Term;
 use crate::resources::Resources;
-
-const TICK: Duration = Duration::from_millis(500);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Delivery {
     log: Log,
@@ -41,23 +36,21 @@ pub struct Delivery {
     pub metrics: Metrics,
 }
 
-/// The leader's deliveries. Each Sink has a task, so that none waits for another.
-#[derive(Default)]
-struct SinkSupervisor {
-    workers: Vec<(Target, AbortOnDropHandle<Infallible>)>,
-    /// The Sinks' cursors as they were at the last sweep, and when that was.
-    swept: Option<(Vec<String>, Instant)>,
-}
-
 impl Delivery {
     pub fn new(log: Log, resources: Arc<Resources>) -> Self {
         Self { log, resources, metrics: Metrics::default() }
     }
 
-    /// Oldest first.
+    /// Makes the leader's chore that keeps a worker running for each Sink.
+    pub fn sink_supervisor(self: Arc<Self>, term: Term) -> Box<dyn Chore> {
+        Box::new(SinkSupervisor::new(self, term))
+    }
+
+    /// Returns the Sinks, oldest first.
     async fn targets(&self) -> Result<Vec<Target>> {
-        let sinks = self.resources.of_kind(Kind::Sink).await?;
-        Ok(sinks.iter().filter_map(|(resource, created)| Target::of(resource, *created)).collect())
+        let mut sinks = Target::mirror();
+        sinks.refresh(&self.log).await?;
+        Ok(sinks.iter().cloned().collect())
     }
 
     pub async fn sinks(&self) -> Result<Vec<SinkStatus>> {
@@ -74,45 +67,6 @@ impl Delivery {
             status.error = Some(format!("only the oldest {} Sinks are delivered to", limits::SINKS));
         }
         Ok(statuses)
-    }
-
-    /// The leader's part.
-    pub async fn run(self: Arc<Self>, term: Term) -> Infallible {
-        let (mut supervisor, _cleared) = (SinkSupervisor::default(), self.metrics.clear_on_drop());
-        loop {
-            if let Err(error) = self.run_once(&mut supervisor, term).await {
-                tracing::debug!(%error, "cannot look after the Sinks");
-            }
-            sleep(TICK).await;
-        }
-    }
-
-    async fn run_once(&self, supervisor: &mut SinkSupervisor, term: Term) -> Result<()> {
-        let targets = self.targets().await?;
-        let active: Vec<_> = targets.iter().filter(|it| !it.spec.suspend).take(limits::SINKS).collect();
-        let is_current =
-            |(target, task): &(Target, AbortOnDropHandle<_>)| active.contains(&target) && !task.is_finished();
-        for (_, task) in Vec::from_iter(supervisor.workers.extract_if(.., |it| !is_current(it))) {
-            // It must have ended before its successor reads the cursor.
-            task.abort();
-            _ = task.await;
-        }
-        for target in active {
-            if supervisor.workers.iter().all(|(running, _)| running != target) {
-                let worker = SinkWorker::new(self.log.clone(), self.resources.clone(), target.clone(), term);
-                // Whoever has changed a Sink wants to see what comes of it. A new leader keeps to the pause.
-                let task = tokio::spawn(worker.run(supervisor.swept.is_none()));
-                supervisor.workers.push((target.clone(), AbortOnDropHandle::new(task)));
-            }
-        }
-
-        let ids: Vec<_> = targets.iter().map(|it| it.cursor.id.clone()).collect();
-        if supervisor.swept.as_ref().is_none_or(|(earlier, at)| *earlier != ids || at.elapsed() > SWEEP_INTERVAL) {
-            self.log.sweep_cursors(&Vec::from_iter(ids.iter().map(String::as_str)), notices::CONSUMER, term).await?;
-            supervisor.swept = Some((ids, Instant::now()));
-        }
-        self.metrics.show(&consumers::list(&self.log).await?, &self.statuses(&targets).await?);
-        Ok(())
     }
 }
 

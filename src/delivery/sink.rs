@@ -14,10 +14,10 @@ use super::body::Body;
 use super::endpoint::{Endpoint, Refusal};
 use super::spec::{Sink, Spec};
 use crate::acl::rights::Rights;
-use crate::actions::kanister::Kind;
 use crate::api::delivery::SinkStatus;
 use crate::api::resource::Resource;
 use crate::api::resource::id::{ResourceId, SECRET};
+use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Cursor;
 use crate::event::hash::Hash;
@@ -26,11 +26,11 @@ use crate::event::time;
 use crate::log::Log;
 use crate::log::cursors::{CursorId, CursorRow};
 use crate::log::lease::Term;
-use crate::log::read::meta;
+use crate::log::mirror::Mirror;
 use crate::log::read::page::{Page, Paging};
 use crate::log::read::scan::Order;
-use crate::log::read::subscription::Line;
-use crate::resources::Resources;
+use crate::log::read::subscription::{Line, Subscription};
+use crate::resources::{self, Kind, Resources};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -46,8 +46,12 @@ pub struct Target {
 }
 
 impl Target {
-    /// Gives nothing for a resource that was stored before its kind had a meaning.
-    pub fn of(resource: &Resource, created: u64) -> Option<Self> {
+    pub fn mirror() -> Mirror<Self> {
+        resources::mirror(Kind::Sink, |resource, created| Self::of(&resource, created))
+    }
+
+    /// Returns `None` for a resource that was stored before its kind had a meaning.
+    fn of(resource: &Resource, created: u64) -> Option<Self> {
         let Sink { spec } = Kind::Sink.read(resource).ok()?;
         let id = format!("{}/{}", resource.uid()?, spec.after.map(|after| after.to_string()).unwrap_or_default());
         Some(Self { id: resource.id().clone(), cursor: CursorId { id, start: spec.after.unwrap_or(created) }, spec })
@@ -75,21 +79,24 @@ pub struct SinkWorker {
     term: Term,
     /// The cursor in memory is good for as long as the log has this batch.
     reached: Cursor,
+    /// The subscription of the last page, if all of that page was delivered.
+    tail: Option<Subscription>,
     /// With the Secret that it was made from.
     endpoint: Option<(Option<Resource>, Arc<Endpoint>)>,
 }
 
 impl SinkWorker {
     pub fn new(log: Log, resources: Arc<Resources>, target: Target, term: Term) -> Self {
-        Self { log, resources, target, term, reached: Cursor::default(), endpoint: None }
+        Self { log, resources, target, term, reached: Cursor::default(), tail: None, endpoint: None }
     }
 
     /// `keeps_pause` waits out what an earlier worker was told to.
     pub async fn run(mut self, keeps_pause: bool) -> Infallible {
+        let mut backoff = Backoff::endless();
         let mut row = loop {
             match self.load().await {
                 Ok(row) => break row,
-                Err(_) => sleep(IDLE_WAIT).await,
+                Err(_) => backoff.pause().await,
             }
         };
         if let Some(due) = row.retry_at.filter(|_| keeps_pause) {
@@ -110,7 +117,7 @@ impl SinkWorker {
     }
 
     async fn load(&mut self) -> Result<CursorRow> {
-        let head = meta::bounds(&self.log.database().pool).await?.head;
+        let head = self.log.bounds().await?.head;
         self.log.cursor(&self.target.cursor).await.inspect(|_| self.reached = head)
     }
 
@@ -120,20 +127,21 @@ impl SinkWorker {
 
     async fn deliver_page(&mut self, row: &mut CursorRow) -> Result<(), Refusal> {
         let before = (row.position, row.failures);
-        let bounds = meta::bounds(&self.log.database().pool).await?;
+        let earlier = self.tail.take();
+        let bounds = self.log.bounds().await?;
         if let Some(skip) = self.target.spec.skip.filter(|skip| skip.covers(row.position + 1)) {
             advance(row, skip.through.min(bounds.head.position));
         }
         // A Secret that is missing should show before there is anything to send.
         self.endpoint().await?;
-        let page = self.read(row.position).await;
+        let page = self.read(earlier, row.position).await;
         // The stored cursor has gone back with the log.
         if !self.log.holds(self.reached).await? {
             *row = self.load().await?;
             tracing::warn!(sink = %self.target.id, position = row.position, "the log has lost its end; going back");
             return Ok(());
         }
-        let Page { mut lines, next, reached, .. } = page?;
+        let (Page { mut lines, next, reached, .. }, tail) = page?;
         self.reached = reached;
         lines.retain(|line| self.target.spec.skip.is_none_or(|skip| !skip.covers(line.position)));
         self.halt_if_changed().await?;
@@ -150,35 +158,48 @@ impl SinkWorker {
         advance(row, next);
         if (row.position, row.failures) != before {
             self.save(row).await?;
+        } else {
+            // The log has been quiet for a whole wait. There is nothing to do until it grows.
+            self.log.head_moved(reached).await;
         }
+        self.tail = Some(tail);
         Ok(())
     }
 
     /// What was appended after a change of the Sink is for the next worker, who is about to replace this one.
     async fn halt_if_changed(&self) -> Result<()> {
         let Target { id, cursor, .. } = &self.target;
-        while self.resources.get(&Rights::Management, id).await?.and_then(|it| Target::of(&it, cursor.start)).as_ref()
-            != Some(&self.target)
-        {
+        loop {
+            let seen = self.log.head();
+            let stored = self.resources.get(&Rights::Management, id).await?;
+            if stored.and_then(|it| Target::of(&it, cursor.start)).as_ref() == Some(&self.target) {
+                return Ok(());
+            }
             sleep(IDLE_WAIT).await;
+            self.log.head_moved(seen).await;
         }
-        Ok(())
     }
 
-    async fn read(&self, position: u64) -> Result<Page> {
+    /// Reads the page after `position`. It goes on with the `earlier` subscription if that stands there.
+    async fn read(&self, earlier: Option<Subscription>, position: u64) -> Result<(Page, Subscription)> {
         let spec = &self.target.spec;
-        let selection = self.log.select(spec.filter()?.or_everything().after(position), None).await;
-        let selection = selection.map_err(|error| match error.kind() {
+        let limit = spec.batch_size().max(PAGE_DEFAULT_BATCHES);
+        let paging = Paging { limit, order: Order::Ascending, before: None, wait: IDLE_WAIT };
+        let read = async {
+            let mut tail = match earlier.filter(|tail| tail.cursor().position == position) {
+                Some(tail) => tail,
+                None => self.log.follow(self.log.select(spec.filter()?.or_everything().after(position), None).await?),
+            };
+            Ok::<_, Error>((tail.next_page(&paging, &CancellationToken::new()).await?, tail))
+        };
+        read.await.map_err(|error| match error.kind() {
             ErrorKind::Pruned { oldest } => Error::conflict(format!(
                 "retention has taken the positions up to {0} before they were delivered: to go on without them, \
                  run annals sink skip --through {0}",
                 oldest - 1
             )),
             _ => error,
-        })?;
-        let limit = spec.batch_size().max(PAGE_DEFAULT_BATCHES);
-        let paging = Paging { limit, order: Order::Ascending, before: None, wait: IDLE_WAIT };
-        self.log.page(selection, &paging, &CancellationToken::new()).await
+        })
     }
 
     /// It is made again when the Secret has changed.
@@ -214,9 +235,9 @@ fn advance(row: &mut CursorRow, position: u64) {
 }
 
 /// How many of the lines make the next delivery: at least one. One that was `sent` before does not grow.
-fn group_length(lines: &[Line], most: usize, sent: u64) -> usize {
+fn group_length(lines: &[Line], max_lines: usize, sent: u64) -> usize {
     let (last, mut bytes) = (if lines[0].position <= sent { sent } else { u64::MAX }, 0);
-    let fitting = lines.iter().take(most).take_while(|line| {
+    let fitting = lines.iter().take(max_lines).take_while(|line| {
         bytes += line.text.len();
         bytes <= DELIVERY_BYTES && line.position <= last
     });

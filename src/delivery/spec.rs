@@ -7,15 +7,26 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::{Host, Url};
 
-use crate::api::resource::id::parse_name;
+use crate::api::resource::Resource;
+use crate::api::resource::id::{ResourceId, SECRET, parse_name};
 use crate::error::{Error, Result};
 use crate::event::time;
 use crate::filter::query::Query;
+use crate::resources::{Kind, KindRules};
 use crate::template;
 
 const DEFAULT_BATCHES: usize = 100;
 const MAX_BATCHES: usize = 1000;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub const SINK: KindRules =
+    KindRules { secret: Some(secret_of), ..KindRules::new(Kind::Sink, |it| Kind::Sink.read::<Sink>(it)?.spec.check()) };
+
+/// Returns the Secret that a Sink names.
+fn secret_of(sink: &Resource) -> Option<ResourceId> {
+    let name = Kind::Sink.read::<Sink>(sink).ok()?.spec.secret?;
+    ResourceId::new(SECRET, sink.id().namespace(), &name).ok()
+}
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]

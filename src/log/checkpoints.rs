@@ -1,10 +1,5 @@
 //! Signs the head of the log, for as long as the log is the one that was signed before.
 
-use std::convert::Infallible;
-use std::time::Duration;
-
-use tokio::time::sleep;
-
 use super::Log;
 use super::read::{meta, timed};
 use crate::error::{Error, ErrorKind, Result};
@@ -13,7 +8,6 @@ use crate::event::time;
 use crate::json::payload::Payload;
 use crate::secrets::{MasterKey, Signer};
 
-const INTERVAL: Duration = Duration::from_secs(60);
 /// Over a year of hours.
 const MAX_KEPT: i64 = 10_000;
 
@@ -36,19 +30,12 @@ impl CheckpointSigner {
         Self { log, signer: key.map(Signer::new) }
     }
 
-    /// The leader's part.
-    pub async fn run(&self) -> Infallible {
-        let mut signed = 0;
-        loop {
-            if self.signer.is_some() && self.log.head().position != signed {
-                match self.sign().await {
-                    Ok(checkpoint) => signed = checkpoint.position,
-                    Err(error) if error.is_retryable() => tracing::debug!(%error, "cannot sign a checkpoint"),
-                    Err(error) => tracing::error!(%error, "no checkpoint is signed"),
-                }
-            }
-            sleep(INTERVAL).await;
+    /// Signs the head, unless it is still at the position `signed` or there is no key. Updates `signed`.
+    pub async fn sign_if_moved(&self, signed: &mut u64) -> Result<()> {
+        if self.signer.is_some() && self.log.head().position != *signed {
+            *signed = self.sign().await.map_err(|error| error.about("no checkpoint is signed"))?.position;
         }
+        Ok(())
     }
 
     pub async fn sign(&self) -> Result<Checkpoint> {

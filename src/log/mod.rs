@@ -16,6 +16,11 @@
 //! to know it. Each batch's hash covers the one before, so a position with its hash also tells
 //! this log from one that has replaced it.
 //!
+//! # State beside the log
+//!
+//! [`objects`] are changed with [`update`], and followed with a [`mirror`]. The other modules each hold the SQL
+//! of one small table. No code outside this module has SQL on any of these tables.
+//!
 //! # Promises
 //!
 //! `tests/it/promises.rs` has a test of each name.
@@ -29,18 +34,22 @@
 //! 7. `anyone_can_recompute_the_hash`: see `docs/reference/format.md`.
 
 pub mod checkpoints;
+mod chores;
 pub mod cursors;
 mod epochs;
 mod feed;
-pub mod followed;
+pub mod heartbeats;
 pub mod lease;
 pub mod metrics;
+pub mod mirror;
 mod notify;
 pub mod objects;
 mod partitions;
 pub mod prune;
 pub mod read;
+pub mod recorded;
 pub mod segment;
+pub mod update;
 pub mod write;
 
 use std::sync::Arc;

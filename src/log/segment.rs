@@ -91,7 +91,7 @@ impl Extent {
 }
 
 impl Group {
-    /// Gives nothing for no batches.
+    /// Returns `None` if there are no batches.
     pub fn of(batches: &[Batch], extent: Extent) -> Option<Self> {
         let mut reached = Vec::<Reached>::new();
         for Batch { source, epoch, index, .. } in batches {

@@ -4,15 +4,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::operator::{Autopilot, Scheduler, Versioned};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
+use crate::event::Event;
 use crate::event::names::topics;
 use crate::event::notices::{self, ConfigChange};
-use crate::event::{Event, source};
-use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::objects::{self, Change, Object, ObjectId};
-use crate::log::prune::{self, Past};
-use crate::log::read::timed;
+use crate::log::update::Origin;
 
 pub trait Config: Serialize + DeserializeOwned + Send + Sync {
     /// Of its object and its events.
@@ -71,36 +69,26 @@ pub async fn read<C: Config>(log: &Log) -> Result<Versioned<C>> {
 
 /// As it was once `local` had reached this index.
 pub async fn read_at<C: Config>(log: &Log, index: u64) -> Result<Versioned<C>> {
-    let sql = "WITH versions AS MATERIALIZED (
-                   SELECT position, payload FROM annals.at_hand()
-                   WHERE array_prepend(key, filter_keys) && ARRAY[$1] AND type = $2 AND source = $3 AND system AND index <= $4)
-               SELECT payload FROM versions ORDER BY position DESC LIMIT 1";
-    let query = sqlx::query_scalar(sql).bind(C::KEY).bind(C::EVENT_TYPE).bind(source::LOCAL).bind(index.cast_signed());
-    let found = timed(query.fetch_optional(&log.database().pool)).await?;
-    prune::require_kept(&log.database().pool, Some(source::LOCAL), Past::Index(index)).await?;
-    match found {
-        Some(payload) => Payload::from_stored(payload)?.parse::<ConfigChange>()?.after.parse(),
+    match log.local_payload_at(C::EVENT_TYPE, C::KEY, index).await? {
+        Some(payload) => payload.parse::<ConfigChange>()?.after.parse(),
         None => unset::<C>().with_indexes().parse(),
     }
 }
 
-/// Replaces the configuration, unless `cas` is given and is not its version. Gives its version
+/// Replaces the configuration, unless `cas` is given and is not its version. Returns its version
 /// afterwards, and whether it was replaced.
 pub async fn write<C: Config>(log: &Log, actor: &str, config: C, cas: Option<u64>) -> Result<(u64, bool)> {
     let value = objects::to_value(&config.checked()?);
-    loop {
+    let plan = || async {
         let before = current::<C>(log).await?;
-        if cas.is_some_and(|cas| cas != before.modify_index) {
-            return Ok((before.modify_index, false));
-        }
         let mut change = Change::by(actor);
-        edit::<C>(&mut change, &before, value.clone());
-        match log.commit(change).await {
-            // Another write has gone through, so this loop always makes progress for someone.
-            Err(error) if error.kind() == ErrorKind::Conflict => {}
-            result => return Ok((result?.index, true)),
+        if cas.is_none_or(|cas| cas == before.modify_index) {
+            edit::<C>(&mut change, &before, value.clone());
         }
-    }
+        Ok((change, before.modify_index))
+    };
+    let (version, receipt) = log.update(Origin::Local, plan).await?;
+    Ok(receipt.map_or((version, false), |receipt| (receipt.index, true)))
 }
 
 fn edit<C: Config>(change: &mut Change, before: &Object, value: String) {

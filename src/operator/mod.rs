@@ -1,5 +1,5 @@
 //! annals's own [`config`]uration, and its [`members`]: the servers that share the database. Nothing
-//! here reaches a followed cluster.
+//! here reaches a recorded cluster.
 
 pub mod config;
 pub mod members;

@@ -3,16 +3,34 @@
 
 use std::collections::BTreeMap;
 
+use super::Kind;
 use crate::acl::rights::Rights;
-use crate::actions::kanister::Kind;
-use crate::actions::kanister::action_set::{ActionSet, State};
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result};
 
+/// The rules that are particular to one of the leader's kinds. The room that owns the kind defines them.
+pub struct KindRules {
+    pub kind: Kind,
+    /// Refuses a resource that could never work.
+    pub check: fn(&Resource) -> Result<()>,
+    /// Refuses to replace a stored resource with the second, or with `None` to delete it.
+    pub check_change: fn(&Resource, Option<&Resource>) -> Result<()>,
+    /// Finds the Secret that says where a resource sends data. Only management may write such a Secret.
+    pub secret: Option<fn(&Resource) -> Option<ResourceId>>,
+}
+
+impl KindRules {
+    /// Makes the rules of a kind that names no Secret, and may change at any time.
+    pub const fn new(kind: Kind, check: fn(&Resource) -> Result<()>) -> Self {
+        Self { kind, check, check_change: |_, _| Ok(()), secret: None }
+    }
+}
+
 /// What a request may not do at present.
 #[derive(Default)]
 pub struct Bars {
+    pub kinds: &'static [KindRules],
     /// The scheduler configuration has `RejectJobRegistration`, and the sender no management token.
     pub new_runs: bool,
     /// The Profiles that archived files are read through.
@@ -21,10 +39,16 @@ pub struct Bars {
     pub steering_secrets: BTreeMap<ResourceId, ResourceId>,
 }
 
-/// A run that lost its status could not be cleaned up after by the next leader.
+impl Bars {
+    fn rules_of(&self, resource: &Resource) -> Option<&KindRules> {
+        let kind = Kind::of(resource)?;
+        self.kinds.iter().find(|rules| rules.kind == kind)
+    }
+}
+
 pub fn admit_deletion(resource: &Resource, bars: &Bars) -> Result<()> {
-    if Kind::ActionSet.read(resource).is_ok_and(|set: ActionSet| set.status.state == State::Running) {
-        return Err(Error::conflict("is running: cancel it first"));
+    if let Some(rules) = bars.rules_of(resource) {
+        (rules.check_change)(resource, None)?;
     }
     if bars.archive_profiles.contains(resource.id()) {
         return Err(Error::conflict("leads to the archive, which could not be read without it"));
@@ -43,27 +67,17 @@ pub fn authorize(rights: &Rights, resource: Option<&Resource>, bars: &Bars) -> R
     rights.require_management().map_err(denied)
 }
 
-/// Gives `after` as it is to be stored in the place of `before`.
+/// Returns `after` as it is to be stored in the place of `before`.
 pub fn admit(before: Option<&Resource>, after: Resource, bars: &Bars) -> Result<Resource> {
-    let Some(kind) = Kind::of(&after) else { return Ok(after) };
     let after = with_status_of(before, after);
-    kind.check(&after)?;
-    match before.filter(|before| Kind::of(before) == Some(kind)) {
-        _ if kind != Kind::ActionSet => {}
-        None if bars.new_runs => {
-            let cause = "the scheduler configuration has RejectJobRegistration, so only a management token starts runs";
-            return Err(Error::new(ErrorKind::Forbidden, cause));
-        }
-        None => {}
-        // A leader that takes over must find the actions that were started.
-        Some(before) => {
-            if let Ok(ActionSet { spec, status }) = kind.read(before)
-                && status.state == State::Running
-                && spec.actions != kind.read::<ActionSet>(&after)?.spec.actions
-            {
-                return Err(Error::conflict("spec.actions: cannot change while they run: cancel them instead"));
-            }
-        }
+    let before = before.filter(|before| Kind::of(before) == Kind::of(&after));
+    if let Some(rules) = bars.rules_of(&after) {
+        (rules.check)(&after)?;
+        before.map_or(Ok(()), |before| (rules.check_change)(before, Some(&after)))?;
+    }
+    if bars.new_runs && before.is_none() && Kind::of(&after) == Some(Kind::ActionSet) {
+        let cause = "the scheduler configuration has RejectJobRegistration, so only a management token starts runs";
+        return Err(Error::new(ErrorKind::Forbidden, cause));
     }
     Ok(after)
 }

@@ -2,8 +2,11 @@
 //!
 //! An apply reads what it touches, [plans](plan) on copies, and commits with the versions that it
 //! read. If another got in between, it starts again. So applies on any servers never interleave.
+//!
+//! The leader acts on a few [kinds](Kind). The rooms that own them supply their [rules](KindRules).
 
 mod admit;
+mod kind;
 mod lead;
 mod plan;
 mod read;
@@ -11,34 +14,29 @@ mod secret;
 mod set;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
-
-use tokio::time::{Instant, sleep};
 
 use self::admit::Bars;
-pub use self::lead::{Mirror, edits};
+pub use self::admit::KindRules;
+pub use self::kind::{API_VERSION, Kind, Reference, typed};
+pub use self::lead::{edits, mirror};
 use self::plan::Plan;
 pub use self::read::Wanted;
 pub use self::secret::VALUE_KIND;
 use self::set::Membership;
 use crate::acl::rights::Rights;
-use crate::actions::kanister::Kind;
-use crate::actions::kanister::profile::Profile;
 use crate::api::resource::Resource;
 use crate::api::resource::apply::{Applied, ApplyRequest, Operation};
-use crate::api::resource::id::{ResourceId, SECRET};
-use crate::delivery::spec::Sink;
-use crate::error::{Error, ErrorKind, Result};
+use crate::api::resource::id::ResourceId;
+use crate::archive::profile;
+use crate::error::{Error, Result};
 use crate::event::limits::{APPLY_OPERATIONS, MIB, REQUEST_BYTES};
 use crate::log::Log;
-use crate::log::objects::{Change, Object, ObjectId, Objects};
+use crate::log::objects::{Change, OWN_INDEX, Object, ObjectId, Objects};
+use crate::log::update::Origin;
 use crate::secrets::{MasterKey, Vault};
 
 /// Before a resource's kind, in the objects table.
 const KIND_PREFIX: &str = "Resource/";
-/// How long an apply tries to get in between others.
-const PATIENCE: Duration = Duration::from_secs(30);
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 type Stored = BTreeMap<ResourceId, Resource>;
 
@@ -46,11 +44,13 @@ pub struct Resources {
     log: Log,
     /// Absent without a master key.
     vault: Option<Vault>,
+    kinds: &'static [KindRules],
 }
 
 impl Resources {
-    pub fn new(log: Log, key: Option<&MasterKey>) -> Self {
-        Self { log, vault: key.map(Vault::new) }
+    /// `kinds` has the rules of every [`Kind`].
+    pub fn new(log: Log, key: Option<&MasterKey>, kinds: &'static [KindRules]) -> Self {
+        Self { log, vault: key.map(Vault::new), kinds }
     }
 
     /// `rejects_runs` refuses new ActionSets.
@@ -72,23 +72,37 @@ impl Resources {
         let archive_profiles = if may_lose_archive { self.log.archive_profiles().await? } else { Vec::new() };
         let may_misuse_secret = (needs_key || set.is_some()) && rights.require_management().is_err();
         let steering_secrets = if may_misuse_secret { self.steering_secrets().await? } else { BTreeMap::new() };
-        let (bars, started) = (Bars { new_runs: rejects_runs, archive_profiles, steering_secrets }, Instant::now());
-        while started.elapsed() < PATIENCE {
-            if let Some(applied) = self.attempt(actor, rights, &request, set.as_ref(), &vault, &bars).await? {
-                return Ok(applied);
+        let bars = Bars { kinds: self.kinds, new_runs: rejects_runs, archive_profiles, steering_secrets };
+        let plan = || self.plan(actor, rights, &request, set.as_ref(), &vault, &bars);
+        let (mut applied, receipt) = self.log.update(Origin::Local, plan).await?;
+        if let Some(receipt) = receipt {
+            let pending = OWN_INDEX.to_string();
+            let version = receipt.index.to_string();
+            for effect in &mut applied.results {
+                if let Some(written) = effect.resource.take_if(|it| it.version() == Some(&pending)) {
+                    effect.resource = Some(written.with_version(Some(&version)));
+                }
             }
-            sleep(started.elapsed().min(LONGEST_PAUSE).mul_f32(fastrand::f32())).await;
+            applied.position = receipt.position;
         }
-        Err(Error::new(ErrorKind::Busy, "others keep changing these resources; nothing was stored"))
+        Ok(applied)
     }
 
+    /// Returns the Secrets that say where data is sent, each with a resource that names it.
     async fn steering_secrets(&self) -> Result<BTreeMap<ResourceId, ResourceId>> {
-        let users = self.of_kind(Kind::Sink).await?.into_iter().chain(self.of_kind(Kind::Profile).await?);
-        Ok(users.filter_map(|(user, _)| Some((secret_of(&user)?, user.id().clone()))).collect())
+        let mut secrets = BTreeMap::new();
+        for rules in self.kinds {
+            let Some(secret_of) = rules.secret else { continue };
+            let mut users = mirror(rules.kind, |resource, _| Some(resource));
+            users.refresh(&self.log).await?;
+            secrets.extend(users.iter().filter_map(|user| Some((secret_of(user)?, user.id().clone()))));
+        }
+        Ok(secrets)
     }
 
-    /// Gives nothing if a resource changed in the meantime.
-    async fn attempt(
+    /// Plans a request on the current resources. In the answer, those that the change writes have the
+    /// version [`OWN_INDEX`].
+    async fn plan(
         &self,
         actor: &str,
         rights: &Rights,
@@ -96,7 +110,7 @@ impl Resources {
         set: Option<&Membership>,
         vault: &Result<&Vault>,
         bars: &Bars,
-    ) -> Result<Option<Applied>> {
+    ) -> Result<(Change, Applied)> {
         let mut ids: BTreeSet<_> = request.operations.iter().map(|operation| operation.id().clone()).collect();
         ids.extend(set.map(|set| set.id.clone()));
         // Only the set itself says what else must be read with it.
@@ -126,14 +140,10 @@ impl Resources {
 
         let mut change = Change::by(actor);
         plan.write(&mut change, &ids)?;
-        if request.dry_run || change.events.is_empty() {
-            return Ok(Some(Applied { results: plan.into_effects(None), failure, position }));
+        if request.dry_run {
+            return Ok((Change::by(actor), Applied { results: plan.into_effects(None), failure, position }));
         }
-        match self.log.commit(change).await {
-            Err(error) if error.kind() == ErrorKind::Conflict => Ok(None),
-            receipt => receipt
-                .map(|it| Some(Applied { results: plan.into_effects(Some(it.index)), failure, position: it.position })),
-        }
+        Ok((change, Applied { results: plan.into_effects(Some(OWN_INDEX)), failure, position }))
     }
 }
 
@@ -145,10 +155,10 @@ pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Res
         let resources = objects.iter().filter(|(id, _)| id.kind.starts_with(KIND_PREFIX));
         resources.map(|(_, object)| from_object(object).map(|it| (it.id().clone(), it))).collect()
     };
-    let (now, then) = (parse(&read::all(log).await?)?, parse(earlier)?);
+    let (now, then) = (parse(&log.objects_with_prefix(KIND_PREFIX).await?)?, parse(earlier)?);
     let mut spared = log.archive_profiles().await?;
     for id in spared.clone() {
-        spared.extend(now.get(&id).and_then(secret_of));
+        spared.extend(now.get(&id).and_then(profile::secret_of));
     }
     for id in now.keys().chain(then.keys()).filter(|id| !spared.contains(id)).collect::<BTreeSet<_>>() {
         let (now, then) = (now.get(id), then.get(id).map(|then| admit::with_status_of(now.get(id), then.clone())));
@@ -164,15 +174,6 @@ pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Res
         )));
     }
     Ok(())
-}
-
-/// The Secret that a Sink or a Profile names.
-fn secret_of(resource: &Resource) -> Option<ResourceId> {
-    let namespace = resource.id().namespace();
-    match Kind::Sink.read::<Sink>(resource) {
-        Ok(sink) => ResourceId::new(SECRET, namespace, &sink.spec.secret?).ok(),
-        Err(_) => Kind::Profile.read::<Profile>(resource).ok()?.secret()?.id(SECRET, namespace).ok(),
-    }
 }
 
 fn object_id(id: &ResourceId) -> ObjectId {

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Stored;
+use super::kind::OWN_API_VERSION;
 use super::plan::Plan;
-use crate::actions::kanister::OWN_API_VERSION;
 use crate::api::resource::Resource;
 use crate::api::resource::apply::{Deletion, Operation, Set};
 use crate::api::resource::id::{DEFAULT_NAMESPACE, ResourceId};

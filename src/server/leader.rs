@@ -3,133 +3,115 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{FutureExt, OptionFuture};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::chores;
 use crate::acl::Acl;
 use crate::actions::Engine;
-use crate::api::answers::SourceState;
+use crate::backoff::Backoff;
 use crate::delivery::Delivery;
 use crate::error::Result;
-use crate::leader::recorder::{self as sources, Cluster, RecorderContext};
+use crate::leader::chore::Chore;
+use crate::leader::election;
+use crate::leader::recorder::{self, Recorder, RecorderContext};
+use crate::leader::supervisor::Supervisor;
 use crate::log::Log;
 use crate::log::checkpoints::CheckpointSigner;
 use crate::log::lease::Term;
-use crate::operator::members::{self, Member};
+use crate::operator::members::Member;
 use crate::secrets::Redactor;
-use crate::views;
 
-const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// The pause before the leader's work starts again after a recorder has panicked.
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Leader {
     pub log: Log,
     pub checkpoints: Arc<CheckpointSigner>,
     pub delivery: Arc<Delivery>,
-    /// Absent if it is to stay off the list.
+    /// `None` if it is to stay off the list.
     pub member: Option<Member>,
-    pub clusters: Vec<Arc<Cluster>>,
-    /// Absent if redaction is off.
+    pub recorders: Vec<Arc<dyn Recorder>>,
+    pub supervisor: Arc<Supervisor>,
+    /// `None` if redaction is off.
     pub redactor: Option<Arc<Redactor>>,
-    pub metrics: Arc<sources::Metrics>,
+    pub metrics: Arc<recorder::Metrics>,
     pub acl: Option<Arc<Acl>>,
-    /// Absent if it is to do no upkeep.
+    /// `None` if it is to do no upkeep.
     pub engine: Option<Arc<Engine>>,
     /// Is told whenever it is known who leads.
     pub settled: Arc<Notify>,
 }
 
 impl Leader {
-    /// Creates the sources of its clusters.
+    /// Creates the sources of its recorders.
     pub async fn register(&self) -> Result<()> {
-        for cluster in &self.clusters {
-            self.log.register(cluster.name(), cluster.kind()).await?;
+        for recorder in &self.recorders {
+            self.log.register(recorder.name(), recorder.kind()).await?;
         }
         Ok(())
     }
 
     pub async fn run(self, stop: CancellationToken) {
         let id = self.member.as_ref().map_or_else(uuid::Uuid::new_v4, |member| member.id);
-        let staying = OptionFuture::from(self.member.as_ref().map(|member| member.stay(&self.log)));
+        let mut tasks = self.spawn_chores(chores::of_every_server(&self), &CancellationToken::new());
         let outvoted = || self.settled.notify_one();
-        tokio::select! {
-            () = self.log.lead(id, &stop, outvoted, |term, ending| self.work(term, ending)) => {}
-            () = self.warn_of_neglect(), if !self.clusters.is_empty() => {}
-            Some(never) = staying => match never {},
-        }
+        election::lead(&self.log, id, &stop, outvoted, |term, ending| self.work(term, ending)).await;
+        // A heartbeat after the server has left would make it join again.
+        tasks.shutdown().await;
         if let Some(member) = &self.member {
             // If this fails, the next leader notices.
             _ = timeout(LEAVE_TIMEOUT, member.leave(&self.log)).await;
         }
     }
 
-    /// A leader with other settings would leave this server's clusters unrecorded, in silence.
-    async fn warn_of_neglect(&self) {
-        loop {
-            sleep(NEGLECT_INTERVAL).await;
-            for source in self.log.sources().await.unwrap_or_default() {
-                if source.state == Some(SourceState::Stopped) && self.clusters.iter().any(|it| it.name() == source.name)
-                {
-                    tracing::error!(
-                        source = source.name,
-                        "nobody records this cluster: give every server the same --nomad and --kubernetes"
-                    );
-                }
-            }
+    /// Gives each chore a task of its own, so that none delays another, or the renewal of the lease.
+    fn spawn_chores(&self, chores: Vec<Box<dyn Chore>>, until: &CancellationToken) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        for chore in chores {
+            let supervisor = self.supervisor.clone();
+            let until = until.clone();
+            tasks.spawn(async move { _ = until.run_until_cancelled(supervisor.supervise(chore)).await });
         }
+        tasks
     }
 
-    /// Each part is a task of its own, so that none delays another, or the renewal of the lease.
+    /// Runs the leader's chores and recorders for one term.
     async fn work(&self, term: Term, ending: CancellationToken) {
         if ending.run_until_cancelled(self.announce(term)).await.is_none() {
             return;
         }
-        let mut tasks = JoinSet::new();
-        let (log, until) = (self.log.clone(), ending.clone());
-        tasks.spawn(async move { _ = until.run_until_cancelled(views::run(&log)).await });
-        let (log, until) = (self.log.clone(), ending.clone());
-        tasks.spawn(async move { _ = until.run_until_cancelled(members::clean_up(&log, term)).await });
-        let (checkpoints, until) = (self.checkpoints.clone(), ending.clone());
-        tasks.spawn(async move { _ = until.run_until_cancelled(checkpoints.run()).await });
-        match &self.engine {
-            Some(engine) => {
-                tasks.spawn(ending.clone().run_until_cancelled_owned(engine.clone().run(term)).map(drop));
-                tasks.spawn(ending.clone().run_until_cancelled_owned(self.delivery.clone().run(term)).map(drop));
-                let (retention, until) = (engine.retention.clone(), ending.clone());
-                tasks.spawn(async move { _ = until.run_until_cancelled(retention.run(term)).await });
-            }
-            None => {
-                tracing::warn!("no ActionSet, Schedule, Sink or retention runs while a server with --no-upkeep leads")
-            }
-        }
-        if let Some((acl, until)) = self.acl.clone().zip(Some(ending.clone())) {
-            tasks.spawn(async move { _ = until.run_until_cancelled(acl.collect_expired_tokens()).await });
-        }
-        for cluster in &self.clusters {
-            let (cluster, log, redactor) = (cluster.clone(), self.log.clone(), self.redactor.clone());
-            let context = RecorderContext { log, term, redactor, metrics: self.metrics.clone(), stop: ending.clone() };
-            tasks.spawn(async move { cluster.follow(&context).await });
+        let mut tasks = self.spawn_chores(chores::of_leader(self, term), &ending);
+        for recorder in self.recorders.clone() {
+            let context = RecorderContext {
+                log: self.log.clone(),
+                term,
+                redactor: self.redactor.clone(),
+                metrics: self.metrics.clone(),
+                stop: ending.clone(),
+            };
+            tasks.spawn(async move { recorder::record(&*recorder, &context).await });
         }
         while let Some(ended) = tasks.join_next().await {
-            // A part that has died must not look alive. All start again, under a new term.
+            // A recorder that has died must not look alive. All start again, under a new term.
             if let Err(error) = ended {
                 tracing::error!(%error, "the leader's work has failed");
                 ending.cancel();
-                sleep(RETRY_PAUSE).await;
+                sleep(RESTART_PAUSE).await;
             }
         }
     }
 
     async fn announce(&self, term: Term) {
+        let mut backoff = Backoff::endless();
         while let Some(member) = &self.member
             && let Err(error) = member.announce_lead(&self.log, term).await
         {
             tracing::debug!(%error, "cannot announce the lead yet");
-            sleep(RETRY_PAUSE).await;
+            backoff.pause().await;
         }
         self.settled.notify_one();
         // A restore may have taken the sources away.

@@ -1,7 +1,10 @@
-//! Wires a server together, and takes it apart in the order that loses nothing.
+//! Wires a server together, and takes it apart in the order that loses nothing. The lists of its
+//! [`chores`] and of the leader's [`kinds`] of resource are here.
 
+mod chores;
 mod https;
 mod key;
+mod kinds;
 mod leader;
 
 use std::net::SocketAddr;
@@ -27,7 +30,7 @@ use crate::archive::retention::{Policy, Retention};
 use crate::delivery::Delivery;
 use crate::error::{Error, Result};
 use crate::http::{self, Hosts, Services};
-use crate::leader::recorder::Cluster;
+use crate::leader::recorder::Recorder;
 use crate::log::Log;
 use crate::log::checkpoints::CheckpointSigner;
 use crate::operator::members::Member;
@@ -54,8 +57,8 @@ pub struct Config {
     pub standby: Option<Settings>,
     pub default_source: Option<String>,
     pub poll_interval: Duration,
-    pub clusters: Vec<Arc<Cluster>>,
-    /// Whether what followers record is redacted.
+    pub recorders: Vec<Arc<dyn Recorder>>,
+    /// Whether what the recorders read is redacted.
     pub redact: bool,
     pub redaction_rules: Vec<Rule>,
     pub key: KeyConfig,
@@ -110,7 +113,7 @@ impl Server {
         if let Some(name) = &config.default_source {
             log.set_default_source(name).await?;
         }
-        let (services, leader) = equip(log, postgres.as_ref(), config, address).await?;
+        let (services, leader) = assemble(log, postgres.as_ref(), config, address).await?;
         leader.register().await?;
         if let Some(member) = &leader.member {
             member.join(&leader.log).await?;
@@ -122,7 +125,7 @@ impl Server {
         Ok(Self { address, postgres, listener, services, https, leading, stop })
     }
 
-    /// Serves until it is told to stop. Then streams end, followers and appends finish, and Postgres
+    /// Serves until it is told to stop. Then streams end, recorders and appends finish, and Postgres
     /// stops, in that order.
     pub async fn run(self) {
         let (log, stop) = (self.services.log.clone(), self.stop);
@@ -153,7 +156,7 @@ impl Server {
 }
 
 /// Sets up what the routes and the leader need beside the log.
-async fn equip(
+async fn assemble(
     log: Log,
     postgres: Option<&ManagedPostgres>,
     config: &Config,
@@ -165,7 +168,7 @@ async fn equip(
     };
     let key = key::load(&log, &config.key, data_dir).await?;
     let scratch_dir = data_dir.map_or_else(std::env::temp_dir, PathBuf::from);
-    let resources = Arc::new(Resources::new(log.clone(), key.as_ref()));
+    let resources = Arc::new(Resources::new(log.clone(), key.as_ref(), kinds::KINDS));
     let profiles = Arc::new(Profiles { resources: resources.clone(), file_root: config.file_root.clone() });
     let archive = ArchiveReader::new(profiles.clone(), log.metrics().archive_bytes.clone());
     let log = log.with_archive(Arc::new(archive));
@@ -184,7 +187,7 @@ async fn equip(
         scratch_dir: scratch_dir.clone(),
         allows_exec: config.allows_exec,
     });
-    if key.is_none() && config.redact && !config.clusters.is_empty() {
+    if key.is_none() && config.redact && !config.recorders.is_empty() {
         tracing::warn!("there is no master key (--master-key-file), so a diff will not show that a secret has changed");
     }
     let redactor = Arc::new(Redactor::new(key.as_ref(), &config.redaction_rules));
@@ -207,7 +210,8 @@ async fn equip(
         log: log.clone(),
         checkpoints: checkpoints.clone(),
         delivery: delivery.clone(),
-        clusters: config.clusters.clone(),
+        recorders: config.recorders.clone(),
+        supervisor: Arc::default(),
         redactor: config.redact.then(|| redactor.clone()),
         metrics: Arc::default(),
         member: config.is_listed.then(|| Member::new(address)),
@@ -217,6 +221,7 @@ async fn equip(
     };
     let hosts = Hosts::new(config.listen.ip(), &config.allowed_hosts);
     let source_metrics = leader.metrics.clone();
+    let supervisor = leader.supervisor.clone();
     Ok((
         Services {
             log,
@@ -230,6 +235,7 @@ async fn equip(
             acl,
             scratch_dir,
             source_metrics,
+            supervisor,
         },
         leader,
     ))

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::BufWriter;
 
 use clap::ValueEnum;
+use futures_util::TryStreamExt;
 use tokio::task::block_in_place;
 
 use super::{Work, argument};
@@ -16,6 +17,7 @@ use crate::archive::{scratch, scratch_error, segment};
 use crate::error::{Error, Result};
 use crate::event::time;
 use crate::filter::query::Query;
+use crate::log::read::stream::Chunk;
 
 impl Work {
     pub(super) async fn snapshot(&self, path: &str) -> Result<()> {
@@ -56,22 +58,26 @@ impl Work {
         refuse_archive(&path)?;
 
         let (log, location, file) = (&self.engine.log, self.location().await?, scratch(&self.engine.scratch_dir)?);
-        let (mut tail, progress) =
-            (log.replay(log.select(query.or_everything(), None).await?), self.meter.part(0.0..0.7));
-        let (start, mut events) = (tail.cursor().position, 0);
+        let selection = log.select(query.or_everything(), None).await?;
+        let start = selection.start.position;
+        let head = selection.head;
+        let progress = self.meter.part(0.0..0.7);
         let mut export = Export::new(format, BufWriter::new(&file)).map_err(scratch_error)?;
-        while tail.ended().is_none() {
-            let batches = tail.next_batches().await?;
+        let mut events = 0;
+        let mut reached = start;
+        let mut chunks = log.replay(selection).into_stream();
+        while let Some(Chunk { batches, cursor }) = chunks.try_next().await? {
             events += batches.iter().map(|batch| batch.events.len()).sum::<usize>();
             block_in_place(|| batches.into_iter().try_for_each(|batch| export.write(batch))).map_err(scratch_error)?;
-            progress(tail.cursor().position - start, tail.head() - start);
+            reached = cursor.position;
+            progress(reached - start, head - start);
         }
         block_in_place(|| export.finish()).map_err(scratch_error)?;
 
-        let own_name = own_name("exports", tail.head(), &format!("{format:?}").to_lowercase());
+        let own_name = own_name("exports", head, &format!("{format:?}").to_lowercase());
         self.send(&location, if path.is_empty() { &own_name } else { &path }, &file).await?;
         self.put("events", events);
-        self.put("position", tail.cursor().position);
+        self.put("position", reached);
         Ok(())
     }
 

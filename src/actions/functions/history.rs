@@ -1,14 +1,16 @@
 //! The functions that work on the log's older part.
 
+use futures_util::TryStreamExt;
 use tokio::task::block_in_place;
 
 use super::{Work, argument};
 use crate::actions::kanister::call;
 use crate::archive::retention::{Cut, Fate, parse_size};
 use crate::error::{Error, Result};
-use crate::event::chain::{self, Chain};
+use crate::event::chain::Chain;
 use crate::event::time;
 use crate::filter::query::{ANY, Query, switch};
+use crate::log::read::stream::Chunk;
 
 impl Work {
     pub(super) async fn archive(&self, args: &call::Cut) -> Result<()> {
@@ -43,18 +45,18 @@ impl Work {
     /// Recomputes the chain over all that can be read, the archive included.
     pub(super) async fn verify_log(&self) -> Result<()> {
         let log = &self.engine.log;
-        let mut tail = log.replay(log.select(Query::new().source(ANY), None).await?);
-        let (start, mut chain, progress) = (tail.cursor().position, Chain::default(), self.meter.part(0.0..1.0));
-        while tail.ended().is_none() {
-            let batches = tail.next_batches().await?;
+        let selection = log.select(Query::new().source(ANY), None).await?;
+        let start = selection.start.position;
+        let head = selection.head;
+        let progress = self.meter.part(0.0..1.0);
+        let mut chain = Chain::default();
+        // The stream fails where a batch is missing, be it the first or the last.
+        let mut chunks = log.replay(selection).into_stream();
+        while let Some(Chunk { batches, cursor }) = chunks.try_next().await? {
             block_in_place(|| batches.iter().try_for_each(|batch| chain.add(batch)))?;
-            progress(tail.cursor().position - start, tail.head() - start);
+            progress(cursor.position - start, head - start);
         }
         let last = chain.last();
-        if chain.start().position != start || last != tail.cursor() {
-            let before = if chain.start().position == start { last.position } else { start };
-            return Err(chain::broken(before + 1, "it is missing"));
-        }
         self.put("oldest", start + 1);
         self.put("position", last.position);
         self.put("hash", last.hash);

@@ -10,7 +10,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::time;
 use crate::template;
 
-const POLL: Duration = Duration::from_millis(250);
+/// The shortest time between two checks of the conditions, or two updates of the progress.
+const PAUSE: Duration = Duration::from_millis(250);
+/// The conditions are checked this often even if the log is quiet: one may depend on the time, or have
+/// been false only because the database was away.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Work {
     pub(super) async fn wait(&self, Wait { duration, timeout, conditions }: &Wait) -> Result<()> {
@@ -22,15 +26,21 @@ impl Work {
         let (duration, progress) = (duration.unwrap_or_default(), self.meter.part(0.0..1.0));
         while let Some(left) = duration.checked_sub(started.elapsed()) {
             progress(started.elapsed().as_millis() as u64, duration.as_millis() as u64);
-            sleep(left.min(POLL)).await;
+            sleep(left.min(PAUSE)).await;
         }
-        while !self.are_met(conditions).await? {
+        let log = &self.engine.log;
+        loop {
+            let seen = log.head();
+            if self.are_met(conditions).await? {
+                return Ok(());
+            }
             if timeout.is_some_and(|timeout| started.elapsed() > timeout) {
                 return Err(Error::conflict("its conditions were not met within its timeout"));
             }
-            sleep(POLL).await;
+            sleep(PAUSE).await;
+            let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(started.elapsed()));
+            _ = tokio::time::timeout(left.min(RECHECK_INTERVAL), log.head_moved(seen)).await;
         }
-        Ok(())
     }
 
     async fn are_met(&self, Conditions { any_of, all_of }: &Conditions) -> Result<bool> {

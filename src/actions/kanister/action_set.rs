@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::blueprint::Artifact;
-use super::{API_VERSION, Kind, Reference};
 use crate::api::resource::Resource;
 use crate::error::{Error, Result};
+use crate::resources::{API_VERSION, Kind, Reference};
 
 const MAX_ACTIONS: usize = 32;
 /// The kind of an action's object that stands for the whole log.

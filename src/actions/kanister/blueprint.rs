@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Reference;
 use super::call::Call;
 use crate::error::{Error, Result, excerpt};
 use crate::event::time;
+use crate::resources::Reference;
 use crate::template;
 
 const MAX_PHASES: usize = 100;

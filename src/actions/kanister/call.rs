@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Reference, typed};
 use crate::error::{Error, Result, excerpt};
+use crate::resources::{Reference, typed};
 
 const NAMES: [&str; 10] =
     ["Snapshot", "Restore", "Export", "Archive", "Verify", "Prune", "LocationDelete", "Wait", "WaitV2", "Exec"];

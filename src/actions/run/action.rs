@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::record::{Slot, patiently};
+use super::record::{Slot, retry_transient};
 use super::{CANCELLED, Run};
 use crate::actions::context::Context;
 use crate::actions::functions::{self, Work};
@@ -49,7 +49,7 @@ impl Run {
                 gathered => Ok(gathered),
             }
         };
-        let Ok((mut context, is_whole)) = patiently(gather).await else { return };
+        let Ok((mut context, is_whole)) = retry_transient(gather).await else { return };
         let mut is_well = is_whole.is_ok();
         if let Err(error) = is_whole {
             self.fail_action(number, spec, context.redact(error.to_string())).await;

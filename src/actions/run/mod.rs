@@ -10,14 +10,16 @@ use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use self::plan::Plan;
-use self::record::{Record, patiently};
+use self::record::{Record, retry_transient};
 use super::Engine;
-use super::kanister::Kind;
 use super::kanister::action_set::{ActionSet, RunStatus, State};
 use crate::api::resource::Resource;
 use crate::error::Result;
 use crate::event::time;
 use crate::log::lease::Term;
+use crate::log::objects::Change;
+use crate::log::update::Origin;
+use crate::resources::Kind;
 
 const CANCELLED: &str = "the run was cancelled";
 
@@ -33,7 +35,9 @@ impl Run {
     pub async fn start(engine: Arc<Engine>, term: Term, seen: Resource, cancel: CancellationToken) {
         let record = Record::new(engine.clone(), term, &seen);
         let run = Self { engine, term, record, cancel };
-        let Some((set, plan)) = patiently(|| run.begin()).await.ok().flatten() else { return };
+        let begin = || run.engine.log.update(Origin::Leader(term), || run.plan_start());
+        let Ok((Some((set, plan)), _)) = retry_transient(begin).await else { return };
+        run.record.resume(set.status.clone()).await;
         if set.spec.cancel {
             run.cancel.cancel();
         }
@@ -50,12 +54,14 @@ impl Run {
         run.count(&seen).await;
     }
 
-    /// Gives the set once it is running or has failed at once, or nothing if it is over or gone.
-    async fn begin(&self) -> Result<Option<(ActionSet, Plan)>> {
-        let Some(resource) = self.record.read().await? else { return Ok(None) };
+    /// Returns the change that starts the run, and the set as it is after that: running, or failed at once.
+    /// The set is `None` if it is over or gone.
+    async fn plan_start(&self) -> Result<(Change, Option<(ActionSet, Plan)>)> {
+        let mut change = Change::by("");
+        let Some(resource) = self.record.read().await? else { return Ok((change, None)) };
         let mut set: ActionSet = Kind::ActionSet.read(&resource)?;
         let plan = match set.status.state {
-            State::Complete | State::Failed => return Ok(None),
+            State::Complete | State::Failed => return Ok((change, None)),
             State::Running => {
                 tracing::info!(run = %resource.id(), "taking over a run");
                 let plan =
@@ -74,12 +80,11 @@ impl Run {
                 if set.status.error.is_some() {
                     conclude(&mut set.status);
                 }
-                self.record.write_over(&resource, &set.status, Some(&plan)).await?;
+                change = self.record.change(&resource, &set.status, Some(&plan))?;
                 plan
             }
         };
-        self.record.resume(set.status.clone()).await;
-        Ok(Some((set, plan)))
+        Ok((change, Some((set, plan))))
     }
 
     async fn count(&self, resource: &Resource) {

@@ -8,12 +8,12 @@ use crate::acl::rights::Rights;
 use crate::actions::Engine;
 use crate::actions::kanister::action_set::{ActionSpec, ActionStatus, LOG, PhaseStatus, RunStatus, Spec, State};
 use crate::actions::kanister::blueprint::{Action, Blueprint, Phase};
-use crate::actions::kanister::{Kind, Reference};
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::time;
 use crate::log::objects::{ObjectId, to_value};
+use crate::resources::{Kind, Reference};
 
 static BUILT_IN: LazyLock<BTreeMap<String, Blueprint>> =
     LazyLock::new(|| serde_saphyr::from_str(include_str!("../builtin.yaml")).expect("the tests run each of them"));

@@ -15,13 +15,14 @@ use crate::actions::kanister::action_set::{Measures, Percent, PhaseProgress, Pha
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
 use crate::archive::meter::Meter;
-use crate::error::{Error, ErrorKind, Result};
+use crate::backoff::Backoff;
+use crate::error::Result;
 use crate::event::time;
 use crate::log::lease::Term;
-use crate::log::objects::{Operation, to_value};
+use crate::log::objects::{Change, Operation, to_value};
+use crate::log::update::Origin;
 use crate::resources;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Progress is stored after a tenth of the time so far, within these bounds: about a hundred events
 /// in the first hour, and then one a minute.
 const REPORTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
@@ -61,22 +62,19 @@ impl Record {
         Self { engine, term, id, uid, state: Mutex::default() }
     }
 
-    /// Gives nothing once the ActionSet is deleted, which it can be only before and after it runs.
+    /// Returns `None` once the ActionSet is deleted, which it can be only before and after it runs.
     pub async fn read(&self) -> Result<Option<Resource>> {
         Ok(self.engine.resources.get(&Rights::Management, &self.id).await?.filter(|it| it.uid() == self.uid.as_deref()))
     }
 
-    /// The plan is stored with the first status, and goes with the last. A conflict is worth another
-    /// try: either the resource has changed, or the term is about to end.
-    pub async fn write_over(&self, before: &Resource, status: &RunStatus, plan: Option<&Plan>) -> Result<()> {
+    /// Returns the change that gives the resource this status. The plan is stored with the first status, and
+    /// deleted with the last.
+    pub fn change(&self, before: &Resource, status: &RunStatus, plan: Option<&Plan>) -> Result<Change> {
         let mut change = resources::edits(vec![(Some(before), Some(before.clone().with_status(status)))])?;
         let put = plan.map(|plan| Operation::Put { value: to_value(plan), private: None });
         let operation = if status.state.is_final() { Some(Operation::Delete) } else { put };
         change.operations.extend(operation.map(|operation| (plan::object_id(&self.id), operation)));
-        match self.engine.log.commit_as_leader(change, self.term).await {
-            Err(error) if error.kind() == ErrorKind::Conflict => Err(Error::new(ErrorKind::Busy, error.to_string())),
-            result => result.map(drop),
-        }
+        Ok(change)
     }
 
     pub async fn resume(&self, status: RunStatus) {
@@ -106,15 +104,15 @@ impl Record {
         draft.read_meters();
         change(&mut draft.status);
         draft.status.sum_up();
-        let store = || async {
+        let plan = || async {
             match self.read().await? {
                 Some(stored) if stored != stored.clone().with_status(&draft.status) => {
-                    self.write_over(&stored, &draft.status, None).await
+                    Ok((self.change(&stored, &draft.status, None)?, ()))
                 }
-                _ => Ok(()),
+                _ => Ok((Change::by(""), ())),
             }
         };
-        while let Err(error) = patiently(store).await {
+        while let Err(error) = retry_transient(|| self.engine.log.update(Origin::Leader(self.term), plan)).await {
             tracing::error!(run = %self.id, %error, "cannot store the status of a run");
             sleep(REPORTS[1]).await;
         }
@@ -158,10 +156,11 @@ impl Draft {
 }
 
 /// Tries again for as long as that may help, so that a run outlasts the database's absence.
-pub async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+pub async fn retry_transient<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let mut backoff = Backoff::endless();
     loop {
         match attempt().await {
-            Err(error) if error.is_retryable() => sleep(RETRY_PAUSE).await,
+            Err(error) if error.is_retryable() => backoff.pause().await,
             result => return result,
         }
     }

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use crate::kubernetes::recorder as kubernetes;
-use crate::leader::recorder::Cluster;
+use crate::leader::recorder::Recorder;
 use crate::nomad::recorder as nomad;
 
 /// Each has a buffer of its own.
 const MAX_CLUSTERS: usize = 100;
 
+type Recorders = Vec<Arc<dyn Recorder>>;
+
 /// A flag gives its cluster's addresses, and takes the rest from the table of that name, if there is
 /// one. The flags' clusters come first.
-pub fn of_nomad(flags: &[String], topics: &[String], mut tables: Vec<nomad::Settings>) -> Result<Vec<Cluster>> {
+pub fn of_nomad(flags: &[String], topics: &[String], mut tables: Vec<nomad::Settings>) -> Result<Recorders> {
     let mut all = Vec::<nomad::Settings>::new();
     for flag in flags.iter().filter(|flag| !flag.is_empty()) {
         let (name, addresses) = flag.split_once('=').filter(|(name, _)| !name.contains(':')).unwrap_or(("nomad", flag));
@@ -37,7 +39,7 @@ pub fn of_nomad(flags: &[String], topics: &[String], mut tables: Vec<nomad::Sett
         if !topics.is_empty() {
             settings.topics = topics.to_vec();
         }
-        Ok(Cluster::Nomad(Box::new(nomad::Cluster::new(settings)?)))
+        Ok(Arc::new(nomad::Cluster::new(settings)?) as Arc<dyn Recorder>)
     };
     all.into_iter().map(check).collect()
 }
@@ -47,7 +49,7 @@ pub async fn of_kubernetes(
     flags: &[String],
     kinds: &[String],
     mut tables: Vec<kubernetes::Settings>,
-) -> Result<Vec<Cluster>> {
+) -> Result<Recorders> {
     let mut all = Vec::new();
     for flag in flags.iter().filter(|flag| !flag.is_empty()) {
         let (name, path) = flag.split_once('=').filter(|(name, _)| !name.contains('/')).unwrap_or(("kubernetes", flag));
@@ -61,18 +63,18 @@ pub async fn of_kubernetes(
         kinds.iter().all(String::is_empty) || !all.is_empty(),
         "--kubernetes-kind needs a cluster, in --kubernetes"
     );
-    let mut clusters = Vec::new();
+    let mut clusters = Recorders::new();
     for settings in all {
-        clusters.push(Cluster::Kubernetes(kubernetes::Cluster::new(settings, kinds).await?));
+        clusters.push(Arc::new(kubernetes::Cluster::new(settings, kinds).await?));
     }
     Ok(clusters)
 }
 
-pub fn join(clusters: impl IntoIterator<Item = Cluster>) -> Result<Vec<Arc<Cluster>>> {
-    let mut all = Vec::<Arc<Cluster>>::new();
+pub fn join(clusters: impl IntoIterator<Item = Arc<dyn Recorder>>) -> Result<Recorders> {
+    let mut all = Recorders::new();
     for cluster in clusters {
         ensure!(all.iter().all(|other| other.name() != cluster.name()), "two clusters are named {}", cluster.name());
-        all.push(Arc::new(cluster));
+        all.push(cluster);
     }
     ensure!(all.len() <= MAX_CLUSTERS, "a server follows at most {MAX_CLUSTERS} clusters");
     Ok(all)

@@ -47,7 +47,7 @@ fn banner(server: &Server, config: &Config) -> String {
         let socket = postgres.socket_directory().to_string_lossy().replace('\'', r"'\''");
         lines.push(format!("  Postgres {:<6} psql -U annals -h '{socket}'", postgres.version()));
     }
-    lines.extend(config.clusters.iter().map(|cluster| format!("  following       {cluster}")));
+    lines.extend(config.recorders.iter().map(|recorder| format!("  following       {recorder}")));
     let Policy { age, bytes, archive, .. } = &config.retention;
     let age = age.map(|age| humantime::format_duration(age).to_string());
     let limits = Vec::from_iter(age.into_iter().chain(bytes.map(|bytes| ByteSize(bytes).display().si().to_string())));

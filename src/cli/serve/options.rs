@@ -13,7 +13,6 @@ use clap::{ArgMatches, Args, ValueEnum};
 use serde::Deserialize;
 
 use super::clusters;
-use crate::actions::kanister::Kind;
 use crate::api::resource::id::DEFAULT_NAMESPACE;
 use crate::archive::retention::{Policy, parse_size};
 use crate::cli::default_data_dir;
@@ -22,6 +21,7 @@ use crate::event::{decode, source, time};
 use crate::kubernetes::recorder as kubernetes;
 use crate::nomad::recorder as nomad;
 use crate::postgres::Settings;
+use crate::resources::Kind;
 use crate::secrets::MasterKey;
 use crate::server::{Config, Identity, KeyConfig, Storage};
 
@@ -308,7 +308,7 @@ impl Options {
         let kubernetes =
             clusters::of_kubernetes(&self.kubernetes, &self.kubernetes_kind, self.kubernetes_tables).await?;
         Ok(Config {
-            clusters: clusters::join(nomad.into_iter().chain(kubernetes))?,
+            recorders: clusters::join(nomad.into_iter().chain(kubernetes))?,
             redact: !self.no_redact,
             redaction_rules: paths.map(|path| path.parse()).collect::<Result<_, _>>().context("--redact-path")?,
             key: KeyConfig { given: key, replace: self.replace_master_key },

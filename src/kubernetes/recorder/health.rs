@@ -17,7 +17,7 @@ pub struct Health<'a> {
 struct State {
     /// How each kind's last attempt went, by its configured name.
     outcomes: BTreeMap<String, Result<()>>,
-    /// The configured name under which each collection is followed.
+    /// The configured name under which each collection is recorded.
     claims: BTreeMap<String, String>,
     /// The configured names that turned out to be another's.
     repeats: usize,
@@ -29,7 +29,7 @@ impl<'a> Health<'a> {
         Self { cluster, status, state: Mutex::default() }
     }
 
-    /// False if the collection is followed under another spelling. The caller must then say no more.
+    /// False if the collection is recorded under another spelling. The caller must then say no more.
     pub fn claim(&self, wanted: &str, collection: String) -> bool {
         let mut state = self.state();
         let is_own = state.claims.entry(collection).or_insert_with(|| wanted.to_owned()) == wanted;

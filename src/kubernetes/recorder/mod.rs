@@ -21,6 +21,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
@@ -29,9 +30,10 @@ pub use self::cluster::{Cluster, Settings};
 use self::health::Health;
 use self::recording::Recording;
 use crate::error::Result;
+use crate::event::source::SourceKind;
 use crate::leader::recorder::buffer::Buffer;
-use crate::leader::recorder::follow::{FLUSH_TIMEOUT, RecorderContext};
 use crate::leader::recorder::status::RecorderStatus;
+use crate::leader::recorder::{FLUSH_TIMEOUT, Recorder, RecorderContext};
 
 /// How much is watched again after a crash.
 const SAVE_INTERVAL: Duration = Duration::from_secs(2);
@@ -40,7 +42,7 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(2);
 struct Rebuilt(String);
 
 /// What the kinds of one cluster share, for one epoch.
-struct Recorder<'a> {
+struct ActiveRecorder<'a> {
     cluster: &'a Cluster,
     api: Api<'a>,
     status: &'a RecorderStatus<'a>,
@@ -48,8 +50,26 @@ struct Recorder<'a> {
     recording: Recording<'a>,
 }
 
-/// Fills the buffer from where the log stands, and succeeds once it is told to stop.
-pub async fn read(
+impl Recorder for Cluster {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn kind(&self) -> SourceKind {
+        SourceKind::Kubernetes
+    }
+
+    fn read<'a>(
+        &'a self,
+        context: &'a RecorderContext,
+        status: &'a RecorderStatus<'a>,
+        buffer: &'a Buffer,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(read(self, context, status, buffer))
+    }
+}
+
+async fn read(
     cluster: &Cluster,
     context: &RecorderContext,
     status: &RecorderStatus<'_>,
@@ -59,7 +79,7 @@ pub async fn read(
         let resuming = Recording::resume(&context.log, &cluster.name, buffer, status, context.redactor.as_deref());
         let Some(recording) = context.stop.run_until_cancelled(resuming).await.transpose()? else { return Ok(()) };
         let recorder =
-            Recorder { cluster, api: Api::new(cluster), status, health: Health::new(cluster, status), recording };
+            ActiveRecorder { cluster, api: Api::new(cluster), status, health: Health::new(cluster, status), recording };
         let Some(Rebuilt(reason)) = context.stop.run_until_cancelled(recorder.run()).await else {
             _ = timeout(FLUSH_TIMEOUT, recorder.recording.save()).await;
             return Ok(());
@@ -68,9 +88,9 @@ pub async fn read(
     }
 }
 
-impl Recorder<'_> {
+impl ActiveRecorder<'_> {
     async fn run(&self) -> Rebuilt {
-        let mut kinds: FuturesUnordered<_> = self.cluster.kinds.iter().map(|kind| self.follow(kind)).collect();
+        let mut kinds: FuturesUnordered<_> = self.cluster.kinds.iter().map(|kind| self.record_kind(kind)).collect();
         tokio::select! {
             Some(rebuilt) = kinds.next() => rebuilt,
             never = self.keep_resume_state() => match never {},

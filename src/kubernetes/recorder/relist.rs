@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::Deserialize;
 
-use super::Recorder;
+use super::ActiveRecorder;
 use super::discovery::Collection;
 use super::recording::Cursor;
 use crate::error::{ErrorKind, Result};
@@ -35,7 +35,7 @@ pub struct PageMetadata {
 }
 
 struct Comparison<'a> {
-    recorder: &'a Recorder<'a>,
+    recorder: &'a ActiveRecorder<'a>,
     collection: &'a Collection,
     inventory: Inventory<'a>,
     /// The cluster's version, as of which all pages are.
@@ -48,7 +48,7 @@ struct Comparison<'a> {
     uids: HashMap<(String, String), String>,
 }
 
-impl Recorder<'_> {
+impl ActiveRecorder<'_> {
     /// Leaves the kind's cursor valid.
     pub(super) async fn relist(&self, collection: &Collection) -> Result<()> {
         let (name, started, mut size) = (collection.name(), time::now(), PAGE_OBJECTS);

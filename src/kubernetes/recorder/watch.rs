@@ -1,4 +1,4 @@
-//! Follows one kind: a list where it must, and then watch after watch.
+//! Records one kind: a list where it must, and then watch after watch.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::api::{self, EXPIRED};
 use super::discovery::{self, Collection};
 use super::recording::Cursor;
 use super::relist::Page;
-use super::{Rebuilt, Recorder};
+use super::{ActiveRecorder, Rebuilt};
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::hash::Hash;
@@ -22,9 +22,9 @@ const STEADY: Duration = Duration::from_secs(1);
 /// After a refusal, which lasts until somebody changes the cluster.
 const REFUSED_PAUSE: Duration = Duration::from_secs(10);
 
-impl Recorder<'_> {
+impl ActiveRecorder<'_> {
     /// `wanted` is the kind as it was configured.
-    pub(super) async fn follow(&self, wanted: &str) -> Rebuilt {
+    pub(super) async fn record_kind(&self, wanted: &str) -> Rebuilt {
         let (mut backoff, mut found) = (Backoff::endless(), None);
         loop {
             match self.connect(wanted, &mut found, &mut backoff).await {

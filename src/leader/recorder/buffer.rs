@@ -1,4 +1,4 @@
-//! The frames between a follower and the log. While Postgres is away they wait here, within a bound.
+//! The frames between a recorder and the log. While Postgres is away they wait here, within a bound.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use tokio::sync::watch;
 
+use super::Recorder;
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::frame::{Append, Frame};
@@ -15,9 +16,8 @@ use crate::event::{Event, time};
 use crate::log::Log;
 use crate::log::lease::Term;
 use crate::log::write::Request;
-use crate::nomad::clock;
 
-/// Past this, the follower stops reading, and the cluster's own buffer is all that is left.
+/// Past this, the recorder stops reading, and the cluster's own buffer is all that is left.
 const BUFFER_BYTES: usize = 64 * MIB;
 /// One request. An entry that is larger goes alone.
 const GROUP_BYTES: usize = 4 * MIB;
@@ -78,16 +78,17 @@ impl Buffer {
     }
 
     /// Stores entries in order, however long that takes. It ends only if the log is not what the
-    /// follower took it to be, because another server leads or has written.
-    pub async fn store(&self, log: &Log, term: Term, failed: impl Fn(&Error)) -> Error {
-        let (mut queue, mut backoff) = (self.queue.subscribe(), Backoff::endless());
+    /// recorder took it to be, because another server leads or has written.
+    pub async fn store(&self, recorder: &dyn Recorder, log: &Log, term: Term, failed: impl Fn(&Error)) -> Error {
+        let mut queue = self.queue.subscribe();
+        let mut backoff = Backoff::endless();
         // After a refusal, this many entries go one by one, to find the one at fault.
         let mut suspects = 0_usize;
         loop {
             _ = queue.wait_for(|queue| !queue.entries.is_empty()).await;
             let group = queue.borrow().front(if suspects > 0 { 0 } else { GROUP_BYTES });
             let mut frames: Vec<_> = group.iter().flat_map(|entry| entry.frames.clone()).collect();
-            clock::backdate(frames.iter_mut());
+            recorder.prepare(&mut frames);
             let result = match self.submit(log, term, frames).await {
                 Err(error) if error.is_retryable() || error.kind() == ErrorKind::Conflict => Err(error),
                 Err(_) if group.len() > 1 => {

@@ -1,4 +1,4 @@
-//! What a follower says of itself: in the server's log, in its metrics, and in the database for
+//! What a recorder says of itself: in the server's log, in its metrics, and in the database for
 //! every server's `/v1/sources`.
 
 use std::collections::BTreeMap;
@@ -14,12 +14,12 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::buffer::Buffer;
-use crate::api::answers::SourceState;
+use crate::api::status::SourceState;
 use crate::error::{Error, ErrorKind};
 use crate::event::time;
 use crate::log::Log;
-use crate::log::followed::Report;
 use crate::log::lease::Term;
+use crate::log::recorded::Report;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 /// A report that has not changed is still repeated, so that the time of a leader's death is known.
@@ -29,7 +29,7 @@ const USUAL_WAIT: TimeDelta = TimeDelta::seconds(1);
 
 type Labels = [(&'static str, String); 1];
 
-/// Only the leader has values, one for each source that it follows.
+/// Only the leader has values, one for each source that it records.
 #[derive(Default)]
 pub struct Metrics {
     up: Family<Labels, Gauge>,

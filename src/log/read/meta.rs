@@ -3,7 +3,7 @@
 use sqlx::PgExecutor;
 
 use super::timed;
-use crate::api::answers::Status;
+use crate::api::status::Status;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Cursor;
 use crate::event::hash::Hash;
@@ -125,6 +125,7 @@ impl Log {
 
     pub(crate) async fn status(&self) -> Result<Status> {
         let sources = self.sources().await?;
+        let failing = self.failing_chores().await?;
         let Bounds { floor, horizon, head, log_id, default_source } = bounds(&self.database.pool).await?;
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -135,6 +136,7 @@ impl Log {
             floor,
             default_source,
             sources,
+            failing,
         })
     }
 

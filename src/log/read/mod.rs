@@ -2,11 +2,13 @@
 //! No connection is held between two steps, so a slow client costs the database nothing.
 
 pub(crate) mod archived;
+mod lookup;
 pub(crate) mod meta;
 pub(crate) mod page;
 pub(crate) mod scan;
 pub(crate) mod select;
 pub(super) mod standby;
+pub(crate) mod stream;
 pub mod subscription;
 pub(crate) mod window;
 

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::meta;
 use super::scan::Order;
 use super::select::Selection;
-use super::subscription::Line;
+use super::subscription::{Line, Subscription};
 use super::window::Window;
 use crate::error::Result;
 use crate::event::batch::Cursor;
@@ -66,6 +66,27 @@ impl Collector {
     }
 }
 
+impl Subscription {
+    /// Reads the next page forwards, with the paging's limit and wait. After an error, the lines that it had
+    /// collected are lost, so the subscription must not be read further.
+    pub async fn next_page(&mut self, paging: &Paging, interrupt: &CancellationToken) -> Result<Page> {
+        let mut page = Collector::new(paging);
+        let waited = Instant::now() + paging.wait;
+        loop {
+            let more = self.ended().is_none() && self.cursor().position < self.head();
+            let waiting = self.ended().is_none() && page.lines.is_empty() && Instant::now() < waited;
+            if !(more || waiting) || page.is_done() || interrupt.is_cancelled() {
+                let reached = self.cursor();
+                return Ok(Page { lines: page.lines, next: reached.position, head: self.head(), more, reached });
+            }
+            let deadline = if waiting { waited } else { Instant::now() };
+            if let Some(lines) = interrupt.run_until_cancelled(self.step(page.room(), deadline)).await {
+                page.add(lines?);
+            }
+        }
+    }
+}
+
 impl Log {
     /// `interrupt` makes a page answer at once with what it has.
     pub(crate) async fn page(
@@ -90,19 +111,7 @@ impl Log {
         if let Some(before) = paging.before {
             tail.end_at(before.saturating_sub(1));
         }
-        let (mut page, waited) = (Collector::new(paging), Instant::now() + paging.wait);
-        loop {
-            let more = tail.ended().is_none() && tail.cursor().position < tail.head();
-            let waiting = tail.ended().is_none() && page.lines.is_empty() && Instant::now() < waited;
-            if !(more || waiting) || page.is_done() || interrupt.is_cancelled() {
-                let reached = tail.cursor();
-                return Ok(Page { lines: page.lines, next: reached.position, head: tail.head(), more, reached });
-            }
-            let deadline = if waiting { waited } else { Instant::now() };
-            if let Some(lines) = interrupt.run_until_cancelled(tail.step(page.room(), deadline)).await {
-                page.add(lines?);
-            }
-        }
+        tail.next_page(paging, interrupt).await
     }
 
     async fn page_backwards(

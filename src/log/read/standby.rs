@@ -31,7 +31,7 @@ pub struct Standby {
 }
 
 impl Standby {
-    /// Gives nothing if the work fails, or other work has lately.
+    /// Returns `None` if the work fails, or other work has failed lately.
     async fn attempt<T>(&self, work: impl Future<Output = Result<T>>) -> Option<T> {
         let failed_at = || self.failed_at.lock().unwrap_or_else(PoisonError::into_inner);
         if failed_at().is_some_and(|at| at.elapsed() < REST) {

@@ -187,6 +187,25 @@ impl Subscription {
         self.head
     }
 
+    pub(super) fn filter(&self) -> &Filter {
+        &self.filter
+    }
+
+    /// Makes a [replay](Log::replay) go on after `cursor`, up to the head as it is now. The window keeps the
+    /// size that earlier reads have found. Fails as `Replaced` if the cursor is past the head, or is at the
+    /// head with another hash.
+    pub async fn seek(&mut self, cursor: Cursor) -> Result<()> {
+        let meta::Bounds { head, floor, .. } = self.log.bounds().await?;
+        if cursor.position >= head.position && cursor != head {
+            return Err(meta::replaced(cursor.position));
+        }
+        self.cursor = cursor;
+        self.head = head.position;
+        self.floor = floor;
+        self.end = Some((head.position, End::Head));
+        Ok(())
+    }
+
     /// Reads nothing above `position`.
     pub fn end_at(&mut self, position: u64) {
         if self.end.is_none_or(|(end, _)| position < end) {
@@ -329,7 +348,7 @@ impl Subscription {
 }
 
 impl Following {
-    /// The next entries, or nothing if only the database can say what follows the cursor.
+    /// The next entries, or `None` if only the database can say what follows the cursor.
     fn entries_after(&mut self, cursor: Cursor, head: &mut u64) -> Option<Vec<Arc<Entry>>> {
         let ring = self.ring.borrow_and_update();
         *head = ring.head.position.max(*head);

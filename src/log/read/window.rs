@@ -48,7 +48,8 @@ impl Window {
         self.positions = NARROW_POSITIONS.min(self.positions * 4);
     }
 
-    /// Reads a range that [`of`](Self::of) gave. Gives nothing if that was too wide, and has then shrunk.
+    /// Reads a range that [`of`](Self::of) gave. Returns `None` if it held too many rows.
+    /// The next call then uses a smaller window.
     pub async fn read(
         &mut self,
         source: impl PgExecutor<'_>,

@@ -1,4 +1,4 @@
-//! Which cluster to follow, and how to log in to it.
+//! Which cluster to record, and how to log in to it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

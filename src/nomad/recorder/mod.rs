@@ -1,4 +1,4 @@
-//! Follows a Nomad cluster: each frame once, or an event that says what may be missing.
+//! Records a Nomad cluster: each frame once, or an event that says what may be missing.
 //!
 //! Nomad keeps its last frames in memory, and starts a subscription that asks for older ones at the
 //! oldest it has, in silence. Its indexes have holes and repeats, so they prove nothing. The one
@@ -29,22 +29,26 @@ mod stream;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 pub use self::cluster::{Cluster, Settings};
 use self::recording::Recording;
 use crate::backoff::Backoff;
 use crate::error::Result;
+use crate::event::frame::Frame;
+use crate::event::source::SourceKind;
 use crate::leader::recorder::buffer::Buffer;
-use crate::leader::recorder::follow::RecorderContext;
 use crate::leader::recorder::status::RecorderStatus;
+use crate::leader::recorder::{Recorder, RecorderContext};
 use crate::log::Log;
+use crate::nomad::clock;
 
 /// A connection that lasted this long was a success, and the next is tried at once.
 const STEADY: Duration = Duration::from_secs(5);
 
-/// What the parts of one cluster's follower share.
-struct Follower<'a> {
+/// What the parts of one cluster's recorder share.
+struct ActiveRecorder<'a> {
     cluster: &'a Cluster,
     log: &'a Log,
     status: &'a RecorderStatus<'a>,
@@ -52,8 +56,30 @@ struct Follower<'a> {
     recording: Recording<'a>,
 }
 
-/// Fills the buffer from where the log stands, and succeeds once it is told to stop.
-pub async fn read(
+impl Recorder for Cluster {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn kind(&self) -> SourceKind {
+        SourceKind::Nomad
+    }
+
+    fn read<'a>(
+        &'a self,
+        context: &'a RecorderContext,
+        status: &'a RecorderStatus<'a>,
+        buffer: &'a Buffer,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(read(self, context, status, buffer))
+    }
+
+    fn prepare(&self, frames: &mut [Frame]) {
+        clock::backdate(frames.iter_mut());
+    }
+}
+
+async fn read(
     cluster: &Cluster,
     context: &RecorderContext,
     status: &RecorderStatus<'_>,
@@ -62,12 +88,12 @@ pub async fn read(
     let RecorderContext { log, redactor, stop, .. } = context;
     let read = async {
         let recording = Recording::resume(log, &cluster.name, buffer, status, redactor.as_deref()).await?;
-        match (Follower { cluster, log, status, buffer, recording }).run().await {}
+        match (ActiveRecorder { cluster, log, status, buffer, recording }).run().await {}
     };
     stop.run_until_cancelled(read).await.unwrap_or(Ok(()))
 }
 
-impl Follower<'_> {
+impl ActiveRecorder<'_> {
     /// Tries the addresses in turn, for ever.
     async fn run(&self) -> Infallible {
         let (mut backoff, mut memory) = (Backoff::endless(), session::Memory::default());

@@ -5,15 +5,14 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use super::session::Session;
-use super::{Follower, reconcile};
-use crate::error::{Error, Result};
+use super::{ActiveRecorder, reconcile};
+use crate::error::Result;
 use crate::event::names::topics;
 use crate::event::notices::{self, ConfigChange};
 use crate::event::{Event, time};
 use crate::history::subject;
 use crate::json::Json;
 use crate::json::payload::Payload;
-use crate::log::read::timed;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Config {
@@ -65,16 +64,16 @@ impl Configs {
     pub async fn poll(&mut self, session: &Session<'_>) {
         for config in [Config::Scheduler, Config::Autopilot, Config::Raft] {
             let result = self.compare(session, config).await;
-            session.follower.status.part(config.names().2, result.as_ref().err());
+            session.recorder.status.part(config.names().2, result.as_ref().err());
         }
     }
 
     async fn compare(&mut self, session: &Session<'_>, config: Config) -> Result<()> {
-        let Follower { recording, buffer, .. } = session.follower;
+        let ActiveRecorder { recording, buffer, .. } = session.recorder;
         let ((key, kind, _), slot) = (config.names(), (config, recording.mark().epoch));
         let before = match self.0.get(&slot) {
             Some(before) => Some(before.clone()),
-            None => recorded(session.follower, slot.1, key).await?,
+            None => recorded(session.recorder, slot.1, key).await?,
         };
         buffer.room().await;
         let value = config.fetch(session).await?;
@@ -92,17 +91,11 @@ impl Configs {
     }
 }
 
-async fn recorded(Follower { cluster, log, .. }: &Follower<'_>, epoch: u32, key: &str) -> Result<Option<Payload>> {
-    let sql = "WITH mentions AS MATERIALIZED (
-                   SELECT position, topic, type, payload FROM annals.at_hand()
-                   WHERE array_prepend(key, filter_keys) && ARRAY[$3] AND source = $1 AND epoch = $2 AND system
-                     AND (topic = $4 OR type = $4 || $5))
-               SELECT topic, type, payload FROM mentions ORDER BY position DESC LIMIT 1";
-    let query = sqlx::query_as(sql).bind(&cluster.name).bind(epoch.cast_signed()).bind(key);
-    let query = query.bind(topics::OPERATOR).bind(notices::OBSERVED);
-    let row: Option<(String, String, String)> = timed(query.fetch_optional(&log.database().pool)).await?;
-    let event = row.map(|(topic, kind, payload)| {
-        Ok::<_, Error>(Event::new(topic, kind, key).with_payload(Payload::from_stored(payload)?))
-    });
-    Ok(event.transpose()?.map(|event| subject::object(&event).into()))
+async fn recorded(
+    ActiveRecorder { cluster, log, .. }: &ActiveRecorder<'_>,
+    epoch: u32,
+    key: &str,
+) -> Result<Option<Payload>> {
+    let event = log.last_notice(&cluster.name, epoch, topics::OPERATOR, key).await?;
+    Ok(event.map(|event| subject::object(&event).into()))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::event::Event;
 use crate::event::frame::Frame;
-use crate::log::followed::Identity;
+use crate::log::recorded::Identity;
 
 /// What is the same of a frame on every read. Its bytes are not: servers order events and map keys
 /// differently, and disagree on some times.

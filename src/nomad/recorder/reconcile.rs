@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::Follower;
+use super::ActiveRecorder;
 use super::api::Answer;
 use super::session::Session;
 use crate::error::{Error, ErrorKind, Result, excerpt};
@@ -60,7 +60,7 @@ struct Stub {
 
 /// Compares when a connection has settled, when there is cause, and at intervals.
 pub async fn run(session: &Session<'_>, schedule: &mut Schedule) -> Infallible {
-    let Follower { cluster, status, recording, .. } = session.follower;
+    let ActiveRecorder { cluster, status, recording, .. } = session.recorder;
     _ = tokio::time::timeout(SETTLING, session.caught_up(u64::MAX)).await;
     let (mut all_due, mut jobs_index) = (Instant::now(), None);
     loop {
@@ -90,7 +90,7 @@ pub async fn run(session: &Session<'_>, schedule: &mut Schedule) -> Infallible {
 }
 
 async fn list_index(session: &Session<'_>, kind: Listed) -> Option<u64> {
-    let query = [("namespace", session.follower.cluster.namespace.as_str()), ("per_page", "1")];
+    let query = [("namespace", session.recorder.cluster.namespace.as_str()), ("per_page", "1")];
     Some(session.api.get::<IgnoredAny>(routes(kind).0, &query).await.ok()?.index)
 }
 
@@ -105,7 +105,7 @@ fn routes(kind: Listed) -> (&'static str, &'static str) {
 
 /// Adds to `listing` the time for which the cluster was asked for lists.
 async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) -> Result<()> {
-    let Follower { cluster, log, buffer, recording, .. } = session.follower;
+    let ActiveRecorder { cluster, log, buffer, recording, .. } = session.recorder;
     let pool = &log.database().pool;
     buffer.flush().await;
     views::reach(pool, None).await?;
@@ -149,9 +149,9 @@ async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) ->
 /// Whether the list would have shown an object of this namespace. Nomad can stream to a token what
 /// it will not list for it.
 async fn is_visible(session: &Session<'_>, kind: Listed, namespace: &str) -> Result<bool> {
-    let followed = session.follower.cluster.namespace.as_str();
-    if namespace.is_empty() || followed != ANY {
-        return Ok(namespace.is_empty() || namespace == followed);
+    let recorded = session.recorder.cluster.namespace.as_str();
+    if namespace.is_empty() || recorded != ANY {
+        return Ok(namespace.is_empty() || namespace == recorded);
     }
     match session.api.get::<IgnoredAny>(routes(kind).0, &[("namespace", namespace), ("per_page", "1")]).await {
         Err(error) if error.kind() == ErrorKind::Forbidden => Ok(false),
@@ -211,8 +211,8 @@ impl Findings<'_> {
             self.session.caught_up(self.index).await;
             self.confirmed = self.index.max(1);
         }
-        self.session.follower.buffer.room().await;
-        self.session.follower.recording.note_untouched(self.kind.topic(), std::mem::take(&mut self.events));
+        self.session.recorder.buffer.room().await;
+        self.session.recorder.recording.note_untouched(self.kind.topic(), std::mem::take(&mut self.events));
         self.bytes = 0;
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::Follower;
+use super::ActiveRecorder;
 use super::session::Session;
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::Mark;
@@ -48,7 +48,7 @@ struct Namespace {
 /// Newer versions of Nomad take `namespace=*` to mean those that exist at the subscription. So the
 /// last one may have passed over a new namespace's events.
 pub async fn take(session: &Session<'_>) -> Result<Option<BTreeSet<String>>> {
-    let Follower { cluster, recording, .. } = session.follower;
+    let ActiveRecorder { cluster, recording, .. } = session.recorder;
     is_rebuilt(session, recording.mark()).await;
     if cluster.namespace != ANY || covers_later_namespaces(session).await {
         return Ok(None);
@@ -75,17 +75,17 @@ pub async fn watch(session: &Session<'_>, start: Mark) {
         // A cluster that has only just started has no keys yet.
         sleep(PAUSE).await;
         while !is_rebuilt(session, start).await {
-            sleep(session.follower.cluster.poll_interval).await;
+            sleep(session.recorder.cluster.poll_interval).await;
         }
     };
     tokio::select! {
         () = rebuild => {}
         () = new_namespace(session) => {}
-        never = store(session.follower) => match never {},
+        never = store(session.recorder) => match never {},
     }
 }
 
-async fn store(Follower { cluster, log, buffer, recording, .. }: &Follower<'_>) -> Infallible {
+async fn store(ActiveRecorder { cluster, log, buffer, recording, .. }: &ActiveRecorder<'_>) -> Infallible {
     let mut stored = None;
     loop {
         if let Some((epoch, resume_state)) = recording.settled_resume_state().filter(|now| stored.as_ref() != Some(now))
@@ -103,7 +103,7 @@ async fn store(Follower { cluster, log, buffer, recording, .. }: &Follower<'_>) 
 /// Reads the root keys, if the token may. If the cluster has none of the known ones, but one that
 /// was there at `known_at`, a new epoch starts. Newer keys may have come by rotation.
 async fn is_rebuilt(session: &Session<'_>, known_at: Mark) -> bool {
-    let recording = &session.follower.recording;
+    let recording = &session.recorder.recording;
     let keys = session.api.get::<Vec<RootKey>>("operator/keyring/keys", &[("stale", "true")]).await;
     let (keys, known) = (keys.map(|answer| answer.value).unwrap_or_default(), recording.resume_state().root_keys);
     let is_rebuilt = !known.is_empty()
@@ -141,7 +141,7 @@ async fn covers_later_namespaces(session: &Session<'_>) -> bool {
 
 /// Waits for a namespace that the subscription does not cover.
 async fn new_namespace(session: &Session<'_>) {
-    let Some(covered) = session.follower.recording.resume_state().namespaces else {
+    let Some(covered) = session.recorder.recording.resume_state().namespaces else {
         return std::future::pending().await;
     };
     let mut index = 0;
@@ -149,7 +149,7 @@ async fn new_namespace(session: &Session<'_>) {
         match namespaces(session, index).await {
             Ok((namespaces, _)) if namespaces.iter().any(|it| !covered.contains(&it.name)) => return,
             Ok((_, reached)) => index = reached,
-            Err(_) => sleep(session.follower.cluster.poll_interval).await,
+            Err(_) => sleep(session.recorder.cluster.poll_interval).await,
         }
         sleep(PAUSE).await;
     }
@@ -160,6 +160,6 @@ async fn namespaces(session: &Session<'_>, index: u64) -> Result<(Vec<Namespace>
     let query = [("stale", "true"), ("wait", "30s"), ("index", &index.to_string())];
     let answer = session.api.get("namespaces", &query).await;
     let is_lasting = |error: &&Error| error.kind() == ErrorKind::Forbidden;
-    session.follower.status.part("namespaces", answer.as_ref().err().filter(is_lasting));
+    session.recorder.status.part("namespaces", answer.as_ref().err().filter(is_lasting));
     answer.map(|answer| (answer.value, answer.index))
 }

@@ -12,7 +12,7 @@ use url::Url;
 use super::api::{self, Api};
 use super::overlap::{self, Overlap, Signature, Verdict};
 use super::stream::{Item, Lines};
-use super::{Follower, operator, reconcile, resume};
+use super::{ActiveRecorder, operator, reconcile, resume};
 use crate::error::{Error, Result};
 use crate::event::time;
 use crate::filter::Mark;
@@ -34,7 +34,7 @@ pub struct Memory {
 }
 
 pub struct Session<'a> {
-    pub follower: &'a Follower<'a>,
+    pub recorder: &'a ActiveRecorder<'a>,
     pub api: Api<'a>,
     /// Asks for a reconciliation before its time.
     pub suspicion: Notify,
@@ -44,12 +44,12 @@ pub struct Session<'a> {
     listening: AtomicBool,
 }
 
-impl Follower<'_> {
+impl ActiveRecorder<'_> {
     /// Ends well only if the next session should follow at once, at the same address.
     pub(super) async fn session(&self, address: &Url, memory: &mut Memory) -> Result<()> {
         let api = Api::new(self.cluster, address)?;
         let session =
-            Session { follower: self, api, suspicion: Notify::new(), chunks: 0.into(), listening: false.into() };
+            Session { recorder: self, api, suspicion: Notify::new(), chunks: 0.into(), listening: false.into() };
         // An address that takes connections and answers nothing must not cost each request's time limit.
         let unanswered = |_| Error::unavailable("Nomad does not answer");
         let namespaces =
@@ -71,7 +71,7 @@ impl Follower<'_> {
 
 impl Session<'_> {
     async fn read(&self, mut response: Response, mut overlap: Overlap) -> Result<()> {
-        let Follower { cluster, buffer, .. } = self.follower;
+        let ActiveRecorder { cluster, buffer, .. } = self.recorder;
         let (mut lines, mut lag, mut last_chunk) = (Lines::default(), None::<Lag>, None::<Instant>);
         let mut waiting_since = Instant::now();
         loop {
@@ -97,7 +97,7 @@ impl Session<'_> {
             while let Some(item) = lines.next()? {
                 let is_live = last_chunk.take().is_some_and(|at| at - waiting_since >= LIVE_WAIT);
                 if let Some(reason) = self.take(item, is_live, &mut overlap, &mut lag).await? {
-                    self.follower.recording.reset(reason);
+                    self.recorder.recording.reset(reason);
                     return Ok(());
                 }
                 buffer.room().await;
@@ -114,7 +114,7 @@ impl Session<'_> {
         overlap: &mut Overlap,
         lag: &mut Option<Lag>,
     ) -> Result<Option<String>> {
-        let recording = &self.follower.recording;
+        let recording = &self.recorder.recording;
         let last = recording.mark();
         let (index, signature) = match &item {
             Item::Frame { index, frame } => (*index, overlap::signature(frame)),
@@ -175,7 +175,7 @@ impl Session<'_> {
     }
 
     async fn is_recorded(&self, mark: Mark, signature: &Signature) -> Result<bool> {
-        let Follower { cluster, log, buffer, .. } = self.follower;
+        let ActiveRecorder { cluster, log, buffer, .. } = self.recorder;
         buffer.flush().await;
         let recorded = log.identities_at(&cluster.name, mark).await?;
         Ok(signature.is_empty() || recorded.iter().any(|frame| signature.iter().all(|event| frame.contains(event))))
@@ -183,7 +183,7 @@ impl Session<'_> {
 
     /// Asks the leader, whichever server this is. A list that the token may not read says nothing.
     async fn leader_has_reached(&self, index: u64) -> Result<bool> {
-        let query = [("namespace", self.follower.cluster.namespace.as_str()), ("per_page", "1")];
+        let query = [("namespace", self.recorder.cluster.namespace.as_str()), ("per_page", "1")];
         for route in ["evaluations", "allocations", "jobs", "nodes", "deployments"] {
             match self.api.get::<IgnoredAny>(route, &query).await {
                 Ok(answer) if answer.index >= index => return Ok(true),
@@ -199,7 +199,7 @@ impl Session<'_> {
     pub async fn caught_up(&self, index: u64) {
         let (mut chunks, mut quiet) = (self.chunks.load(Relaxed), 0);
         // The second frame of a pair has the same index.
-        while self.follower.recording.mark().index <= index && quiet < QUIET_CHECKS {
+        while self.recorder.recording.mark().index <= index && quiet < QUIET_CHECKS {
             sleep(QUIET_CHECK_INTERVAL).await;
             let before = std::mem::replace(&mut chunks, self.chunks.load(Relaxed));
             quiet = if before == chunks && self.listening.load(Relaxed) { quiet + 1 } else { 0 };
@@ -209,7 +209,7 @@ impl Session<'_> {
     /// Polls the configuration. It ends only if this server is cut off from the others, and another
     /// can be tried: such a server goes on sending heartbeats.
     async fn poll(&self, configs: &mut operator::Configs) -> Error {
-        let cluster = self.follower.cluster;
+        let cluster = self.recorder.cluster;
         // So that findings stand at the cluster's present index, and not at the start of a backlog.
         _ = tokio::time::timeout(cluster.poll_interval, self.caught_up(u64::MAX)).await;
         loop {

@@ -1,11 +1,22 @@
-//! Where files go, and with which credentials.
+//! Kanister's Profile: where files go, and with which credentials.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use utoipa::ToSchema;
 
-use super::Reference;
+use crate::api::resource::Resource;
+use crate::api::resource::id::{ResourceId, SECRET};
 use crate::error::{Error, Result};
+use crate::resources::{Kind, KindRules, Reference};
+
+pub const PROFILE: KindRules = KindRules {
+    secret: Some(secret_of),
+    ..KindRules::new(Kind::Profile, |it| Kind::Profile.read::<Profile>(it)?.check())
+};
+
+/// Returns the Secret that a Profile names.
+pub fn secret_of(profile: &Resource) -> Option<ResourceId> {
+    Kind::Profile.read::<Profile>(profile).ok()?.secret()?.id(SECRET, profile.id().namespace()).ok()
+}
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -67,14 +78,6 @@ pub struct KeyPair {
     pub id_field: String,
     pub secret_field: String,
     pub secret: Reference,
-}
-
-/// A Profile that could list, write, read and delete.
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "PascalCase")]
-pub struct ProfileCheck {
-    /// Such as `s3://bucket/prefix`.
-    pub location: String,
 }
 
 impl Profile {

@@ -1,4 +1,4 @@
-//! What the log keeps for the sources that a leader follows: where to resume, and how they are doing.
+//! What the log keeps for the sources that the leader records: where to resume, and how they are doing.
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
@@ -7,13 +7,13 @@ use serde::de::DeserializeOwned;
 use super::lease::Term;
 use super::read::timed;
 use super::{Log, epochs};
-use crate::api::answers::{SourceState, SourceStatus};
+use crate::api::status::{SourceState, SourceStatus};
 use crate::error::{Error, Result};
 use crate::event::notices;
 use crate::event::source::SourceKind;
 use crate::filter::Mark;
 
-/// What a follower says of itself.
+/// What a recorder says of itself.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     pub state: SourceState,
@@ -24,7 +24,7 @@ pub struct Report {
     pub warnings: Vec<String>,
 }
 
-/// Where a followed source stands.
+/// Where a recorded source stands.
 pub struct Resume {
     pub epoch: u32,
     /// The index and time of the epoch's last frame from the cluster, be it stored or lost.
@@ -44,7 +44,7 @@ impl Resume {
 pub type Identity = (String, String, String, String);
 
 #[derive(sqlx::FromRow)]
-struct Standing {
+struct SourceRow {
     name: String,
     gaps: i64,
     state: Option<String>,
@@ -113,7 +113,7 @@ impl Log {
         Ok(frames.map(|rows| rows.iter().cloned().map(|row| (row.1, row.2, row.3, row.4)).collect()).collect())
     }
 
-    /// Keeps what the follower must remember of this epoch, and that no event says.
+    /// Keeps what the recorder must remember of this epoch, and that no event says.
     pub(crate) async fn set_resume_state(&self, source: &str, epoch: u32, resume_state: &impl Serialize) -> Result<()> {
         let json = serde_json::to_string(resume_state).expect("only string keys");
         let sql = "UPDATE annals.epochs SET bearings = $3 WHERE source = $1 AND epoch = $2";
@@ -121,7 +121,7 @@ impl Log {
         timed(query.execute(&self.database.pool)).await.map(drop)
     }
 
-    /// An error that an earlier follower reported stays until there is a newer one.
+    /// An error that an earlier recorder reported stays until there is a newer one.
     pub(crate) async fn report(&self, Term(term): Term, source: &str, report: &Report) -> Result<()> {
         let sql = "INSERT INTO annals.followers AS f VALUES ($1, $2, now(), $3, $4, $5, $6, $7, $8)
                    ON CONFLICT (source) DO UPDATE
@@ -140,27 +140,27 @@ impl Log {
     /// Every source, by name.
     pub(crate) async fn sources(&self) -> Result<Vec<SourceStatus>> {
         let epochs = epochs::load(&self.database.pool, None).await?;
-        let query = sqlx::query_as(include_str!("standing.sql")).bind(notices::SOURCE);
-        let standings: Vec<Standing> = timed(query.fetch_all(&self.database.pool)).await?;
-        let status = |standing: Standing| {
-            let epoch = epochs.iter().rfind(|epoch| epoch.name == standing.name)?;
+        let query = sqlx::query_as(include_str!("sources.sql")).bind(notices::SOURCE);
+        let rows: Vec<SourceRow> = timed(query.fetch_all(&self.database.pool)).await?;
+        let status = |row: SourceRow| {
+            let epoch = epochs.iter().rfind(|epoch| epoch.name == row.name)?;
             Some(SourceStatus {
                 pruned_until: epochs.iter().filter(|it| it.name == epoch.name).filter_map(|it| it.pruned_until).max(),
-                name: standing.name,
+                name: row.name,
                 kind: SourceKind::from_stored(&epoch.kind),
                 epoch: epoch.epoch,
                 index: epoch.last_index,
                 position: epoch.position.map(i64::cast_unsigned),
                 time: epoch.time,
-                gaps: standing.gaps.cast_unsigned(),
-                state: standing.state.as_deref().map(SourceState::from_stored),
-                address: standing.address,
-                lag_seconds: standing.lag_seconds.map(|seconds| seconds.max(0).cast_unsigned()),
-                last_error: standing.last_error,
-                last_error_at: standing.last_error_at,
-                warnings: standing.warnings.unwrap_or_default(),
+                gaps: row.gaps.cast_unsigned(),
+                state: row.state.as_deref().map(SourceState::from_stored),
+                address: row.address,
+                lag_seconds: row.lag_seconds.map(|seconds| seconds.max(0).cast_unsigned()),
+                last_error: row.last_error,
+                last_error_at: row.last_error_at,
+                warnings: row.warnings.unwrap_or_default(),
             })
         };
-        Ok(standings.into_iter().filter_map(status).collect())
+        Ok(rows.into_iter().filter_map(status).collect())
     }
 }

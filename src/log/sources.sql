@@ -1,4 +1,4 @@
--- How each source is doing. A report counts only while its follower's term lasts. $1 is the topic of gaps.
+-- How each source is doing. A report counts only while its recorder's term lasts. $1 is the topic of gaps.
 SELECT s.name, coalesce(gaps, 0) AS gaps, f.address, f.last_error, f.last_error_at,
        CASE WHEN current THEN f.warnings END AS warnings,
        CASE WHEN current THEN f.state WHEN s.kind NOT IN ('direct', 'system') THEN 'stopped' END AS state,

@@ -1,0 +1,81 @@
+//! The lists of chores. A new chore is one line in one of them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::Instant;
+
+use super::leader::Leader;
+use crate::api::status::SourceState;
+use crate::error::Result;
+use crate::leader::chore::{Chore, periodic};
+use crate::leader::recorder::Recorder;
+use crate::log::Log;
+use crate::log::lease::Term;
+use crate::operator::members;
+use crate::views;
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
+
+/// The chores that a server runs whether or not it leads.
+pub fn of_every_server(Leader { log, member, recorders, .. }: &Leader) -> Vec<Box<dyn Chore>> {
+    let mut chores = Vec::new();
+    chores.extend(member.clone().map(|member| member.heartbeats(log.clone())));
+    chores.extend((!recorders.is_empty()).then(|| neglect_warning(log.clone(), recorders.clone())));
+    chores
+}
+
+/// The chores that a server runs while it leads.
+pub fn of_leader(leader: &Leader, term: Term) -> Vec<Box<dyn Chore>> {
+    let Leader { log, supervisor, acl, engine, delivery, .. } = leader;
+    let mut chores = vec![
+        supervisor.publisher(log.clone(), term),
+        periodic("views", Duration::ZERO, log.clone(), |log| views::run(log).map(|_| Ok(())).boxed()),
+        members::cleanup(log.clone(), term),
+        checkpoints(leader),
+    ];
+    chores.extend(acl.clone().map(|acl| acl.token_expiry()));
+    match engine {
+        Some(engine) => chores.extend([
+            engine.clone().runs(term),
+            delivery.clone().sink_supervisor(term),
+            engine.retention.clone().enforcement(term),
+            engine.retention.row_cleanup(),
+            engine.retention.partition_cleanup(),
+        ]),
+        None => tracing::warn!("no ActionSet, Schedule, Sink or retention runs while a server with --no-upkeep leads"),
+    }
+    chores
+}
+
+fn checkpoints(leader: &Leader) -> Box<dyn Chore> {
+    periodic("checkpoints", CHECKPOINT_INTERVAL, (leader.checkpoints.clone(), 0), |(signer, signed)| {
+        signer.sign_if_moved(signed).boxed()
+    })
+}
+
+/// Logs an error for each of this server's clusters that nobody records. A leader with other settings would
+/// otherwise leave them unrecorded in silence.
+fn neglect_warning(log: Log, recorders: Vec<Arc<dyn Recorder>>) -> Box<dyn Chore> {
+    periodic("unrecorded-sources", NEGLECT_INTERVAL, (log, recorders, Instant::now()), |(log, recorders, started)| {
+        warn_of_neglect(log, recorders, *started).boxed()
+    })
+}
+
+async fn warn_of_neglect(log: &Log, recorders: &[Arc<dyn Recorder>], started: Instant) -> Result<()> {
+    // The recorders need time to start.
+    if started.elapsed() < NEGLECT_INTERVAL {
+        return Ok(());
+    }
+    for source in log.sources().await? {
+        if source.state == Some(SourceState::Stopped) && recorders.iter().any(|it| it.name() == source.name) {
+            tracing::error!(
+                source = source.name,
+                "nobody records this cluster: give every server the same --nomad and --kubernetes"
+            );
+        }
+    }
+    Ok(())
+}
