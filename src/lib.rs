@@ -50,7 +50,7 @@ mod template;
 mod tls;
 mod views;
 
-pub use api::answers::{Receipt, SourceState, SourceStatus, Status};
+pub use api::answers::Receipt;
 pub use api::description::{ComputedStatus, Description, Happening, Phase};
 pub use api::resource::Resource;
 pub use api::resource::apply::{Applied, Effect, Outcome};
@@ -58,6 +58,7 @@ pub use api::resource::change::ChangeKind;
 pub use api::resource::id::ResourceId;
 pub use api::resource::revision::Revision;
 pub use api::state::Moment;
+pub use api::status::{FailingChore, SourceState, SourceStatus, Status};
 pub use client::sync::{IntervalPoller, LogPoller, Poller, Reading, Synchronizer, SynchronizerManager};
 pub use client::{Applier, Batches, Client};
 pub use error::{Error, ErrorKind, Result};

@@ -9,8 +9,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::lines::Style;
 use super::{Connection, delivery, stop_on_signal};
-use crate::api::answers::SourceStatus;
 use crate::api::resource::id::parse_name;
+use crate::api::status::SourceStatus;
 use crate::event::{source, time};
 use crate::filter::query::ANY;
 use crate::{Batches, Query, Status};

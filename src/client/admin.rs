@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{ANSWER_TIMEOUT, Client};
-use crate::actions::kanister::profile::ProfileCheck;
 use crate::api::operator::Health;
+use crate::api::profile::ProfileCheck;
 use crate::api::resource::id::ResourceId;
 use crate::api::snapshot::Restored;
 use crate::error::Result;

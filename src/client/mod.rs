@@ -19,8 +19,9 @@ use url::Url;
 
 pub use self::applier::Applier;
 pub use self::batches::Batches;
-use crate::api::answers::{Receipt, Status};
+use crate::api::answers::Receipt;
 use crate::api::problem::{self, Problem};
+use crate::api::status::Status;
 use crate::error::{Error, Result, excerpt, root_cause};
 use crate::event::frame::Append;
 use crate::event::limits::REQUEST_BYTES;

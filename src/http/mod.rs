@@ -45,6 +45,7 @@ use crate::archive::location::Profiles;
 use crate::delivery::Delivery;
 use crate::history::family::Families;
 use crate::leader::recorder as sources;
+use crate::leader::supervisor::Supervisor;
 use crate::log::Log;
 use crate::log::checkpoints::CheckpointSigner;
 use crate::resources::Resources;
@@ -66,6 +67,7 @@ pub struct Services {
     pub redactor: Arc<Redactor>,
     pub families: Families,
     pub source_metrics: Arc<sources::Metrics>,
+    pub supervisor: Arc<Supervisor>,
     /// Absent if access control is off.
     pub acl: Option<Arc<Acl>>,
     /// Where a snapshot is held on its way in or out.

@@ -14,9 +14,8 @@ use super::error::{Failure, no_parameters, unknown_parameter};
 use super::openapi::Failed;
 use super::{App, Finite};
 use crate::acl::Caller;
-use crate::actions::kanister::Kind;
-use crate::actions::kanister::profile::ProfileCheck;
 use crate::api::operator::Scheduler;
+use crate::api::profile::ProfileCheck;
 use crate::api::resource::Resource;
 use crate::api::resource::apply::{Applied, ApplyRequest, Deletion, Listing, Operation};
 use crate::api::resource::id::{ResourceId, parse_kind, parse_name};
@@ -26,6 +25,7 @@ use crate::event::limits;
 use crate::filter::query::{ANY, once, read_parameters, switch};
 use crate::history::state;
 use crate::operator::config;
+use crate::resources::Kind;
 use crate::resources::Wanted;
 
 type Named = Result<Path<(String, String, String)>, PathRejection>;

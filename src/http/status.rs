@@ -11,7 +11,8 @@ use super::App;
 use super::error::{Failure, no_parameters};
 use super::openapi::Failed;
 use crate::acl::Caller;
-use crate::api::answers::{SourceStatus, Status};
+use crate::acl::rights::READ;
+use crate::api::status::{SourceStatus, Status};
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
@@ -41,7 +42,10 @@ pub async fn status(
     RawQuery(query): RawQuery,
 ) -> Result<Json<Status>, Failure> {
     no_parameters(query.as_deref())?;
-    let status = app.log.status().await?;
+    let mut status = app.log.status().await?;
+    if caller.rights.require_operator(READ).is_err() {
+        status.failing.iter_mut().for_each(|chore| chore.error = None);
+    }
     Ok(Json(Status { sources: seen(&caller, status.sources), ..status }))
 }
 

@@ -13,7 +13,7 @@ use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
 use super::{Location, parse};
-use crate::actions::kanister::profile::{Place, Store};
+use crate::archive::profile::{Place, Store};
 use crate::error::{Error, Result, excerpt};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

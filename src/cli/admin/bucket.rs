@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
-use crate::actions::kanister::profile::{Place, Store};
 use crate::archive::location::{Keys, Location};
 use crate::archive::meter::Meter;
+use crate::archive::profile::{Place, Store};
 use crate::archive::{Progress, scratch, snapshot};
 use crate::event::decode;
 use crate::event::text::harmless;

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use tokio::task::block_in_place;
 
 use super::bucket::Bucket;
-use crate::actions::kanister::profile::{Place, Store};
 use crate::archive::location::Location;
+use crate::archive::profile::{Place, Store};
 use crate::archive::snapshot;
 use crate::archive::verify::{self, Reached};
 use crate::cli::{Connection, count};

@@ -7,7 +7,6 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::{cells, filter, print_json, yes_or_no};
-use crate::actions::kanister::Kind;
 use crate::api::delivery::SinkStatus;
 use crate::api::table;
 use crate::cli::Connection;
@@ -15,6 +14,7 @@ use crate::cli::resources::{Namespace, reference};
 use crate::delivery::spec::Skip;
 use crate::event::text::harmless;
 use crate::event::time;
+use crate::resources::Kind;
 use crate::{Client, Resource, ResourceId};
 
 #[derive(Args)]

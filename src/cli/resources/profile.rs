@@ -6,9 +6,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use super::{Namespace, reference};
-use crate::actions::kanister::Kind;
 use crate::cli::Connection;
 use crate::event::text::harmless;
+use crate::resources::Kind;
 
 #[derive(Args)]
 pub struct Options {

@@ -10,11 +10,11 @@ use serde_json::json;
 
 use super::{Namespace, reference};
 use crate::actions::kanister::action_set::{ActionSet, ActionSpec, Measures, RunStatus, Spec, State};
-use crate::actions::kanister::{Kind, Reference};
 use crate::api::resource::apply::Operation;
 use crate::backoff::Backoff;
 use crate::cli::{Connection, stop_on_signal};
 use crate::event::text::harmless;
+use crate::resources::{Kind, Reference};
 use crate::{Client, ErrorKind, Resource, ResourceId};
 
 const POLL: Duration = Duration::from_millis(200);

@@ -3,11 +3,13 @@
 
 pub(crate) mod archived;
 pub(crate) mod count;
+mod lookup;
 pub(crate) mod meta;
 pub(crate) mod page;
 pub(crate) mod scan;
 pub(crate) mod select;
 pub(super) mod standby;
+pub(crate) mod stream;
 pub mod subscription;
 pub(crate) mod window;
 
