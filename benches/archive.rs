@@ -17,10 +17,12 @@ use reqwest::Method;
 use ring::digest::{Context, SHA256};
 
 use self::process::peak_megabytes;
+use self::support::log_tables::until_projected_to;
 use self::support::{S3, Shelved, events, position, s3_profile};
 use self::workload::Workload;
 
 const ARCHIVED_PERCENT: u64 = 95;
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const RARE_KEY: &str = "needle";
 
 /// Replays on a server of its own, prints a row, and gives the digest of the frames.
@@ -54,19 +56,11 @@ async fn replays(shelved: &Shelved, side: &str) -> [Vec<u8>; 2] {
     [replay(shelved, "all", "").await, replay(shelved, "a rare key", &format!("topic=*:{RARE_KEY}")).await]
 }
 
-async fn until_true(shelved: &Shelved, sql: &str) {
-    while shelved.database.query(sql).await != "t" {
-        tokio::time::sleep(Duration::from_millis(200)).await;
+/// Waits with no deadline.
+async fn until(holds: impl AsyncFn() -> bool) {
+    while !holds().await {
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
-}
-
-/// Of the schema's tables whose names match, with their indexes.
-async fn table_bytes(shelved: &Shelved, pattern: &str) -> f64 {
-    let sql = format!(
-        "SELECT sum(pg_total_relation_size(oid)) FROM pg_class
-         WHERE relnamespace = 'annals'::regnamespace AND relkind = 'r' AND relname ~ '{pattern}'"
-    );
-    shelved.database.query(&sql).await.parse().unwrap()
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -80,16 +74,17 @@ async fn main() {
             server.post("/v1/events?source=demo", support::event(RARE_KEY)).await.ok();
         }
     }
-    until_true(&shelved, &format!("SELECT position >= {head} FROM annals.projection")).await;
+    let database = &shelved.database;
+    until_projected_to(&database.connect().await, head, POLL_INTERVAL).await;
     server.stop().await;
-    let count: f64 = shelved.database.query("SELECT count(*) FROM annals.log").await.parse().unwrap();
-    let (log, all) = (table_bytes(&shelved, "^log_").await, table_bytes(&shelved, "").await);
+    let count = database.log_rows().await as f64;
+    let (log, all) = (database.log_bytes().await as f64, database.all_bytes().await as f64);
     println!("{count} events. In Postgres each takes {:.0} bytes, and with the views {:.0}.", log / count, all / count);
     let before = replays(&shelved, "In Postgres").await;
 
     let (mut server, started, floor) = (shelved.server(&[]).await, Instant::now(), head * ARCHIVED_PERCENT / 100);
     server.act(&format!("log prune --detach --name=prune -p s3 -o through={floor}")).await;
-    until_true(&shelved, "SELECT value LIKE '%completionTime%' FROM annals.objects WHERE name = 'prune'").await;
+    until(async || database.object_value("prune").await.contains("completionTime")).await;
     assert_eq!(server.floor().await, floor, "{}", server.until_ended("prune").await);
     let files = server.replay("source=annals&type=Archived").await;
     let sum = |field| files.iter().map(|frame| events(frame)[0]["Payload"][field].as_f64().unwrap()).sum::<f64>();
@@ -102,9 +97,10 @@ async fn main() {
         sum("Bytes") / 1e6,
         sum("Bytes") / sum("Events")
     );
-    until_true(&shelved, "SELECT min(position) > (SELECT floor FROM annals.meta) FROM annals.log").await;
-    until_true(&shelved, "SELECT count(*) = 0 FROM pg_stat_activity WHERE query ~ '^(ALTER|DROP|VACUUM)'").await;
-    println!("Postgres went from {:.0} MB to {:.0} MB.", all / 1e6, table_bytes(&shelved, "").await / 1e6);
+    until(async || !database.has_rows_below_floor().await).await;
+    let is_idle = "SELECT count(*) = 0 FROM pg_stat_activity WHERE query ~ '^(ALTER|DROP|VACUUM)'";
+    until(async || database.query(is_idle).await == "t").await;
+    println!("Postgres went from {:.0} MB to {:.0} MB.", all / 1e6, database.all_bytes().await as f64 / 1e6);
     server.stop().await;
 
     assert!(replays(&shelved, "Through the archive").await == before, "the replays differ");

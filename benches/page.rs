@@ -11,6 +11,7 @@ mod workload;
 
 use std::time::{Duration, Instant};
 
+use self::support::log_tables::until_projected_to;
 use self::support::{Browser, Server, events, frames, position, until};
 use self::workload::Workload;
 
@@ -76,9 +77,7 @@ async fn main() {
     for number in 0..workload::copies() {
         head = position(&server.append(workload.copy(number)).await);
     }
-    while database.query(&format!("SELECT position >= {head} FROM annals.projection")).await != "t" {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
+    until_projected_to(&database.connect().await, head, Duration::from_millis(200)).await;
     database.execute("VACUUM ANALYZE").await;
 
     let browser = Browser::open("about:blank").await;

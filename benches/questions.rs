@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use annals::internal::Connection;
 use tokio_postgres::SimpleQueryMessage;
 
+use self::support::log_tables::until_projected_to;
 use self::support::{Server, TestDatabase, cookbook};
 use self::workload::Workload;
 
@@ -24,10 +25,7 @@ const LAG_SAMPLES: usize = 200;
 const AD_HOC: &str = "SELECT count(*) FROM events WHERE payload -> 'Allocation' ->> 'SigningKeyID' LIKE 'ad3f%'";
 
 async fn until_projected(connection: &Connection, position: u64) {
-    let sql = "SELECT position FROM annals.projection";
-    while connection.query_one(sql, &[]).await.unwrap().get::<_, i64>(0).cast_unsigned() < position {
-        tokio::time::sleep(Duration::from_millis(2)).await;
-    }
+    until_projected_to(connection, position, Duration::from_millis(2)).await;
 }
 
 /// The median time, and the rows.

@@ -15,7 +15,7 @@ use tokio_postgres::types::Type;
 use crate::contenders::{BASELINE, Contender, Name};
 use crate::events::{Events, Fresh};
 use crate::support::{Server, TestDatabase};
-use crate::{ROUNDS, Target, hold_lease, median, range};
+use crate::{ROUNDS, Target, median, range};
 
 const EVENTS: usize = 100_000;
 const GROUP: usize = 500;
@@ -66,8 +66,8 @@ pub async fn run(kinds: &[&Events]) {
             writes
                 .time("annals", async { _ = server.run(&["import", file.path().to_str().unwrap()]).await.ok() })
                 .await;
-            let _lease = hold_lease(&log).await;
-            assert_eq!(log.query("SELECT count(*) FROM annals.log").await, EVENTS.to_string());
+            let _lease = log.hold_lease().await;
+            assert_eq!(log.log_rows().await, EVENTS as u64);
             server.until_metric("annals_leader", 0.0).await;
 
             for database in [&baseline, &floor, &log] {

@@ -20,8 +20,6 @@ mod tails;
 
 use std::time::Duration;
 
-use annals::internal::Connection;
-
 use self::events::Events;
 use self::support::TestDatabase;
 
@@ -85,12 +83,4 @@ fn range(rates: &[f64]) -> String {
 
 fn milliseconds(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1000.0
-}
-
-/// Keeps every server from leading, and so from projecting, for as long as the connection is kept.
-async fn hold_lease(database: &TestDatabase) -> Connection {
-    let connection = database.connect().await;
-    let take = "UPDATE annals.lease SET term = term + 1, expires_at = now() + '1 day', backend_pid = pg_backend_pid()";
-    connection.batch_execute(take).await.unwrap();
-    connection
 }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::join_all;
 
+use crate::Target;
 use crate::bulk::replay;
 use crate::contenders::Wire;
 use crate::events::Events;
 use crate::process::peak_megabytes;
 use crate::support::Server;
-use crate::{Target, hold_lease};
 
 const MIB: usize = 1 << 20;
 const LOG_BYTES: usize = 5_000_000_000;
@@ -34,7 +34,7 @@ pub async fn run(events: &Events) {
     drop(stalled);
     server.stop().await;
 
-    let lease = hold_lease(&database).await;
+    let lease = database.hold_lease().await;
     let server = Server::on(&database.url, &[]).await;
     assert!(replay(&server).await.1 >= LOG_BYTES);
     judge("MB for their replay", &server);

@@ -7,7 +7,7 @@ use chrono::{DateTime, SecondsFormat};
 
 use crate::events::Events;
 use crate::support::{Server, TestDatabase, position};
-use crate::{Target, hold_lease, median, milliseconds};
+use crate::{Target, median, milliseconds};
 
 const LENGTHS: [usize; 2] = [500_000, 5_000_000];
 const REQUEST_EVENTS: usize = 10_000;
@@ -58,7 +58,7 @@ fn time_of(index: usize) -> String {
 /// The rare key is spread over the whole log, and the hot one is on every tenth event.
 async fn fill(events: &Events, length: usize) -> Filled {
     let (server, database) = Server::fresh().await;
-    let lease = hold_lease(&database).await;
+    let lease = database.hold_lease().await;
     for first in (0..length).step_by(REQUEST_EVENTS) {
         let mut body = String::new();
         for index in first + 1..=first + REQUEST_EVENTS {

@@ -237,9 +237,7 @@ async fn a_secret_is_shown_at_creation_and_to_its_bearer_alone() {
     let updated = server
         .post(&path, json!({"AccessorID": accessor, "Type": "management", "Name": "b", "SecretID": secret}).to_string())
         .await;
-    let mut seen = updated.ok().to_string()
-        + &server.log()
-        + &database.query("SELECT *, encode(private, 'escape') FROM annals.objects").await;
+    let mut seen = updated.ok().to_string() + &server.log() + &database.dump_objects().await;
     for path in [&path, "/v1/acl/tokens", "/v1/events"] {
         seen += get_as(&server, &secret, path).await.ok().to_string().as_str();
     }

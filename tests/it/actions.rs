@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::log_tables::sql;
 use crate::support::*;
 
 const HEAD: &str = "apiVersion: cr.kanister.io/v1alpha1";
@@ -322,6 +323,6 @@ async fn the_built_in_blueprints_back_up_restore_export_and_delete() {
     }
     assert!(files_in(&shelved.root()).is_empty());
 
-    shelved.database.tamper("UPDATE annals.log SET key = 'other' WHERE position = 300").await;
+    shelved.database.tamper(&sql::update("key = 'other'", "position = 300")).await;
     assert_contains(&server.fail("log verify").await, "breaks at position 300");
 }

@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
+use crate::support::log_tables::sql;
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
@@ -140,9 +141,8 @@ async fn the_number_of_sources_is_limited() {
 async fn a_refused_request_does_not_fail_the_others_of_its_commit() {
     let (server, database) = Server::fresh().await;
     server.append(r#"{"Topic":"Test","Key":"first","Index":10}"#).await;
-    database.execute("CREATE INDEX ON annals.log (((payload::jsonb ->> 'n')::int))").await;
-    let lock = database.connect().await;
-    lock.batch_execute("BEGIN; LOCK annals.turn").await.unwrap();
+    database.index_integer_field("n").await;
+    let lock = database.hold_turn().await;
 
     // While the first waits for the lock, the others queue up into one group.
     let others = async {
@@ -191,23 +191,16 @@ async fn the_log_grows_into_new_partitions_beside_an_analyst() {
     let analyst = database.connect().await;
     analyst.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM annals.events").await.unwrap();
     // As if the log had long been running, and had no partition ready.
-    database
-        .tamper("UPDATE annals.log SET position = 99998, hash = sha256(hash); UPDATE annals.meta SET floor = 99997")
-        .await;
+    database.tamper(&[sql::move_batch(1, 99_998), sql::set_floor(99_997)].join("; ")).await;
 
     assert_eq!(server.append(event("a").repeat(5)).await["Position"], 100_003);
-    let placed = "SELECT relname, count(*) FROM annals.log JOIN pg_class c ON c.oid = log.tableoid GROUP BY 1 ORDER BY min(position)";
-    assert_eq!(database.query(placed).await, "log_1|3\nlog_100001|3");
+    assert_eq!(database.rows_by_partition().await, "log_1|3\nlog_100001|3");
     assert!(server.replay("topic=Test:a").await.iter().map(position).eq(99_999..=100_003));
 
-    database.tamper("UPDATE annals.log SET position = 160000, hash = sha256(hash) WHERE position = 100003").await;
+    database.tamper(&sql::move_batch(100_003, 160_000)).await;
     server.append(event("b")).await;
-    until("a partition is ready ahead", async || {
-        database.query("SELECT to_regclass('annals.log_200001') IS NOT NULL").await == "t"
-    })
-    .await;
-    let indexes = "SELECT count(*) FROM pg_indexes WHERE tablename = 'log_200001' AND indexname !~ 'position_time'";
-    assert_eq!(database.query(indexes).await, database.query(&indexes.replace("log_200001", "log")).await);
+    until("a partition is ready ahead", async || database.has_partition(200_001).await).await;
+    assert_eq!(database.partition_indexes(200_001).await, database.log_indexes().await);
 }
 
 #[tokio::test]
@@ -272,8 +265,7 @@ async fn a_sender_that_asks_first_is_refused_without_its_body() {
 #[tokio::test]
 async fn large_appends_get_back_pressure_and_small_ones_get_through() {
     let (server, database) = Server::fresh().await;
-    let lock = database.connect().await;
-    lock.batch_execute("BEGIN; LOCK annals.turn").await.unwrap();
+    let lock = database.hold_turn().await;
     let others = async {
         server.until_metric("annals_queued_appends", 1.0).await;
         let refused = server.post("/v1/events", large_event("refused", 40 * MIB)).await;
@@ -286,5 +278,5 @@ async fn large_appends_get_back_pressure_and_small_ones_get_through() {
         tokio::join!(server.append(event("small")), release)
     };
     tokio::join!(server.append(large_event("large", 40 * MIB)), others);
-    assert_eq!(database.query("SELECT key FROM annals.log ORDER BY position").await, "large\nsmall");
+    assert_eq!(database.log_keys().await, "large\nsmall");
 }

@@ -154,7 +154,7 @@ async fn the_file_of_an_interrupted_attempt_is_taken_up_if_it_is_whole() {
         let (server, shelved) = Shelved::start(&[]).await;
         server.append((0..20).map(event).collect::<String>()).await;
         server.complete("log archive -p disk -o through=10").await;
-        shelved.database.execute("DELETE FROM annals.objects WHERE kind = 'ArchivedFile'").await;
+        shelved.database.delete_objects_of("ArchivedFile").await;
         if !is_whole {
             std::fs::write(&parquet_files(&shelved)[0], "PAR1 cut short").unwrap();
         }

@@ -20,9 +20,7 @@ async fn the_capture_is_stored_once_and_outlives_a_restart() {
     );
     assert_eq!(database.query("SELECT count(DISTINCT position), count(payload) FROM annals.events").await, "637|1334");
     // Values out of line would cost a second table's writes and reads. Only a few cleaned copies are.
-    let out_of_line =
-        "SELECT pg_relation_size(reltoastrelid) < 65536 FROM pg_class WHERE oid = 'annals.log_1'::regclass";
-    assert_eq!(database.query(out_of_line).await, "t");
+    assert!(database.out_of_line_bytes(1).await < 65_536);
     server.kill().await;
 
     let server = Server::on(&database.url, &[]).await;

@@ -28,7 +28,7 @@ async fn replicas_can_start_together() {
 #[tokio::test]
 async fn an_unsuitable_database_is_refused() {
     let (_, database) = Server::fresh().await;
-    database.execute("INSERT INTO annals.migrations VALUES (9999, 'future', now(), true, '', 0)").await;
+    database.add_migration(9999).await;
     assert_contains(&refusal(&database.url).await, "(migration 9999) is newer than annals");
 
     let latin = TestDatabase::with("ENCODING 'LATIN1' LOCALE 'C'").await;

@@ -112,16 +112,14 @@ async fn a_duplicate_is_acknowledged_only_once_the_standby_has_it() {
     let mut pair = Pair::start(Replication::Synchronous).await;
     let server = Server::on(&both(&pair), &[]).await;
     let frame = r#"{"Index":7,"Events":[{"Topic":"Test","Key":"once"}]}"#;
-    let waiting = "SELECT count(*) FROM pg_stat_activity JOIN pg_locks USING (pid)
-                   WHERE wait_event = 'SyncRep' AND relation = 'annals.turn'::regclass";
     pair.standby.stop();
     let append = server.append(frame);
     let outage = async {
-        until("the commit waits", async || pair.primary.database.query(waiting).await == "1").await;
+        until("the commit waits", async || pair.primary.database.writers_waiting_for_standby().await == 1).await;
         pair.primary.stop();
         pair.primary.start().await;
         assert_eq!(pair.primary.database.query("SELECT key FROM annals.events").await, "once");
-        until("its repeat waits too", async || pair.primary.database.query(waiting).await == "1").await;
+        until("its repeat waits too", async || pair.primary.database.writers_waiting_for_standby().await == 1).await;
         pair.standby.start().await;
     };
     assert_eq!(position(&tokio::join!(append, outage).0), 1);

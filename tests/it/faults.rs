@@ -74,8 +74,7 @@ async fn a_frozen_server_does_not_keep_the_lock() {
 async fn sigterm_finishes_queued_appends_and_cuts_streams() {
     let (mut server, database) = Server::fresh().await;
     let tail = server.stream("progress=true&topic=Nothing").await;
-    let lock = database.connect().await;
-    lock.batch_execute("BEGIN; LOCK annals.turn").await.unwrap();
+    let lock = database.hold_turn().await;
     let stop = async {
         server.until_metric("annals_queued_appends", 20.0).await;
         server.until_metric("annals_tails", 2.0).await;
@@ -105,20 +104,14 @@ async fn a_client_that_stalls_does_not_keep_the_server() {
 #[tokio::test]
 async fn reads_that_hang_hold_up_no_append_and_end_when_their_clients_leave() {
     let database = TestDatabase::new().await;
-    let (server, holder) = (Server::guarded(&database.url).await, database.connect().await);
-    holder.batch_execute("BEGIN; LOCK annals.checkpoints").await.unwrap();
-    let count = async |condition| {
-        let sql =
-            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-        database.query(&format!("{sql} AND query ~ '{condition}'")).await.parse::<usize>().unwrap()
-    };
+    let (server, _holder) = (Server::guarded(&database.url).await, database.hold_checkpoints().await);
     let append = async {
-        until("every connection for reads waits", async || count("").await == 8).await;
+        until("every connection for reads waits", async || database.blocked_sessions().await == 8).await;
         server.append(event("through")).await;
     };
     tokio::select! {
         _ = join_all((0..8).map(|_| server.get("/v1/checkpoints"))) => panic!("the reads were to hang"),
         () = append => {}
     }
-    until("Postgres has ended them", async || count("^SELECT checkpoint").await <= 1).await;
+    until("Postgres has ended them", async || database.blocked_reads_of_checkpoints().await <= 1).await;
 }

@@ -108,7 +108,7 @@ async fn a_silent_stream_gives_way_to_the_next_address() {
 async fn a_frame_that_cannot_be_stored_is_recorded_as_lost_once() {
     let mut nomad = ScriptedNomad::start().await;
     let (mut server, database) = follow(&nomad).await;
-    database.execute("ALTER TABLE annals.log ADD CHECK (key <> 'refused')").await;
+    database.refuse_events_with_key("refused").await;
     let huge = format!(r#"{{"Events":[{{"Topic":"Job","Payload":"{}"}}],"Index":14}}{}"#, "x".repeat(65 << 20), "\n");
     let first = nomad.subscription(0).await;
     first.job(10, "a").job(11, "refused").job(12, "b").job(13, &"k".repeat(2000)).send(&huge);
@@ -185,8 +185,7 @@ async fn a_new_namespace_is_subscribed_to_where_nomad_would_leave_it_out() {
     expect(&server, &["1/10 a", "1/15 b"]).await;
 
     // The stream has gone past this one's creation, and annals dies before it can say so.
-    let noted = "SELECT bearings LIKE '%n11%' FROM annals.epochs WHERE source = 'prod'";
-    until("the namespaces are noted", async || database.query(noted).await == "t").await;
+    until("the namespaces are noted", async || database.bearings("prod").await.contains("n11")).await;
     nomad.set("namespaces", 13, namespaces(&[1, 11, 13]));
     let _third = nomad.subscription(15).await;
     server.kill().await;

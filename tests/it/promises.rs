@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::value::RawValue;
 
+use crate::support::log_tables::sql;
 use crate::support::*;
 
 #[tokio::test]
@@ -34,9 +35,7 @@ async fn whoever_saw_a_position_could_see_all_below() {
     let (a, database) = Server::fresh().await;
     let b = Server::on(&database.url, &[]).await;
     // Some commits dawdle between taking their positions and showing them.
-    let dawdle = "CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.02); RETURN NULL; END';
-                  CREATE TRIGGER dawdle AFTER INSERT ON annals.log FOR EACH ROW WHEN (NEW.key = 'slow') EXECUTE FUNCTION dawdle()";
-    database.execute(dawdle).await;
+    database.delay_events_with_key("slow").await;
 
     let writers = [(&a, "slow"), (&b, "quick"), (&b, "quick"), (&a, "quick")].map(async |(server, key)| {
         for _ in 0..30 {
@@ -126,8 +125,7 @@ async fn state_and_its_event_commit_together() {
         operations,
     };
     let state = async || {
-        let objects =
-            database.query("SELECT string_agg(name || '=' || value, ' ' ORDER BY name) FROM annals.objects").await;
+        let objects = database.object_values().await;
         (objects, database.query("SELECT string_agg(key, ' ' ORDER BY position) FROM annals.events WHERE system AND actor = 'token-1'").await)
     };
 
@@ -140,11 +138,8 @@ async fn state_and_its_event_commit_together() {
     // A stale version, a refused object and a refused event each leave both as they were.
     let stale = b.commit(change("stale", vec![(id("y"), Operation::Delete), (id("x"), Operation::Expect(7))])).await;
     assert_eq!(stale.unwrap_err().kind(), ErrorKind::Conflict);
-    database
-        .execute(
-            "ALTER TABLE annals.objects ADD CHECK (value <> 'bad'); ALTER TABLE annals.log ADD CHECK (key <> 'bad')",
-        )
-        .await;
+    database.refuse_objects_with_value("bad").await;
+    database.refuse_events_with_key("bad").await;
     b.commit(change("good", vec![(id("y"), Operation::Delete), (id("x"), put("bad"))])).await.unwrap_err();
     b.commit(change("bad", vec![(id("x"), put("2"))])).await.unwrap_err();
     assert_eq!(state().await, before);
@@ -180,7 +175,7 @@ async fn loss_is_never_silent() {
     // If the log loses its end, as after a failover, a tail that had read it is not led on.
     let mut tail = server.client().tail(Query::new().after(39));
     let lost = tail.try_next().await.unwrap().unwrap();
-    database.tamper("DELETE FROM annals.log WHERE position = 40").await;
+    database.tamper(&sql::delete("position = 40")).await;
     assert_eq!(server.append(event("other") + &event("next")).await["Position"], 41);
     assert_eq!(in_time("the tail ends", tail.try_next()).await.unwrap_err().kind(), ErrorKind::Replaced);
     server.get(&format!("/v1/events?after=40&after_hash={}", lost.hash)).await.refused(409, "the log was replaced");

@@ -76,16 +76,16 @@ async fn an_apply_whose_last_object_conflicts_changes_nothing_and_logs_nothing()
     let all =
         |value: &'static str| (0..20).map(move |number| config_map(&format!("c{number:02}"), json!({"v": value})));
     client.applier().apply_set([], all("old").skip(10)).run().await.unwrap();
-    let state = "SELECT (SELECT count(*) FROM annals.log), string_agg(o::text, '' ORDER BY name) FROM annals.objects o";
-    let before = database.query(state).await;
+    let state = async || (database.log_rows().await, database.dump_objects().await);
+    let before = state().await;
 
     let stale = all("new").enumerate().map(|(number, it)| it.with_version((number == 19).then_some("7")));
     let applier = client.applier().apply_set([], stale);
     let error = applier.run().await.unwrap_err();
     assert_eq!((error.kind(), error.operation()), (ErrorKind::Conflict, Some(19)));
-    assert_eq!(database.query(state).await, before);
+    assert_eq!(state().await, before);
     assert_eq!(applier.clone().no_rollback().dry_run().run().await.unwrap().results.len(), 19);
-    assert_eq!(database.query(state).await, before);
+    assert_eq!(state().await, before);
 
     let partial = applier.no_rollback().run().await.unwrap();
     assert_eq!((partial.results.len(), partial.failure), (19, Some(error)));
@@ -188,7 +188,7 @@ async fn a_secret_is_never_in_clear_and_outlives_a_missing_or_wrong_key() {
     {
         shown += &server.run(command).await.ok();
     }
-    shown += &(server.log() + &database.query("SELECT o::text FROM annals.objects o").await);
+    shown += &(server.log() + &database.dump_objects().await);
     assert_contains(&shown, "redacted+2826f280+");
     for form in ["hunter2", "aHVudGVyMiEh", &hex::encode("hunter2"), &hex::encode("aHVudGVyMiEh")] {
         assert!(!shown.contains(form), "{form}");

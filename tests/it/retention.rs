@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 async fn until_rows_are_gone(database: &TestDatabase) {
-    let sql = "SELECT count(*) FROM annals.log WHERE position <= (SELECT floor FROM annals.meta)";
-    until("the rows below the floor are gone", async || database.query(sql).await == "0").await;
+    until("the rows below the floor are gone", async || !database.has_rows_below_floor().await).await;
 }
 
 /// What time travel says of every topic of the captures, at this position.
@@ -159,23 +158,22 @@ async fn an_age_prunes_a_quiet_log_and_then_rests() {
 async fn a_size_is_kept_and_the_freed_space_is_used_again() {
     let database = TestDatabase::new().await;
     let server = Server::on(&database.url, &[]).await;
-    let size = async || database.query("SELECT pg_total_relation_size('annals.log_1')").await.parse::<u64>().unwrap();
+    let size = async || database.partition_bytes(1).await;
     let fill = async || server.append((0..2000).map(|key| noise(key % 10, 1500)).collect::<String>()).await;
-    let kept = async || database.query("SELECT count(*) FROM annals.log").await.parse::<u64>().unwrap();
+    let kept = async || database.log_rows().await;
     let analyst = database.connect().await;
     fill().await;
     fill().await;
     let full = size().await;
     for _ in 0..3 {
-        let vacuums = "SELECT vacuum_count FROM pg_stat_user_tables WHERE relname = 'log_1'";
-        let before = database.query(vacuums).await;
+        let before = database.vacuums(1).await;
         // While this query runs, a vacuum would free nothing.
         analyst.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
         server.complete("log prune -o keepSize=2MB").await;
         until("the rows are deleted", async || kept().await < 1100).await;
         assert!(kept().await >= 700, "{}", kept().await);
         analyst.batch_execute("COMMIT").await.unwrap();
-        until("the space is free", async || database.query(vacuums).await != before).await;
+        until("the space is free", async || database.vacuums(1).await != before).await;
         fill().await;
     }
     assert!(size().await < full * 3 / 2, "{full} became {}", size().await);
@@ -186,7 +184,7 @@ async fn a_size_is_kept_and_the_freed_space_is_used_again() {
     // Keys that never come again must not take the place of the events.
     let head = position(&server.append((100..1100).map(|key| noise(key, 1500)).collect::<String>()).await);
     server.complete(&format!("log prune -o through={head}")).await;
-    assert_eq!(database.query("SELECT count(*) BETWEEN 30 AND 40 FROM annals.kept WHERE topic = 'Noise'").await, "t");
+    assert!((30..=40).contains(&database.kept_rows_of("Noise").await));
 }
 
 #[tokio::test]
@@ -203,8 +201,7 @@ async fn a_partition_is_dropped_after_a_long_query_and_appends_go_on_meanwhile()
         .await
         .unwrap();
     server.complete("log prune -o through=100001").await;
-    let detaching = "SELECT count(*) FROM pg_inherits WHERE inhdetachpending";
-    until("the drop waits for the query", async || database.query(detaching).await == "1").await;
+    until("the drop waits for the query", async || database.detaching_partitions().await == 1).await;
     server.append(event("meanwhile")).await;
     assert_eq!(keys(&server.replay("topic=Test").await), ["meanwhile"]);
 
@@ -213,7 +210,7 @@ async fn a_partition_is_dropped_after_a_long_query_and_appends_go_on_meanwhile()
     let server = shelved.server(&[]).await;
     server.append(event("still")).await;
     analyst.batch_execute("COMMIT").await.unwrap();
-    until("it is dropped", async || database.query("SELECT to_regclass('annals.log_1') IS NULL").await == "t").await;
+    until("it is dropped", async || !database.has_partition(1).await).await;
 
     let replace = ["snapshot", "restore", &path, "--replace", "--database-url", database.url.as_str()];
     server.run(&replace).await.ok();

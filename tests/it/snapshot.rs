@@ -111,8 +111,7 @@ async fn a_damaged_snapshot_or_a_kill_leaves_the_target_as_it_was() {
     let (origin, target, folder) = (TestDatabase::new().await, TestDatabase::new().await, open_temp_dir());
     let ((_origin, path), mut server) = (saved(&origin, &folder).await, Server::on(&target.url, &[]).await);
     let (whole, mut random) = (std::fs::read(&path).unwrap(), fastrand::Rng::with_seed(4));
-    let state = "SELECT (SELECT count(*) FROM annals.log), (SELECT count(*) FROM annals.sources), (SELECT count(*) FROM annals.objects), log_id FROM annals.meta";
-    let before = target.query(state).await;
+    let before = target.summary().await;
 
     let places: Vec<_> =
         (0..32).chain(whole.len() - 44..whole.len()).chain((0..20).map(|_| random.usize(..whole.len()))).collect();
@@ -131,18 +130,16 @@ async fn a_damaged_snapshot_or_a_kill_leaves_the_target_as_it_was() {
         [&start, &whole[whole.len() - 40..][..8], ring::digest::digest(&ring::digest::SHA256, &start).as_ref()]
             .concat();
     server.post(ROUTE, forged).await.refused(400, "the chain of hashes breaks");
-    assert_eq!(target.query(state).await, before);
+    assert_eq!(target.summary().await, before);
 
     // The restore has loaded everything, and waits to write the log's id, when its server dies.
-    let holder = target.connect().await;
-    holder.batch_execute("BEGIN; SELECT FROM annals.meta FOR UPDATE").await.unwrap();
+    let holder = target.hold_log_id().await;
     let restoring = tokio::spawn(server.request(Method::PUT, ROUTE).body(whole.clone()).send());
-    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'UPDATE annals.meta%SET log_id%' AND datname = current_database()";
-    until("the restore is nearly done", async || target.query(waiting).await == "1").await;
+    until("the restore is nearly done", async || target.blocked_writes_of_log_id().await == 1).await;
     server.kill().await;
     drop((holder, restoring));
     let server = Server::on(&target.url, &[]).await;
-    assert_eq!(target.query(state).await, before);
+    assert_eq!(target.summary().await, before);
     assert_eq!(server.post(ROUTE, whole).await.ok()["Outcome"], "replaced");
 }
 

@@ -3,6 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::support::log_tables::sql;
 use crate::support::*;
 
 #[tokio::test]
@@ -34,10 +35,10 @@ async fn notify_alone_drives_tails_across_servers() {
 async fn the_poll_finds_what_no_notification_announced() {
     let (server, database) = Server::fresh().await;
     server.append(event("hidden")).await;
-    database.tamper("CREATE TABLE hidden AS TABLE annals.log; DELETE FROM annals.log").await;
+    database.tamper(&[sql::copy_to("hidden"), sql::delete("true")].join("; ")).await;
     server.until_metric("annals_head_position", 0.0).await;
     let mut tail = server.stream("").await;
-    database.execute("INSERT INTO annals.log TABLE hidden").await;
+    database.execute(&sql::copy_from("hidden")).await;
     assert_eq!(keys(&tail.frames(1).await), ["hidden"]);
 }
 
@@ -159,16 +160,8 @@ async fn live_tails_share_one_read_and_go_with_their_clients() {
 #[tokio::test]
 async fn a_long_search_finds_every_match_in_order() {
     let (server, database) = Server::fresh().await;
-    let fill = "CREATE TABLE annals.log_100001 PARTITION OF annals.log FOR VALUES FROM (100001) TO (1000001);
-        INSERT INTO annals.log (position, index, time, recorded_at, ord, epoch, system, source, topic, type, key,
-                                namespace, actor, prev_hash, hash, payload)
-        SELECT n, n, now(), now(), ord, 1, false, 'local', 'T', '',
-               CASE WHEN n BETWEEN 100001 AND 100300 THEN 'crowd' WHEN n % 45000 = 1 THEN 'rare' ELSE 'other' END, '', '',
-               decode(lpad(to_hex(n - 1), 64, '0'), 'hex'), decode(lpad(to_hex(n), 64, '0'), 'hex'), 'null'
-        FROM generate_series(1, 200000) n, generate_series(0, (n BETWEEN 100001 AND 100300)::int * 2) ord;
-        UPDATE annals.projection SET position = 200000, hash = decode(lpad(to_hex(200000), 64, '0'), 'hex');
-        ANALYZE annals.log";
-    database.execute(fill).await;
+    let key = "CASE WHEN n BETWEEN 100001 AND 100300 THEN 'crowd' WHEN n % 45000 = 1 THEN 'rare' ELSE 'other' END";
+    database.fill(key, "CASE WHEN n BETWEEN 100001 AND 100300 THEN 3 ELSE 1 END").await;
     for (key, positions, events_each) in
         [("rare", Vec::from_iter((1..200_000).step_by(45_000)), 1), ("crowd", Vec::from_iter(100_001..=100_300), 3)]
     {

@@ -45,7 +45,7 @@ async fn an_unsafe_phase_fails_and_its_clean_up_outlasts_two_leaders() {
     let status = third.until_ended("r").await;
     assert_eq!(phases(&status), ["failed/1", "pending/0", "complete/2"]);
     assert_contains(status["error"]["message"].as_str().unwrap(), "Exec is not safe to repeat");
-    assert_eq!(shelved.database.query("SELECT count(*) FROM annals.objects WHERE kind = 'RunPlan'").await, "0");
+    assert_eq!(shelved.database.objects_of("RunPlan").await, 0);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::support::log_tables::sql;
 use crate::support::*;
 
 /// A heartbeat to a search for bytes, and a frame to a parser.
@@ -28,26 +29,25 @@ async fn each_edit_in_postgres_is_found_at_its_position() {
     let (server, shelved) = recorded().await;
     let (database, kept) = (&shelved.database, checkpoint(&server, &shelved, "kept").await);
     assert_contains(&server.run(&["verify", &kept]).await.ok(), "Positions 1 to 638 are intact: 1,335 events");
-    database.execute("CREATE TABLE original AS TABLE annals.log").await;
+    database.execute(&sql::copy_to("original")).await;
     for (edit, expected) in [
-        ("UPDATE annals.log SET payload = '{}' WHERE position = 300", "position 300: the batch is not what its hash"),
-        ("UPDATE annals.log SET payload = '{' WHERE position = 301", "position 301 is damaged"),
-        ("UPDATE annals.log SET key = 'other' WHERE position IN (70, 90) AND ord = 0", "position 70: the batch is not"),
-        ("UPDATE annals.log SET time = time + '1 microsecond' WHERE position = 638", "position 638: the batch is not"),
-        ("UPDATE annals.log SET actor = 'other' WHERE ord = 1", "is damaged: its rows disagree"),
-        ("UPDATE annals.log SET source = 'local' WHERE ord = 1", "is damaged: its rows disagree"),
-        ("DELETE FROM annals.log WHERE ord = 1 AND position > 400", "the batch is not what its hash covers"),
-        ("DELETE FROM annals.log WHERE position = 500", "position 500: it is missing"),
-        ("DELETE FROM annals.log WHERE position BETWEEN 30 AND 600", "position 30: it is missing"),
-        ("DELETE FROM annals.log WHERE position = 1", "position 1: it is missing"),
-        ("DELETE FROM annals.log WHERE position > 630", "position 631: it is missing, although the log had reached"),
-        ("DELETE FROM annals.log", "position 1: it is missing, although the log had reached position 638"),
-        ("UPDATE annals.meta SET floor = 9", "position 1: it is missing, and no prune in the log accounts"),
+        (sql::update("payload = '{}'", "position = 300"), "position 300: the batch is not what its hash"),
+        (sql::update("payload = '{'", "position = 301"), "position 301 is damaged"),
+        (sql::update("key = 'other'", "position IN (70, 90) AND ord = 0"), "position 70: the batch is not"),
+        (sql::update("time = time + '1 microsecond'", "position = 638"), "position 638: the batch is not"),
+        (sql::update("actor = 'other'", "ord = 1"), "is damaged: its rows disagree"),
+        (sql::update("source = 'local'", "ord = 1"), "is damaged: its rows disagree"),
+        (sql::delete("ord = 1 AND position > 400"), "the batch is not what its hash covers"),
+        (sql::delete("position = 500"), "position 500: it is missing"),
+        (sql::delete("position BETWEEN 30 AND 600"), "position 30: it is missing"),
+        (sql::delete("position = 1"), "position 1: it is missing"),
+        (sql::delete("position > 630"), "position 631: it is missing, although the log had reached"),
+        (sql::delete("true"), "position 1: it is missing, although the log had reached position 638"),
+        (sql::set_floor(9), "position 1: it is missing, and no prune in the log accounts"),
     ] {
-        database.tamper(edit).await;
+        database.tamper(&edit).await;
         assert_contains(&server.run(&["verify"]).await.failed(), expected);
-        let undo = "DELETE FROM annals.log; INSERT INTO annals.log TABLE original; UPDATE annals.meta SET floor = 0";
-        database.tamper(undo).await;
+        database.tamper(&[sql::delete("true"), sql::copy_from("original"), sql::set_floor(0)].join("; ")).await;
     }
     server.run(&["verify", &kept]).await.ok();
 }
@@ -58,12 +58,12 @@ async fn only_a_checkpoint_shows_a_log_whose_hashes_were_all_recomputed() {
     let early = checkpoint(&server, &shelved, "early").await;
     server.append(event("a") + &event("guilty") + &event("c")).await;
     let late = checkpoint(&server, &shelved, "late").await;
-    shelved.database.tamper("DELETE FROM annals.log WHERE position > 639").await;
+    shelved.database.tamper(&sql::delete("position > 639")).await;
     server.append(event("innocent") + &event("c") + &event("d")).await;
     assert_contains(&server.run(&["verify"]).await.failed(), "the hash at position 641 is not the one that was signed");
     assert_contains(&server.run(&["checkpoint"]).await.failed(), "no longer the one that was signed");
 
-    shelved.database.execute("DELETE FROM annals.checkpoints").await;
+    shelved.database.delete_checkpoints().await;
     assert_contains(&server.run(&["verify"]).await.ok(), "Without --checkpoint");
     assert_contains(&server.run(&["verify", &early]).await.ok(), "Up to position 638 they are what was signed");
     assert_contains(
@@ -145,20 +145,12 @@ async fn exports_snapshots_and_archives_verify_without_a_server() {
 async fn postgres_refuses_to_edit_the_log() {
     let (server, database) = Server::fresh().await;
     server.append(event("a")).await;
-    database.tamper("UPDATE annals.log SET position = 99999, hash = sha256(hash)").await;
+    database.tamper(&sql::move_batch(1, 99_999)).await;
     server.append(event("b") + &event("c") + &event("d")).await;
-    for sql in [
-        "UPDATE annals.log SET key = 'x'",
-        "UPDATE annals.events SET key = 'x'",
-        "UPDATE annals.log_100001 SET key = 'x'",
-        "DELETE FROM annals.log WHERE position = 100002",
-        "TRUNCATE annals.log",
-        "TRUNCATE annals.log_1",
-        "TRUNCATE annals.log_100001",
-    ] {
-        let error = database.connect().await.batch_execute(sql).await.unwrap_err();
+    for edit in sql::edits() {
+        let error = database.connect().await.batch_execute(edit).await.unwrap_err();
         assert_contains(error.as_db_error().unwrap().message(), "the log is append-only");
     }
     database.prune(100_001).await;
-    assert_eq!(database.query("SELECT key FROM annals.log").await, "d");
+    assert_eq!(database.log_keys().await, "d");
 }

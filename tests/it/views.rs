@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::log_tables::sql;
 use crate::support::*;
 
 /// The cookbook's answers for the capture, in its order, as CSV without the header. They were worked
@@ -131,7 +132,7 @@ async fn the_views_start_again_when_the_log_is_replaced() {
     let job = |id: &str| json!({"Topic": "Job", "Key": id, "Payload": {"Job": {}}}).to_string();
     server.append(job("kept") + &job("undone")).await;
     database.until_projected().await;
-    database.tamper("DELETE FROM annals.log WHERE position = 2").await;
+    database.tamper(&sql::delete("position = 2")).await;
     server.append(job("other") + &job("more")).await;
     database.until_projected().await;
     assert_eq!(database.query("SELECT id FROM annals.jobs ORDER BY position").await, "kept\nother\nmore");
@@ -140,7 +141,7 @@ async fn the_views_start_again_when_the_log_is_replaced() {
 #[tokio::test]
 async fn a_row_that_postgres_refuses_is_left_out_alone() {
     let (server, database) = Server::fresh().await;
-    database.execute("CREATE INDEX ON annals.projected_jobs ((1 / priority))").await;
+    database.refuse_jobs_of_priority_zero().await;
     let job = |id: &str, priority: u8| {
         json!({"Topic": "Job", "Key": id, "Payload": {"Job": {"Priority": priority}}}).to_string()
     };

@@ -102,10 +102,7 @@ impl Kind {
                 restart_primary(world).await;
             }
             Self::LongAnalysis => {
-                let analyst = world.pair.primary.database.connect().await;
-                let sql = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM annals.events, annals.meta";
-                analyst.batch_execute(sql).await.unwrap();
-                world.analyst = Some(analyst);
+                world.analyst = Some(world.pair.primary.database.hold_snapshot().await);
             }
             Self::KillPgBouncer => {
                 world.poolers.iter_mut().for_each(Pooler::stop);

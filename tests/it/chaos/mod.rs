@@ -18,6 +18,7 @@ use self::clients::Clients;
 use self::faults::KINDS;
 use self::history::Violation;
 use self::world::{READS_FROM_STANDBY, World};
+use crate::support::log_tables::sql;
 use crate::support::*;
 
 /// From a repair until every server has taken an append.
@@ -73,28 +74,23 @@ async fn violations_after(sabotage: &str) -> BTreeSet<Violation> {
     clients.finish().await.violations().into_iter().map(|(violation, _)| violation).collect()
 }
 
-fn before_insert(table: &str, body: &str) -> String {
-    format!(
-        "CREATE FUNCTION sabotage() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; END $$;
-         CREATE TRIGGER sabotage BEFORE INSERT ON annals.{table} FOR EACH ROW EXECUTE FUNCTION sabotage()"
-    )
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn the_checker_finds_what_is_broken_on_purpose() {
     use Violation::*;
-    const SWAP: &str = "UPDATE annals.log SET position = 90000 - position WHERE position < 30;
-                        UPDATE annals.log SET position = position - 89970 WHERE position > 80000";
+    let swap = [
+        sql::update("position = 90000 - position", "position < 30"),
+        sql::update("position = position - 89970", "position > 80000"),
+    ];
     assert_eq!(violations_after("SELECT").await, [].into());
     const HOLE: &str = "ALTER VIEW annals.events RENAME TO whole;
                         CREATE VIEW annals.events AS SELECT * FROM annals.whole WHERE position % 3 > 0";
     for (sabotage, expected) in [
-        (before_insert("receipts", "RETURN NULL"), &[StoredTwice][..]),
-        (before_insert("objects", "RETURN NULL"), &[StateApartFromEvent]),
-        (before_insert("log", "NEW.payload := replace(NEW.payload, '1.0', '1'); RETURN NEW"), &[Altered, ChainBroken]),
-        ("DELETE FROM annals.log WHERE position BETWEEN 5 AND 25".to_owned(), &[Lost, ChainBroken, TailDiffers]),
-        (SWAP.to_owned(), &[OutOfOrder, ChainBroken, TailDiffers]),
-        ("DELETE FROM annals.log WHERE ord > 0".to_owned(), &[StoredInPart, ChainBroken]),
+        (sql::lose_receipts(), &[StoredTwice][..]),
+        (sql::lose_objects(), &[StateApartFromEvent]),
+        (sql::alter_payloads("1.0", "1"), &[Altered, ChainBroken]),
+        (sql::delete("position BETWEEN 5 AND 25"), &[Lost, ChainBroken, TailDiffers]),
+        (swap.join("; "), &[OutOfOrder, ChainBroken, TailDiffers]),
+        (sql::delete("ord > 0"), &[StoredInPart, ChainBroken]),
         (HOLE.to_owned(), &[HoleSeen]),
     ] {
         let found = violations_after(&sabotage).await;

@@ -135,9 +135,7 @@ async fn an_overrun_buffer_is_one_gap_and_a_wiped_cluster_a_new_epoch() {
     assert_eq!(server.replay("namespace=*").await[..old.len()], old);
 
     // Even a new cluster that has passed the old one's index is known as new.
-    let identified =
-        "SELECT bearings::json #>> '{root_keys,0}' IS NOT NULL FROM annals.epochs WHERE source = 'prod' AND epoch = 2";
-    until("the cluster's keys are noted", async || database.query(identified).await == "t").await;
+    until("the cluster's keys are noted", async || database.has_noted_root_key("prod", 2).await).await;
     server.kill().await;
     nomad.kill().await;
     nomad.wipe();
@@ -160,7 +158,7 @@ async fn new_keys_and_more_topics_repeat_nothing() {
     nomad.register(job("before", "true")).await;
     until_event(&server, "topic=Job:before").await;
     let old = nomad.get("operator/keyring/keys").await[0]["KeyID"].as_str().unwrap().to_owned();
-    let bearings = async || database.query("SELECT bearings FROM annals.epochs WHERE source = 'prod'").await;
+    let bearings = async || database.bearings("prod").await;
     until("the key is noted", async || bearings().await.contains(&old)).await;
     server.stop().await;
 

@@ -103,13 +103,7 @@ async fn nothing_is_pruned_while_s3_is_down() {
     until("it has tried twice", async || server.metric("annals_retention_failures_total").await >= 2.0).await;
     assert_contains(&server.fail("log prune -o through=100").await, "cannot list s3://backups/prod");
     assert_contains(&server.log(), "nothing is pruned");
-    assert_eq!(
-        shelved
-            .database
-            .query("SELECT floor, count(*) FROM annals.meta, annals.log WHERE source = 'demo' GROUP BY 1")
-            .await,
-        "0|1334"
-    );
+    assert_eq!((shelved.database.floor().await, shelved.database.log_rows_of("demo").await), (0, 1334));
 
     s3.start_again();
     until("it prunes", async || server.floor().await >= 639).await;

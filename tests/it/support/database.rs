@@ -118,12 +118,6 @@ impl TestDatabase {
         self.connect().await.batch_execute(sql).await.unwrap();
     }
 
-    /// Edits the log as its owner can, past the triggers.
-    pub async fn tamper(&self, sql: &str) {
-        let triggers = |how| format!("ALTER TABLE annals.log {how} TRIGGER USER");
-        self.execute(&format!("{}; {sql}; {}", triggers("DISABLE"), triggers("ENABLE"))).await;
-    }
-
     /// The rows as `psql --no-align` prints them.
     pub async fn query(&self, sql: &str) -> String {
         let messages = self.connect().await.simple_query(sql).await.unwrap();
@@ -134,29 +128,6 @@ impl TestDatabase {
             _ => None,
         });
         rows.collect::<Vec<_>>().join("\n")
-    }
-
-    /// Raises the floor and deletes what is below it, without the events of a real prune.
-    pub async fn prune(&self, floor: u64) {
-        self.execute(&format!(
-            "UPDATE annals.meta SET floor = {floor};
-             UPDATE annals.epochs e SET pruned_index = greatest(pruned_index,
-                 (SELECT max(index) FROM annals.log WHERE source = e.source AND epoch = e.epoch AND position <= {floor}));
-             DELETE FROM annals.log WHERE position <= {floor}"
-        ))
-        .await;
-    }
-
-    pub async fn until_projected(&self) {
-        let sql = "SELECT hash = (SELECT hash FROM annals.log ORDER BY position DESC LIMIT 1) FROM annals.projection";
-        until("the views have caught up", async || self.query(sql).await == "t").await;
-    }
-
-    /// Waits until this many sessions are waiting for the append lock.
-    pub async fn until_waiting_for_turn(&self, count: usize) {
-        let sql = "SELECT count(*) FROM pg_locks l JOIN pg_database d ON d.oid = l.database
-                   WHERE relation = 'annals.turn'::regclass AND NOT granted AND datname = current_database()";
-        until("writers wait for the lock", async || self.query(sql).await == count.to_string()).await;
     }
 }
 

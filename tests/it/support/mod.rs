@@ -5,6 +5,7 @@ mod cluster;
 pub mod cookbook;
 mod database;
 mod issuer;
+pub mod log_tables;
 mod proxy;
 mod receiver;
 mod replicas;

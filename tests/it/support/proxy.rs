@@ -117,7 +117,7 @@ async fn relay(
         }
         let (bytes, fault) = (&up[..length], *state.fault.borrow());
         let find = |text: &str| memchr::memmem::find(bytes, text.as_bytes());
-        is_writers |= find("LOCK annals.turn").is_some();
+        is_writers |= find(super::log_tables::TAKE_TURN).is_some();
         let commit = || find("\0\0\0\x0bCOMMIT\0").filter(|_| is_writers);
         let delivered = match fault {
             Fault::FreezeInInsert => find("frozen"),
