@@ -31,7 +31,7 @@ pub use self::replicas::{Pair, Pooler, Replication, any_of};
 pub use self::runs::{Shelved, blueprint, files_in, noise, phases};
 pub use self::s3::{S3, s3_profile};
 pub use self::scripted::ScriptedNomad;
-pub use self::server::{Answer, Lines, Output, Server, annals, http_client, piped, run};
+pub use self::server::{Answer, Lines, Output, Server, annals, annals_at, http_client, piped, run};
 
 /// Only a failing test waits this long.
 const DEADLINE: Duration = Duration::from_secs(90);

@@ -23,7 +23,12 @@ pub fn piped(program: impl AsRef<std::ffi::OsStr>) -> Command {
 /// The binary, with none of the variables of whoever runs the tests. A server is unlisted, so that
 /// a test's own events have the positions 1, 2, 3.
 pub fn annals(arguments: &[&str]) -> Command {
-    let mut command = piped(env!("CARGO_BIN_EXE_annals"));
+    annals_at(env!("CARGO_BIN_EXE_annals"), arguments)
+}
+
+/// Like [`annals`], for any build of it.
+pub fn annals_at(program: &str, arguments: &[&str]) -> Command {
+    let mut command = piped(program);
     command.args(arguments).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
     command.env("ANNALS_UNLISTED", "true");
     command

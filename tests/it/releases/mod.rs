@@ -1,4 +1,13 @@
-//! What each release stored opens whole. `scripts/record-release` makes the folders, which never change.
+//! What each release stored opens whole, and what it offered is still there. `scripts/record-release` makes the
+//! folders, which never change.
+
+#[macro_use]
+mod items;
+
+mod commands;
+mod interface;
+mod library;
+mod openapi;
 
 use std::path::{Path, PathBuf};
 
@@ -8,16 +17,25 @@ use serde_json::Value;
 
 use crate::support::*;
 
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/releases");
 const ODD: &str = r#"{"Topic":"Odd","Payload":{"z":1.50,"a":[18446744073709551616,"\u0000\ud800"]}}"#;
 
 struct Release(PathBuf);
 
 impl Release {
     fn all() -> Vec<Self> {
-        let folders = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/releases").read_dir().unwrap();
+        let folders = Path::new(FOLDER).read_dir().unwrap();
         let releases: Vec<_> = folders.map(|folder| Self(folder.unwrap().path())).collect();
         assert!(!releases.is_empty());
         releases
+    }
+
+    fn named(name: &str) -> Self {
+        Self(Path::new(FOLDER).join(name))
+    }
+
+    fn name(&self) -> &str {
+        self.0.file_name().unwrap().to_str().unwrap()
     }
 
     fn path(&self, name: &str) -> String {
