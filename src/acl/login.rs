@@ -36,7 +36,7 @@ pub fn no_browser_flow() -> Error {
     )
 }
 
-/// Gives nothing for one that matches all.
+/// Parses a binding rule's selector. Returns `None` for an empty one, which matches all.
 pub fn selector(text: &str) -> Result<Option<Expression>> {
     (!text.trim().is_empty()).then(|| Expression::over_payload(text, &["value", "list"])).transpose()
 }

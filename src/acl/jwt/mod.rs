@@ -1,13 +1,16 @@
 //! Verifies a JWT against an auth method's keys: its own, a JWKS's, or those that OIDC discovery names.
 //! Only asymmetric algorithms are known, so no token can choose `none` or pass a public key off as a secret.
 
+mod provider;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey};
+use jsonwebtoken::dangerous::insecure_decode_claims;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer};
@@ -18,6 +21,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use crate::api::acl::JwtConfig;
+use crate::client::transport;
 use crate::error::{Error, ErrorKind, Result, excerpt, root_cause};
 use crate::event::limits::MIB;
 use crate::event::time;
@@ -33,20 +37,14 @@ const REFETCH_PAUSE: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 const FETCH_BYTES: usize = MIB;
 
-enum Key {
-    /// As in a SubjectPublicKeyInfo, of any kind: under another kind's algorithm, it verifies nothing.
-    Encoded(Vec<u8>),
-    Rsa(RsaPublicKeyComponents<Vec<u8>>),
-}
-
 #[derive(Default)]
 struct KeySet {
-    keys: Vec<Key>,
+    keys: Vec<DecodingKey>,
     /// The one that discovery named.
     issuer: Option<String>,
 }
 
-/// By where each comes from, and whom that trusts.
+/// A cache of fetched keys, by their URL and the authorities that are trusted for it.
 #[derive(Default)]
 pub struct KeySets(Mutex<HashMap<String, Arc<Slot>>>);
 
@@ -79,34 +77,29 @@ fn refused(cause: &str) -> Error {
 }
 
 impl KeySets {
-    /// Gives the claims. No error quotes the token.
+    /// Returns the claims of a valid token. No error quotes the token.
     pub async fn verify(&self, config: &JwtConfig, token: &str) -> Result<Payload> {
-        #[derive(Deserialize)]
-        struct Header {
-            alg: String,
-            crit: Option<Vec<String>>,
-        }
-        let malformed = || refused("it is not a signed JWT");
-        let (message, signature) = token.trim().rsplit_once('.').ok_or_else(malformed)?;
-        let (header, claims) = message.split_once('.').ok_or_else(malformed)?;
-        let decode = |part: &str| URL_SAFE_NO_PAD.decode(part).map_err(|_| malformed());
-        let header: Header = serde_json::from_slice(&decode(header)?).map_err(|_| malformed())?;
-        let claims: Payload = serde_json::from_slice(&decode(claims)?).map_err(|_| malformed())?;
+        let token = token.trim();
+        insecure_decode_claims::<Payload>(token).map_err(|_| refused("it is not a signed JWT"))?;
+        // A header that cannot be read, such as one with the algorithm `none`, fits no key.
+        let unsigned = || refused("no key of the auth method made its signature");
+        let header = jsonwebtoken::decode_header(token).map_err(|_| unsigned())?;
         let allowed = config.signing_algs.as_deref().unwrap_or_default();
-        if header.crit.is_some() || !allowed.is_empty() && !allowed.contains(&header.alg) {
+        let is_allowed = allowed.is_empty() || allowed.iter().any(|name| name.parse().ok() == Some(header.alg));
+        if header.crit.is_some() || !is_allowed {
             return Err(refused("its algorithm or extensions are not allowed"));
         }
 
-        let signature = decode(signature)?;
-        let is_signed =
-            |set: &KeySet| set.keys.iter().any(|key| key.verifies(&header.alg, message.as_bytes(), &signature));
+        provider::install();
+        let validation = signature_only(header.alg);
         for max_age in [KEY_SET_LIFETIME, REFETCH_PAUSE] {
             let set = self.get(config, max_age).await?;
-            if is_signed(&set) {
+            let signed = set.keys.iter().find_map(|key| jsonwebtoken::decode::<Payload>(token, key, &validation).ok());
+            if let Some(claims) = signed.map(|token| token.claims) {
                 return check_claims(config, set.issuer.as_deref(), &claims).map(|()| claims);
             }
         }
-        Err(refused("no key of the auth method made its signature"))
+        Err(unsigned())
     }
 
     async fn get(&self, config: &JwtConfig, max_age: Duration) -> Result<Arc<KeySet>> {
@@ -131,6 +124,16 @@ impl KeySets {
         }
         attempt.insert((Instant::now(), result)).1.clone()
     }
+}
+
+/// Leaves the claims to [`check_claims`]. An auth method has one leeway for `exp` and another for
+/// `nbf`, and jsonwebtoken has one for both.
+fn signature_only(algorithm: Algorithm) -> Validation {
+    let mut validation = Validation::new(algorithm);
+    validation.required_spec_claims.clear();
+    validation.validate_exp = false;
+    validation.validate_aud = false;
+    validation
 }
 
 fn check_claims(config: &JwtConfig, discovered_issuer: Option<&str>, claims: &Payload) -> Result<()> {
@@ -174,33 +177,17 @@ fn check_claims(config: &JwtConfig, discovered_issuer: Option<&str>, claims: &Pa
     }
 }
 
-impl Key {
-    fn verifies(&self, algorithm: &str, message: &[u8], signature: &[u8]) -> bool {
-        let rsa = match algorithm {
-            "RS256" => Some(&signature::RSA_PKCS1_2048_8192_SHA256),
-            "RS384" => Some(&signature::RSA_PKCS1_2048_8192_SHA384),
-            "RS512" => Some(&signature::RSA_PKCS1_2048_8192_SHA512),
-            "PS256" => Some(&signature::RSA_PSS_2048_8192_SHA256),
-            "PS384" => Some(&signature::RSA_PSS_2048_8192_SHA384),
-            "PS512" => Some(&signature::RSA_PSS_2048_8192_SHA512),
-            _ => None,
-        };
-        let (key, algorithm): (_, &dyn signature::VerificationAlgorithm) = match (self, rsa, algorithm) {
-            (Self::Rsa(key), Some(rsa), _) => return key.verify(rsa, message, signature).is_ok(),
-            (Self::Encoded(key), Some(rsa), _) => (key, rsa),
-            (Self::Encoded(key), _, "ES256") => (key, &signature::ECDSA_P256_SHA256_FIXED),
-            (Self::Encoded(key), _, "ES384") => (key, &signature::ECDSA_P384_SHA384_FIXED),
-            (Self::Encoded(key), _, "EdDSA") => (key, &signature::ED25519),
-            _ => return false,
-        };
-        UnparsedPublicKey::new(algorithm, key).verify(message, signature).is_ok()
-    }
-}
-
-fn own_keys(config: &JwtConfig) -> Result<Vec<Key>> {
+fn own_keys(config: &JwtConfig) -> Result<Vec<DecodingKey>> {
     let key = |pem: &String| {
         let der = SubjectPublicKeyInfoDer::from_pem_slice(pem.as_bytes()).ok()?;
-        Some(Key::Encoded(spki::SubjectPublicKeyInfoRef::try_from(&*der).ok()?.subject_public_key.as_bytes()?.to_vec()))
+        let info = spki::SubjectPublicKeyInfoRef::try_from(&*der).ok()?;
+        let key = info.subject_public_key.as_bytes()?;
+        Some(match info.algorithm.oid.arcs().collect::<Vec<_>>()[..] {
+            // PKCS #1, and then RFC 8410.
+            [1, 2, 840, 113549, ..] => DecodingKey::from_rsa_der(key),
+            [1, 3, 101, ..] => DecodingKey::from_ed_der(key),
+            _ => DecodingKey::from_ec_der(key),
+        })
     };
     let keys = config.public_keys.iter().flatten().map(key).collect::<Option<_>>();
     keys.ok_or_else(|| Error::invalid("each of JWTValidationPubKeys must be PEM that begins with BEGIN PUBLIC KEY"))
@@ -216,9 +203,8 @@ async fn fetch_set(config: &JwtConfig) -> Result<KeySet> {
     struct Jwks {
         keys: Vec<Jwk>,
     }
-    let client = reqwest::Client::builder().timeout(FETCH_TIMEOUT).redirect(reqwest::redirect::Policy::none());
-    let client = client.tls_backend_preconfigured(tls::client_config(Check::Name(None), roots(config)?, None)?);
-    let client = client.build().map_err(|error| Error::internal(root_cause(&error)))?;
+    let tls = tls::client_config(Check::Name(None), roots(config)?, None)?;
+    let client = transport::build(|builder| builder.timeout(FETCH_TIMEOUT).tls_backend_preconfigured(tls))?;
     let (url, issuer) = match config.discovery_url.trim_end_matches('/') {
         "" => (config.jwks_url.clone(), None),
         base => {
@@ -235,6 +221,7 @@ async fn fetch_set(config: &JwtConfig) -> Result<KeySet> {
     })
 }
 
+/// One key of a JWKS. Unlike jsonwebtoken's type, it takes the padding and leading zeros that some providers send.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Jwk {
@@ -247,16 +234,16 @@ struct Jwk {
 }
 
 impl Jwk {
-    /// Gives nothing for a key that cannot be used to verify.
-    fn into_key(self) -> Option<Key> {
+    /// Returns `None` for a key that cannot be used to verify.
+    fn into_key(self) -> Option<DecodingKey> {
         let bytes = |text: &str| URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok();
-        let number = |text: &str| Some(bytes(text)?.into_iter().skip_while(|byte| *byte == 0).collect());
+        let number = |text: &str| Some(bytes(text)?.into_iter().skip_while(|byte| *byte == 0).collect::<Vec<_>>());
         match self.kty.as_str() {
             _ if self.r#use == "enc" => None,
-            "RSA" => Some(Key::Rsa(RsaPublicKeyComponents { n: number(&self.n)?, e: number(&self.e)? })),
+            "RSA" => Some(DecodingKey::from_rsa_raw_components(&number(&self.n)?, &number(&self.e)?)),
             // An uncompressed point.
-            "EC" => Some(Key::Encoded([vec![4], bytes(&self.x)?, bytes(&self.y)?].concat())),
-            "OKP" => Some(Key::Encoded(bytes(&self.x)?)),
+            "EC" => Some(DecodingKey::from_ec_der(&[vec![4], bytes(&self.x)?, bytes(&self.y)?].concat())),
+            "OKP" => Some(DecodingKey::from_ed_der(&bytes(&self.x)?)),
             _ => None,
         }
     }
