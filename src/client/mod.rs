@@ -8,6 +8,7 @@ mod consumers;
 mod questions;
 mod resources;
 pub mod sync;
+pub(crate) mod transport;
 
 use std::path::Path;
 use std::time::Duration;
@@ -135,7 +136,7 @@ impl Client {
         self.json(self.send(request.timeout(ANSWER_TIMEOUT)).await?).await
     }
 
-    /// Gives only a response that is a success.
+    /// Turns a response that is not a success into an error.
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
         self.accept(request.send().await.map_err(|error| self.unreachable(&error))?).await
     }
@@ -189,14 +190,9 @@ impl Client {
 
 /// Without `roots`, it trusts the system's.
 fn connector(roots: Option<Vec<Certificate>>) -> Result<reqwest::Client> {
-    // Fails only if the program has chosen a provider already, which is then used.
-    _ = crate::tls::provider().install_default();
-    let builder = reqwest::Client::builder()
-        .user_agent(concat!("annals/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .redirect(reqwest::redirect::Policy::none());
-    let builder = roots.into_iter().fold(builder, reqwest::ClientBuilder::tls_certs_only);
-    builder.build().map_err(|error| Error::invalid(format!("cannot set up TLS: {}", root_cause(&error))))
+    transport::build(|builder| {
+        roots.into_iter().fold(builder.connect_timeout(CONNECT_TIMEOUT), reqwest::ClientBuilder::tls_certs_only)
+    })
 }
 
 impl std::fmt::Debug for Client {

@@ -15,6 +15,7 @@ use url::Url;
 use super::body::Body;
 use super::spec::{Spec, check_address, parse_url};
 use crate::api::resource::Resource;
+use crate::client::transport;
 use crate::error::{Error, Result, excerpt, root_cause};
 use crate::event::time;
 
@@ -76,19 +77,13 @@ impl Endpoint {
         }
         let url = url.ok_or_else(|| Error::invalid("neither the Sink nor its Secret has a url"))?;
 
-        _ = crate::tls::provider().install_default();
-        // A proxy would resolve the name itself, past the check.
-        let builder = reqwest::Client::builder()
-            .user_agent(concat!("annals/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .no_proxy()
-            .dns_resolver(Checked)
-            .timeout(spec.timeout()?);
-        let builder = roots
-            .or((url.scheme() == "http").then(Vec::new))
-            .into_iter()
-            .fold(builder, |it, roots| it.tls_certs_only(roots));
-        let http = builder.build().map_err(|it| Error::invalid(format!("cannot set up TLS: {}", root_cause(&it))))?;
+        let timeout = spec.timeout()?;
+        let roots = roots.or((url.scheme() == "http").then(Vec::new));
+        let http = transport::build(|builder| {
+            // A proxy would resolve the name itself, past the check.
+            let builder = builder.no_proxy().dns_resolver(Checked).timeout(timeout);
+            roots.into_iter().fold(builder, reqwest::ClientBuilder::tls_certs_only)
+        })?;
         Ok(Self { http, url, headers, keys })
     }
 
