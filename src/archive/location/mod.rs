@@ -4,6 +4,7 @@
 
 mod open;
 mod profiles;
+mod upload;
 
 use std::fmt;
 use std::fs::File;
@@ -15,12 +16,13 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt};
+use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart};
 use regex::Regex;
 use tokio::task::block_in_place;
 
 pub use self::open::Keys;
 pub use self::profiles::Profiles;
+use self::upload::AbortOnDrop;
 use super::meter::Meter;
 use super::{Progress, scratch_error};
 use crate::error::{Error, ErrorKind, Result, root_cause};
@@ -31,7 +33,8 @@ const PART_BYTES: u64 = 8 * MIB as u64;
 const MAX_PARTS: u64 = 9000;
 const MAX_LISTED: usize = 100_000;
 
-/// The status and the code of a store's refusal. The rest of it can quote the request, with its key id.
+/// Finds the status and the code in a store's refusal, which object_store offers only as text. The
+/// rest of that text can quote the request, with its key id.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?s)status code: (\d{3})([\w ]*)(?:.*?<Code>(\w+)</Code>)?").expect("a valid pattern")
 });
@@ -49,7 +52,7 @@ pub struct Entry {
 }
 
 impl Location {
-    /// Sends the whole file, in parts if it is large, and gives its size.
+    /// Sends the whole file, in parts if it is large, and returns its size.
     pub async fn upload(&self, path: &str, mut file: &File, meter: &Meter, progress: Progress<'_>) -> Result<u64> {
         let size = file.rewind().and_then(|()| file.metadata()).map_err(scratch_error)?.len();
         meter.update(|reading| reading.up.expected += size);
@@ -64,16 +67,21 @@ impl Location {
             return Ok(size);
         }
         let fault = self.fault("write to");
-        let mut unfinished = Unfinished(None);
-        let upload = unfinished.0.insert(self.store.put_multipart(&parse(path)?).await.map_err(&fault)?);
-        for start in (0..size).step_by(part_bytes as usize) {
-            upload.put_part(next_part()?.into()).await.map_err(&fault)?;
-            let sent = part_bytes.min(size - start);
-            meter.update(|reading| reading.up.done += sent);
-            progress(start + sent, size);
+        let upload = AbortOnDrop::new(self.store.put_multipart(&parse(path)?).await.map_err(&fault)?);
+        let mut writer = WriteMultipart::new_with_chunk_size(Box::new(upload), part_bytes as usize);
+        let mut sent = 0;
+        while size - sent > part_bytes {
+            writer.put(next_part()?.into());
+            // One part at a time, which bounds the memory.
+            writer.wait_for_capacity(0).await.map_err(&fault)?;
+            sent += part_bytes;
+            meter.update(|reading| reading.up.done += part_bytes);
+            progress(sent, size);
         }
-        upload.complete().await.map_err(&fault)?;
-        unfinished.0 = None;
+        writer.put(next_part()?.into());
+        writer.finish().await.map_err(&fault)?;
+        meter.update(|reading| reading.up.done += size - sent);
+        progress(size, size);
         Ok(size)
     }
 
@@ -153,21 +161,28 @@ impl Location {
 
     fn fault(&self, doing: &'static str) -> impl Fn(object_store::Error) -> Error {
         move |error| {
+            use object_store::Error::{AlreadyExists, NotFound, PermissionDenied, Precondition, Unauthenticated};
             let cause = root_cause(&error);
-            let (kind, cause) = match (REFUSAL.captures(&cause), &error) {
-                (Some(found), _) => {
-                    let kind = match &found[1] {
-                        "404" => ErrorKind::NotFound,
-                        status if status.starts_with('5') || ["408", "429"].contains(&status) => ErrorKind::Unavailable,
-                        _ => ErrorKind::Conflict,
-                    };
+            let refusal = REFUSAL.captures(&cause);
+            let kind = match (&error, refusal.as_ref().map(|found| &found[1])) {
+                (NotFound { .. }, _) => ErrorKind::NotFound,
+                (PermissionDenied { .. } | Unauthenticated { .. } | AlreadyExists { .. } | Precondition { .. }, _) => {
+                    ErrorKind::Conflict
+                }
+                // Other statuses have no variant, nor has any refusal of a listing.
+                (_, Some("404")) => ErrorKind::NotFound,
+                (_, Some(status)) if !status.starts_with('5') && !["408", "429"].contains(&status) => {
+                    ErrorKind::Conflict
+                }
+                _ => ErrorKind::Unavailable,
+            };
+            let cause = match refusal {
+                Some(found) => {
                     let code = found.get(3).map(|code| format!(" ({})", code.as_str())).unwrap_or_default();
-                    (kind, format!("it answers {}{}{code}", &found[1], &found[2]))
+                    format!("it answers {}{}{code}", &found[1], &found[2])
                 }
-                (None, object_store::Error::NotFound { .. }) => {
-                    (ErrorKind::NotFound, "there is no such file".to_owned())
-                }
-                (None, _) => (ErrorKind::Unavailable, cause),
+                None if kind == ErrorKind::NotFound => "there is no such file".to_owned(),
+                None => cause.clone(),
             };
             Error::new(kind, format!("cannot {doing} {self}: {cause}"))
         }
@@ -184,15 +199,4 @@ impl fmt::Display for Location {
 fn parse(path: &str) -> Result<Path> {
     Path::parse(path)
         .map_err(|_| Error::invalid("a path must have no control character, and no part that is empty, . or .."))
-}
-
-/// Has the store drop the parts of an upload that fails or is cancelled.
-struct Unfinished(Option<Box<dyn MultipartUpload>>);
-
-impl Drop for Unfinished {
-    fn drop(&mut self) {
-        if let Some(mut upload) = self.0.take() {
-            tokio::spawn(async move { upload.abort().await });
-        }
-    }
 }
