@@ -11,6 +11,7 @@ use crate::event::batch::Batch;
 use crate::event::hash::Hash;
 use crate::event::time;
 use crate::history::words::Words;
+use crate::json::encoded;
 use crate::json::payload::Payload;
 use crate::log::read::subscription::Line;
 use crate::template::Parameters;
@@ -75,7 +76,7 @@ impl Body {
             (Format::Ndjson, _) => {
                 ("application/x-ndjson", lines.iter().flat_map(|line| &line.text).copied().collect())
             }
-            _ => (JSON, [b"[", Vec::from_iter(frames()).join(&b',').as_slice(), b"]"].concat()),
+            _ => (JSON, encoded::array(frames())),
         };
         Ok(Self { content_type, bytes })
     }

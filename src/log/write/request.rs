@@ -1,5 +1,5 @@
 //! A request made ready for the writer. Checks and digests happen here, on the caller's time, so
-//! that the turn is short and a bad request never reaches its neighbours.
+//! that the append lock is held briefly and a bad request never reaches its neighbours.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::event::frame::{Append, Frame, VERSION_KEY_PREFIX};
 use crate::event::hash::Hash;
 use crate::event::{Event, limits, notices, source};
+use crate::json::Tokens;
 use crate::json::payload::Payload;
 use crate::log::lease::Term;
 use crate::log::objects::{Change, OWN_INDEX, ObjectId, Operation};
@@ -181,21 +182,34 @@ impl Request {
 }
 
 impl ReadyFrame {
-    /// The frame of a change, with its index wherever its events hold [`OWN_INDEX`]. Inside a string,
-    /// the quote would be escaped. A resource may hold anything, so only its version counts.
+    /// The frame of a change, with `index` in the place of [`OWN_INDEX`].
     pub fn stamped(&self, index: u64) -> Self {
-        let stamp = |ready: &ReadyEvent| {
-            let (lead, most) = match ready.event.topic.as_str() {
-                notices::RESOURCE => ("\"resourceVersion\":\"", 1),
-                _ => ("Index\":", usize::MAX),
-            };
-            let (blank, filled) = (format!("{lead}{OWN_INDEX}"), format!("{lead}{index}"));
-            let payload = Payload::from_stored(ready.event.payload.as_str().replacen(&blank, &filled, most));
-            ready.event.clone().with_payload(payload.expect("one number took another's place"))
-        };
+        let stamp = |ready: &ReadyEvent| ready.event.clone().with_payload(with_own_index(&ready.event, index));
         let frame = Frame::new(self.events.iter().map(stamp));
         Self { digest: frame.digest(), events: frame.events.into_iter().map(ReadyEvent::new).collect(), ..self.clone() }
     }
+}
+
+/// The event's payload with `index` for [`OWN_INDEX`] in each member whose name ends in `Index`. A
+/// resource may hold anything, so there only its first such `resourceVersion`, a string, is filled in.
+fn with_own_index(event: &Event, index: u64) -> Payload {
+    let is_resource = event.topic == notices::RESOURCE;
+    let [blank, filled] = [OWN_INDEX, index].map(|number| match is_resource {
+        true => Payload::text(&number.to_string()).as_str().to_owned(),
+        false => number.to_string(),
+    });
+    let mut tokens: Vec<&str> = Tokens::new(event.payload.as_str()).collect();
+    for at in 2..tokens.len() {
+        let name = tokens[at - 2];
+        let is_index = if is_resource { name == r#""resourceVersion""# } else { name.ends_with(r#"Index""#) };
+        if is_index && tokens[at - 1] == ":" && tokens[at] == blank {
+            tokens[at] = &filled;
+            if is_resource {
+                break;
+            }
+        }
+    }
+    Payload::from_stored(tokens.concat()).expect("one number took another's place")
 }
 
 impl ReadyEvent {
