@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
-use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -12,15 +11,16 @@ use axum::{Extension, Json};
 use super::App;
 use super::body::{Incoming, Received};
 use super::budget::SMALL_BYTES;
-use super::error::{Failure, unknown_parameter};
+use super::error::Failure;
 use super::openapi::{AppendBody, Failed};
+use super::parameters::{Deferred, parameters};
 use crate::acl::Caller;
 use crate::api::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
 use crate::error::{Error, Result};
 use crate::event::frame::Append;
 use crate::event::parse::BodyParser;
 use crate::event::{limits, source};
-use crate::filter::query::{once, read_parameters, switch};
+use crate::filter::query::switch;
 use crate::log::write::RequestBuilder;
 use crate::secrets::Redactor;
 
@@ -29,16 +29,27 @@ const PART_BYTES: usize = limits::MIB / 4;
 /// A body that takes longer than this to arrive has its sender's rights looked up again.
 const PROMPT: Duration = Duration::from_millis(100);
 
+parameters! {
+    pub struct AppendParameters {
+        /// Puts every frame in this source
+        source: String = source::parse_name,
+        /// Puts every frame in this epoch. A higher one starts it
+        #[param(minimum = 1)]
+        epoch: u32 = |text| limits::whole_number(text, 1..=limits::EPOCH),
+        /// Answers 409 unless this is the source's last index
+        cas: u64 = |text| limits::whole_number(text, 0..=limits::INDEX),
+        /// Replaces the secrets in Nomad's payloads before storing
+        redact: bool = switch,
+    }
+}
+
 /// Append frames
 ///
 /// The body is a frame, a bare event, an array of either, or one after another. It may be gzip or
 /// zstd. The request is stored whole or not at all, and is answered once it is durable.
 #[utoipa::path(post, path = "/v1/events", tag = "Events", request_body = AppendBody,
     params(
-        ("source" = Option<String>, Query, description = "Puts every frame in this source"),
-        ("epoch" = Option<u32>, Query, minimum = 1, description = "Puts every frame in this epoch. A higher one starts it"),
-        ("cas" = Option<u64>, Query, description = "Answers 409 unless this is the source's last index"),
-        ("redact" = Option<bool>, Query, description = "Replaces the secrets in Nomad's payloads before storing"),
+        AppendParameters,
         ("Idempotency-Key" = Option<String>, Header, description = "A retry with the same key gets the first answer"),
     ),
     responses(
@@ -50,12 +61,13 @@ const PROMPT: Duration = Duration::from_millis(100);
 pub async fn append(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
+    parameters: Deferred<AppendParameters>,
     request: Request,
 ) -> Result<Response, Failure> {
     caller.rights.require_appender()?;
     let (arrived, (head, body)) = (Instant::now(), request.into_parts());
     let mut incoming = Incoming::open(limits::REQUEST_BYTES, &head.headers, body, &app.budget)?;
-    let mut intake = read_ahead(&app, &head, &mut incoming).await?;
+    let mut intake = read_ahead(&app, options(parameters?.0, &head.headers)?, &mut incoming).await?;
 
     let rights = if arrived.elapsed() > PROMPT { caller.current_rights().await? } else { caller.rights };
     let body = incoming.received;
@@ -104,8 +116,7 @@ impl Intake {
 }
 
 /// Reads to the end of the body, and parses meanwhile all but its last part.
-async fn read_ahead(app: &App, head: &Parts, incoming: &mut Incoming) -> Result<Intake> {
-    let options = options(head.uri.query().unwrap_or_default(), &head.headers)?;
+async fn read_ahead(app: &App, options: Append, incoming: &mut Incoming) -> Result<Intake> {
     let redactor = options.redact.then(|| app.redactor.clone());
     let mut intake = Intake { parser: BodyParser::default(), redactor, request: RequestBuilder::new(options) };
     let mut wanted = PART_BYTES;
@@ -126,20 +137,12 @@ async fn read_ahead(app: &App, head: &Parts, incoming: &mut Incoming) -> Result<
     Ok(intake)
 }
 
-fn options(query: &str, headers: &HeaderMap) -> Result<Append> {
-    let (mut append, mut redact) = (Append::default(), None);
-    read_parameters(query, |name, value| match name {
-        "source" => once(&mut append.source, source::parse_name(value)?),
-        "epoch" => once(&mut append.epoch, limits::whole_number(value, 1..=limits::EPOCH)?),
-        "cas" => once(&mut append.cas, limits::whole_number(value, 0..=limits::INDEX)?),
-        "redact" => once(&mut redact, switch(value)?),
-        _ => Err(unknown_parameter(&["source", "epoch", "cas", "redact"])),
-    })?;
-    append.redact = redact.unwrap_or(false);
+fn options(parameters: AppendParameters, headers: &HeaderMap) -> Result<Append> {
+    let AppendParameters { source, epoch, cas, redact } = parameters;
     let key = headers.get(IDEMPOTENCY_HEADER).map(|key| match str::from_utf8(key.as_bytes()) {
         Ok(key) if !key.is_empty() => limits::check_name(key).map(|()| key.to_owned()),
         _ => Err(Error::invalid("must be UTF-8 text, and not empty")),
     });
-    append.idempotency_key = key.transpose().map_err(|error| error.about("Idempotency-Key"))?;
-    Ok(append)
+    let idempotency_key = key.transpose().map_err(|error| error.about("Idempotency-Key"))?;
+    Ok(Append { frames: Vec::new(), source, epoch, cas, idempotency_key, redact: redact.unwrap_or(false) })
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use axum::{Extension, Json};
 
 use super::App;
-use super::error::{Failure, no_parameters};
+use super::error::Failure;
 use super::openapi::Failed;
+use super::parameters::{Deferred, NoParameters};
 use crate::acl::Caller;
 use crate::acl::rights::READ;
 use crate::event::checkpoint::Checkpoint;
@@ -22,10 +23,10 @@ use crate::event::checkpoint::Checkpoint;
 pub async fn sign(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    RawQuery(query): RawQuery,
+    parameters: Deferred<NoParameters>,
 ) -> Result<Json<Checkpoint>, Failure> {
     caller.rights.require_operator(READ)?;
-    no_parameters(query.as_deref())?;
+    parameters?;
     Ok(Json(app.checkpoints.sign().await?))
 }
 
@@ -39,10 +40,10 @@ pub async fn sign(
 pub async fn list(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    RawQuery(query): RawQuery,
+    parameters: Deferred<NoParameters>,
 ) -> Result<Json<Vec<Checkpoint>>, Failure> {
     // They serve to verify the log, which only such a token sees all of.
     caller.rights.require_management()?;
-    no_parameters(query.as_deref())?;
+    parameters?;
     Ok(Json(app.checkpoints.stored().await?))
 }

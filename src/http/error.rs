@@ -8,7 +8,6 @@ use axum::response::{IntoResponse, Response};
 
 use crate::api::problem::{self, Problem};
 use crate::error::{Error, ErrorKind, excerpt};
-use crate::filter::query::read_parameters;
 
 /// The two ways to write an error.
 #[derive(Clone, Copy)]
@@ -82,16 +81,4 @@ pub async fn render<F: Future<Output = Response>>(request: Request, next: impl F
     let nomads = response.headers().iter().filter(|(name, _)| name.as_str().starts_with("x-nomad-"));
     rendered.headers_mut().extend(nomads.map(|(name, value)| (name.clone(), value.clone())));
     rendered
-}
-
-/// On our own routes, a misspelt parameter must not give an unfiltered answer.
-pub fn unknown_parameter(known: &[&str]) -> Error {
-    match known {
-        [] => Error::invalid("is not known: this route takes none"),
-        _ => Error::invalid(format!("is not one of {}", known.join(", "))),
-    }
-}
-
-pub fn no_parameters(query: Option<&str>) -> Result<(), Error> {
-    read_parameters(query.unwrap_or_default(), |_, _| Err(unknown_parameter(&[])))
 }

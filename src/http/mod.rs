@@ -12,6 +12,7 @@ mod guard;
 mod observe;
 mod openapi;
 mod page;
+mod parameters;
 mod resources;
 mod sql;
 mod state;

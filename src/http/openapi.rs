@@ -72,10 +72,6 @@ pub struct Filtering;
 /// Those of them that say where to start.
 pub struct Starting;
 
-impl Starting {
-    pub const PARAMETERS: [&str; 4] = ["after", "index", "epoch", "since"];
-}
-
 fn selecting(names: &[&str]) -> Vec<Parameter> {
     Selecting::into_params(|| None).into_iter().filter(|it| names.contains(&&*it.name)).collect()
 }
@@ -88,7 +84,7 @@ impl IntoParams for Filtering {
 
 impl IntoParams for Starting {
     fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
-        selecting(&Self::PARAMETERS)
+        selecting(&["after", "index", "epoch", "since"])
     }
 }
 

@@ -4,37 +4,38 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use serde_json::json;
 
-use super::error::{Failure, unknown_parameter};
+use super::error::Failure;
 use super::openapi::{self, Failed, Selecting};
+use super::parameters::{Params, parameters};
 use super::{App, Finite, stream};
 use crate::acl::Caller;
 use crate::error::{Error, Result, excerpt};
 use crate::event::{limits, time};
-use crate::filter::query::{Query, once, read_parameters};
+use crate::filter::query::Query;
+use crate::json::encoded;
 use crate::log::read::page::{Page, Paging};
 use crate::log::read::scan::Order;
 
-const PARAMETERS: [&str; 4] = ["limit", "order", "before", "wait"];
-
-#[derive(utoipa::IntoParams)]
-#[into_params(parameter_in = Query)]
-#[expect(dead_code, reason = "only describes")]
-pub struct Paged {
-    /// The most batches; 100 by default
-    #[param(minimum = 1, maximum = 10000)]
-    limit: Option<u32>,
-    /// By position; asc by default
-    #[param(pattern = "^(asc|desc)$")]
-    order: Option<String>,
-    /// Only positions below this
-    before: Option<u64>,
-    /// How long to wait for a match, at most 5m
-    #[param(example = "30s")]
-    wait: Option<String>,
+parameters! {
+    pub struct PageParameters {
+        ..query: Query as Selecting {}
+        /// The most batches; 100 by default
+        #[param(value_type = Option<u32>, minimum = 1, maximum = 10000)]
+        limit: usize = parse_limit,
+        /// By position; asc by default
+        #[param(value_type = Option<String>, pattern = "^(asc|desc)$")]
+        order: Order = parse_order,
+        /// Only positions below this
+        before: u64 = parse_position,
+        /// How long to wait for a match, at most 5m
+        #[param(value_type = Option<String>, example = "30s")]
+        wait: Duration = parse_wait,
+    }
 }
 
 /// Read a page
@@ -42,7 +43,7 @@ pub struct Paged {
 /// It covers all sources and namespaces unless told otherwise. Continue with `after=Next`, or
 /// `before=Next` when descending, while `More` is true.
 #[utoipa::path(get, path = "/v1/events", tag = "Events",
-    params(Selecting, Paged),
+    params(PageParameters),
     responses(
         (status = 200, description = "A page", body = openapi::Page),
         (status = "default", response = Failed),
@@ -51,30 +52,13 @@ pub struct Paged {
 pub async fn page(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    RawQuery(parameters): RawQuery,
+    Params(parameters): Params<PageParameters>,
 ) -> Result<Response, Failure> {
     Ok(render(read(&app, &caller, parameters).await?))
 }
 
-pub(super) async fn read(app: &App, caller: &Caller, parameters: Option<String>) -> Result<Page> {
-    let (query, paging) = parse(&parameters.unwrap_or_default())?;
-    let _seat = (!paging.wait.is_zero()).then(|| stream::seat(app)).transpose()?;
-    let selection = app.log.select(query.or_everything(), caller.gate()).await?;
-    app.log.page(selection, &paging, &app.stopping).await
-}
-
-fn parse(parameters: &str) -> Result<(Query, Paging)> {
-    let (mut query, mut limit, mut order, mut before, mut wait) = (Query::new(), None, None, None, None);
-    read_parameters(parameters, |name, value| match (name, value) {
-        ("limit", _) => once(&mut limit, limits::whole_number(value, 1..=limits::PAGE_BATCHES)?),
-        ("order", "asc") => once(&mut order, Order::Ascending),
-        ("order", "desc") => once(&mut order, Order::Descending),
-        ("order", _) => Err(Error::invalid(format!("must be asc or desc, not {}", excerpt(value)))),
-        ("before", _) => once(&mut before, limits::whole_number(value, 0..=i64::MAX as u64)?),
-        ("wait", _) => once(&mut wait, time::parse_duration(value)?.min(limits::PAGE_WAIT)),
-        _ if Query::PARAMETERS.contains(&name) => query.set(name, value),
-        _ => Err(unknown_parameter(&[&Query::PARAMETERS[..], &PARAMETERS].concat())),
-    })?;
+pub(super) async fn read(app: &App, caller: &Caller, parameters: PageParameters) -> Result<Page> {
+    let PageParameters { query, limit, order, before, wait } = parameters;
     let paging = Paging {
         limit: limit.unwrap_or(limits::PAGE_DEFAULT_BATCHES),
         order: order.unwrap_or(Order::Ascending),
@@ -84,13 +68,37 @@ fn parse(parameters: &str) -> Result<(Query, Paging)> {
     if paging.order == Order::Descending && !paging.wait.is_zero() {
         return Err(Error::invalid("wait needs order=asc: nothing new comes before a position"));
     }
-    Ok((query, paging))
+    let _permit = (!paging.wait.is_zero()).then(|| stream::reader_permit(app)).transpose()?;
+    let selection = app.log.select(query.or_everything(), caller.gate()).await?;
+    app.log.page(selection, &paging, &app.stopping).await
+}
+
+pub fn parse_limit(text: &str) -> Result<usize> {
+    limits::whole_number(text, 1..=limits::PAGE_BATCHES)
+}
+
+pub fn parse_position(text: &str) -> Result<u64> {
+    limits::whole_number(text, 0..=i64::MAX as u64)
+}
+
+pub fn parse_wait(text: &str) -> Result<Duration> {
+    Ok(time::parse_duration(text)?.min(limits::PAGE_WAIT))
+}
+
+fn parse_order(text: &str) -> Result<Order> {
+    match text {
+        "asc" => Ok(Order::Ascending),
+        "desc" => Ok(Order::Descending),
+        _ => Err(Error::invalid(format!("must be asc or desc, not {}", excerpt(text)))),
+    }
 }
 
 /// The frames are already encoded, so the page is put together around them.
 pub fn render(Page { lines, next, head, more, .. }: Page) -> Response {
-    let frames: Vec<_> = lines.iter().map(|line| line.text.trim_ascii_end()).collect();
-    let end = format!("],\"Next\":{next},\"Head\":{head},\"More\":{more}}}\n");
-    let body = [br#"{"Batches":["#, frames.join(&b',').as_slice(), end.as_bytes()].concat();
+    let batches = encoded::array(lines.iter().map(|line| line.text.trim_ascii_end()));
+    let rest = [("Next", json!(next)), ("Head", json!(head)), ("More", json!(more))];
+    let rest = rest.map(|(name, value)| (name, value.to_string().into_bytes()));
+    let mut body = encoded::object([("Batches", batches)].into_iter().chain(rest));
+    body.push(b'\n');
     (Extension(Finite), [(CONTENT_TYPE, "application/json")], body).into_response()
 }

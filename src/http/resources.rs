@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, RawQuery, Request, State};
+use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::de::DeserializeOwned;
 
 use super::body::Received;
-use super::error::{Failure, no_parameters, unknown_parameter};
+use super::error::Failure;
 use super::openapi::Failed;
+use super::parameters::{Deferred, NoParameters, Params, QueryParameters, parameters};
 use super::{App, Finite};
 use crate::acl::Caller;
 use crate::actions::kanister::Kind;
@@ -20,10 +21,11 @@ use crate::api::operator::Scheduler;
 use crate::api::resource::Resource;
 use crate::api::resource::apply::{Applied, ApplyRequest, Deletion, Listing, Operation};
 use crate::api::resource::id::{ResourceId, parse_kind, parse_name};
-use crate::api::state::Selector;
+use crate::api::state::{Moment, Selector};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits;
-use crate::filter::query::{ANY, once, read_parameters, switch};
+use crate::filter::labels::LabelSelector;
+use crate::filter::query::{ANY, switch};
 use crate::history::state;
 use crate::operator::config;
 use crate::resources::Wanted;
@@ -64,13 +66,20 @@ pub async fn apply_one(
     run(&app, &caller, ApplyRequest { operations, ..ApplyRequest::default() }).await
 }
 
+parameters! {
+    pub struct DeleteParameters {
+        /// Answers 409 if it exists with another resourceVersion
+        version: String = |text| Ok(text.to_owned()),
+    }
+}
+
 /// Delete a resource
 ///
 /// It succeeds if there is none.
 #[utoipa::path(delete, path = "/v1/resources/{namespace}/{kind}/{name}", tag = "Resources",
     params(
         ("namespace" = String, Path), ("kind" = String, Path), ("name" = String, Path),
-        ("version" = Option<String>, Query, description = "Answers 409 if it exists with another resourceVersion"),
+        DeleteParameters,
     ),
     responses((status = 200, description = "What became of it", body = Applied), (status = "default", response = Failed)),
 )]
@@ -78,48 +87,56 @@ pub async fn delete(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
     path: Named,
-    RawQuery(parameters): RawQuery,
+    parameters: Deferred<DeleteParameters>,
 ) -> Result<Response, Failure> {
-    let mut deletion = Deletion { id: id(path)?, resource_version: None };
-    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
-        "version" => once(&mut deletion.resource_version, value.to_owned()),
-        _ => Err(unknown_parameter(&["version"])),
-    })?;
+    let deletion = Deletion { id: id(path)?, resource_version: parameters?.0.version };
     run(&app, &caller, ApplyRequest { operations: vec![Operation::Delete(deletion)], ..ApplyRequest::default() }).await
+}
+
+parameters! {
+    pub struct ListParameters {
+        /// All by default
+        kind: String | ANY = parse_kind,
+        /// All by default
+        namespace: String | ANY = parse_name,
+        name: String = parse_name,
+        /// A label selector, as in Kubernetes
+        #[param(value_type = Option<String>, example = "app=web,tier!=db")]
+        labels: LabelSelector = str::parse,
+        /// Gives Secrets their values, in place of markers
+        reveal: bool = switch,
+        /// The Next of the page before
+        next: String = |text| Ok(text.to_owned()),
+    }
 }
 
 /// List resources
 ///
 /// As they are now. Continue with `next=Next` while that is not null.
 #[utoipa::path(get, path = "/v1/resources", tag = "Resources",
-    params(
-        ("kind" = Option<String>, Query, description = "All by default"),
-        ("namespace" = Option<String>, Query, description = "All by default"),
-        ("name" = Option<String>, Query),
-        ("labels" = Option<String>, Query, example = "app=web,tier!=db", description = "A label selector, as in Kubernetes"),
-        ("reveal" = Option<bool>, Query, description = "Gives Secrets their values, in place of markers"),
-        ("next" = Option<String>, Query, description = "The Next of the page before"),
-    ),
+    params(ListParameters),
     responses((status = 200, description = "A page", body = Listing), (status = "default", response = Failed)),
 )]
 pub async fn list(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    RawQuery(parameters): RawQuery,
+    Params(ListParameters { kind, namespace, name, labels, reveal, next }): Params<ListParameters>,
 ) -> Result<Response, Failure> {
-    let (mut wanted, mut reveal) = (Wanted::default(), None);
-    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
-        "kind" | "namespace" if value == ANY => Ok(()),
-        "kind" => once(&mut wanted.kind, parse_kind(value)?),
-        "namespace" => once(&mut wanted.namespace, parse_name(value)?),
-        "name" => once(&mut wanted.name, parse_name(value)?),
-        "labels" => once(&mut wanted.labels, value.parse()?),
-        "reveal" => once(&mut reveal, switch(value)?),
-        "next" => once(&mut wanted.next, value.to_owned()),
-        _ => Err(unknown_parameter(&["kind", "namespace", "name", "labels", "reveal", "next"])),
-    })?;
+    let wanted = Wanted { kind, namespace, name, labels, next };
     let listing = app.resources.list(&caller.rights, &wanted, reveal.unwrap_or(false)).await?;
     Ok((Extension(Finite), Json(listing)).into_response())
+}
+
+parameters! {
+    pub struct GetParameters {
+        /// A position, RFC 3339, a date, or an age such as 2h
+        #[param(value_type = Option<String>)]
+        at: Moment = str::parse,
+        /// One of its resourceVersions
+        version: u64 = |text| limits::whole_number(text, 1..=i64::MAX as u64),
+        /// Gives a Secret its values, in place of markers
+        reveal: bool = switch,
+    }
 }
 
 /// Read a resource
@@ -128,9 +145,7 @@ pub async fn list(
 #[utoipa::path(get, path = "/v1/resources/{namespace}/{kind}/{name}", tag = "Resources",
     params(
         ("namespace" = String, Path), ("kind" = String, Path), ("name" = String, Path),
-        ("at" = Option<String>, Query, description = "A position, RFC 3339, a date, or an age such as 2h"),
-        ("version" = Option<u64>, Query, description = "One of its resourceVersions"),
-        ("reveal" = Option<bool>, Query, description = "Gives a Secret its values, in place of markers"),
+        GetParameters,
     ),
     responses((status = 200, description = "The resource", body = Resource), (status = "default", response = Failed)),
 )]
@@ -138,15 +153,10 @@ pub async fn get(
     State(app): State<Arc<App>>,
     Extension(Caller { rights, .. }): Extension<Caller>,
     path: Named,
-    RawQuery(parameters): RawQuery,
+    parameters: Deferred<GetParameters>,
 ) -> Result<Response, Failure> {
-    let (id, mut at, mut version, mut reveal) = (id(path)?, None, None, None);
-    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
-        "at" => once(&mut at, value.parse()?),
-        "version" => once(&mut version, limits::whole_number(value, 1..=i64::MAX as u64)?),
-        "reveal" => once(&mut reveal, switch(value)?),
-        _ => Err(unknown_parameter(&["at", "version", "reveal"])),
-    })?;
+    let id = id(path)?;
+    let Params(GetParameters { at, version, reveal }) = parameters?;
     let (found, missing) = match (at, version) {
         (None, None) => (app.resources.get(&rights, &id).await?, "does not exist"),
         (None, Some(version)) => (app.resources.version(&rights, &id, version).await?, "has no such version"),
@@ -191,7 +201,7 @@ async fn read_body<T: DeserializeOwned>(app: &App, caller: &Caller, request: Req
     caller.rights.require_some_resource_writer()?;
     let (head, body) = request.into_parts();
     let body = Received::read_at_most(limits::APPLY_BYTES, &head.headers, body, &app.budget).await?.decode()?;
-    no_parameters(head.uri.query())?;
+    NoParameters::read(&head.uri)?;
     body.json().map_err(|error| Error::invalid(format!("the body is not the JSON that this route takes: {error}")))
 }
 

@@ -8,8 +8,9 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 
 use super::body::Received;
-use super::error::{Failure, no_parameters};
+use super::error::Failure;
 use super::openapi::Failed;
+use super::parameters::{NoParameters, QueryParameters};
 use super::{App, Finite, accepts};
 use crate::acl::Caller;
 use crate::api::table::{Format, Question, Table};
@@ -44,7 +45,7 @@ pub async fn sql(
     let (head, body) = request.into_parts();
     let question =
         read(&Received::read_at_most(SQL_QUESTION_BYTES, &head.headers, body, &app.budget).await?.decode()?)?;
-    no_parameters(head.uri.query())?;
+    NoParameters::read(&head.uri)?;
     let console = app.console.as_ref().ok_or_else(|| Error::new(ErrorKind::Forbidden, HOW_TO_ENABLE))?;
     let table = console.ask(&question).await?;
     caller.current_rights().await?.require_management()?;

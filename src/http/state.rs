@@ -2,55 +2,91 @@
 
 use std::sync::Arc;
 
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use chrono::{DateTime, Utc};
 
-use super::error::{Failure, unknown_parameter};
+use super::error::Failure;
 use super::openapi::Failed;
+use super::parameters::{Params, parameters};
 use super::{App, Finite};
 use crate::acl::Caller;
 use crate::api::description::Description;
-use crate::api::state::{self as wire, Selector};
+use crate::api::state::{self as wire, Moment, Selector};
 use crate::event::time;
-use crate::filter::query::{once, read_parameters, switch};
+use crate::filter::labels::LabelSelector;
+use crate::filter::query::switch;
 use crate::history::steps::{self, Scope};
 use crate::history::subject::Family;
 use crate::history::{describe, state};
+
+parameters! {
+    pub struct StateParameters {
+        ..selector: Selector {
+            #[param(example = "Job")]
+            topic: String,
+            /// Only objects of this name. The start of a UUID will do
+            key: Option<String>,
+            /// All by default
+            source: Option<String>,
+            /// All by default
+            namespace: Option<String>,
+            /// Tells Nomad's, Kubernetes's and annals's own objects apart
+            family: Option<Family>,
+        }
+        /// A label selector, as in Kubernetes
+        #[param(value_type = Option<String>, example = "app=web")]
+        labels: LabelSelector = str::parse,
+        /// A position, RFC 3339, a date, or an age such as 2h. Now by default
+        #[param(value_type = Option<String>)]
+        at: Moment = str::parse,
+        /// The Next of the page before
+        next: String = |text| Ok(text.to_owned()),
+    }
+}
 
 /// Objects as they were
 ///
 /// The last version of each object of a topic that existed at a moment. Continue with `next=Next`
 /// while that is not null.
 #[utoipa::path(get, path = "/v1/state", tag = "Questions",
-    params(
-        ("topic" = String, Query, example = "Job"),
-        ("key" = Option<String>, Query, description = "Only objects of this name. The start of a UUID will do"),
-        ("source" = Option<String>, Query, description = "All by default"),
-        ("namespace" = Option<String>, Query, description = "All by default"),
-        ("family" = Option<Family>, Query, description = "Tells Nomad's, Kubernetes's and annals's own objects apart"),
-        ("labels" = Option<String>, Query, example = "app=web", description = "A label selector, as in Kubernetes"),
-        ("at" = Option<String>, Query, description = "A position, RFC 3339, a date, or an age such as 2h. Now by default"),
-        ("next" = Option<String>, Query, description = "The Next of the page before"),
-    ),
+    params(StateParameters),
     responses((status = 200, description = "A page", body = wire::State), (status = "default", response = Failed)),
 )]
 pub async fn state(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    RawQuery(parameters): RawQuery,
+    Params(StateParameters { selector, labels, at, next }): Params<StateParameters>,
 ) -> Result<Response, Failure> {
-    let (mut selector, mut at, mut labels, mut next) = (Selector::default(), None, None, None);
-    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
-        "at" => once(&mut at, value.parse()?),
-        "labels" => once(&mut labels, value.parse()?),
-        "next" => once(&mut next, value.to_owned()),
-        _ if Selector::PARAMETERS.contains(&name) => selector.set(name, value),
-        _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["at", "labels", "next"]].concat())),
-    })?;
     let state =
         state::read(&app.log.database().pool, &caller.rights, &selector, at, labels.as_ref(), next.as_deref()).await?;
     Ok((Extension(Finite), Json(state)).into_response())
+}
+
+parameters! {
+    pub struct HistoryParameters {
+        ..selector: Selector {
+            #[param(example = "Job")]
+            topic: String,
+            /// The object's name. The start of a UUID will do
+            key: String,
+            source: Option<String>,
+            namespace: Option<String>,
+            /// Tells Nomad's, Kubernetes's and annals's own objects apart
+            family: Option<Family>,
+        }
+        /// Also its evaluations, allocations and deployments, or its Pods and Events
+        related: bool = switch,
+        /// The earliest Time, inclusive
+        #[param(value_type = Option<String>)]
+        since: DateTime<Utc> = |text| time::parse_moment(text, time::now()),
+        /// The latest Time, exclusive
+        #[param(value_type = Option<String>)]
+        until: DateTime<Utc> = |text| time::parse_moment(text, time::now()),
+        /// The Next of the page before
+        next: String = |text| Ok(text.to_owned()),
+    }
 }
 
 /// An object's history
@@ -58,61 +94,46 @@ pub async fn state(
 /// Each version, with the fields that changed. A name that several sources or namespaces have is 409,
 /// which lists them. Continue with `next=Next` while that is not null.
 #[utoipa::path(get, path = "/v1/history", tag = "Questions",
-    params(
-        ("topic" = String, Query, example = "Job"),
-        ("key" = String, Query, description = "The object's name. The start of a UUID will do"),
-        ("source" = Option<String>, Query),
-        ("namespace" = Option<String>, Query),
-        ("family" = Option<Family>, Query, description = "Tells Nomad's, Kubernetes's and annals's own objects apart"),
-        ("related" = Option<bool>, Query, description = "Also its evaluations, allocations and deployments, or its Pods and Events"),
-        ("since" = Option<String>, Query, description = "The earliest Time, inclusive"),
-        ("until" = Option<String>, Query, description = "The latest Time, exclusive"),
-        ("next" = Option<String>, Query, description = "The Next of the page before"),
-    ),
+    params(HistoryParameters),
     responses((status = 200, description = "A page", body = wire::History), (status = "default", response = Failed)),
 )]
 pub async fn history(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    RawQuery(parameters): RawQuery,
+    Params(HistoryParameters { selector, related, since, until, next }): Params<HistoryParameters>,
 ) -> Result<Response, Failure> {
-    let (mut selector, mut scope, mut related) = (Selector::default(), Scope::default(), None);
-    read_parameters(&parameters.unwrap_or_default(), |name, value| match name {
-        "related" => once(&mut related, switch(value)?),
-        "since" => once(&mut scope.since, time::parse_moment(value, time::now())?),
-        "until" => once(&mut scope.until, time::parse_moment(value, time::now())?),
-        "next" => once(&mut scope.next, value.to_owned()),
-        _ if Selector::PARAMETERS.contains(&name) => selector.set(name, value),
-        _ => Err(unknown_parameter(&[&Selector::PARAMETERS[..], &["related", "since", "until", "next"]].concat())),
-    })?;
-    scope.related = related.unwrap_or(false);
+    let scope = Scope { related: related.unwrap_or(false), since, until, next };
     let history = steps::read(&app.log.database().pool, &caller.rights, &selector, &scope).await?;
     Ok((Extension(Finite), Json(history)).into_response())
+}
+
+parameters! {
+    pub struct DescribeParameters {
+        ..selector: Selector {
+            /// The object's kind
+            #[param(example = "Deployment")]
+            topic: String,
+            /// Its name
+            key: String,
+            source: Option<String>,
+            namespace: Option<String>,
+            family: Option<Family>,
+        }
+    }
 }
 
 /// An object's status and events
 ///
 /// For a resource or a recorded object of Kubernetes's, even one that has been deleted.
 #[utoipa::path(get, path = "/v1/describe", tag = "Questions",
-    params(
-        ("topic" = String, Query, example = "Deployment", description = "The object's kind"),
-        ("key" = String, Query, description = "Its name"),
-        ("source" = Option<String>, Query),
-        ("namespace" = Option<String>, Query),
-        ("family" = Option<Family>, Query),
-    ),
+    params(DescribeParameters),
     responses((status = 200, description = "Its last version", body = Description), (status = "default", response = Failed)),
 )]
 pub async fn describe(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    RawQuery(parameters): RawQuery,
+    Params(DescribeParameters { selector }): Params<DescribeParameters>,
 ) -> Result<Response, Failure> {
-    let mut selector = Selector::default();
-    read_parameters(&parameters.unwrap_or_default(), |name, value| match Selector::PARAMETERS.contains(&name) {
-        true => selector.set(name, value),
-        false => Err(unknown_parameter(&Selector::PARAMETERS)),
-    })?;
     let description = describe::read(&app.log.database().pool, &caller.rights, &selector).await?;
     Ok((Extension(Finite), Json(description)).into_response())
 }

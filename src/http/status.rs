@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::extract::{RawQuery, State};
+use axum::extract::State;
 use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::App;
-use super::error::{Failure, no_parameters};
+use super::error::Failure;
 use super::openapi::Failed;
+use super::parameters::{NoParameters, Params};
 use crate::acl::Caller;
 use crate::api::answers::{SourceStatus, Status};
 
@@ -38,9 +39,8 @@ pub async fn health(State(app): State<Arc<App>>) -> Result<Json<Health>, Failure
 pub async fn status(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    RawQuery(query): RawQuery,
+    _: Params<NoParameters>,
 ) -> Result<Json<Status>, Failure> {
-    no_parameters(query.as_deref())?;
     let status = app.log.status().await?;
     Ok(Json(Status { sources: seen(&caller, status.sources), ..status }))
 }
@@ -53,9 +53,8 @@ pub async fn status(
 pub async fn sources(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    RawQuery(query): RawQuery,
+    _: Params<NoParameters>,
 ) -> Result<Json<Vec<SourceStatus>>, Failure> {
-    no_parameters(query.as_deref())?;
     Ok(Json(seen(&caller, app.log.sources().await?)))
 }
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
-use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -20,12 +20,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::error::Failure;
 use super::openapi::Selecting;
+use super::parameters::{Params, parameters};
 use super::{App, Finite};
 use crate::acl::Caller;
 use crate::api::answers::{End, Progress};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Batch;
-use crate::filter::query::{After, Query, once, read_parameters, switch};
+use crate::filter::query::{After, Query, switch};
 use crate::log::read::subscription::{Line, Subscription};
 
 /// Open streams and waiting pages together.
@@ -36,15 +37,24 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const FLUSH_PAUSE: Duration = Duration::from_millis(50);
 const EVENT_STREAM: &str = "text/event-stream";
 
+parameters! {
+    pub struct StreamParameters {
+        #![ignores_unknown = true]
+        ..query: Query as Selecting {}
+        /// false ends the stream at the head
+        follow: bool = switch,
+        /// true adds the position to heartbeats, and a last line that says why the stream ends
+        progress: bool = switch,
+    }
+}
+
 /// Replay, then tail
 ///
 /// Nomad's event stream, with its defaults: the namespace `default` and the default source. Each
 /// line is a frame or the heartbeat `{}`. Parameters that are not known are ignored, as in Nomad.
 #[utoipa::path(get, path = "/v1/event/stream", tag = "Events",
     params(
-        Selecting,
-        ("follow" = Option<bool>, Query, description = "false ends the stream at the head"),
-        ("progress" = Option<bool>, Query, description = "true adds the position to heartbeats, and a last line that says why the stream ends"),
+        StreamParameters,
         ("Last-Event-ID" = Option<u64>, Header, description = "A position to start after. It wins over after and index"),
     ),
     responses(
@@ -55,27 +65,22 @@ const EVENT_STREAM: &str = "text/event-stream";
 pub async fn stream(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    uri: Uri,
+    Params(parameters): Params<StreamParameters>,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
-    Ok(open(&app, &caller, &uri, &headers).await?)
+    Ok(open(&app, &caller, parameters, &headers).await?)
 }
 
-async fn open(app: &App, caller: &Caller, uri: &Uri, headers: &HeaderMap) -> Result<Response> {
-    let (mut query, mut follow, mut progress) = (Query::new(), None, None);
-    read_parameters(uri.query().unwrap_or_default(), |name, value| match name {
-        "follow" => once(&mut follow, switch(value)?),
-        "progress" => once(&mut progress, switch(value)?),
-        _ if Query::PARAMETERS.contains(&name) => query.set(name, value),
-        _ => Ok(()),
-    })?;
+async fn open(app: &App, caller: &Caller, parameters: StreamParameters, headers: &HeaderMap) -> Result<Response> {
+    let StreamParameters { mut query, follow, progress } = parameters;
     query.namespace.get_or_insert_with(|| "default".to_owned());
     if let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) {
         let position = id.to_str().ok().and_then(|id| id.parse().ok());
         query = query.after(position.ok_or_else(|| Error::invalid("Last-Event-ID: must be a position"))?);
     }
 
-    let (seat, follow) = (seat(app)?, follow.unwrap_or(true));
+    let permit = reader_permit(app)?;
+    let follow = follow.unwrap_or(true);
     let (sse, from_now) = (super::accepts(headers, EVENT_STREAM), query.after == Some(After::Now));
     let selection = app.log.select(query, caller.gate()).await?;
     // An EventSource that lost its connection before any frame would otherwise start at a later now.
@@ -88,7 +93,7 @@ async fn open(app: &App, caller: &Caller, uri: &Uri, headers: &HeaderMap) -> Res
         next_heartbeat: Instant::now(),
         phase: Phase::Open,
         stopping: app.stopping.clone(),
-        _seat: seat,
+        _permit: permit,
     };
     let headers = [
         (CONTENT_TYPE, if sender.sse { EVENT_STREAM } else { "application/json" }),
@@ -105,7 +110,8 @@ async fn open(app: &App, caller: &Caller, uri: &Uri, headers: &HeaderMap) -> Res
     Ok(response)
 }
 
-pub fn seat(app: &App) -> Result<OwnedSemaphorePermit> {
+/// Counts one more open stream or waiting request, until the permit is dropped.
+pub fn reader_permit(app: &App) -> Result<OwnedSemaphorePermit> {
     let busy = |_| Error::new(ErrorKind::Busy, format!("the server has its limit of {MAX_READERS} open readers"));
     app.readers.clone().try_acquire_owned().map_err(busy)
 }
@@ -119,7 +125,7 @@ struct Sender {
     next_heartbeat: Instant,
     phase: Phase,
     stopping: CancellationToken,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 enum Phase {

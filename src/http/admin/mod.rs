@@ -114,7 +114,7 @@ fn number(uri: &Uri, name: &str, refusal: &str) -> Result<Option<u64>> {
     number.transpose().map_err(|error| error.about(refusal))
 }
 
-/// Gives nothing for an empty body.
+/// Returns `None` for an empty body.
 async fn read_body<T: DeserializeOwned>(app: &App, headers: &HeaderMap, body: Body) -> Result<Option<T>> {
     let bytes = Received::read_at_most(BODY_BYTES, headers, body, &app.budget).await?.decode()?.bytes;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
@@ -135,7 +135,8 @@ where
     let wait =
         wait.map_err(|error| error.about("Invalid wait time"))?.unwrap_or(limits::PAGE_WAIT).min(limits::PAGE_WAIT);
     let Some(known) = number(uri, "index", "Invalid index")? else { return read().await };
-    let (_seat, deadline) = (stream::seat(app)?, Instant::now() + wait);
+    let _permit = stream::reader_permit(app)?;
+    let deadline = Instant::now() + wait;
     let is_over = || Instant::now() >= deadline || app.stopping.is_cancelled();
     loop {
         let head = app.log.head();

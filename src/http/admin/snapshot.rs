@@ -42,12 +42,12 @@ pub fn routes(routes: Routes) -> Routes {
 fn scratch(app: &App, caller: &Caller) -> Result<(File, OwnedSemaphorePermit)> {
     caller.rights.require_management()?;
     let busy = |_| Error::new(ErrorKind::Busy, "this server is taking or restoring other snapshots");
-    let turn = app.snapshots.clone().try_acquire_owned().map_err(busy)?;
-    Ok((archive::scratch(&app.scratch_dir)?, turn))
+    let permit = app.snapshots.clone().try_acquire_owned().map_err(busy)?;
+    Ok((archive::scratch(&app.scratch_dir)?, permit))
 }
 
 async fn save(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>) -> Answer {
-    let (mut file, turn) = scratch(&app, &caller)?;
+    let (mut file, permit) = scratch(&app, &caller)?;
     let (_, digest) = snapshot::save(&app.log, &file, &|_, _| {}).await?;
     caller.current_rights().await?.require_management()?;
     let length = file.stream_position().and_then(|length| file.rewind().map(|()| length)).map_err(scratch_error)?;
@@ -58,11 +58,11 @@ async fn save(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>)
     ];
     let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(file), MIB / 4);
     // The file takes its room on the disk until the last chunk is gone.
-    Ok((headers, Body::from_stream(futures_util::StreamExt::inspect(chunks, move |_| _ = &turn))).into_response())
+    Ok((headers, Body::from_stream(futures_util::StreamExt::inspect(chunks, move |_| _ = &permit))).into_response())
 }
 
 async fn restore(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>, body: Body) -> Answer {
-    let (file, turn) = scratch(&app, &caller)?;
+    let (file, permit) = scratch(&app, &caller)?;
     let (mut upload, mut chunks, mut bytes) = (tokio::fs::File::from_std(file), body.into_data_stream(), 0);
     while let Some(chunk) = body::next_chunk(&mut chunks).await? {
         bytes += chunk.len() as u64;
@@ -75,7 +75,7 @@ async fn restore(State(app): State<Arc<App>>, Extension(caller): Extension<Calle
         upload.write_all(&chunk).await.map_err(scratch_error)?;
     }
     upload.flush().await.map_err(scratch_error)?;
-    let (file, _turn) = (upload.into_std().await, turn);
+    let (file, _permit) = (upload.into_std().await, permit);
     caller.current_rights().await?.require_management()?;
     let restored = snapshot::restore(&app.log, &file, &caller.actor, Overwrite::OnlyIfFresh, &|_, _| {}).await;
     Ok(json(restored.map_err(|error| error.about("failed to restore from snapshot"))?))
