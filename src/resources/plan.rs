@@ -211,3 +211,6 @@ fn expectation(id: &ResourceId, stored: Option<&Resource>) -> (objects::ObjectId
     let version = stored.and_then(Resource::version).and_then(|version| version.parse().ok());
     (object_id(id), objects::Operation::Expect(version.unwrap_or(0)))
 }
+
+#[cfg(test)]
+mod tests;

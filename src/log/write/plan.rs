@@ -285,3 +285,6 @@ impl<'r> Draft<'_, 'r> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
