@@ -20,34 +20,56 @@
 //! # }
 //! ```
 
+// The client's rooms also hold what only the server and the command line call.
+#![cfg_attr(not(feature = "server"), allow(dead_code))]
+
+#[cfg(feature = "server")]
 mod acl;
+#[cfg(feature = "server")]
 mod actions;
 mod api;
+#[cfg(feature = "server")]
 mod archive;
 mod backoff;
+#[cfg(feature = "server")]
 mod cli;
 mod client;
+#[cfg(feature = "server")]
 mod delivery;
 mod error;
 mod event;
 mod filter;
-#[cfg(test)]
+#[cfg(all(test, feature = "server"))]
 mod fuzz;
+#[cfg(feature = "server")]
 mod history;
+#[cfg(feature = "server")]
 mod http;
 mod json;
+#[cfg(feature = "server")]
 mod kubernetes;
+#[cfg(feature = "server")]
 mod leader;
+#[cfg(feature = "server")]
 mod log;
+#[cfg(feature = "server")]
 mod nomad;
+#[cfg(feature = "server")]
 mod operator;
+#[cfg(feature = "server")]
 mod postgres;
+#[cfg(feature = "server")]
 mod process;
+#[cfg(feature = "server")]
 mod resources;
+#[cfg(feature = "server")]
 mod secrets;
+#[cfg(feature = "server")]
 mod server;
+#[cfg(feature = "server")]
 mod template;
 mod tls;
+#[cfg(feature = "server")]
 mod views;
 
 pub use api::answers::Receipt;
@@ -73,6 +95,7 @@ pub use json::payload::Payload;
 
 /// For this crate's own binary, tests and benchmarks. It is no part of the API, and may change in
 /// any release.
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod internal {
     pub use crate::api::timeline::{Tone, Words};

@@ -171,7 +171,7 @@ impl State {
         change.operations.extend(tables.into_iter().map(|topic| (bookkeeping_id(topic), put("{}".to_owned()))));
         let version = self.bookkeeping.get(VERSION).map_or(0, |object| object.modify_index);
         change.operations.push((version_id(), Operation::Expect(version)));
-        change.operations.push((version_id(), put(format!(r#"{{"Nonce":"{}"}}"#, Uuid::new_v4()))));
+        change.operations.push((version_id(), put(serde_json::json!({"Nonce": Uuid::new_v4()}).to_string())));
     }
 }
 

@@ -92,13 +92,10 @@ impl Table {
         let mut names = Vec::new();
         for Column { name, .. } in &self.columns {
             let numbered = (2..).map(|number| format!("{name}_{number}"));
-            let mut quoted = std::iter::once(name.clone()).chain(numbered).map(serde_json::Value::from);
-            names.extend(quoted.find(|name| !names.contains(name)));
+            names.extend(std::iter::once(name.clone()).chain(numbered).find(|name| !names.contains(name)));
         }
         let object = |row: &Payload| {
-            let members =
-                names.iter().zip(row.json().elements()).map(|(name, value)| format!("{name}:{}", value.text()));
-            format!("\n{{{}}}", members.collect::<Vec<_>>().join(","))
+            format!("\n{}", crate::json::encoded::object_text(names.iter().zip(row.json().elements().map(Json::text))))
         };
         format!("[{}\n]\n", self.rows.iter().map(object).collect::<Vec<_>>().join(","))
     }

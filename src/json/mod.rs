@@ -4,6 +4,7 @@
 //! a payload may hold.
 
 pub mod diff;
+pub mod encoded;
 pub mod outline;
 pub mod payload;
 

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::event::frame::{Frame, VERSION_KEY_PREFIX};
 use crate::event::{Event, limits};
 use crate::json::payload::Payload;
-use crate::json::{Json, Kind};
+use crate::json::{Json, Kind, encoded};
 
 /// An object's type, which the items of a list leave out.
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -72,14 +72,14 @@ impl Record {
         let metadata = metadata
             .members()
             .filter(|(name, _)| name != "managedFields")
-            .map(|(name, value)| member(&name, version.filter(|_| name == "resourceVersion").unwrap_or(value).text()));
-        let own = |name, listed: &str| member(name, object.get(name).unwrap_or(Payload::text(listed).json()).text());
-        let metadata = format!("{{{}}}", metadata.collect::<Vec<_>>().join(","));
-        let head =
-            [own("apiVersion", &listed_as.api_version), own("kind", &listed_as.kind), member("metadata", &metadata)];
+            .map(|(name, value)| (name.clone(), version.filter(|_| name == "resourceVersion").unwrap_or(value).text()));
+        let metadata = encoded::object_text(metadata);
+        let listed = [&listed_as.api_version, &listed_as.kind].map(|text| Payload::text(text));
+        let own = |name: &'static str, at: usize| (name.into(), object.get(name).unwrap_or(listed[at].json()).text());
+        let head = [own("apiVersion", 0), own("kind", 1), ("metadata".into(), metadata.as_str())];
         let rest = object.members().filter(|(name, _)| !matches!(&**name, "apiVersion" | "kind" | "metadata"));
-        let members: Vec<_> = head.into_iter().chain(rest.map(|(name, value)| member(&name, value.text()))).collect();
-        let payload: Payload = format!("{{{}}}", members.join(",")).parse()?;
+        let members = head.into_iter().chain(rest.map(|(name, value)| (name, value.text())));
+        let payload: Payload = encoded::object_text(members).parse()?;
 
         let object = Object::read(payload.json()).map_err(|_| Error::invalid("is not an object of Kubernetes's"))?;
         for (field, text) in [
@@ -139,8 +139,4 @@ impl Record {
 /// A cluster that is restored from a backup uses its versions a second time, in a new epoch.
 pub fn key(epoch: Option<u32>, what: &str) -> String {
     format!("{VERSION_KEY_PREFIX}{}:{what}", epoch.unwrap_or(1))
-}
-
-fn member(name: &str, value: &str) -> String {
-    format!("{}:{value}", Payload::text(name).as_str())
 }

@@ -15,6 +15,7 @@ use crate::api::answers::Receipt;
 use crate::error::{Error, Result};
 use crate::event::batch::Cursor;
 use crate::event::{Event, source};
+use crate::json::encoded;
 use crate::json::payload::Payload;
 use crate::postgres::within;
 
@@ -121,9 +122,11 @@ impl Object {
     /// The value with `CreateIndex` and `ModifyIndex`, as Nomad shows its objects.
     pub(crate) fn with_indexes(&self) -> Payload {
         let Self { value, create_index, modify_index, .. } = self;
-        let fields = value.strip_suffix('}').unwrap_or(value);
-        let text = format!(r#"{fields},"CreateIndex":{create_index},"ModifyIndex":{modify_index}}}"#);
-        Payload::from_stored(text).unwrap_or_default()
+        let value = Payload::from_stored(value.clone()).unwrap_or_default();
+        let indexes = [("CreateIndex", create_index.to_string()), ("ModifyIndex", modify_index.to_string())];
+        let fields = value.json().members().map(|(name, value)| (name, value.text()));
+        let indexes = indexes.iter().map(|(name, index)| ((*name).into(), index.as_str()));
+        Payload::from_stored(encoded::object_text(fields.chain(indexes))).unwrap_or_default()
     }
 }
 

@@ -9,7 +9,8 @@ use rustls::pki_types::ServerName;
 use serde::Deserialize;
 use url::Url;
 
-use crate::error::{Error, Result, excerpt, root_cause};
+use crate::client::transport;
+use crate::error::{Error, Result, excerpt};
 use crate::event::{decode, source, time};
 use crate::filter::query::{ANY, TopicFilter};
 use crate::tls::{self, Check, Pem};
@@ -147,15 +148,10 @@ impl Cluster {
             self.tls()
         } else {
             tls::client_config(Check::Issuer, RootCertStore::empty(), None)
-        };
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("annals/", env!("CARGO_PKG_VERSION")))
-            .default_headers(headers)
-            .connect_timeout(CONNECT_TIMEOUT)
-            // A redirect would take the token elsewhere.
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_backend_preconfigured(tls?);
-        client.build().map_err(|error| Error::invalid(format!("cannot set up TLS: {}", root_cause(&error))))
+        }?;
+        transport::build(|it| {
+            it.default_headers(headers).connect_timeout(CONNECT_TIMEOUT).tls_backend_preconfigured(tls)
+        })
     }
 
     fn tls(&self) -> Result<rustls::ClientConfig> {
