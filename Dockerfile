@@ -2,11 +2,14 @@ ARG RUST_IMAGE=rust:1.95-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${RUST_IMAGE} AS build
-ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
+ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=2
+# An image is built once, so what a next build could reuse would only take room.
+ENV CARGO_INCREMENTAL=0
 WORKDIR /src
 # The dependencies get a layer of their own, which a change to the source leaves as it is.
 COPY Cargo.toml Cargo.lock ./
-RUN mkdir src benches && touch src/lib.rs benches/archive.rs benches/compare.rs benches/page.rs benches/questions.rs \
+RUN mkdir -p src benches tests/it \
+    && touch src/lib.rs tests/it/main.rs benches/archive.rs benches/compare.rs benches/page.rs benches/questions.rs \
     && echo 'fn main() {}' >src/main.rs \
     && cargo build --release --locked
 COPY . .

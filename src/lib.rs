@@ -99,7 +99,7 @@ pub use json::payload::Payload;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::api::timeline::{Tone, Words};
-    pub use crate::cli::main;
+    pub use crate::cli::{main, start_server};
     pub use crate::history::family::{Families, Family};
     pub use crate::json::Json;
     pub use crate::log::Log;
@@ -108,5 +108,7 @@ pub mod internal {
     pub use crate::postgres::{Connection, Database, Settings};
     pub use crate::secrets::SecretPath;
     pub use crate::server::families::built_in as built_in_families;
+    pub use crate::server::projections::built_in as built_in_projections;
     pub use crate::template::Parameters;
+    pub use crate::views::{Logged, Projection, Projections, Statement, Table};
 }

@@ -39,6 +39,7 @@ use crate::log::lease::Term;
 use crate::log::mirror::Mirror;
 use crate::operator::config;
 use crate::resources::{self, Kind, Resources};
+use crate::views::Projections;
 
 /// The shortest time between two rounds, however busy the log is.
 const ROUND_PAUSE: Duration = Duration::from_millis(200);
@@ -50,6 +51,7 @@ const QUEUED: &str = "waiting for other runs to end";
 
 pub struct Engine {
     pub log: Log,
+    pub projections: Projections,
     pub resources: Arc<Resources>,
     pub profiles: Arc<Profiles>,
     pub retention: Arc<Retention>,

@@ -24,6 +24,7 @@ pub struct Description {
 
 /// Something that has happened to an object, once or repeatedly.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(feature = "server", derive(sqlx::FromRow))]
 #[serde(rename_all = "PascalCase")]
 #[non_exhaustive]
 pub struct Happening {
@@ -37,6 +38,7 @@ pub struct Happening {
     /// The component that reported it, or the accessor of the token that made a change.
     pub reporter: String,
     /// How often it has happened.
+    #[cfg_attr(feature = "server", sqlx(try_from = "i32"))]
     pub count: u32,
     /// When it first happened.
     pub first_time: DateTime<Utc>,

@@ -15,3 +15,4 @@ pub mod state;
 pub mod status;
 pub mod table;
 pub mod timeline;
+pub mod views;

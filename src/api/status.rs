@@ -1,5 +1,7 @@
 //! The state of a server, its log and its sources.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -32,6 +34,9 @@ pub struct Status {
     /// The leader's background jobs that keep failing, by name.
     #[serde(default)]
     pub failing: Vec<FailingChore>,
+    /// For each projection that lacks the rows of some events, how many those are.
+    #[serde(default)]
+    pub set_aside: BTreeMap<String, u64>,
 }
 
 /// A background job of the leader whose last three rounds, or more, have failed. The leader keeps trying.

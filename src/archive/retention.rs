@@ -26,7 +26,7 @@ use crate::log::prune::Ends;
 use crate::log::read::archived::segment_id;
 use crate::log::read::meta::Bounds;
 use crate::log::segment::Segment;
-use crate::views;
+use crate::views::{ObjectLimits, Views};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// The floor rises once this part of the age is overdue, so that prunes and files are few.
@@ -46,6 +46,12 @@ pub struct Policy {
     /// How many objects of a topic outlive the floor, if annals would not see them end.
     pub objects: u64,
     pub archive: Option<ResourceId>,
+}
+
+impl Policy {
+    pub fn object_limits(&self) -> ObjectLimits {
+        ObjectLimits { per_topic: self.objects, in_all: self.bytes.map_or(u64::MAX, |bytes| bytes / SIZE_PER_OBJECT) }
+    }
 }
 
 /// Which batches are old.
@@ -73,6 +79,7 @@ pub trait Holders: Send + Sync {
 
 pub struct Retention {
     log: Log,
+    views: Views,
     holders: Arc<dyn Holders>,
     profiles: Arc<Profiles>,
     scratch_dir: PathBuf,
@@ -85,9 +92,9 @@ pub struct Retention {
 /// A chore that frees the space below the floor: once at its start, and then after each prune.
 struct Cleanup {
     name: &'static str,
-    log: Log,
+    views: Views,
     pruned: watch::Receiver<()>,
-    free: fn(&Log) -> BoxFuture<'_, Result<()>>,
+    free: fn(&Views) -> BoxFuture<'_, Result<()>>,
 }
 
 impl Chore for Cleanup {
@@ -96,7 +103,8 @@ impl Chore for Cleanup {
     }
 
     fn run_once(&mut self) -> BoxFuture<'_, Result<()>> {
-        async { if self.log.bounds().await?.floor > 0 { (self.free)(&self.log).await } else { Ok(()) } }.boxed()
+        async { if self.views.log().bounds().await?.floor > 0 { (self.free)(&self.views).await } else { Ok(()) } }
+            .boxed()
     }
 
     fn wait(&mut self) -> BoxFuture<'_, ()> {
@@ -112,13 +120,22 @@ pub fn parse_size(text: &str) -> Result<u64> {
 
 impl Retention {
     pub fn new(
-        log: Log,
+        views: Views,
         holders: Arc<dyn Holders>,
         profiles: Arc<Profiles>,
         scratch_dir: PathBuf,
         policy: Policy,
     ) -> Self {
-        Self { log, holders, profiles, scratch_dir, policy, turn: Mutex::new(()), pruned: watch::Sender::new(()) }
+        Self {
+            log: views.log().clone(),
+            views,
+            holders,
+            profiles,
+            scratch_dir,
+            policy,
+            turn: Mutex::new(()),
+            pruned: watch::Sender::new(()),
+        }
     }
 
     /// Makes the leader's chore that prunes by the server's settings.
@@ -137,17 +154,17 @@ impl Retention {
 
     /// Makes the leader's chore that deletes the rows below the floor.
     pub fn row_cleanup(&self) -> Box<dyn Chore> {
-        self.cleanup("pruned-rows", |log| log.delete_pruned().boxed())
+        self.cleanup("pruned-rows", |views| async { views.log().delete_pruned(&views.tables()).await }.boxed())
     }
 
     /// Makes the leader's chore that drops the partitions below the floor. It is a chore of its own because
     /// it waits for analysts' queries.
     pub fn partition_cleanup(&self) -> Box<dyn Chore> {
-        self.cleanup("pruned-partitions", |log| log.drop_pruned().boxed())
+        self.cleanup("pruned-partitions", |views| views.log().drop_pruned().boxed())
     }
 
-    fn cleanup(&self, name: &'static str, free: fn(&Log) -> BoxFuture<'_, Result<()>>) -> Box<dyn Chore> {
-        Box::new(Cleanup { name, log: self.log.clone(), pruned: self.pruned.subscribe(), free })
+    fn cleanup(&self, name: &'static str, free: fn(&Views) -> BoxFuture<'_, Result<()>>) -> Box<dyn Chore> {
+        Box::new(Cleanup { name, views: self.views.clone(), pruned: self.pruned.subscribe(), free })
     }
 
     async fn enforce(&self, term: Term) -> Result<()> {
@@ -233,15 +250,14 @@ impl Retention {
             return Ok(before);
         }
 
-        // What outlives the floor is known from the projections.
-        while views::behind(&self.log.database().pool, floor, CHECK_INTERVAL).await? > 0 {}
-        let (cursor, pruning) = (self.log.cursor_at(floor).await?, self.log.begin_pruning().await?);
-        let in_all = self.policy.bytes.map_or(u64::MAX, |bytes| bytes / SIZE_PER_OBJECT);
-        let forgotten_objects = views::forget(pruning.client(), floor, self.policy.objects, in_all).await?;
+        self.views.wait_before_pruning(floor).await?;
+        let cursor = self.log.cursor_at(floor).await?;
+        let pruning = self.log.begin_pruning().await?;
+        let forgotten_objects = self.views.prune(pruning.transaction(), before.floor, floor).await?;
         let notice = Pruned { floor: cursor, oldest: ends.horizon + 1, forgotten_objects, reason };
         let event =
             Event::new(notices::RETENTION, notices::PRUNED, floor.to_string()).with_payload(Payload::new(&notice)?);
-        let committed = pruning.commit(term, before.floor, &ends, event).await;
+        let committed = pruning.commit(term, before.floor, &ends, &self.views.referenced_events(), event).await;
         // A commit whose answer is lost may have gone through.
         self.pruned.send_replace(());
         committed?;

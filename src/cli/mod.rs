@@ -12,6 +12,7 @@ mod serve;
 mod sql;
 pub mod status;
 mod travel;
+mod view;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -19,10 +20,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
+pub use self::serve::start_server;
 use crate::acl::rights;
 use crate::client::{Client, DEFAULT_ADDRESS};
 
@@ -64,6 +67,8 @@ enum Command {
     Profile(resources::profile::Options),
     /// Run a query on the views, such as jobs, allocations, task_events and events
     Sql(sql::Sql),
+    /// Show how far the projections behind the views have come, or rebuild one
+    View(view::Options),
     /// Open psql on a server's private Postgres
     Psql(sql::Psql),
     /// Write the events that match as NDJSON, CSV or Parquet
@@ -171,6 +176,7 @@ async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
         Command::Cancel(options) => resources::run::cancel(options).await,
         Command::Profile(options) => resources::profile::run(options).await,
         Command::Sql(options) => sql::sql(options).await,
+        Command::View(options) => view::run(options).await,
         Command::Psql(options) => sql::psql(options),
         Command::Export(options) => export::run(options).await,
         Command::Consumer(options) => delivery::consumer::run(options).await,
@@ -221,6 +227,12 @@ fn default_data_dir() -> Result<PathBuf> {
 
 fn has_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// A bar that shows a share done and the time left. It is hidden unless standard error is a terminal.
+fn progress_bar(doing: &'static str) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left")?;
+    Ok(ProgressBar::new(1).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear))
 }
 
 /// "1 frame", "1,334 events".

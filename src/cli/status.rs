@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use serde::de::IgnoredAny;
 
-use super::Connection;
+use super::{Connection, count};
 use crate::api::status::{FailingChore, Status};
 use crate::api::table;
 use crate::event::text::harmless;
@@ -82,12 +82,20 @@ fn print(out: &mut impl Write, address: &str, status: &Status) -> io::Result<()>
         }
     }
 
-    if !status.failing.is_empty() {
+    if !status.failing.is_empty() || !status.set_aside.is_empty() {
         writeln!(out, "\nFailing:")?;
     }
     for FailingChore { name, error, since, failures } in &status.failing {
         let cause = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
         writeln!(out, "  {}", harmless(&format!("{name}, {failures} times since {}{cause}", seconds(*since))))?;
+    }
+    for (name, events) in &status.set_aside {
+        writeln!(
+            out,
+            "  projection {} has set {} aside: see `annals view list`",
+            harmless(name),
+            count(*events, "event")
+        )?;
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ mod questions;
 mod resources;
 pub mod sync;
 pub(crate) mod transport;
+mod views;
 
 use std::path::Path;
 use std::time::Duration;

@@ -102,10 +102,11 @@ impl SinkSupervisor {
             task.abort();
             _ = task.await;
         }
-        let Delivery { log, resources, .. } = &*self.delivery;
+        let Delivery { log, resources, families, .. } = &*self.delivery;
         for target in active {
             if self.workers.iter().all(|(running, _)| running != target) {
-                let worker = SinkWorker::new(log.clone(), resources.clone(), target.clone(), self.term);
+                let worker =
+                    SinkWorker::new(log.clone(), resources.clone(), families.clone(), target.clone(), self.term);
                 // Whoever has changed a Sink wants to see what comes of it. A new leader keeps to the pause.
                 let task = tokio::spawn(worker.run(self.swept.is_none()));
                 self.workers.push((target.clone(), AbortOnDropHandle::new(task)));

@@ -38,6 +38,11 @@ pub const SNAPSHOT: &str = "Snapshot";
 /// The topic of changes to consumers, in the source `annals`.
 pub const CONSUMER: &str = "Consumer";
 
+/// The topic of the next two types, in the source `annals`. The key is the projection's name.
+pub const PROJECTION: &str = "Projection";
+pub const REBUILD_REQUESTED: &str = "RebuildRequested";
+pub const REBUILD_CANCELLED: &str = "RebuildCancelled";
+
 /// The topic of the two types below, in the source `annals`.
 pub const RETENTION: &str = "Retention";
 pub const ARCHIVED: &str = "Archived";

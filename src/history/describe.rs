@@ -12,7 +12,7 @@ use crate::event::notices::SOURCE_RESET;
 use crate::filter::ReadRights;
 use crate::log::read::{event_of, timed};
 use crate::postgres::Pool;
-use crate::views;
+use crate::views::Views;
 
 const MAX_EVENTS: i64 = 100;
 
@@ -24,30 +24,19 @@ const CHANGE_COLUMNS: &str =
 #[derive(sqlx::FromRow)]
 struct HappeningRow {
     namespace: String,
-    kind: String,
-    reason: String,
-    message: String,
-    reporter: String,
-    #[sqlx(try_from = "i32")]
-    count: u32,
-    first_time: DateTime<Utc>,
-    last_time: DateTime<Utc>,
-}
-
-impl From<HappeningRow> for Happening {
-    fn from(HappeningRow { kind, reason, message, reporter, count, first_time, last_time, .. }: HappeningRow) -> Self {
-        Self { kind, reason, message, reporter, count, first_time, last_time }
-    }
+    #[sqlx(flatten)]
+    happening: Happening,
 }
 
 pub async fn read(
-    pool: &Pool,
+    views: &Views,
     families: &Families,
     rights: &dyn ReadRights,
     selector: &Selector,
 ) -> Result<Description> {
+    let pool = views.pool();
     versions::check(families, rights, selector)?;
-    views::reach(pool, None).await?;
+    let head = versions::reach(views, families, selector, None).await?;
     let name = versions::resolve(pool, families, rights, selector, |family| family.describer().is_some()).await?;
     let Some((name, describer)) = name.as_ref().and_then(|it| Some((it, families.named(&it.family).describer()?)))
     else {
@@ -59,10 +48,13 @@ pub async fn read(
     let ended_at = if version.deleted { Some(version.time) } else { reset_after(pool, &version).await? };
     let status = ended_at.map_or_else(|| describer.status(object.json(), version.time), ComputedStatus::deleted);
     let events = match describer.reports(object.json()) {
-        Some(reports) => read_reports(pool, rights, name, reports).await?,
+        Some(reports) => {
+            views.reach(families.named(&name.family).projection().as_slice(), Some(head)).await?;
+            read_reports(pool, rights, name, reports).await?
+        }
         None => newest_versions(pool, CHANGE_COLUMNS, name, MAX_EVENTS).await?,
     };
-    Ok(Description { version, object, status, events: events.into_iter().map(Happening::from).collect() })
+    Ok(Description { version, object, status, events: events.into_iter().map(|row| row.happening).collect() })
 }
 
 /// When the source's cluster was next found to be rebuilt, which ends all of its objects.

@@ -86,6 +86,11 @@ pub trait Family: Send + Sync + 'static {
         &[]
     }
 
+    /// The projection whose tables the family's SQL reads, if any. A reader waits for it before it runs that SQL.
+    fn projection(&self) -> Option<&'static str> {
+        None
+    }
+
     /// An SQL query for the topic, namespace and key of each object that belongs to another. The other's
     /// source, topic, namespace and key are `$1` to `$4`.
     fn related_sql(&self) -> Option<&'static str> {

@@ -10,11 +10,11 @@ use tokio::time::Instant;
 use crate::api::timeline::{Count, Histogram, Span};
 use crate::error::Result;
 use crate::filter::Filter;
-use crate::log::Log;
 use crate::log::read::count::Counter;
 use crate::log::read::select::Selection;
 use crate::log::read::timed;
 use crate::postgres::Pool;
+use crate::views::Views;
 
 /// An answer takes no further step after this long.
 const TIME_LIMIT: Duration = Duration::from_millis(300);
@@ -39,7 +39,8 @@ struct GapRow {
 }
 
 /// Counts the start of the selection, without the archive. `min_step` is rounded up to a step that can occur.
-pub async fn read(log: &Log, selection: Selection, min_step: i64) -> Result<Histogram> {
+pub async fn read(views: &Views, selection: Selection, min_step: i64) -> Result<Histogram> {
+    let log = views.log();
     let Selection { start, head, floor, end, .. } = selection;
     let filter = selection.filter.clone();
     let last = end.unwrap_or(head).min(head);
@@ -67,7 +68,7 @@ pub async fn read(log: &Log, selection: Selection, min_step: i64) -> Result<Hist
         }
     }
     let counts = buckets.counts.into_iter().map(|((time, topic), count)| Count { time, topic, count }).collect();
-    let gaps = gaps(&log.database().pool, &filter).await?;
+    let gaps = gaps(views.pool(), &filter).await?;
     Ok(Histogram { step: buckets.step, counts, gaps, next: after, head, more: after < last, floor })
 }
 

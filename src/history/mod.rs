@@ -7,6 +7,7 @@ pub mod describe;
 pub mod families;
 pub mod family;
 pub mod histogram;
+pub mod projection;
 pub mod state;
 pub mod steps;
 mod versions;

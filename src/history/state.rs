@@ -11,17 +11,17 @@ use crate::error::{Error, Result};
 use crate::event::{limits, notices};
 use crate::filter::ReadRights;
 use crate::filter::labels::LabelSelector;
-use crate::log::prune::{self, Past};
+use crate::log::prune::Past;
 use crate::log::read::{event_of, timed};
 use crate::postgres::Pool;
-use crate::views;
+use crate::views::Views;
 
 /// Where a page ended, and how much of the log the first page saw.
 #[derive(Serialize, Deserialize)]
 struct Next(u64, Name);
 
 pub async fn read(
-    pool: &Pool,
+    views: &Views,
     families: &Families,
     rights: &dyn ReadRights,
     selector: &Selector,
@@ -29,6 +29,7 @@ pub async fn read(
     labels: Option<&LabelSelector>,
     next: Option<&str>,
 ) -> Result<State> {
+    let pool = views.pool();
     versions::check(families, rights, selector)?;
     let next: Option<Next> = next.map(decode_next).transpose()?;
     let position = match (&next, at) {
@@ -36,13 +37,13 @@ pub async fn read(
         (None, Some(Moment::Position(position))) => Some(position),
         _ => None,
     };
-    let position = views::reach(pool, position).await?;
+    let position = versions::reach(views, families, selector, position).await?;
     let mut after = next.map(|Next(_, name)| name);
     loop {
         let (mut objects, is_full) = page(pool, families, selector, position, at, after.as_ref()).await?;
-        prune::require_kept(pool, None, Past::Position(position)).await?;
+        views.log().require_kept(None, Past::Position(position)).await?;
         if let Some(Moment::Time(time)) = at {
-            prune::require_kept(pool, selector.source.as_deref(), Past::Time(time)).await?;
+            views.log().require_kept(selector.source.as_deref(), Past::Time(time)).await?;
         }
         after = objects.last().map(|last| last.version.name.clone());
         objects.retain(|it| {

@@ -12,10 +12,9 @@ use crate::event::limits;
 use crate::filter::ReadRights;
 use crate::json::diff::diff;
 use crate::json::payload::Payload;
-use crate::log::prune::{self, Past};
+use crate::log::prune::Past;
 use crate::log::read::{event_of, timed};
-use crate::postgres::Pool;
-use crate::views;
+use crate::views::Views;
 
 #[derive(Default)]
 pub struct Scope {
@@ -39,22 +38,26 @@ struct Pair {
 }
 
 pub async fn read(
-    pool: &Pool,
+    views: &Views,
     families: &Families,
     rights: &dyn ReadRights,
     selector: &Selector,
     scope: &Scope,
 ) -> Result<History> {
     let (position, ord): (i64, i32) = scope.next.as_deref().map(decode_next).transpose()?.unwrap_or_default();
+    let pool = views.pool();
     versions::check(families, rights, selector)?;
-    views::reach(pool, None).await?;
+    let head = versions::reach(views, families, selector, None).await?;
     let name = versions::resolve(pool, families, rights, selector, |_| true).await?;
     let name = name.ok_or_else(|| versions::not_found(selector))?;
     if let Some(until) = scope.until {
-        prune::require_kept(pool, Some(&name.source), Past::Time(until)).await?;
+        views.log().require_kept(Some(&name.source), Past::Time(until)).await?;
     }
     let family = families.named(&name.family);
     let related = family.related_sql().filter(|_| scope.related);
+    if related.is_some() {
+        views.reach(family.projection().as_slice(), Some(head)).await?;
+    }
     let sql = format!(
         include_str!("steps.sql"),
         union_related = related.map(|sql| format!("UNION {sql}")).unwrap_or_default(),

@@ -11,6 +11,7 @@ use crate::filter::ReadRights;
 use crate::json::payload::Payload;
 use crate::log::read::timed;
 use crate::postgres::Pool;
+use crate::views::Views;
 
 /// The fewest digits that count as the start of a UUID.
 const MIN_ID_DIGITS: usize = 4;
@@ -159,4 +160,13 @@ pub fn not_found(selector: &Selector) -> Error {
 
 fn topic_and_key(Selector { topic, key, .. }: &Selector) -> String {
     format!("{} {}", topic.as_deref().unwrap_or_default(), excerpt(key.as_deref().unwrap_or_default()))
+}
+
+/// Waits until the tables that the selector needs hold the log up to `position`, or else up to its head, and
+/// returns that.
+pub async fn reach(views: &Views, families: &Families, selector: &Selector, position: Option<u64>) -> Result<u64> {
+    let topic = selector.topic()?;
+    let with_names = families.iter().filter(|family| selector.key.is_some() && family.names_sql(topic).is_some());
+    let needed = Vec::from_iter(with_names.filter_map(Family::projection).chain([super::projection::NAME]));
+    views.reach(&needed, position).await
 }

@@ -21,6 +21,7 @@ mod stream;
 mod timeline;
 mod ui;
 mod unread;
+mod views;
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -51,6 +52,7 @@ use crate::log::Log;
 use crate::log::checkpoints::CheckpointSigner;
 use crate::resources::Resources;
 use crate::secrets::Redactor;
+use crate::views::Views;
 use crate::views::sql::Console;
 
 const MAX_SNAPSHOTS: usize = 2;
@@ -58,6 +60,7 @@ const MAX_SNAPSHOTS: usize = 2;
 /// What the routes work with.
 pub struct Services {
     pub log: Log,
+    pub views: Views,
     pub resources: Arc<Resources>,
     pub profiles: Arc<Profiles>,
     pub checkpoints: Arc<CheckpointSigner>,
@@ -120,6 +123,8 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .routes(routes!(delivery::sinks))
         .routes(routes!(checkpoints::list, checkpoints::sign))
         .routes(routes!(sql::sql))
+        .routes(routes!(views::list))
+        .routes(routes!(views::rebuild, views::cancel_rebuild))
         .routes(routes!(status::sources))
         .routes(routes!(status::status))
         .routes(routes!(status::health))

@@ -33,11 +33,12 @@ struct Labels {
 }
 
 impl Observer {
-    pub fn new(Services { log, source_metrics, supervisor, delivery, .. }: &Services) -> Self {
+    pub fn new(Services { log, views, source_metrics, supervisor, delivery, .. }: &Services) -> Self {
         let (mut registry, requests) = (Registry::with_prefix("annals"), Family::default());
         registry.register("build", "The server's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         registry.register("http_requests", "Requests answered", requests.clone());
         log.metrics().register(&mut registry);
+        views.metrics.register(&mut registry);
         source_metrics.register(&mut registry);
         supervisor.register(&mut registry);
         delivery.metrics.register(&mut registry);

@@ -93,8 +93,8 @@ macro_rules! parameters {
     }) => {
         #[derive(Default)]
         $visibility struct $name {
-            $($part: $part_type,)?
-            $($field: Option<$field_type>,)*
+            $(pub $part: $part_type,)?
+            $(pub $field: Option<$field_type>,)*
         }
 
         impl utoipa::IntoParams for $name {

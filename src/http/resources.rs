@@ -163,16 +163,9 @@ pub async fn get(
         (None, Some(version)) => (app.resources.version(&rights, &id, version).await?, "has no such version"),
         (Some(_), None) => {
             rights.require_resource_reader(id.namespace())?;
-            let then = state::read(
-                &app.log.database().pool,
-                &app.families,
-                &caller.reader(),
-                &Selector::of_resource(&id),
-                at,
-                None,
-                None,
-            )
-            .await?;
+            let then =
+                state::read(&app.views, &app.families, &caller.reader(), &Selector::of_resource(&id), at, None, None)
+                    .await?;
             (then.objects.first().map(|found| found.object.parse()).transpose()?, "did not exist then")
         }
         (Some(_), Some(_)) => return Err(Error::invalid("give at or version, not both").into()),

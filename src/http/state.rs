@@ -59,7 +59,8 @@ pub async fn state(
     Params(StateParameters { selector, labels, at, next }): Params<StateParameters>,
 ) -> Result<Response, Failure> {
     let state =
-        state::read(&app.log.database().pool, &app.families, &caller.reader(), &selector, at, labels.as_ref(), next.as_deref()).await?;
+        state::read(&app.views, &app.families, &caller.reader(), &selector, at, labels.as_ref(), next.as_deref())
+            .await?;
     Ok((Extension(Finite), Json(state)).into_response())
 }
 
@@ -102,7 +103,7 @@ pub async fn history(
     Params(HistoryParameters { selector, related, since, until, next }): Params<HistoryParameters>,
 ) -> Result<Response, Failure> {
     let scope = Scope { related: related.unwrap_or(false), since, until, next };
-    let history = steps::read(&app.log.database().pool, &app.families, &caller.reader(), &selector, &scope).await?;
+    let history = steps::read(&app.views, &app.families, &caller.reader(), &selector, &scope).await?;
     Ok((Extension(Finite), Json(history)).into_response())
 }
 
@@ -133,6 +134,6 @@ pub async fn describe(
     Extension(caller): Extension<Caller>,
     Params(DescribeParameters { selector }): Params<DescribeParameters>,
 ) -> Result<Response, Failure> {
-    let description = describe::read(&app.log.database().pool, &app.families, &caller.reader(), &selector).await?;
+    let description = describe::read(&app.views, &app.families, &caller.reader(), &selector).await?;
     Ok((Extension(Finite), Json(description)).into_response())
 }

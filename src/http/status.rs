@@ -46,7 +46,7 @@ pub async fn status(
     if caller.rights.require_operator(READ).is_err() {
         status.failing.iter_mut().for_each(|chore| chore.error = None);
     }
-    Ok(Json(Status { sources: seen(&caller, status.sources), ..status }))
+    Ok(Json(Status { sources: seen(&caller, status.sources), set_aside: app.views.set_aside().await?, ..status }))
 }
 
 /// Each source, and how its recording is doing

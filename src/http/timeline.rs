@@ -65,5 +65,5 @@ pub async fn histogram(
     Params(HistogramParameters { query, step }): Params<HistogramParameters>,
 ) -> Result<Response, Failure> {
     let selection = app.log.select(query.or_everything(), caller.gate()).await?;
-    Ok((Extension(Finite), Json(histogram::read(&app.log, selection, step.unwrap_or(1)).await?)).into_response())
+    Ok((Extension(Finite), Json(histogram::read(&app.views, selection, step.unwrap_or(1)).await?)).into_response())
 }

@@ -120,6 +120,11 @@ impl<'a> Json<'a> {
         Self(raw.get())
     }
 
+    /// The whole of a payload.
+    pub fn of(payload: &'a payload::Payload) -> Self {
+        payload.json()
+    }
+
     /// The value as JSON text.
     pub fn text(self) -> &'a str {
         self.0

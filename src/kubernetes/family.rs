@@ -56,6 +56,10 @@ impl Family for Kubernetes {
         &["metadata.resourceVersion"]
     }
 
+    fn projection(&self) -> Option<&'static str> {
+        Some(super::views::NAME)
+    }
+
     fn related_sql(&self) -> Option<&'static str> {
         Some(RELATED)
     }

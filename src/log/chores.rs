@@ -35,7 +35,7 @@ impl Log {
     }
 
     /// Returns the current leader's list, by name.
-    pub(super) async fn failing_chores(&self) -> Result<Vec<FailingChore>> {
+    pub(crate) async fn failing_chores(&self) -> Result<Vec<FailingChore>> {
         let rows: Vec<(String, Option<String>, DateTime<Utc>, i64)> =
             timed(sqlx::query_as(READ).fetch_all(&self.database.pool)).await?;
         let chores = rows.into_iter().map(|(name, error, since, failures)| FailingChore {

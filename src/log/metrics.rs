@@ -11,7 +11,6 @@ pub(crate) struct Metrics {
     pub writable: Gauge,
     pub leader: Gauge,
     pub head: Gauge,
-    pub projected: Gauge,
     pub checkpoint: Gauge,
     pub retention_failures: Counter,
     pub archive_bytes: Counter,
@@ -38,7 +37,6 @@ impl Metrics {
             writable: Gauge::default(),
             leader: Gauge::default(),
             head: Gauge::default(),
-            projected: Gauge::default(),
             checkpoint: Gauge::default(),
             retention_failures: Counter::default(),
             archive_bytes: Counter::default(),
@@ -64,11 +62,6 @@ impl Metrics {
         registry.register("writable", "1 while appends can succeed", self.writable.clone());
         registry.register("leader", "1 while this server holds the lease", self.leader.clone());
         registry.register("head_position", "The newest position that this server knows of", self.head.clone());
-        registry.register(
-            "projected_position",
-            "How far this server has brought the typed views",
-            self.projected.clone(),
-        );
         registry.register("checkpoint_position", "The last position that this server signed", self.checkpoint.clone());
         registry.register("retention_failures", "Rounds of retention that failed", self.retention_failures.clone());
         registry.register(

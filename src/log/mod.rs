@@ -36,6 +36,7 @@
 pub mod checkpoints;
 mod chores;
 pub mod cursors;
+pub mod dump;
 mod epochs;
 mod feed;
 pub mod heartbeats;
@@ -105,9 +106,9 @@ impl Log {
         _ = tokio::time::timeout(Duration::from_secs(1), self.database.close()).await;
     }
 
-    /// For the capabilities that keep tables of their own beside the log.
-    pub(crate) fn database(&self) -> &Database {
-        &self.database
+    /// The same database with other connections, for those who keep tables of their own beside the log.
+    pub(crate) fn separate_database(&self) -> Database {
+        self.database.with_new_pools()
     }
 
     /// The newest batch that this server has heard of.

@@ -21,7 +21,7 @@ use super::write::rewrite::Rewriter;
 use super::{Log, partitions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, notices, source};
-use crate::postgres::{Canceller, Pool};
+use crate::postgres::Canceller;
 
 /// A frozen leader must not keep the next from these rows.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL jit = off;
@@ -37,8 +37,13 @@ const SAMPLE_BYTES: f64 = 16e6;
 /// What an event takes beside its texts: the fixed columns, the indexes and its row in the projections.
 const OVERHEAD_BYTES: i32 = 640;
 
+/// SQL for a projection's prune: each source's `source` and `kind`.
+pub const SOURCE_KINDS: &str = "SELECT name AS source, kind FROM annals.sources";
+/// SQL for a projection's prune: the `position` and `ord` of the events that have outlived the floor.
+pub const KEPT_EVENTS: &str = "SELECT position, ord FROM annals.kept";
+
 /// The transaction that raises the floor. Dropping it undoes all.
-pub struct Pruning {
+pub struct PruneTxn {
     rewriter: Rewriter,
     canceller: Canceller,
 }
@@ -59,16 +64,20 @@ pub enum Past {
     Time(DateTime<Utc>),
 }
 
-impl Pruning {
-    pub fn client(&self) -> &Client {
+impl PruneTxn {
+    /// For pruning the projections' tables together with the log.
+    pub fn transaction(&self) -> &Client {
         self.rewriter.client()
     }
 
-    /// `earlier` is the floor that the caller planned with.
-    pub async fn commit(self, term: Term, earlier: u64, ends: &Ends, event: Event) -> Result<()> {
-        let client = self.client();
+    /// `earlier` is the floor that the caller planned with. Each of `referenced` is a query for the `position` and
+    /// `ord` of events that must outlive the floor.
+    pub async fn commit(self, term: Term, earlier: u64, ends: &Ends, referenced: &[&str], event: Event) -> Result<()> {
+        let client = self.transaction();
         let [earlier, floor, horizon] = [earlier, ends.floor, ends.horizon].map(u64::cast_signed);
-        client.execute(include_str!("keep.sql"), &[&earlier, &floor, &notices::FRAME_LOST]).await?;
+        let union = |query| format!("UNION SELECT position, ord FROM ({query}) it WHERE position <= $2 ");
+        let keep = format!(include_str!("keep.sql"), referenced = String::from_iter(referenced.iter().map(union)));
+        client.execute(&keep, &[&earlier, &floor, &notices::FRAME_LOST]).await?;
         // A time in the future must not hide the present.
         let sql = "UPDATE annals.epochs e SET pruned_until = greatest(pruned_until, time) FROM (
                        SELECT source, epoch, max(least(time, recorded_at)) AS time FROM annals.log
@@ -103,14 +112,15 @@ impl Pruning {
 }
 
 impl Log {
-    pub(crate) async fn begin_pruning(&self) -> Result<Pruning> {
+    pub(crate) async fn begin_pruning(&self) -> Result<PruneTxn> {
         let rewriter = self.rewriter().await?;
         rewriter.client().batch_execute(BEGIN).await?;
-        Ok(Pruning { canceller: self.database.cancel_on_drop(rewriter.client()), rewriter })
+        Ok(PruneTxn { canceller: self.database.cancel_on_drop(rewriter.client()), rewriter })
     }
 
-    /// Deletes the rows below the floor in the partition that it crosses, and has their space reused.
-    pub(crate) async fn delete_pruned(&self) -> Result<()> {
+    /// Deletes the rows below the floor in the partition that it crosses, and has their space reused, and
+    /// that in these tables too.
+    pub(crate) async fn delete_pruned(&self, derived: &[String]) -> Result<()> {
         let client = self.database.connect(drop).await?;
         client.lift_timeouts().await?;
         let floor = partitions::floor(&client).await?;
@@ -127,7 +137,7 @@ impl Log {
         if has_deleted {
             outwait_snapshots(&client).await?;
             // Giving back a table's empty end would take a lock that stops appends.
-            let tables = format!("{table}, annals.projected_versions, annals.kept");
+            let tables = [&[table, "annals.kept".to_owned()], derived].concat().join(", ");
             client.batch_execute(&format!("VACUUM (SKIP_LOCKED, TRUNCATE false) {tables}")).await?;
         }
         Ok(())
@@ -182,6 +192,27 @@ impl Log {
         let query = sqlx::query_scalar(sql).bind(last.cast_signed()).bind(notices::RETENTION);
         timed(query.fetch_one(&self.database.pool)).await
     }
+
+    /// Refuses a moment whose state is gone, since only each object's last version outlives the floor.
+    /// It must come after the read.
+    pub(crate) async fn require_kept(&self, source: Option<&str>, moment: Past) -> Result<()> {
+        let sql = "SELECT floor FROM annals.meta WHERE floor > $1
+                  OR EXISTS (SELECT FROM annals.kept WHERE source = $4 AND ord = 0 AND index > $2)
+                  OR EXISTS (SELECT FROM annals.epochs WHERE source = coalesce($4, source) AND pruned_until > $3)";
+        let (position, index, time) = match moment {
+            Past::Position(position) => (Some(position.cast_signed()), None, None),
+            Past::Index(index) => (None, Some(index.cast_signed()), None),
+            Past::Time(time) => (None, None, Some(time)),
+        };
+        let query = sqlx::query_scalar::<_, i64>(sql).bind(position).bind(index).bind(time).bind(source);
+        match timed(query.fetch_optional(&self.database.pool)).await?.map(i64::cast_unsigned) {
+            None => Ok(()),
+            Some(floor) => Err(Error::new(
+                ErrorKind::Pruned { oldest: floor + 1 },
+                format!("that moment is below retention: the earliest state kept is that at position {floor}"),
+            )),
+        }
+    }
 }
 
 /// Waits for the queries that can still see what has just been deleted: a vacuum would leave those rows.
@@ -195,25 +226,4 @@ async fn outwait_snapshots(client: &Client) -> Result<()> {
         sleep(VACUUM_POLL).await;
     }
     Ok(())
-}
-
-/// Refuses a moment whose state is gone, since only each object's last version outlives the floor.
-/// It must come after the read.
-pub async fn require_kept(pool: &Pool, source: Option<&str>, moment: Past) -> Result<()> {
-    let sql = "SELECT floor FROM annals.meta WHERE floor > $1
-                  OR EXISTS (SELECT FROM annals.kept WHERE source = $4 AND ord = 0 AND index > $2)
-                  OR EXISTS (SELECT FROM annals.epochs WHERE source = coalesce($4, source) AND pruned_until > $3)";
-    let (position, index, time) = match moment {
-        Past::Position(position) => (Some(position.cast_signed()), None, None),
-        Past::Index(index) => (None, Some(index.cast_signed()), None),
-        Past::Time(time) => (None, None, Some(time)),
-    };
-    let query = sqlx::query_scalar::<_, i64>(sql).bind(position).bind(index).bind(time).bind(source);
-    match timed(query.fetch_optional(pool)).await?.map(i64::cast_unsigned) {
-        None => Ok(()),
-        Some(floor) => Err(Error::new(
-            ErrorKind::Pruned { oldest: floor + 1 },
-            format!("that moment is below retention: the earliest state kept is that at position {floor}"),
-        )),
-    }
 }

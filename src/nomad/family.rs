@@ -82,6 +82,10 @@ impl Family for Nomad {
         &["DisplayMessage", "Message"]
     }
 
+    fn projection(&self) -> Option<&'static str> {
+        Some(super::views::NAME)
+    }
+
     fn related_sql(&self) -> Option<&'static str> {
         Some(include_str!("related.sql"))
     }

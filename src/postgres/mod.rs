@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio_postgres::CancelToken;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-pub use self::pool::Pool;
+pub use self::pool::{Borrowed, Pool};
 pub use self::route::Connection;
 use self::route::{Notified, Route};
 pub use self::settings::Settings;
@@ -46,8 +46,16 @@ impl Database {
 
     /// Connects only when asked to.
     pub fn new(settings: &Settings) -> Result<Self> {
-        let route = Arc::new(Route::new(settings)?);
-        Ok(Self { pool: Pool::new(route.clone()), reserve: Pool::new(route.clone()), route })
+        Ok(Self::on(Arc::new(Route::new(settings)?)))
+    }
+
+    /// A handle that shares no connection with this one, and follows the same failovers.
+    pub(crate) fn with_new_pools(&self) -> Self {
+        Self::on(self.route.clone())
+    }
+
+    fn on(route: Arc<Route>) -> Self {
+        Self { pool: Pool::new(route.clone()), reserve: Pool::new(route.clone()), route }
     }
 
     pub(crate) async fn close(&self) {

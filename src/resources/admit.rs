@@ -29,7 +29,7 @@ impl KindRules {
 
 /// What a request may not do at present.
 #[derive(Default)]
-pub struct Bars {
+pub struct Restrictions {
     pub kinds: &'static [KindRules],
     /// The scheduler configuration has `RejectJobRegistration`, and the sender no management token.
     pub new_runs: bool,
@@ -39,27 +39,27 @@ pub struct Bars {
     pub steering_secrets: BTreeMap<ResourceId, ResourceId>,
 }
 
-impl Bars {
+impl Restrictions {
     fn rules_of(&self, resource: &Resource) -> Option<&KindRules> {
         let kind = Kind::of(resource)?;
         self.kinds.iter().find(|rules| rules.kind == kind)
     }
 }
 
-pub fn admit_deletion(resource: &Resource, bars: &Bars) -> Result<()> {
-    if let Some(rules) = bars.rules_of(resource) {
+pub fn admit_deletion(resource: &Resource, restrictions: &Restrictions) -> Result<()> {
+    if let Some(rules) = restrictions.rules_of(resource) {
         (rules.check_change)(resource, None)?;
     }
-    if bars.archive_profiles.contains(resource.id()) {
+    if restrictions.archive_profiles.contains(resource.id()) {
         return Err(Error::conflict("leads to the archive, which could not be read without it"));
     }
     Ok(())
 }
 
-pub fn authorize(rights: &Rights, resource: Option<&Resource>, bars: &Bars) -> Result<()> {
+pub fn authorize(rights: &Rights, resource: Option<&Resource>, restrictions: &Restrictions) -> Result<()> {
     let what = match resource {
         Some(it) if Kind::of(it).is_some() => "this kind".to_owned(),
-        Some(it) if let Some(user) = bars.steering_secrets.get(it.id()) => format!("the Secret of {user}"),
+        Some(it) if let Some(user) = restrictions.steering_secrets.get(it.id()) => format!("the Secret of {user}"),
         _ => return Ok(()),
     };
     let denied =
@@ -68,14 +68,14 @@ pub fn authorize(rights: &Rights, resource: Option<&Resource>, bars: &Bars) -> R
 }
 
 /// Returns `after` as it is to be stored in the place of `before`.
-pub fn admit(before: Option<&Resource>, after: Resource, bars: &Bars) -> Result<Resource> {
+pub fn admit(before: Option<&Resource>, after: Resource, restrictions: &Restrictions) -> Result<Resource> {
     let after = with_status_of(before, after);
     let before = before.filter(|before| Kind::of(before) == Kind::of(&after));
-    if let Some(rules) = bars.rules_of(&after) {
+    if let Some(rules) = restrictions.rules_of(&after) {
         (rules.check)(&after)?;
         before.map_or(Ok(()), |before| (rules.check_change)(before, Some(&after)))?;
     }
-    if bars.new_runs && before.is_none() && Kind::of(&after) == Some(Kind::ActionSet) {
+    if restrictions.new_runs && before.is_none() && Kind::of(&after) == Some(Kind::ActionSet) {
         let cause = "the scheduler configuration has RejectJobRegistration, so only a management token starts runs";
         return Err(Error::new(ErrorKind::Forbidden, cause));
     }

@@ -16,8 +16,8 @@ mod set;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::admit::Bars;
 pub use self::admit::KindRules;
+use self::admit::Restrictions;
 pub use self::kind::{API_VERSION, Kind, Reference, typed};
 pub use self::lead::{edits, mirror};
 use self::plan::Plan;
@@ -73,8 +73,9 @@ impl Resources {
         let archive_profiles = if may_lose_archive { self.log.archive_profiles().await? } else { Vec::new() };
         let may_misuse_secret = (needs_key || set.is_some()) && rights.require_management().is_err();
         let steering_secrets = if may_misuse_secret { self.steering_secrets().await? } else { BTreeMap::new() };
-        let bars = Bars { kinds: self.kinds, new_runs: rejects_runs, archive_profiles, steering_secrets };
-        let plan = || self.plan(actor, rights, &request, set.as_ref(), &vault, &bars);
+        let restrictions =
+            Restrictions { kinds: self.kinds, new_runs: rejects_runs, archive_profiles, steering_secrets };
+        let plan = || self.plan(actor, rights, &request, set.as_ref(), &vault, &restrictions);
         let (mut applied, receipt) = self.log.update(Origin::Local, plan).await?;
         if let Some(receipt) = receipt {
             let pending = OWN_INDEX.to_string();
@@ -110,7 +111,7 @@ impl Resources {
         request: &ApplyRequest,
         set: Option<&Membership>,
         vault: &Result<&Vault>,
-        bars: &Bars,
+        restrictions: &Restrictions,
     ) -> Result<(Change, Applied)> {
         let mut ids: BTreeSet<_> = request.operations.iter().map(|operation| operation.id().clone()).collect();
         ids.extend(set.map(|set| set.id.clone()));
@@ -124,7 +125,7 @@ impl Resources {
             }
         };
 
-        let (mut plan, mut failure) = (Plan::new(&stored, rights, vault, request.dry_run, bars), None);
+        let (mut plan, mut failure) = (Plan::new(&stored, rights, vault, request.dry_run, restrictions), None);
         for (number, operation) in request.operations.iter().enumerate() {
             match plan.add(operation).map_err(|error| error.at_operation(number)) {
                 Ok(()) => {}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::admit::{self, Bars};
+use super::admit::{self, Restrictions};
 use super::secret::Sealer;
 use super::{Stored, object_id};
 use crate::acl::rights::Rights;
@@ -24,7 +24,7 @@ pub struct Plan<'a> {
     stored: &'a Stored,
     rights: &'a Rights,
     is_dry_run: bool,
-    bars: &'a Bars,
+    restrictions: &'a Restrictions,
     sealer: Sealer<'a>,
     /// Each resource that an operation has touched, as it is to be.
     drafts: BTreeMap<ResourceId, Option<Resource>>,
@@ -38,10 +38,19 @@ impl<'a> Plan<'a> {
         rights: &'a Rights,
         vault: &'a Result<&'a Vault>,
         is_dry_run: bool,
-        bars: &'a Bars,
+        restrictions: &'a Restrictions,
     ) -> Self {
         let sealer = Sealer::new(vault);
-        Self { stored, rights, is_dry_run, bars, sealer, drafts: BTreeMap::new(), effects: Vec::new(), bytes: 0 }
+        Self {
+            stored,
+            rights,
+            is_dry_run,
+            restrictions,
+            sealer,
+            drafts: BTreeMap::new(),
+            effects: Vec::new(),
+            bytes: 0,
+        }
     }
 
     /// Adds all of an operation, or on an error none of it.
@@ -72,10 +81,10 @@ impl<'a> Plan<'a> {
         let before = self.current(id).cloned();
         [before.as_ref(), operation.resource()]
             .into_iter()
-            .try_for_each(|it| admit::authorize(self.rights, it, self.bars))?;
+            .try_for_each(|it| admit::authorize(self.rights, it, self.restrictions))?;
         let after = match (operation, &before) {
             (Operation::Delete(_), None) => None,
-            (Operation::Delete(_), Some(before)) => admit::admit_deletion(before, self.bars).map(|()| None)?,
+            (Operation::Delete(_), Some(before)) => admit::admit_deletion(before, self.restrictions).map(|()| None)?,
             (Operation::Create(_), Some(_)) => return Err(Error::conflict("exists already")),
             (Operation::Replace(_), None) => return Err(Error::new(ErrorKind::NotFound, "does not exist")),
             (Operation::Apply(given), _) => Some(self.merge(given, before.as_ref(), before.as_ref())?),
@@ -112,7 +121,7 @@ impl<'a> Plan<'a> {
 
         // What is deleted and made again in one request has only changed.
         let earlier = before.or(self.stored.get(given.id()));
-        admit::admit(earlier, succeed(earlier, Resource::try_from(merged)?), self.bars)
+        admit::admit(earlier, succeed(earlier, Resource::try_from(merged)?), self.restrictions)
     }
 
     /// One event for each resource that ends up changed. All that was `read` must be as it was.

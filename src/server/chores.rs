@@ -14,7 +14,6 @@ use crate::leader::recorder::Recorder;
 use crate::log::Log;
 use crate::log::lease::Term;
 use crate::operator::members;
-use crate::views;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
@@ -29,13 +28,10 @@ pub fn of_every_server(Leader { log, member, recorders, .. }: &Leader) -> Vec<Bo
 
 /// The chores that a server runs while it leads.
 pub fn of_leader(leader: &Leader, term: Term) -> Vec<Box<dyn Chore>> {
-    let Leader { log, supervisor, acl, engine, delivery, .. } = leader;
-    let mut chores = vec![
-        supervisor.publisher(log.clone(), term),
-        periodic("views", Duration::ZERO, log.clone(), |log| views::run(log).map(|_| Ok(())).boxed()),
-        members::cleanup(log.clone(), term),
-        checkpoints(leader),
-    ];
+    let Leader { log, supervisor, acl, engine, delivery, views, .. } = leader;
+    let mut chores =
+        vec![supervisor.publisher(log.clone(), term), members::cleanup(log.clone(), term), checkpoints(leader)];
+    chores.extend(views.chores());
     chores.extend(acl.clone().map(|acl| acl.token_expiry()));
     match engine {
         Some(engine) => chores.extend([

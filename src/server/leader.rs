@@ -23,6 +23,7 @@ use crate::log::checkpoints::CheckpointSigner;
 use crate::log::lease::Term;
 use crate::operator::members::Member;
 use crate::secrets::Redactor;
+use crate::views::Views;
 
 /// The pause before the leader's work starts again after a recorder has panicked.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Leader {
     pub log: Log,
+    pub views: Views,
     pub checkpoints: Arc<CheckpointSigner>,
     pub delivery: Arc<Delivery>,
     /// `None` if it is to stay off the list.

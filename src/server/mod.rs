@@ -1,12 +1,14 @@
 //! Wires a server together, and takes it apart in the order that loses nothing. The lists of its
-//! [`chores`] and of the leader's [`kinds`] of resource are here.
+//! [`families`], its [`projections`], its [`chores`] and
+//! the leader's [`kinds`] of resource are here.
 
-pub mod families;
 mod chores;
+pub mod families;
 mod https;
 mod key;
 mod kinds;
 mod leader;
+pub mod projections;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -41,6 +43,7 @@ use crate::postgres::managed::ManagedPostgres;
 use crate::resources::Resources;
 use crate::secrets::{Redactor, SecretPath};
 use crate::views::sql::Console;
+use crate::views::{Projections, Views};
 
 /// How long requests in progress get to finish. Queued appends are committed however long it takes.
 const GRACE: Duration = Duration::from_secs(5);
@@ -64,6 +67,7 @@ pub struct Config {
     pub redact: bool,
     pub redaction_rules: Vec<SecretPath>,
     pub families: Families,
+    pub projections: Projections,
     pub key: KeyConfig,
     pub sql_login: Option<Settings>,
     pub sql_timeout: Duration,
@@ -131,7 +135,9 @@ impl Server {
     /// Serves until it is told to stop. Then streams end, recorders and appends finish, and Postgres
     /// stops, in that order.
     pub async fn run(self) {
-        let (log, stop) = (self.services.log.clone(), self.stop);
+        let log = self.services.log.clone();
+        let views = self.services.views.clone();
+        let stop = self.stop;
         // Given the router itself, axum would copy its table of routes for each connection.
         let router = http::router(self.services, stop.clone()).into_make_service();
         let stopped = stop.clone().cancelled_owned();
@@ -150,6 +156,7 @@ impl Server {
         // A client that has stalled must not hold the server for ever.
         let finished = tokio::time::timeout(GRACE, &mut serving).await.is_ok();
         _ = self.leading.await;
+        views.close().await;
         log.close().await;
         if !finished {
             _ = tokio::time::timeout(Duration::from_millis(500), serving).await;
@@ -175,13 +182,15 @@ async fn assemble(
     let profiles = Arc::new(Profiles { resources: resources.clone(), file_root: config.file_root.clone() });
     let archive = ArchiveReader::new(profiles.clone(), log.metrics().archive_bytes.clone());
     let log = log.with_archive(Arc::new(archive));
+    let views = Views::new(log.clone(), config.projections.clone(), config.retention.object_limits());
     let delivery = Arc::new(Delivery::new(log.clone(), resources.clone(), config.families.clone()));
     let engine = Arc::new(Engine {
         log: log.clone(),
+        projections: config.projections.clone(),
         resources: resources.clone(),
         profiles: profiles.clone(),
         retention: Arc::new(Retention::new(
-            log.clone(),
+            views.clone(),
             delivery.clone(),
             profiles.clone(),
             scratch_dir.clone(),
@@ -204,13 +213,14 @@ async fn assemble(
 
     let login = config.sql_login.clone().map(Ok).or(postgres.map(ManagedPostgres::reader_settings)).transpose()?;
     let console = match login {
-        Some(login) => Some(Console::open(log.clone(), &login, config.standby.as_ref(), config.sql_timeout).await),
+        Some(login) => Some(Console::open(views.clone(), &login, config.standby.as_ref(), config.sql_timeout).await),
         None => None,
     };
     let console = console.transpose().map_err(|error| error.about("the login for SQL"))?;
     let checkpoints = Arc::new(CheckpointSigner::new(log.clone(), key.as_ref()));
     let leader = Leader {
         log: log.clone(),
+        views: views.clone(),
         checkpoints: checkpoints.clone(),
         delivery: delivery.clone(),
         recorders: config.recorders.clone(),
@@ -228,6 +238,7 @@ async fn assemble(
     Ok((
         Services {
             log,
+            views,
             resources,
             profiles,
             checkpoints,

@@ -14,15 +14,14 @@ use tokio_postgres::error::{ErrorPosition, Severity, SqlState};
 use tokio_postgres::types::{Kind, Type};
 use tokio_postgres::{Client, Statement};
 
+use super::{Views, progress};
 use crate::api::table::{Column, Question, Table};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::{self, SQL_ANSWER_BYTES};
 use crate::event::time;
 use crate::json::payload::Payload;
-use crate::log::Log;
-use crate::log::read::{meta, timed};
+use crate::log::read::timed;
 use crate::postgres::{Connection, Database, Pool, Settings, within};
-use crate::views;
 
 /// More at once would take the CPU from appends.
 const MAX_RUNNING: usize = 2;
@@ -43,24 +42,36 @@ const MISSING_GRANTS: &str = "
     SELECT format('GRANT USAGE ON SCHEMA annals TO %I', $1) WHERE NOT has_schema_privilege($1, 'annals', 'USAGE')
     UNION ALL
     SELECT format('GRANT SELECT ON %s TO %I', oid::regclass, $1) FROM pg_class
-    WHERE relnamespace = 'annals'::regnamespace AND relkind = 'v' AND NOT has_table_privilege($1, oid, 'SELECT')
-      AND relowner = (SELECT relowner FROM pg_class WHERE oid = 'annals.log'::regclass)";
+    WHERE relnamespace = 'annals'::regnamespace AND relkind = 'v' AND relname <> 'projection' AND NOT has_table_privilege($1, oid, 'SELECT')
+      AND relowner = (SELECT relowner FROM pg_class WHERE oid = 'annals.events'::regclass)";
 
 pub struct Console {
-    log: Log,
+    views: Views,
     login: Database,
-    /// The same login, at the standby.
-    standby_login: Option<Database>,
+    standby: Option<Standby>,
     timeout: Duration,
     running: Semaphore,
     waiting: Semaphore,
 }
 
+struct Standby {
+    /// The same login, at the standby.
+    login: Database,
+    /// For asking how far the projections have come there.
+    pool: Pool,
+}
+
 impl Console {
     /// Checks that the login can see no table, and grants it the views.
-    pub async fn open(log: Log, login: &Settings, standby: Option<&Settings>, timeout: Duration) -> Result<Self> {
-        let standby_login = standby.map(|standby| Database::new(&login.at_hosts_of(standby))).transpose()?;
-        let (login, pool) = (Database::new(login)?, &log.database().pool);
+    pub async fn open(views: Views, login: &Settings, standby: Option<&Settings>, timeout: Duration) -> Result<Self> {
+        let at_standby = |standby| {
+            Ok::<_, Error>(Standby {
+                login: Database::new(&login.at_hosts_of(standby))?,
+                pool: Database::new(standby)?.pool,
+            })
+        };
+        let standby = standby.map(at_standby).transpose()?;
+        let login = Database::new(login)?;
         let connection = login.connect(drop).await?;
         let role: String = connection.query_typed_one("SELECT current_user::text", &[]).await?.get(0);
         if connection.query_typed_one(TOO_MIGHTY, &[]).await?.get(0) {
@@ -69,7 +80,7 @@ impl Console {
             )));
         }
         timed(async {
-            let mut transaction = pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+            let mut transaction = views.pool().begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
             transaction.execute("LOCK annals.migrations IN EXCLUSIVE MODE").await?;
             for grant in
                 sqlx::query_scalar::<_, String>(MISSING_GRANTS).bind(&role).fetch_all(&mut *transaction).await?
@@ -86,9 +97,9 @@ impl Console {
             ))
         })?;
         Ok(Self {
-            log,
+            views,
             login,
-            standby_login,
+            standby,
             timeout,
             running: Semaphore::new(MAX_RUNNING),
             waiting: Semaphore::new(MAX_WAITING),
@@ -121,20 +132,20 @@ impl Console {
 
     /// Connects to the standby, or else to the primary. Also gives how many batches the views there lack.
     async fn connect(&self) -> Result<(&Database, Connection, u64)> {
-        let primary = &self.log.database().pool;
-        let head = meta::bounds(primary).await?.head.position;
-        if let Some(login) = &self.standby_login
-            && let Some(ready) = self.log.on_standby(|pool| enter(login, pool, head)).await
+        let log = self.views.log();
+        let head = log.bounds().await?.head.position;
+        if let Some(Standby { login, pool }) = &self.standby
+            && let Some(ready) = log.on_standby(self.enter(login, pool, head)).await
         {
             return Ok(ready);
         }
-        enter(&self.login, primary.clone(), head).await
+        self.enter(&self.login, self.views.pool(), head).await
     }
-}
 
-async fn enter(login: &Database, pool: Pool, head: u64) -> Result<(&Database, Connection, u64)> {
-    let behind = views::behind(&pool, head, FRESHNESS_WAIT).await?;
-    Ok((login, login.connect(drop).await?, behind))
+    async fn enter<'a>(&self, login: &'a Database, pool: &Pool, head: u64) -> Result<(&'a Database, Connection, u64)> {
+        let slowest = progress::slowest(pool, &self.views.names(), false, head, FRESHNESS_WAIT).await?;
+        Ok((login, login.connect(drop).await?, slowest.map_or(0, |slowest| head - slowest.position)))
+    }
 }
 
 async fn run(client: &Client, query: &str, max_rows: usize, timeout: Duration) -> Result<Table> {

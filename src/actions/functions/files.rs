@@ -23,7 +23,8 @@ impl Work {
     pub(super) async fn snapshot(&self, path: &str) -> Result<()> {
         let (location, file) = (self.location().await?, scratch(&self.engine.scratch_dir)?);
         refuse_archive(path)?;
-        let (manifest, digest) = snapshot::save(&self.engine.log, &file, &self.meter.part(0.0..0.7)).await?;
+        let (manifest, digest) =
+            snapshot::save(&self.engine.log, &self.engine.projections, &file, &self.meter.part(0.0..0.7)).await?;
         let own_name = own_name(snapshot::FOLDER, manifest.position, "snap");
         self.send(&location, if path.is_empty() { &own_name } else { path }, &file).await?;
         self.put("sha256", hex::encode(digest));
@@ -44,7 +45,9 @@ impl Work {
 
     pub(super) async fn restore(&self, path: &str) -> Result<()> {
         let (file, progress) = (self.fetch(path).await?, self.meter.part(0.3..1.0));
-        let restored = snapshot::restore(&self.engine.log, &file, "", Overwrite::OnlyIfFresh, &progress).await?;
+        let restored =
+            snapshot::restore(&self.engine.log, &self.engine.projections, &file, "", Overwrite::OnlyIfFresh, &progress)
+                .await?;
         self.tell_of(&restored.snapshot);
         Ok(())
     }

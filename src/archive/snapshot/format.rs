@@ -1,10 +1,10 @@
 //! The file, which `docs/reference/format.md` specifies: a mark with the version, records as lines of JSON
 //! under zstd, and a digest of all that. The two ends are frames that zstd skips.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Take, Write};
 
-use chrono::{DateTime, Utc};
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +15,10 @@ use crate::event::batch::{Batch, Cursor};
 use crate::event::chain::{self, Chain};
 use crate::event::limits::{FRAME_TEXT_BYTES, MIB};
 use crate::json::payload::Payload;
-use crate::log::objects::{Object, ObjectId, Objects};
+use crate::log::dump::{CursorRow, EpochRow, KeptRow, ObjectRow, ReceiptRow, SourceRow};
+use crate::log::objects::Objects;
 use crate::log::read::archived::SEGMENT_KIND;
-use crate::{acl, resources, views};
+use crate::{acl, resources};
 
 const MARK: &[u8; 23] = b"\x50\x2a\x4d\x18\x10\0\0\0annals snapshot";
 /// The first has nothing of retention or delivery, and is otherwise the same.
@@ -41,83 +42,10 @@ pub enum Record {
     Batch(Batch),
 }
 
-#[derive(Serialize, Deserialize, sqlx::FromRow)]
-pub struct SourceRow {
-    name: String,
-    kind: String,
-}
-
-#[derive(Serialize, Deserialize, sqlx::FromRow)]
-pub struct EpochRow {
-    source: String,
-    epoch: i32,
-    pruned_index: i64,
-    pruned_until: Option<DateTime<Utc>>,
-    bearings: Option<String>,
-}
-
-#[derive(Serialize, Deserialize, sqlx::FromRow)]
-pub struct ObjectRow {
-    kind: String,
-    namespace: String,
-    name: String,
-    create_index: i64,
-    modify_index: i64,
-    position: i64,
-    value: String,
-    /// `\x` and hex.
-    private: Option<String>,
-}
-
-#[derive(Serialize, Deserialize, sqlx::FromRow)]
-pub struct ReceiptRow {
-    source: String,
-    key: String,
-    /// `\x` and hex.
-    fingerprint: String,
-    last_source: String,
-    index: i64,
-    position: i64,
-    appended: i64,
-    duplicates: i64,
-    recorded_at: DateTime<Utc>,
-}
-
-#[derive(Serialize, Deserialize, sqlx::FromRow)]
-pub struct CursorRow {
-    id: String,
-    position: i64,
-    sent: i64,
-    failures: i32,
-}
-
-/// Its hashes and its digest are `\x` and hex.
-#[derive(Serialize, Deserialize, sqlx::FromRow)]
-pub struct KeptRow {
-    position: i64,
-    ord: i32,
-    index: i64,
-    time: DateTime<Utc>,
-    recorded_at: DateTime<Utc>,
-    epoch: i32,
-    system: bool,
-    source: String,
-    topic: String,
-    r#type: String,
-    key: String,
-    namespace: String,
-    actor: String,
-    prev_hash: String,
-    hash: String,
-    digest: Option<String>,
-    filter_keys: Option<Vec<String>>,
-    payload: String,
-}
-
 /// Only a pruned log has these, since its views cannot be made again from its batches.
 #[derive(Serialize, Deserialize)]
 pub struct ProjectedRow {
-    /// One of [`views::TABLES`].
+    /// The name of a projection's table.
     pub table: String,
     /// Its keys are the columns.
     pub row: Payload,
@@ -206,6 +134,8 @@ pub struct Contents {
     pub manifest: Manifest,
     pub sources: Vec<String>,
     pub events: u64,
+    /// The projections' tables that it has rows of.
+    pub tables: BTreeSet<String>,
     /// Without the values of Secrets and the archived files, which are many and never change.
     pub objects: Objects,
 }
@@ -227,7 +157,8 @@ pub fn verify(file: &File, chain: &mut Chain, progress: Progress<'_>) -> Result<
 fn read_through(file: &File, chain: &mut Chain, progress: Progress<'_>) -> Result<Contents> {
     let mut reader = Reader::new(file)?;
     let Some((Record::Manifest(manifest), _)) = reader.next()? else { return Err(damaged("it has no manifest")) };
-    let mut contents = Contents { manifest, sources: Vec::new(), events: 0, objects: Objects::new() };
+    let mut contents =
+        Contents { manifest, sources: Vec::new(), events: 0, tables: BTreeSet::new(), objects: Objects::new() };
     let (floor, end) =
         (contents.manifest.floor, Cursor { position: contents.manifest.position, hash: contents.manifest.hash });
     let (mut last, before) = (Cursor { position: floor, ..Cursor::default() }, chain.last().position);
@@ -239,10 +170,9 @@ fn read_through(file: &File, chain: &mut Chain, progress: Progress<'_>) -> Resul
             Record::Manifest(_) => return Err(damaged("it has two manifests")),
             Record::Source(source) => contents.sources.push(source.name),
             Record::Epoch(_) | Record::Receipt(_) | Record::Cursor(_) | Record::Kept(_) => {}
-            Record::Projected(row) if views::TABLES.iter().any(|(table, _)| *table == row.table) => {}
-            Record::Projected(_) => return Err(damaged("it has rows of an unknown table")),
+            Record::Projected(row) => _ = contents.tables.insert(row.table),
             Record::Object(row) if [resources::VALUE_KIND, SEGMENT_KIND].contains(&&*row.kind) => {}
-            Record::Object(row) => contents.objects.extend([row.into_object()?]),
+            Record::Object(row) => contents.objects.extend([row.into_object().map_err(damaged)?]),
             Record::Batch(batch) => {
                 if batch.position.checked_sub(1) != Some(last.position) {
                     return Err(damaged(chain::broken(last.position.saturating_add(1), "it is missing")));
@@ -293,14 +223,5 @@ pub fn check_digest(mut file: &File) -> Result<()> {
         None => Err(damaged("it is cut short, or has something after its end")),
         Some(digest) if digest != digesting.1.finish().as_ref() => Err(damaged("its digest is wrong")),
         Some(_) => Ok(()),
-    }
-}
-
-impl ObjectRow {
-    fn into_object(self) -> Result<(ObjectId, Object)> {
-        let Self { kind, namespace, name, create_index, modify_index, value, private, .. } = self;
-        let private = private.map(|text| hex::decode(text.trim_start_matches("\\x"))).transpose().map_err(damaged)?;
-        let (create_index, modify_index) = (create_index.cast_unsigned(), modify_index.cast_unsigned());
-        Ok((ObjectId { kind, namespace, name }, Object { value, private, create_index, modify_index }))
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use futures_util::TryStreamExt;
-use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanBytes, HumanCount, ProgressBar};
 use tempfile::NamedTempFile;
 use tokio::task::block_in_place;
 use tokio_util::io::ReaderStream;
@@ -17,10 +17,12 @@ use super::bucket::Bucket;
 use crate::Client;
 use crate::api::snapshot::{Manifest, Outcome, Restored};
 use crate::archive::snapshot::{self, Contents, Overwrite};
-use crate::cli::{Connection, stop_on_signal};
+use crate::cli::{Connection, progress_bar, stop_on_signal};
 use crate::event::limits::MIB;
 use crate::event::text::harmless;
 use crate::event::time;
+use crate::server::{families, projections};
+use crate::views::Projections;
 
 #[derive(Args)]
 pub struct Options {
@@ -74,9 +76,8 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
     Ok(writeln!(io::stdout(), "{report}")?)
 }
 
-fn bar(doing: &'static str) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left")?;
-    Ok(ProgressBar::new(1).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear))
+fn built_in_projections() -> Projections {
+    projections::built_in(&families::built_in())
 }
 
 fn show(bar: &ProgressBar) -> impl Fn(u64, u64) + Sync {
@@ -93,12 +94,14 @@ async fn save(client: &Client, direct: &Direct, path: &Path) -> Result<String> {
     let mut file = NamedTempFile::new_in(path.with_file_name("."))?;
     match direct.open().await? {
         Some(opened) => {
-            let saved = snapshot::save(&opened.log, file.as_file(), &show(&bar("saving")?)).await;
+            let saved =
+                snapshot::save(&opened.log, &built_in_projections(), file.as_file(), &show(&progress_bar("saving")?))
+                    .await;
             opened.log.close().await;
             saved?;
         }
         None => {
-            let bar = bar("waiting for the server")?;
+            let bar = progress_bar("waiting for the server")?;
             bar.tick();
             let mut response = client.take_snapshot().await?;
             bar.set_message("downloading");
@@ -116,12 +119,12 @@ async fn save(client: &Client, direct: &Direct, path: &Path) -> Result<String> {
 }
 
 fn check(file: &File) -> Result<Contents> {
-    let bar = bar("checking")?;
+    let bar = progress_bar("checking")?;
     Ok(block_in_place(|| snapshot::inspect(file, &show(&bar)))?)
 }
 
 async fn open(path: &Path, bucket: &Bucket) -> Result<File> {
-    if let Some(file) = bucket.download(path, &show(&bar("downloading")?)).await? {
+    if let Some(file) = bucket.download(path, &show(&progress_bar("downloading")?)).await? {
         return Ok(file);
     }
     ensure!(path.metadata()?.is_file(), "is not a plain file");
@@ -129,7 +132,7 @@ async fn open(path: &Path, bucket: &Bucket) -> Result<File> {
 }
 
 async fn inspect(path: &Path, bucket: &Bucket) -> Result<String> {
-    let Contents { manifest, sources, events, objects } = check(&open(path, bucket).await?)?;
+    let Contents { manifest, sources, events, objects, .. } = check(&open(path, bucket).await?)?;
     let Manifest { log_id, position, hash, floor, horizon, created_at, created_by, key_fingerprint, .. } = manifest;
     let archived = horizon.map(|it| format!("; {} to {floor} are in its archive", it + 1)).unwrap_or_default();
     let rows = [
@@ -147,7 +150,7 @@ async fn inspect(path: &Path, bucket: &Bucket) -> Result<String> {
 
 async fn restore(client: &Client, direct: &Direct, path: &Path, bucket: &Bucket, replace: bool) -> Result<String> {
     ensure!(!replace || direct.is_given(), "--replace needs access to the database: give --database-url or --data-dir");
-    let (file, bar) = (open(path, bucket).await?, bar("restoring")?);
+    let (file, bar) = (open(path, bucket).await?, progress_bar("restoring")?);
     // The wrong file should not have a database made for it.
     if direct.is_given() {
         block_in_place(|| snapshot::check_digest(&file))?;
@@ -155,7 +158,8 @@ async fn restore(client: &Client, direct: &Direct, path: &Path, bucket: &Bucket,
     let Restored { outcome, snapshot: Manifest { position, key_fingerprint, .. } } = match direct.open().await? {
         Some(opened) => {
             let overwrite = if replace { Overwrite::EraseHistory } else { Overwrite::OnlyIfFresh };
-            let restored = snapshot::restore(&opened.log, &file, "", overwrite, &show(&bar)).await;
+            let restored =
+                snapshot::restore(&opened.log, &built_in_projections(), &file, "", overwrite, &show(&bar)).await;
             opened.log.close().await;
             restored?
         }

@@ -4,16 +4,21 @@ mod clusters;
 mod options;
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use clap::ArgMatches;
+use clap::{ArgMatches, Args, FromArgMatches};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::options::Options;
 use self::options::{Format, Level};
 use crate::archive::retention::Policy;
 use crate::client::DEFAULT_ADDRESS;
-use crate::server::{Config, Server, Storage};
+use crate::history::family::Families;
+use crate::server::{Config, Server, Storage, families, projections};
+use crate::views::Projections;
 
 pub async fn run(options: Options, matches: &ArgMatches) -> Result<()> {
     let options = options.over_file(matches)?;
@@ -23,7 +28,9 @@ pub async fn run(options: Options, matches: &ArgMatches) -> Result<()> {
         Format::Text => logs.with_target(false).init(),
         Format::Json => logs.json().flatten_event(true).init(),
     }
-    let config = options.into_config().await?;
+    let families = families::built_in();
+    let projections = projections::built_in(&families);
+    let config = options.into_config(families, projections).await?;
 
     let stop = super::stop_on_signal()?;
     let Some(server) = stop.run_until_cancelled(Server::start(&config, stop.clone())).await.transpose()? else {
@@ -34,6 +41,19 @@ pub async fn run(options: Options, matches: &ArgMatches) -> Result<()> {
     _ = io::stdout().write_all(banner(&server, &config).as_bytes());
     server.run().await;
     Ok(())
+}
+
+/// Starts a server inside this process, from the flags of `annals serve` and with these lists in place of the
+/// built-in ones. Returns its address, and its task.
+pub async fn start_server(
+    flags: &[&str],
+    families: Families,
+    projections: Projections,
+) -> Result<(SocketAddr, AbortOnDropHandle<()>)> {
+    let command = Options::augment_args(clap::Command::new("serve").no_binary_name(true));
+    let options = Options::from_arg_matches(&command.try_get_matches_from(flags)?)?;
+    let server = Server::start(&options.into_config(families, projections).await?, CancellationToken::new()).await?;
+    Ok((server.address, AbortOnDropHandle::new(tokio::spawn(server.run()))))
 }
 
 fn banner(server: &Server, config: &Config) -> String {

@@ -18,12 +18,14 @@ use crate::archive::retention::{Policy, parse_size};
 use crate::cli::default_data_dir;
 use crate::cli::resources::reference;
 use crate::event::{decode, source, time};
+use crate::history::family::Families;
 use crate::kubernetes::recorder as kubernetes;
 use crate::nomad::recorder as nomad;
 use crate::postgres::Settings;
 use crate::resources::Kind;
 use crate::secrets::MasterKey;
 use crate::server::{Config, Identity, KeyConfig, Storage};
+use crate::views::Projections;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:4650";
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -252,7 +254,7 @@ impl Options {
         })
     }
 
-    pub async fn into_config(self) -> Result<Config> {
+    pub async fn into_config(self, families: Families, projections: Projections) -> Result<Config> {
         let retention = self.retention()?;
         let file_root = self.file_root.as_deref().map(std::path::absolute).transpose().context("--file-root")?;
         if let Some(root) = file_root.as_ref().filter(|root| !root.is_dir()) {
@@ -311,7 +313,8 @@ impl Options {
             recorders: clusters::join(nomad.into_iter().chain(kubernetes))?,
             redact: !self.no_redact,
             redaction_rules: paths.map(|path| path.parse()).collect::<Result<_, _>>().context("--redact-path")?,
-            families: crate::server::families::built_in(),
+            families,
+            projections,
             key: KeyConfig { given: key, replace: self.replace_master_key },
             sql_login: self
                 .sql_database_url

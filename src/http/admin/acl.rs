@@ -6,10 +6,11 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 
-use super::{Answer, Routes, blocking, json, number, parameter, read_body, require_body, was_read, was_written};
+use super::parameters::{Blocking, Deferred, NomadParams, Paging};
+use super::{Answer, Routes, blocking, json, read_body, require_body, was_read, was_written};
 use crate::acl::rights::denied;
 use crate::acl::{self, Acl, Caller, Issued, Item, Stored};
 use crate::api::acl::{AuthMethod, BindingRule, Bootstrap, Login, Policy, Role, Token};
@@ -26,28 +27,43 @@ pub fn routes(routes: Routes) -> Routes {
         .put::<Login, _>("/v1/acl/login", "Trade a JWT for a token", login)
         .put::<Login, _>("/v1/acl/oidc/auth-url", "Refused: there is no browser login", browser_flow)
         .put::<Login, _>("/v1/acl/oidc/complete-auth", "Refused: there is no browser login", browser_flow)
+        .taking::<Blocking>()
+        .taking::<Paging>()
         .get("/v1/acl/policies", "List policies", list::<Policy>)
+        .taking::<Blocking>()
         .get("/v1/acl/policy/{id}", "Read a policy", read::<Policy>)
         .put::<Policy, _>("/v1/acl/policy/{id}", "Create or replace a policy", put_policy)
         .delete("/v1/acl/policy/{id}", "Delete a policy", delete_policy)
+        .taking::<Blocking>()
+        .taking::<Paging>()
         .get("/v1/acl/tokens", "List tokens", list::<Token>)
         .get("/v1/acl/token/self", "Read the token of this request, with its secret", read_self)
+        .taking::<Blocking>()
         .get("/v1/acl/token/{id}", "Read a token, without its secret", read::<Token>)
         .put::<Token, _>("/v1/acl/token", "Issue a token", issue)
         .put::<Token, _>("/v1/acl/token/{id}", "Update a token", update::<Token>)
         .delete("/v1/acl/token/{id}", "Revoke a token", delete::<Token>)
+        .taking::<Blocking>()
+        .taking::<Paging>()
         .get("/v1/acl/roles", "List roles", list::<Role>)
+        .taking::<Blocking>()
         .get("/v1/acl/role/{id}", "Read a role", read::<Role>)
+        .taking::<Blocking>()
         .get("/v1/acl/role/name/{name}", "Read a role by its name", read_role_by_name)
         .put::<Role, _>("/v1/acl/role", "Create a role", create::<Role>)
         .put::<Role, _>("/v1/acl/role/{id}", "Update a role", update::<Role>)
         .delete("/v1/acl/role/{id}", "Delete a role", delete::<Role>)
+        .taking::<Paging>()
         .get("/v1/acl/auth-methods", "List auth methods", list_auth_methods)
+        .taking::<Blocking>()
         .get("/v1/acl/auth-method/{id}", "Read an auth method", read::<AuthMethod>)
         .put::<AuthMethod, _>("/v1/acl/auth-method", "Create an auth method", create::<AuthMethod>)
         .put::<AuthMethod, _>("/v1/acl/auth-method/{id}", "Update an auth method", update::<AuthMethod>)
         .delete("/v1/acl/auth-method/{id}", "Delete an auth method, with its binding rules", delete::<AuthMethod>)
+        .taking::<Blocking>()
+        .taking::<Paging>()
         .get("/v1/acl/binding-rules", "List binding rules", list::<BindingRule>)
+        .taking::<Blocking>()
         .get("/v1/acl/binding-rule/{id}", "Read a binding rule", read::<BindingRule>)
         .put::<BindingRule, _>("/v1/acl/binding-rule", "Create a binding rule", create::<BindingRule>)
         .put::<BindingRule, _>("/v1/acl/binding-rule/{id}", "Update a binding rule", update::<BindingRule>)
@@ -155,24 +171,24 @@ async fn read<T: Item>(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
-    uri: Uri,
+    NomadParams(wait): NomadParams<Blocking>,
 ) -> Answer {
-    read_one(&app, &caller, &uri, |state| T::table(state).get(&id)).await
+    read_one(&app, &caller, &wait, |state| T::table(state).get(&id)).await
 }
 
 async fn read_role_by_name(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
-    uri: Uri,
+    NomadParams(wait): NomadParams<Blocking>,
 ) -> Answer {
-    read_one(&app, &caller, &uri, |state| state.role_named(&name)).await
+    read_one(&app, &caller, &wait, |state| state.role_named(&name)).await
 }
 
 async fn read_one<T: Item>(
     app: &App,
     caller: &Caller,
-    uri: &Uri,
+    wait: &Blocking,
     find: impl Fn(&acl::State) -> Option<&Stored<T>> + Sync,
 ) -> Answer {
     let look = || async {
@@ -185,7 +201,7 @@ async fn read_one<T: Item>(
             _ => caller.rights_in(&state)?.require_management().map(|()| (None, state.index::<T>())),
         }
     };
-    match blocking(app, uri, look).await? {
+    match blocking(app, wait, look).await? {
         (Some(fields), index) => was_read(index, json(fields)),
         (None, index) => was_read(index, Failure::from(T::not_found())),
     }
@@ -200,7 +216,12 @@ async fn read_self(State(app): Shared, Extension(caller): Extension<Caller>, hea
     )
 }
 
-async fn list<T: Item>(State(app): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Answer {
+async fn list<T: Item>(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    NomadParams(wait): NomadParams<Blocking>,
+    paging: Deferred<Paging>,
+) -> Answer {
     let look = || async {
         let state = enabled(&app)?.current().await?;
         // A token that has lost its right while it waited must not seem to see that all is gone.
@@ -210,22 +231,24 @@ async fn list<T: Item>(State(app): Shared, Extension(caller): Extension<Caller>,
         }
         Ok((state.clone(), state.index::<T>()))
     };
-    let (state, _) = blocking(&app, &uri, look).await?;
-    page::<T>(&state, &uri, |item| caller.may_see(item, &state))
+    let (state, _) = blocking(&app, &wait, look).await?;
+    page::<T>(&state, paging?.0, |item| caller.may_see(item, &state))
 }
 
 /// Whoever is to log in must be able to choose a method. Since that is anyone, it never waits.
-async fn list_auth_methods(State(app): Shared, uri: Uri) -> Answer {
-    page::<AuthMethod>(&*enabled(&app)?.current().await?, &uri, |_| true)
+async fn list_auth_methods(State(app): Shared, paging: Deferred<Paging>) -> Answer {
+    page::<AuthMethod>(&*enabled(&app)?.current().await?, paging?.0, |_| true)
 }
 
 /// By id. `next_token` is the id at which a page starts.
-fn page<T: Item>(state: &acl::State, uri: &Uri, is_seen: impl Fn(&T) -> bool) -> Answer {
-    let (prefix, start) =
-        (parameter(uri, "prefix").unwrap_or_default(), parameter(uri, "next_token").unwrap_or_default());
-    let per_page = number(uri, "per_page", "Invalid per_page")?
-        .filter(|count| *count > 0)
-        .map_or(usize::MAX, |count| count as usize);
+fn page<T: Item>(
+    state: &acl::State,
+    Paging { prefix, per_page, next_token }: Paging,
+    is_seen: impl Fn(&T) -> bool,
+) -> Answer {
+    let prefix = prefix.unwrap_or_default();
+    let start = next_token.unwrap_or_default();
+    let per_page = per_page.filter(|count| *count > 0).map_or(usize::MAX, |count| count as usize);
     let mut items = T::table(state).range(start..).filter(|(id, item)| id.starts_with(&prefix) && is_seen(&item.value));
     let stub = |(_, item): (_, &Stored<T>)| {
         let mut fields = item.fields(Some(state));

@@ -1,8 +1,9 @@
 //! Nomad's operator and ACL routes, and the conventions that they share. They are about annals
-//! itself: none reaches a followed cluster.
+//! itself: none reaches a recorded cluster.
 
 mod acl;
 mod operator;
+mod parameters;
 mod snapshot;
 
 use std::sync::Arc;
@@ -11,40 +12,52 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::Body;
 use axum::handler::Handler;
-use axum::http::{HeaderMap, Uri};
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter};
+use futures_util::future::join;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep};
-use utoipa::ToSchema;
-use utoipa::openapi::path::{OperationBuilder, ParameterBuilder, ParameterIn};
+use tokio::time::{Instant, sleep, timeout_at};
+use utoipa::openapi::path::{OperationBuilder, Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::request_body::RequestBodyBuilder;
 use utoipa::openapi::{Content, HttpMethod, Paths, Ref, Required};
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 
+use self::parameters::Blocking;
 use super::body::Received;
 use super::error::Failure;
 use super::{App, stream};
 use crate::api::go;
 use crate::error::{Error, Result};
 use crate::event::limits::{self, MIB};
-use crate::event::time;
 
 const BODY_BYTES: usize = MIB;
-/// How often a blocking read looks at whether the log has grown.
-const BLOCKING_POLL: Duration = Duration::from_millis(25);
+/// The shortest time between two looks of a blocking read, however fast the log grows.
+const BLOCKING_PAUSE: Duration = Duration::from_millis(25);
 
 type Answer = Result<Response, Failure>;
 
 pub fn routes() -> OpenApiRouter<Arc<App>> {
-    snapshot::routes(operator::routes(acl::routes(Routes(OpenApiRouter::new())))).0
+    snapshot::routes(operator::routes(acl::routes(Routes::default()))).router
 }
 
 /// Registers each route with its entry in the OpenAPI document.
-struct Routes(OpenApiRouter<Arc<App>>);
+#[derive(Default)]
+struct Routes {
+    router: OpenApiRouter<Arc<App>>,
+    /// The query parameters of the route that is added next.
+    parameters: Vec<Parameter>,
+}
 
 impl Routes {
+    /// Lists these parameters for the next route.
+    fn taking<P: IntoParams>(mut self) -> Self {
+        self.parameters.extend(P::into_params(|| None));
+        self
+    }
+
     fn get<T: 'static>(self, path: &str, summary: &str, handler: impl Handler<T, Arc<App>>) -> Self {
         self.add(path, vec![HttpMethod::Get], describe(path, summary), axum::routing::get(handler), Vec::new())
     }
@@ -78,8 +91,12 @@ impl Routes {
         schemas: Schemas,
     ) -> Self {
         let mut paths = Paths::new();
-        paths.add_path_operation(path, methods, operation);
-        Self(self.0.routes((schemas, paths, handler)))
+        paths.add_path_operation(
+            path,
+            methods,
+            self.parameters.into_iter().fold(operation, OperationBuilder::parameter),
+        );
+        Self { router: self.router.routes((schemas, paths, handler)), parameters: Vec::new() }
     }
 }
 
@@ -103,17 +120,6 @@ fn describe(path: &str, summary: &str) -> OperationBuilder {
     )
 }
 
-/// As in Nomad, those that are not known are ignored, and an empty one is absent.
-fn parameter(uri: &Uri, name: &str) -> Option<String> {
-    let mut all = url::form_urlencoded::parse(uri.query()?.as_bytes());
-    all.find(|(given, value)| given == name && !value.is_empty()).map(|(_, value)| value.into_owned())
-}
-
-fn number(uri: &Uri, name: &str, refusal: &str) -> Result<Option<u64>> {
-    let number = parameter(uri, name).map(|text| limits::whole_number(&text, 0..=i64::MAX as u64));
-    number.transpose().map_err(|error| error.about(refusal))
-}
-
 /// Returns `None` for an empty body.
 async fn read_body<T: DeserializeOwned>(app: &App, headers: &HeaderMap, body: Body) -> Result<Option<T>> {
     let bytes = Received::read_at_most(BODY_BYTES, headers, body, &app.budget).await?.decode()?.bytes;
@@ -127,16 +133,13 @@ async fn require_body<T: DeserializeOwned>(app: &App, headers: &HeaderMap, body:
 }
 
 /// Reads a value with its index. With `index=N` it reads until that is past N, for at most `wait`.
-async fn blocking<T, F>(app: &App, uri: &Uri, read: impl Fn() -> F) -> Result<(T, u64)>
+async fn blocking<T, F>(app: &App, Blocking { index, wait }: &Blocking, read: impl Fn() -> F) -> Result<(T, u64)>
 where
     F: Future<Output = Result<(T, u64)>>,
 {
-    let wait = parameter(uri, "wait").map(|text| time::parse_duration(&text)).transpose();
-    let wait =
-        wait.map_err(|error| error.about("Invalid wait time"))?.unwrap_or(limits::PAGE_WAIT).min(limits::PAGE_WAIT);
-    let Some(known) = number(uri, "index", "Invalid index")? else { return read().await };
+    let Some(known) = *index else { return read().await };
     let _permit = stream::reader_permit(app)?;
-    let deadline = Instant::now() + wait;
+    let deadline = Instant::now() + wait.unwrap_or(limits::PAGE_WAIT).min(limits::PAGE_WAIT);
     let is_over = || Instant::now() >= deadline || app.stopping.is_cancelled();
     loop {
         let head = app.log.head();
@@ -144,9 +147,8 @@ where
         if index > known || is_over() {
             return Ok((value, index));
         }
-        while app.log.head() == head && !is_over() {
-            sleep(BLOCKING_POLL).await;
-        }
+        let grown = join(sleep(BLOCKING_PAUSE), app.log.head_moved(head));
+        app.stopping.run_until_cancelled(timeout_at(deadline, grown)).await;
     }
 }
 

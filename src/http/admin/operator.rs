@@ -5,16 +5,18 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use serde::Serialize;
 
-use super::{Answer, Routes, blocking, json, number, parameter, require_body, was_read, was_written};
+use super::parameters::{Deferred, NomadParams, Peer, ReadConfig, WriteConfig};
+use super::{Answer, Routes, blocking, json, require_body, was_read, was_written};
 use crate::acl::Caller;
 use crate::acl::rights::{READ, WRITE};
 use crate::api::operator::{Autopilot, Scheduler, Versioned};
 use crate::error::{Error, Result};
 use crate::http::App;
+use crate::http::error::Failure;
 use crate::operator::config::{self, Config};
 use crate::operator::members;
 
@@ -22,21 +24,25 @@ type Shared = State<Arc<App>>;
 
 pub fn routes(routes: Routes) -> Routes {
     routes
+        .taking::<ReadConfig>()
         .get(
             "/v1/operator/scheduler/configuration",
             "Read annals's scheduler configuration, now or at_index",
             get_scheduler,
         )
+        .taking::<WriteConfig>()
         .put::<Scheduler, _>(
             "/v1/operator/scheduler/configuration",
             "Replace it, with cas only if that is its ModifyIndex",
             put_scheduler,
         )
+        .taking::<ReadConfig>()
         .get(
             "/v1/operator/autopilot/configuration",
             "Read annals's autopilot configuration, now or at_index",
             get_autopilot,
         )
+        .taking::<WriteConfig>()
         .put::<Autopilot, _>(
             "/v1/operator/autopilot/configuration",
             "Replace it, with cas only if that is its ModifyIndex",
@@ -44,38 +50,49 @@ pub fn routes(routes: Routes) -> Routes {
         )
         .get("/v1/operator/autopilot/health", "How the annals servers are; 429 if one is unhealthy", health)
         .get("/v1/operator/raft/configuration", "List the annals servers", list_peers)
+        .taking::<Peer>()
         .delete("/v1/operator/raft/peer", "Take an annals server off the list, by id or address", remove_peer)
 }
 
-async fn read<C: Config>(app: &App, caller: &Caller, uri: &Uri) -> Result<Versioned<C>> {
+async fn read<C: Config>(
+    app: &App,
+    caller: &Caller,
+    parameters: Deferred<ReadConfig>,
+) -> Result<Versioned<C>, Failure> {
     caller.rights.require_operator(READ)?;
-    if let Some(index) = number(uri, "at_index", "Invalid at_index")? {
-        return config::read_at(&app.log, index).await;
+    let ReadConfig { blocking: wait, at_index } = parameters?.0;
+    if let Some(index) = at_index {
+        return Ok(config::read_at(&app.log, index).await?);
     }
     let look = || async {
         let config = config::read::<C>(&app.log).await?;
         let index = config.modify_index;
         Ok((config, index))
     };
-    let (config, _) = blocking(app, uri, look).await?;
-    caller.current_rights().await?.require_operator(READ).map(|()| config)
+    let (config, _) = blocking(app, &wait, look).await?;
+    caller.current_rights().await?.require_operator(READ)?;
+    Ok(config)
 }
 
 async fn write<C: Config>(
     app: &App,
     caller: &Caller,
-    uri: &Uri,
+    parameters: Deferred<WriteConfig>,
     headers: &HeaderMap,
     body: Body,
-) -> Result<(u64, bool)> {
+) -> Result<(u64, bool), Failure> {
     caller.rights.require_operator(WRITE)?;
     let config = require_body::<C>(app, headers, body).await;
     let config = config.map_err(|error| error.about(format_args!("Error parsing {} config", C::KEY)))?;
     caller.current_rights().await?.require_operator(WRITE)?;
-    config::write(&app.log, &caller.actor, config, number(uri, "cas", "Error parsing cas value")?).await
+    Ok(config::write(&app.log, &caller.actor, config, parameters?.0.cas).await?)
 }
 
-async fn get_scheduler(State(app): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Answer {
+async fn get_scheduler(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    parameters: Deferred<ReadConfig>,
+) -> Answer {
     #[derive(Serialize)]
     #[serde(rename_all = "PascalCase")]
     struct Read {
@@ -85,7 +102,7 @@ async fn get_scheduler(State(app): Shared, Extension(caller): Extension<Caller>,
         next_token: &'static str,
         scheduler_config: Versioned<Scheduler>,
     }
-    let scheduler_config = read(&app, &caller, &uri).await?;
+    let scheduler_config = read(&app, &caller, parameters).await?;
     let index = scheduler_config.modify_index;
     was_read(index, json(Read { index, known_leader: true, last_contact: 0, next_token: "", scheduler_config }))
 }
@@ -93,7 +110,7 @@ async fn get_scheduler(State(app): Shared, Extension(caller): Extension<Caller>,
 async fn put_scheduler(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
-    uri: Uri,
+    parameters: Deferred<WriteConfig>,
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
@@ -103,23 +120,27 @@ async fn put_scheduler(
         index: u64,
         updated: bool,
     }
-    let (index, updated) = write::<Scheduler>(&app, &caller, &uri, &headers, body).await?;
+    let (index, updated) = write::<Scheduler>(&app, &caller, parameters, &headers, body).await?;
     was_written(index, json(Written { index, updated }))
 }
 
-async fn get_autopilot(State(app): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Answer {
-    let config = read::<Autopilot>(&app, &caller, &uri).await?;
+async fn get_autopilot(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    parameters: Deferred<ReadConfig>,
+) -> Answer {
+    let config = read::<Autopilot>(&app, &caller, parameters).await?;
     was_read(config.modify_index, json(config))
 }
 
 async fn put_autopilot(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
-    uri: Uri,
+    parameters: Deferred<WriteConfig>,
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    let (index, updated) = write::<Autopilot>(&app, &caller, &uri, &headers, body).await?;
+    let (index, updated) = write::<Autopilot>(&app, &caller, parameters, &headers, body).await?;
     was_written(index, json(updated))
 }
 
@@ -161,9 +182,13 @@ async fn list_peers(State(app): Shared, Extension(caller): Extension<Caller>) ->
     Ok(json(Peers { index: 0, servers: servers.collect() }))
 }
 
-async fn remove_peer(State(app): Shared, Extension(caller): Extension<Caller>, uri: Uri) -> Answer {
+async fn remove_peer(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    NomadParams(Peer { id, address }): NomadParams<Peer>,
+) -> Answer {
     caller.rights.require_management()?;
-    let (field, value) = match (parameter(&uri, "id"), parameter(&uri, "address")) {
+    let (field, value) = match (id, address) {
         (Some(id), None) => ("id", id),
         (None, Some(address)) => ("address", address),
         (Some(_), Some(_)) => return Err(Error::invalid("Must specify only one of ?id or ?address").into()),

@@ -48,7 +48,7 @@ fn scratch(app: &App, caller: &Caller) -> Result<(File, OwnedSemaphorePermit)> {
 
 async fn save(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>) -> Answer {
     let (mut file, permit) = scratch(&app, &caller)?;
-    let (_, digest) = snapshot::save(&app.log, &file, &|_, _| {}).await?;
+    let (_, digest) = snapshot::save(&app.log, app.views.projections(), &file, &|_, _| {}).await?;
     caller.current_rights().await?.require_management()?;
     let length = file.stream_position().and_then(|length| file.rewind().map(|()| length)).map_err(scratch_error)?;
     let headers = [
@@ -77,6 +77,8 @@ async fn restore(State(app): State<Arc<App>>, Extension(caller): Extension<Calle
     upload.flush().await.map_err(scratch_error)?;
     let (file, _permit) = (upload.into_std().await, permit);
     caller.current_rights().await?.require_management()?;
-    let restored = snapshot::restore(&app.log, &file, &caller.actor, Overwrite::OnlyIfFresh, &|_, _| {}).await;
+    let restored =
+        snapshot::restore(&app.log, app.views.projections(), &file, &caller.actor, Overwrite::OnlyIfFresh, &|_, _| {})
+            .await;
     Ok(json(restored.map_err(|error| error.about("failed to restore from snapshot"))?))
 }

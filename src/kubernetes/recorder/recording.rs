@@ -12,12 +12,13 @@ use crate::event::notices::{self, Gap};
 use crate::event::time;
 use crate::kubernetes::ChangeKind;
 use crate::kubernetes::inventory::Inventory;
-use crate::kubernetes::record::{self, Record};
+use crate::kubernetes::record::{self, Record, Type};
+use crate::kubernetes::views;
 use crate::leader::recorder::buffer::Buffer;
 use crate::leader::recorder::status::RecorderStatus;
 use crate::log::Log;
 use crate::secrets::Redactor;
-use crate::views;
+use crate::views::LaggingTables;
 
 /// What is kept beside the log. It is stored only after all that it accounts for, and may lag.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,7 @@ pub struct Cursor {
 
 pub struct Recording<'a> {
     log: &'a Log,
+    tables: LaggingTables,
     source: &'a str,
     epoch: u32,
     buffer: &'a Buffer,
@@ -62,7 +64,17 @@ impl<'a> Recording<'a> {
         let resume = log.resume(source).await?;
         let saved: ResumeState = resume.resume_state();
         let (resume_state, saved) = (watch::Sender::new(saved.clone()), Mutex::new(saved));
-        Ok(Self { log, source, epoch: resume.epoch, buffer, status, redactor, resume_state, saved })
+        Ok(Self {
+            log,
+            tables: LaggingTables::new(log, views::NAME),
+            source,
+            epoch: resume.epoch,
+            buffer,
+            status,
+            redactor,
+            resume_state,
+            saved,
+        })
     }
 
     pub fn cursor(&self, kind: &str) -> Cursor {
@@ -93,11 +105,9 @@ impl<'a> Recording<'a> {
     }
 
     /// What the log holds of the cluster, with all that has been added so far.
-    pub async fn inventory(&self) -> Result<Inventory<'a>> {
+    pub async fn inventory<'i>(&'i self, of: &'i Type) -> Result<Inventory<'i>> {
         self.save().await?;
-        let pool = &self.log.database().pool;
-        views::reach(pool, None).await?;
-        Ok(Inventory { pool, source: self.source, epoch: self.epoch })
+        Inventory::read(&self.tables, self.source, self.epoch, of).await
     }
 
     /// Adds a version that the cluster has told of. If the log has it already, the writer drops it.

@@ -57,8 +57,8 @@ impl ActiveRecorder<'_> {
         // If this is cut short, no watch may go on from the old version, and the next list is not the first.
         self.recording
             .advance(&name, Cursor { is_valid: false, heard_at: before.heard_at.or(Some(started)), ..before.clone() });
-        let inventory = self.recording.inventory().await?;
-        let unlisted = inventory.existing(&collection.of).await?;
+        let inventory = self.recording.inventory(&collection.of).await?;
+        let unlisted = inventory.existing().await?;
         let mut comparison = Comparison {
             recorder: self,
             collection,
@@ -131,9 +131,9 @@ impl Comparison<'_> {
 
     /// Records the deletion of an object that the list has not shown.
     async fn vanish(&mut self, uid: &str) -> Result<()> {
-        if self.unlisted.remove(uid).is_some() {
+        if let Some(known) = self.unlisted.remove(uid) {
             self.record_gap("some have gone, perhaps after further changes").await?;
-            let last = self.inventory.last_state(uid).await?;
+            let last = self.inventory.last_state(&known).await?;
             self.recorder.recording.add_vanished(Record::gone(last.json(), &self.version)?).await;
         }
         Ok(())

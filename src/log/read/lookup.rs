@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::event::{Event, notices, source};
 use crate::json::payload::Payload;
 use crate::log::Log;
-use crate::log::prune::{self, Past};
+use crate::log::prune::Past;
 
 impl Log {
     /// Returns the payload of the last System event in `local` with this type and key, at or before `index`.
@@ -19,7 +19,7 @@ impl Log {
                    SELECT payload FROM versions ORDER BY position DESC LIMIT 1";
         let query = sqlx::query_scalar(sql).bind(key).bind(kind).bind(source::LOCAL).bind(index.cast_signed());
         let found: Option<String> = timed(query.fetch_optional(&self.database.pool)).await?;
-        prune::require_kept(&self.database.pool, Some(source::LOCAL), Past::Index(index)).await?;
+        self.require_kept(Some(source::LOCAL), Past::Index(index)).await?;
         found.map(Payload::from_stored).transpose()
     }
 

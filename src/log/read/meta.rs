@@ -109,6 +109,19 @@ impl Log {
         bounds(&self.database.pool).await
     }
 
+    /// The cursor just before the oldest batch that can be read, in Postgres or in the archive.
+    pub(crate) async fn oldest_cursor(&self) -> Result<Cursor> {
+        self.cursor_at(self.bounds().await?.horizon).await
+    }
+
+    /// For how long the first batch after `position` has been in Postgres. It is 0 if there is none.
+    pub(crate) async fn seconds_behind(&self, position: u64) -> Result<u64> {
+        let sql = "SELECT greatest(extract(epoch FROM now() - recorded_at), 0)::bigint FROM annals.log
+                   WHERE position = greatest($1, (SELECT floor FROM annals.meta)) + 1 AND ord = 0";
+        let query = sqlx::query_scalar(sql).bind(position.cast_signed());
+        Ok(timed(query.fetch_optional(&self.database.pool)).await?.map_or(0, i64::cast_unsigned))
+    }
+
     /// Whether a batch that was read has survived, in the sense of [`holds`].
     pub(crate) async fn holds(&self, batch: Cursor) -> Result<bool> {
         let query = sqlx::query_scalar(holds!("$1", "$2")).bind(batch.position.cast_signed());
@@ -137,6 +150,7 @@ impl Log {
             default_source,
             sources,
             failing,
+            set_aside: Default::default(),
         })
     }
 

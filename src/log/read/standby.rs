@@ -55,14 +55,14 @@ impl Log {
     }
 
     /// Runs `work` on the standby, if there is one that holds this log, and gives nothing unless it succeeds.
-    pub(crate) async fn on_standby<T, F: Future<Output = Result<T>>>(&self, work: impl FnOnce(Pool) -> F) -> Option<T> {
+    pub(crate) async fn on_standby<T>(&self, work: impl Future<Output = Result<T>>) -> Option<T> {
         let standby = self.standby.as_ref()?;
         let checked = async {
             // The primary shows a commit only once its synchronous standby has it, so this one may be ahead.
             let shown = meta::bounds(&self.database.pool).await?.head.position;
             let head = within(CHECK_TIMEOUT, meta::bounds(&standby.pool)).await?.head.position;
             self.check_copy(&standby.pool, head.min(shown)).await?;
-            work(standby.pool.clone()).await
+            work.await
         };
         standby.attempt(checked).await
     }

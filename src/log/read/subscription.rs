@@ -92,6 +92,8 @@ pub struct Subscription {
     state: State,
     /// Absent for a reader that ends at the head.
     following: Option<Following>,
+    /// Whether a step in batches may start the next read.
+    reads_ahead: bool,
 }
 
 enum State {
@@ -172,8 +174,18 @@ impl Subscription {
         following: Option<Following>,
     ) -> Self {
         let end = end.map(|end| (end, End::UntilIndex)).or(following.is_none().then_some((head, End::Head)));
-        let mut tail =
-            Self { log: log.clone(), filter, gate, cursor: start, head, floor, end, state: State::Live, following };
+        let mut tail = Self {
+            log: log.clone(),
+            filter,
+            gate,
+            cursor: start,
+            head,
+            floor,
+            end,
+            state: State::Live,
+            following,
+            reads_ahead: true,
+        };
         tail.fall_behind(head);
         tail
     }
@@ -193,12 +205,15 @@ impl Subscription {
     /// Makes a [replay](Log::replay) go on after `cursor`, up to the head as it is now. The window keeps the
     /// size that earlier reads have found. Fails as `Replaced` if the cursor is past the head, or is at the
     /// head with another hash.
+    ///
+    /// From then on it reads nothing ahead, since it cannot know where the next step starts.
     pub async fn seek(&mut self, cursor: Cursor) -> Result<()> {
         let meta::Bounds { head, floor, .. } = self.log.bounds().await?;
         if cursor.position >= head.position && cursor != head {
             return Err(meta::replaced(cursor.position));
         }
         self.cursor = cursor;
+        self.reads_ahead = false;
         self.head = head.position;
         self.floor = floor;
         self.end = Some((head.position, End::Head));
@@ -233,7 +248,7 @@ impl Subscription {
 
     /// One bounded step of a [replay](Log::replay), as batches.
     pub async fn next_batches(&mut self) -> Result<Vec<Batch>> {
-        let (read, end) = self.read_next(true).await?;
+        let (read, end) = self.read_next(self.reads_ahead).await?;
         self.cursor = end;
         let passed = read.batches.into_iter().filter_map(|batch| match self.filter.apply(&batch) {
             FilterMatch::Nothing => None,

@@ -33,7 +33,7 @@ use crate::event::limits::MIB;
 use crate::postgres::Database;
 
 const QUEUE_REQUESTS: usize = 16_384;
-/// A group closes with the request that crosses this, so that other servers get their txn.
+/// A group closes with the request that crosses this, so that other servers get their turn.
 const GROUP_BYTES: usize = 4 * MIB;
 /// How often the writer checks that it could write.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);

@@ -1,4 +1,4 @@
-//! The writer's connection, and how it takes its txn.
+//! The writer's connection, and how it takes its turn.
 
 use futures_util::future::{join, try_join};
 use tokio_postgres::error::SqlState;
@@ -55,7 +55,7 @@ fn settings(is_local: bool) -> String {
 }
 
 impl Session {
-    /// For a connection that does other work beside its txn.
+    /// For a connection that does other work beside its turn.
     pub async fn open(database: &Database) -> Result<Self> {
         let begin = format!("{BEGIN}; {}; {LOCK}", settings(true));
         Ok(Self { client: database.connect(drop).await?, prepared: None, begin })

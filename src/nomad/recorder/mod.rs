@@ -42,7 +42,8 @@ use crate::leader::recorder::buffer::Buffer;
 use crate::leader::recorder::status::RecorderStatus;
 use crate::leader::recorder::{Recorder, RecorderContext};
 use crate::log::Log;
-use crate::nomad::clock;
+use crate::nomad::{clock, views};
+use crate::views::LaggingTables;
 
 /// A connection that lasted this long was a success, and the next is tried at once.
 const STEADY: Duration = Duration::from_secs(5);
@@ -51,6 +52,7 @@ const STEADY: Duration = Duration::from_secs(5);
 struct ActiveRecorder<'a> {
     cluster: &'a Cluster,
     log: &'a Log,
+    tables: LaggingTables,
     status: &'a RecorderStatus<'a>,
     buffer: &'a Buffer,
     recording: Recording<'a>,
@@ -88,7 +90,9 @@ async fn read(
     let RecorderContext { log, redactor, stop, .. } = context;
     let read = async {
         let recording = Recording::resume(log, &cluster.name, buffer, status, redactor.as_deref()).await?;
-        match (ActiveRecorder { cluster, log, status, buffer, recording }).run().await {}
+        match (ActiveRecorder { cluster, log, tables: LaggingTables::new(log, views::NAME), status, buffer, recording })
+            .run()
+            .await {}
     };
     stop.run_until_cancelled(read).await.unwrap_or(Ok(()))
 }

@@ -27,7 +27,6 @@ use crate::filter::query::ANY;
 use crate::json::Json;
 use crate::json::payload::Payload;
 use crate::nomad::survey::{self, Listed};
-use crate::views;
 
 /// How long a busy stream may put off the first comparison of a connection.
 const SETTLING: Duration = Duration::from_secs(10);
@@ -105,11 +104,9 @@ fn routes(kind: Listed) -> (&'static str, &'static str) {
 
 /// Adds to `listing` the time for which the cluster was asked for lists.
 async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) -> Result<()> {
-    let ActiveRecorder { cluster, log, buffer, recording, .. } = session.recorder;
-    let pool = &log.database().pool;
+    let ActiveRecorder { cluster, tables, buffer, recording, .. } = session.recorder;
     buffer.flush().await;
-    views::reach(pool, None).await?;
-    let mut believed = survey::believed(pool, &cluster.name, recording.mark().epoch, kind).await?;
+    let mut believed = survey::believed(tables, &cluster.name, recording.mark().epoch, kind).await?;
 
     let (started, query) = (Instant::now(), [("namespace", cluster.namespace.as_str()), ("task_states", "false")]);
     let Answer { value: stubs, index, .. } = session.api.list::<Stub>(routes(kind).0, &query).await?;

@@ -26,8 +26,8 @@ impl Store {
     fn run(&mut self, operations: &[Operation]) -> (Vec<Result<Outcome, ErrorKind>>, Change) {
         let before = self.stored.clone();
         let vault = Err(Error::conflict("there is no key"));
-        let bars = Bars::default();
-        let mut plan = Plan::new(&before, &Rights::Management, &vault, false, &bars);
+        let restrictions = Restrictions::default();
+        let mut plan = Plan::new(&before, &Rights::Management, &vault, false, &restrictions);
         let add = |operation| match plan.add(operation) {
             Ok(()) => Ok(plan.effects.last().unwrap().outcome),
             Err(error) => Err(error.kind()),

@@ -93,12 +93,12 @@ async fn cursors(connection: &Connection, sql: &str) -> Vec<Cursor> {
 
 /// Whether every cursor of the projections is as wanted. Nothing else reads them.
 async fn projections_are(connection: &Connection, is_wanted: impl Fn(&Cursor) -> bool) -> bool {
-    let all = cursors(connection, "SELECT position, hash FROM annals.projection").await;
+    let all = cursors(connection, "SELECT position, hash FROM annals.projections").await;
     !all.is_empty() && all.iter().all(is_wanted)
 }
 
 /// The statement that moves the projections to the newest batch, unread. Nothing else writes their cursors.
-const SKIP_PROJECTIONS: &str = "UPDATE annals.projection
+const SKIP_PROJECTIONS: &str = "UPDATE annals.projections
     SET (position, hash) = (SELECT position, hash FROM annals.log ORDER BY position DESC LIMIT 1)";
 
 /// Waits until the views have reached a position, and looks at this interval. It has no deadline, for benchmarks.
@@ -123,7 +123,47 @@ impl TestDatabase {
     }
 
     pub async fn refuse_jobs_of_priority_zero(&self) {
-        self.execute("CREATE INDEX ON annals.projected_jobs ((1 / priority))").await;
+        self.execute("CREATE INDEX divides ON annals.projected_jobs ((1 / priority))").await;
+    }
+
+    pub async fn accept_jobs_of_priority_zero(&self) {
+        self.execute("DROP INDEX annals.divides").await;
+    }
+
+    /// Has Postgres refuse each new row of a projection's table, and of a rebuild's copy of it.
+    pub async fn break_projected(&self, table: &str) {
+        self.execute(&format!(
+            "CREATE FUNCTION out_of_order() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RAISE 'out of order'; END $$;
+             ALTER TABLE annals.projected_{table} ADD CONSTRAINT broken CHECK (out_of_order()) NOT VALID"
+        ))
+        .await;
+    }
+
+    pub async fn mend_projected(&self, table: &str) {
+        self.execute(&format!("ALTER TABLE annals.projected_{table} DROP CONSTRAINT broken")).await;
+    }
+
+    /// Keeps all writers from a projection's table, until the connection is dropped.
+    pub async fn lock_projected(&self, table: &str) -> Connection {
+        let connection = self.connect().await;
+        connection.batch_execute(&format!("BEGIN; LOCK annals.projected_{table} IN SHARE MODE")).await.unwrap();
+        connection
+    }
+
+    pub async fn empty_projected(&self, table: &str) {
+        self.execute(&format!("DELETE FROM annals.projected_{table}")).await;
+    }
+
+    /// Makes a projection's tables those of an earlier version.
+    pub async fn age_projection(&self, name: &str) {
+        self.execute(&format!("UPDATE annals.projections SET version = version - 1 WHERE name = '{name}'")).await;
+    }
+
+    /// Every row of every projection, one a line, sorted.
+    pub async fn projected_rows(&self) -> String {
+        let tables = self.query("SELECT tablename FROM pg_tables WHERE tablename LIKE 'projected%'").await;
+        let rows = tables.lines().map(|table| format!("SELECT '{table} ' || it::text FROM annals.{table} it"));
+        self.query(&format!("{} ORDER BY 1", Vec::from_iter(rows).join(" UNION ALL "))).await
     }
 }
 

@@ -1,17 +1,18 @@
-//! The rows of `migrations/0005_kubernetes.sql`.
+//! Turns versions of Kubernetes's objects into rows. A row's keys are the columns of its table.
 
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::POD;
-use super::object::{Object, Time};
-use super::occurrence::Occurrence;
 use crate::api::description::{ComputedStatus, Phase};
 use crate::error::Result;
 use crate::history::family::Family;
-use crate::views::rows::{At, json, key_part};
+use crate::kubernetes::POD;
+use crate::kubernetes::family::Kubernetes;
+use crate::kubernetes::object::{Object, Time};
+use crate::kubernetes::occurrence::Occurrence;
+use crate::views::{Logged, Statement, key_part};
 
 /// What the rows of objects and of Events share. The first three are their key.
 #[derive(Serialize)]
@@ -86,8 +87,8 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn add(&mut self, at: At<'a>) {
-        let At { batch, event, ord } = at;
+    pub fn add(&mut self, at: Logged<'a>) {
+        let Logged { batch, event, ord } = at;
         let Some(object) = Object::read(event.payload.json()).ok().filter(|it| !it.metadata.uid.is_empty()) else {
             return;
         };
@@ -108,7 +109,7 @@ impl<'a> Rows<'a> {
         if object.kind == POD {
             self.add_restarts(at, &head, &object);
         }
-        let deleted_at = super::family::Kubernetes.is_deletion(event).then_some(batch.time);
+        let deleted_at = Kubernetes.is_deletion(event).then_some(batch.time);
         let status = deleted_at.map_or_else(|| ComputedStatus::of(&object, batch.time), ComputedStatus::deleted);
         let Object { api_version, kind, metadata, spec, .. } = object;
         let (owner_kind, owner_name) =
@@ -130,7 +131,7 @@ impl<'a> Rows<'a> {
         self.objects.insert(row.head.key(), row);
     }
 
-    fn add_event(&mut self, At { batch, event, .. }: At<'a>, head: Head<'a>) {
+    fn add_event(&mut self, Logged { batch, event, .. }: Logged<'a>, head: Head<'a>) {
         let occurrence = Occurrence::read(event.payload.json());
         let row = EventRow {
             head,
@@ -151,7 +152,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    fn add_restarts(&mut self, At { batch, .. }: At<'a>, head: &Head<'a>, pod: &Object) {
+    fn add_restarts(&mut self, Logged { batch, .. }: Logged<'a>, head: &Head<'a>, pod: &Object) {
         let workload = pod.deployment().or(pod.metadata.owner_references.first().map(|owner| &*owner.name));
         let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
         self.restarts.extend(containers.filter(|it| it.restart_count > 0).map(|container| {
@@ -173,9 +174,12 @@ impl<'a> Rows<'a> {
         }));
     }
 
-    /// For the last statements of `upsert.sql`.
-    pub fn arguments(&self) -> [Result<Option<String>>; 3] {
-        [json(self.objects.values()), json(self.events.values()), json(&self.restarts)]
+    pub fn into_statements(self) -> Result<Vec<Statement>> {
+        Ok(vec![
+            Statement::new(include_str!("sql/objects.sql"), self.objects.values())?,
+            Statement::new(include_str!("sql/events.sql"), self.events.values())?,
+            Statement::insert("kubernetes_restarts", self.restarts)?,
+        ])
     }
 }
 

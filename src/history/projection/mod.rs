@@ -1,0 +1,152 @@
+//! The projection `history`: which object each event is a version of, and where a recording has gaps. The content of
+//! a version stays in the log.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use super::family::{Families, Family};
+use crate::error::Result;
+use crate::event::batch::Batch;
+use crate::event::names::topics;
+use crate::event::notices::{self, Gap};
+use crate::event::{source, time};
+use crate::log::prune::{KEPT_EVENTS, SOURCE_KINDS};
+use crate::views::{Logged, Projection, Pruning, Statement, Table};
+
+pub const NAME: &str = "history";
+
+const TABLES: [Table; 2] = [Table { view: None, ..Table::new("versions") }, Table::new("gaps")];
+
+pub struct Versions(pub Families);
+
+#[derive(Serialize)]
+struct VersionRow<'a> {
+    position: u64,
+    ord: usize,
+    index: u64,
+    epoch: u32,
+    time: DateTime<Utc>,
+    source: &'a str,
+    topic: &'a str,
+    namespace: &'a str,
+    key: &'a str,
+    deleted: bool,
+    /// Whether it is a deletion that an event of another object implies.
+    inferred: bool,
+    family: &'static str,
+}
+
+#[derive(Serialize)]
+struct GapRow<'a> {
+    position: u64,
+    ord: usize,
+    source: &'a str,
+    epoch: u32,
+    time: DateTime<Utc>,
+    r#type: &'a str,
+    from_index: Option<i64>,
+    to_index: Option<i64>,
+    since: Option<DateTime<Utc>>,
+    reason: String,
+}
+
+/// Whether the event is a version of some object.
+///
+/// Anyone may append to `local`, where the server also keeps its own state, so there the server's topics count only
+/// in its own batches. In another source, such events without the System flag come from an export.
+pub fn is_version(Logged { batch, event, .. }: &Logged<'_>) -> bool {
+    let is_notice = [notices::SOURCE, notices::RECONCILE, notices::RESOURCE, topics::OPERATOR].contains(&&*event.topic);
+    let is_imitation = is_notice && !batch.system && batch.source == source::LOCAL;
+    !event.key.is_empty() && !is_imitation
+}
+
+impl Projection for Versions {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn tables(&self) -> &'static [Table] {
+        &TABLES
+    }
+
+    fn apply(&self, events: &[Logged<'_>]) -> Result<Vec<Statement>> {
+        let (mut versions, mut implied, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
+        for at in events.iter().copied().filter(is_version) {
+            let family = self.0.of(at.event);
+            let version = VersionRow::of(at, family);
+            if let Some((topic, key)) = family.implied_deletion(at.event) {
+                implied.push(VersionRow { topic, key, deleted: true, inferred: true, ..version });
+            }
+            versions.push(version);
+            gaps.extend(GapRow::of(at));
+        }
+        Ok(vec![
+            Statement::insert("versions", versions)?,
+            Statement::new(include_str!("implied.sql"), implied)?,
+            Statement::insert("gaps", gaps)?,
+        ])
+    }
+
+    fn prune(&self, Pruning { earlier_floor, floor, limits }: &Pruning) -> Vec<String> {
+        let conditions = Vec::from_iter(self.0.iter().map(|family| format!("({})", family.ends_are_seen())));
+        vec![format!(
+            include_str!("prune.sql"),
+            earlier_floor = earlier_floor,
+            floor = floor,
+            per_topic = limits.per_topic,
+            in_all = limits.in_all,
+            ends_are_seen = conditions.join(" OR "),
+            sources = SOURCE_KINDS,
+            kept = KEPT_EVENTS,
+        )]
+    }
+
+    fn referenced_events(&self) -> Option<&'static str> {
+        Some("SELECT position, ord FROM annals.projected_versions")
+    }
+
+    fn is_in_snapshots(&self) -> bool {
+        true
+    }
+}
+
+impl<'a> VersionRow<'a> {
+    fn of(Logged { batch, ord, event }: Logged<'a>, family: &dyn Family) -> Self {
+        let Batch { position, index, epoch, time, .. } = *batch;
+        Self {
+            position,
+            ord,
+            index,
+            epoch,
+            time,
+            source: &batch.source,
+            topic: family.topic(event),
+            namespace: &event.namespace,
+            key: &event.key,
+            deleted: family.is_deletion(event),
+            inferred: false,
+            family: family.name(),
+        }
+    }
+}
+
+impl<'a> GapRow<'a> {
+    fn of(at @ Logged { batch, ord, event }: Logged<'a>) -> Option<Self> {
+        if event.topic != notices::SOURCE || !Gap::TYPES.contains(&&*event.kind) || at.is_too_large_to_type() {
+            return None;
+        }
+        let gap: Gap = event.payload.parse().ok()?;
+        Some(Self {
+            position: batch.position,
+            ord,
+            source: &batch.source,
+            epoch: batch.epoch,
+            time: batch.time,
+            r#type: &event.kind,
+            from_index: gap.from_index.try_into().ok(),
+            to_index: gap.to_index.and_then(|index| index.try_into().ok()),
+            since: gap.since.and_then(time::storable),
+            reason: gap.reason,
+        })
+    }
+}

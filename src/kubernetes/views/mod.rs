@@ -1,0 +1,64 @@
+//! The projection `kubernetes`: the typed views of Kubernetes's objects, Events and restarts.
+
+mod rows;
+
+use self::rows::Rows;
+use super::family;
+use crate::error::Result;
+use crate::history::family::Families;
+use crate::history::projection::is_version;
+use crate::views::{Logged, Projection, Pruning, Statement, Table};
+
+pub const NAME: &str = "kubernetes";
+
+const TABLES: [Table; 3] = [
+    Table::new("kubernetes_objects"),
+    Table::new("kubernetes_events"),
+    Table { view: Some("pod_restarts"), ..Table::new("kubernetes_restarts") },
+];
+
+pub struct KubernetesViews(pub Families);
+
+impl Projection for KubernetesViews {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn tables(&self) -> &'static [Table] {
+        &TABLES
+    }
+
+    fn apply(&self, events: &[Logged<'_>]) -> Result<Vec<Statement>> {
+        let mut rows = Rows::default();
+        for at in events.iter().filter(|at| is_version(at) && !at.is_too_large_to_type()) {
+            if self.0.of(at.event).name() == family::NAME {
+                rows.add(*at);
+            }
+        }
+        rows.into_statements()
+    }
+
+    /// A name can pass from one object to another, so a row stays for as long as history has that very version.
+    fn prune(&self, Pruning { floor, .. }: &Pruning) -> Vec<String> {
+        let delete = |table: &str, unless: &str| {
+            format!(
+                "DELETE FROM annals.projected_{table} it WHERE position <= {floor} AND NOT EXISTS (SELECT FROM {unless})"
+            )
+        };
+        vec![
+            delete("kubernetes_objects", "annals.projected_versions WHERE position = it.position AND ord = it.ord"),
+            delete(
+                "kubernetes_events",
+                "annals.projected_versions WHERE topic = 'Event' AND key = it.name AND position = it.position",
+            ),
+            delete(
+                "kubernetes_restarts",
+                "annals.projected_kubernetes_objects WHERE source = it.source AND uid = it.pod_uid",
+            ),
+        ]
+    }
+
+    fn is_in_snapshots(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,140 @@
+//! How far the projections have come, for those who read their tables and for `annals view list`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use tokio::time::{Instant, sleep};
+
+use super::Views;
+use super::runner::chore_name;
+use crate::api::views::{ProjectionStatus, Rebuild, SetAside};
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::read::timed;
+use crate::postgres::Pool;
+
+/// A projection's progress is no event, and may be made on another server, so a waiting reader has to ask.
+const WAIT_POLL: Duration = Duration::from_millis(20);
+/// How long a reader of the tables waits for them to reach the log.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A projection that has not come as far as was asked.
+#[derive(PartialEq, sqlx::FromRow)]
+pub(super) struct Lagging {
+    pub name: String,
+    #[sqlx(try_from = "i64")]
+    pub position: u64,
+}
+
+#[derive(sqlx::FromRow)]
+struct CursorRow {
+    name: String,
+    rebuilding: bool,
+    started_at: DateTime<Utc>,
+    #[sqlx(try_from = "i64")]
+    start: u64,
+    #[sqlx(try_from = "i64")]
+    position: u64,
+    #[sqlx(try_from = "i64")]
+    set_aside: u64,
+}
+
+impl Views {
+    /// Waits until these projections hold the log up to `position`, or else up to its head, and returns that.
+    pub async fn reach(&self, names: &[&str], position: Option<u64>) -> Result<u64> {
+        let head = self.log.bounds().await?.head.position;
+        let position = position.unwrap_or(head);
+        if position > head {
+            return Err(Error::invalid(format!("position {position} is past the head of the log, {head}")));
+        }
+        match self.slowest(names, false, position, PATIENCE).await? {
+            None => Ok(position),
+            Some(Lagging { name, position: reached }) => Err(Error::new(
+                ErrorKind::Busy,
+                format!("the projection {name} has {} batches to catch up: see `annals view list`", position - reached),
+            )),
+        }
+    }
+
+    pub(super) async fn slowest(
+        &self,
+        names: &[&str],
+        with_rebuilds: bool,
+        position: u64,
+        patience: Duration,
+    ) -> Result<Option<Lagging>> {
+        slowest(&self.database.pool, names, with_rebuilds, position, patience).await
+    }
+
+    /// How many events each projection has set aside, for those that have any.
+    pub async fn set_aside(&self) -> Result<BTreeMap<String, u64>> {
+        let sql = "SELECT name, set_aside FROM annals.projections WHERE NOT rebuilding AND set_aside > 0";
+        let rows: Vec<(String, i64)> = timed(sqlx::query_as(sql).fetch_all(&self.database.pool)).await?;
+        Ok(rows.into_iter().map(|(name, count)| (name, count.cast_unsigned())).collect())
+    }
+
+    /// Every projection, in the order of the server's list.
+    pub async fn list(&self) -> Result<Vec<ProjectionStatus>> {
+        let pool = &self.database.pool;
+        let sql = "SELECT name, rebuilding, started_at, start, position, set_aside FROM annals.projections";
+        let cursors: Vec<CursorRow> = timed(sqlx::query_as(sql).fetch_all(pool)).await?;
+        let sql = "SELECT name, position, ord, error FROM annals.set_aside WHERE NOT rebuilding ORDER BY position DESC, ord DESC";
+        let set_aside: Vec<(String, i64, i32, String)> = timed(sqlx::query_as(sql).fetch_all(pool)).await?;
+        let head = self.log.bounds().await?.head.position;
+        let failing = self.log.failing_chores().await?;
+
+        let mut statuses = Vec::new();
+        for projection in self.projections.iter() {
+            let name = projection.name();
+            let cursor = |rebuilding| cursors.iter().find(|row| row.name == name && row.rebuilding == rebuilding);
+            let failure = |rebuilding| failing.iter().find(|chore| chore.name == chore_name(name, rebuilding));
+            let rebuild = cursor(true).map(|row| Rebuild {
+                started_at: row.started_at,
+                start: row.start,
+                position: row.position,
+                error: failure(true).and_then(|chore| chore.error.clone()),
+            });
+            let (position, count) = cursor(false).map_or((0, 0), |row| (row.position, row.set_aside));
+            let events = set_aside.iter().filter(|(own, ..)| own == name).map(|(_, position, ord, error)| SetAside {
+                position: position.cast_unsigned(),
+                ord: ord.cast_unsigned(),
+                error: error.clone(),
+            });
+            statuses.push(ProjectionStatus {
+                name: name.to_owned(),
+                version: projection.version(),
+                views: projection.tables().iter().filter_map(|table| table.view).map(str::to_owned).collect(),
+                started_at: cursor(false).map(|row| row.started_at),
+                position,
+                lag: head.saturating_sub(position),
+                lag_seconds: self.log.seconds_behind(position).await?,
+                error: failure(false).and_then(|chore| chore.error.clone()),
+                set_aside: count,
+                last_set_aside: events.collect(),
+                rebuild,
+            });
+        }
+        Ok(statuses)
+    }
+}
+
+/// Waits at most `patience` for these projections to reach `position`. Returns the slowest if they have not.
+pub(super) async fn slowest(
+    pool: &Pool,
+    names: &[&str],
+    with_rebuilds: bool,
+    position: u64,
+    patience: Duration,
+) -> Result<Option<Lagging>> {
+    let sql = r#"SELECT wanted.name, coalesce(position, 0) AS position FROM unnest($1::text[]) wanted (name)
+                 LEFT JOIN annals.projections it ON it.name = wanted.name COLLATE "C" AND ($2 OR NOT rebuilding)
+                 WHERE coalesce(position, 0) < $3 ORDER BY 2, 1 LIMIT 1"#;
+    let deadline = Instant::now() + patience;
+    loop {
+        let query = sqlx::query_as(sql).bind(names).bind(with_rebuilds).bind(position.cast_signed());
+        match timed(query.fetch_optional(pool)).await? {
+            Some(_) if Instant::now() < deadline => sleep(WAIT_POLL).await,
+            slowest => return Ok(slowest),
+        }
+    }
+}

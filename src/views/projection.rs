@@ -1,0 +1,159 @@
+//! The trait [`Projection`], and the values that pass between a projection and its runner.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+use crate::event::Event;
+use crate::event::batch::Batch;
+use crate::event::limits::MIB;
+use crate::json::payload::clean_for_jsonb;
+
+/// The longest part of a primary key, such as a task's name. Several must fit one entry of an index.
+const KEY_PART_BYTES: usize = 512;
+/// The largest payload that gets typed rows. A larger one could keep Postgres busy for longer than a round may take.
+const TYPED_PAYLOAD_BYTES: usize = 8 * MIB;
+
+/// Tables that are derived from the log, and can be filled again from it.
+///
+/// A projection does no I/O: it only says which SQL to run. The runner reads the log, and commits that SQL
+/// together with the projection's own cursor, so each event is applied exactly once, in the order of the log.
+///
+/// - The rows must not depend on how the log is cut into rounds.
+/// - [`apply`](Self::apply) may read only the projection's own tables, since any other projection may lag.
+/// - SQL names those tables in full, as `annals.projected_NAME`. During a rebuild, the runner puts the names of the
+///   new tables in their place.
+pub trait Projection: Send + Sync {
+    /// Its name in `annals view list`: lower-case letters and underscores. It is stored.
+    fn name(&self) -> &'static str;
+
+    /// Raise it when the same events would give other rows. The leader then rebuilds the projection.
+    fn version(&self) -> u32 {
+        1
+    }
+
+    /// Its tables, which a migration creates.
+    fn tables(&self) -> &'static [Table];
+
+    /// Returns the statements that take in these events.
+    ///
+    /// If it fails or panics, or Postgres refuses a value, the runner tries fewer events at a time, and sets aside
+    /// each one that fails alone. Any other error of Postgres stops the projection until the cause is gone.
+    fn apply(&self, events: &[Logged<'_>]) -> Result<Vec<Statement>>;
+
+    /// Returns the statements that delete the rows which go when the floor rises. By default, all rows stay.
+    ///
+    /// They run in retention's transaction, after those of the projections that are listed earlier. A statement
+    /// may return one number: how many objects it has forgotten although they may still exist.
+    fn prune(&self, _: &Pruning) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// A query for the `position` and `ord` of the events that its rows point to, which retention must keep.
+    fn referenced_events(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether every snapshot of a pruned log carries its rows. If not, it fills anew after a restore.
+    fn is_in_snapshots(&self) -> bool {
+        false
+    }
+}
+
+/// A table of a projection. It has a column `position`: that of the batch which last wrote the row.
+#[derive(Clone, Copy)]
+pub struct Table {
+    /// The table's name after `annals.projected_`.
+    pub name: &'static str,
+    /// The SQL view through which users read it, if any.
+    pub view: Option<&'static str>,
+    /// Whether a row keeps something of earlier events, such as when an allocation first started. Such a row
+    /// cannot be had again from the later events alone, and applying those to it again must change nothing.
+    pub accumulates: bool,
+}
+
+impl Table {
+    /// A table that users read through a view of the same name.
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, view: Some(name), accumulates: false }
+    }
+
+    /// The SQL condition for the rows that the batches after `position` would not give again.
+    pub(super) fn older_rows(&self, position: u64) -> String {
+        if self.accumulates { "true".to_owned() } else { format!("position <= {position}") }
+    }
+}
+
+/// An event, with its place in the log.
+#[derive(Clone, Copy)]
+pub struct Logged<'a> {
+    /// The batch that holds it.
+    pub batch: &'a Batch,
+    /// Its place in that batch, from 0.
+    pub ord: usize,
+    /// The event itself.
+    pub event: &'a Event,
+}
+
+impl<'a> Logged<'a> {
+    pub(crate) fn all(batches: &'a [Batch]) -> impl Iterator<Item = Self> {
+        batches
+            .iter()
+            .flat_map(|batch| batch.events.iter().enumerate().map(move |(ord, event)| Self { batch, ord, event }))
+    }
+
+    pub(crate) fn is_too_large_to_type(&self) -> bool {
+        self.event.payload.as_str().len() > TYPED_PAYLOAD_BYTES
+    }
+}
+
+/// SQL, and the rows that it takes in `$1` as one JSON array.
+pub struct Statement {
+    pub(super) sql: Cow<'static, str>,
+    /// `None` if there are no rows, in which case the statement is not run.
+    pub(super) rows: Option<String>,
+}
+
+impl Statement {
+    /// Any statement. It usually reads its rows with `json_populate_recordset`, so their keys are columns.
+    pub fn new(sql: impl Into<Cow<'static, str>>, rows: impl IntoIterator<Item: Serialize>) -> Result<Self> {
+        let rows = Vec::from_iter(rows);
+        let json = serde_json::to_string(&rows).map_err(|error| Error::invalid(error.to_string()))?;
+        let rows = (!rows.is_empty()).then(|| clean_for_jsonb(&json).unwrap_or(json));
+        Ok(Self { sql: sql.into(), rows })
+    }
+
+    /// Inserts rows into `annals.projected_{table}`. A row whose key is there already is left out.
+    pub fn insert(table: &str, rows: impl IntoIterator<Item: Serialize>) -> Result<Self> {
+        let sql = format!(
+            "INSERT INTO annals.projected_{table}
+             SELECT * FROM json_populate_recordset(NULL::annals.projected_{table}, $1::json) ON CONFLICT DO NOTHING"
+        );
+        Self::new(sql, rows)
+    }
+}
+
+/// What [`Projection::prune`] is told.
+pub struct Pruning {
+    /// The floor until now. Of the events at or below it, Postgres has only those that were referenced.
+    pub earlier_floor: u64,
+    /// The new floor.
+    pub floor: u64,
+    /// How many objects may outlive it.
+    pub limits: ObjectLimits,
+}
+
+/// How many objects outlive the floor, of those whose end annals would not see.
+#[derive(Clone, Copy)]
+pub struct ObjectLimits {
+    /// Of one source and topic.
+    pub per_topic: u64,
+    /// Of all together.
+    pub in_all: u64,
+}
+
+/// Cuts a text so that it can be part of a primary key.
+pub fn key_part(text: &str) -> String {
+    text[..text.floor_char_boundary(KEY_PART_BYTES)].replace('\0', " ")
+}

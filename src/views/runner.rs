@@ -1,0 +1,200 @@
+//! The chore that keeps one projection up with the log, or rebuilds it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt};
+use sqlx::{AssertSqlSafe, Executor};
+use tokio::time::{Instant, sleep_until};
+
+use super::Views;
+use super::reader::{Reader, SharedReader};
+use super::rebuild::Discarded;
+use super::round::{BEGIN, Round};
+use super::target::{Stored, Target};
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Cursor;
+use crate::leader::chore::Chore;
+use crate::log::read::timed;
+
+/// At the head, rounds start no more often than this. It bounds how often a cursor's row is updated.
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+/// How often, while the log grows, the leader looks whether a rebuild has been asked for.
+const REQUEST_INTERVAL: Duration = Duration::from_secs(1);
+
+struct Runner {
+    views: Views,
+    target: Target,
+    reader: Reader,
+    /// The cursor as this runner has left it. `None` makes the next round read it.
+    stored: Option<Stored>,
+    last: LastRound,
+}
+
+/// What the pause after a round goes by.
+struct LastRound {
+    started: Instant,
+    /// The writer's busy time when it started.
+    busy: Duration,
+    /// The head that this server knew when it started.
+    head: Cursor,
+    is_at_head: bool,
+}
+
+impl Views {
+    /// The leader's chores: for each projection, one that keeps it current and one that rebuilds it on request.
+    pub fn chores(&self) -> Vec<Box<dyn Chore>> {
+        let shared = SharedReader::new(self.log.clone());
+        let targets = self.projections.iter().flat_map(|it| [Target::live(it), Target::rebuild(it)]);
+        targets.map(|target| Box::new(Runner::new(self.clone(), target, &shared)) as Box<dyn Chore>).collect()
+    }
+}
+
+/// The name of a target's chore.
+pub(super) fn chore_name(projection: &str, rebuilding: bool) -> String {
+    format!("{} {projection}", if rebuilding { "rebuild" } else { "projection" })
+}
+
+impl Runner {
+    fn new(views: Views, target: Target, shared: &Arc<SharedReader>) -> Self {
+        let reader = shared.reader(chore_name(target.name(), target.rebuilding));
+        let last = LastRound::start(&views);
+        Self { views, target, reader, stored: None, last }
+    }
+
+    async fn round(&mut self) -> Result<()> {
+        self.last = LastRound::start(&self.views);
+        let from = match self.stored.take() {
+            Some(stored) => stored,
+            None => match self.load().await? {
+                Some(stored) => stored,
+                None => return Ok(()),
+            },
+        };
+        let block = match self.reader.read_after(from.cursor).await {
+            // If the batch at the cursor is still there, it is a later one that is missing.
+            Err(error) if error.kind() == ErrorKind::Replaced && !self.views.log.holds(from.cursor).await? => {
+                return self.rewind(from).await;
+            }
+            block => block?,
+        };
+        let mut reached = from;
+        if let Some(block) = block {
+            self.last.is_at_head = block.is_at_head;
+            reached.cursor = block.end();
+            match (Round { target: &self.target, from, block }).commit(&self.views.database.pool).await? {
+                None => {
+                    self.last.is_at_head = false;
+                    return Ok(());
+                }
+                Some(0) => {}
+                Some(events) => {
+                    tracing::warn!(projection = self.target.name(), events, "set events aside: see `annals view list`");
+                    self.views.metrics.count_set_aside(self.target.name(), events);
+                }
+            }
+            self.reader.count_round(self.last.started);
+        }
+        if !self.target.rebuilding {
+            self.views.metrics.show_position(self.target.name(), reached.cursor.position);
+        } else if self.last.is_at_head && self.views.finish_rebuild(&self.target).await? {
+            return Ok(());
+        }
+        self.stored = Some(reached);
+        Ok(())
+    }
+
+    /// Reads the cursor, and does what a new projection or a new version needs. Returns `None` if there is no work.
+    async fn load(&self) -> Result<Option<Stored>> {
+        let Self { views, target, .. } = self;
+        let pool = &views.database.pool;
+        let version = target.projection.version();
+        if !target.rebuilding {
+            if target.stored(pool).await?.is_none() {
+                target.create(pool, views.log.oldest_cursor().await?).await?;
+            }
+            return match target.stored(pool).await? {
+                Some(stored) if stored.version > version => Err(Error::conflict(format!(
+                    "its tables are of version {}, and this annals writes version {version}: upgrade it",
+                    stored.version
+                ))),
+                stored => Ok(stored),
+            };
+        }
+        match target.stored(pool).await? {
+            Some(stored) if stored.version == version => return Ok(Some(stored)),
+            Some(stored) if stored.version > version => return Ok(None),
+            Some(_) => _ = views.drop_rebuild(target).await?,
+            None => {}
+        }
+        if Target::live(&target.projection).stored(pool).await?.is_some_and(|live| live.version < version) {
+            // Nobody is there to agree to a loss, so the rows that the log cannot give again are carried over.
+            views.prepare_rebuild(target, Discarded::Keep).await?;
+            return target.stored(pool).await;
+        }
+        Ok(None)
+    }
+
+    /// Starts again after the log has lost batches that were applied. The rows at or below the floor stay, since
+    /// they may be all that is left of that time.
+    async fn rewind(&mut self, from: Stored) -> Result<()> {
+        tracing::warn!(projection = self.target.name(), "the log was replaced, so the projection starts again");
+        self.last.is_at_head = false;
+        let log = &self.views.log;
+        let to = log.cursor_at(log.bounds().await?.floor).await?;
+        let mut transaction = timed(self.views.database.pool.begin_with(BEGIN)).await?;
+        if self.target.advance(&mut *transaction, from, to).await? {
+            for table in self.target.projection.tables() {
+                let sql = format!("DELETE FROM {} WHERE position > {}", self.target.table(table), to.position);
+                timed(transaction.execute(AssertSqlSafe(sql))).await?;
+            }
+            let sql = "WITH undone AS (DELETE FROM annals.set_aside WHERE name = $1 AND rebuilding = $2 AND position > $3 RETURNING 1)
+                       UPDATE annals.projections SET set_aside = set_aside - (SELECT count(*) FROM undone)
+                       WHERE name = $1 AND rebuilding = $2";
+            let query = sqlx::query(sql).bind(self.target.name()).bind(self.target.rebuilding);
+            timed(query.bind(to.position.cast_signed()).execute(&mut *transaction)).await?;
+        }
+        timed(transaction.commit()).await
+    }
+}
+
+impl Chore for Runner {
+    fn name(&self) -> String {
+        chore_name(self.target.name(), self.target.rebuilding)
+    }
+
+    fn run_once(&mut self) -> BoxFuture<'_, Result<()>> {
+        async {
+            let result = self.round().await;
+            self.reader.stand_at(self.stored.map(|stored| stored.cursor.position));
+            result
+        }
+        .boxed()
+    }
+
+    fn wait(&mut self) -> BoxFuture<'_, ()> {
+        async {
+            let LastRound { started, busy, head, is_at_head } = self.last;
+            if let Some(stored) = self.stored {
+                self.reader.wait_for_stragglers(stored.cursor.position).await;
+                self.reader.yield_to_appends(started, busy).await;
+            }
+            if !is_at_head {
+                return;
+            }
+            // A rebuild that has reached the head goes on until its tables are in place.
+            if !(self.target.rebuilding && self.stored.is_some()) {
+                self.views.log.head_moved(head).await;
+            }
+            let is_idle = self.stored.is_none();
+            sleep_until(started + if is_idle { REQUEST_INTERVAL } else { MIN_INTERVAL }).await;
+        }
+        .boxed()
+    }
+}
+
+impl LastRound {
+    fn start(Views { log, .. }: &Views) -> Self {
+        Self { started: Instant::now(), busy: log.busy_time(), head: log.head(), is_at_head: true }
+    }
+}

@@ -1,0 +1,80 @@
+//! The projections' part in snapshots. A snapshot of a pruned log carries the rows that its batches cannot give.
+
+use futures_util::TryStreamExt;
+use sqlx::{AssertSqlSafe, PgConnection};
+use tokio_postgres::Client;
+use tokio_postgres::types::Type;
+
+use super::rebuild::drop_tables;
+use super::target::Target;
+use super::{Projection, Projections, Table};
+use crate::error::Result;
+use crate::event::batch::Cursor;
+use crate::json::payload::Payload;
+
+impl Projections {
+    fn in_snapshots(&self) -> impl Iterator<Item = &dyn Projection> {
+        self.iter().map(|projection| &**projection).filter(|projection| projection.is_in_snapshots())
+    }
+
+    fn snapshot_tables(&self) -> Vec<&'static Table> {
+        self.in_snapshots().flat_map(Projection::tables).collect()
+    }
+
+    /// Whether a snapshot may have rows of this table.
+    pub(crate) fn has_snapshot_table(&self, name: &str) -> bool {
+        self.snapshot_tables().iter().any(|table| table.name == name)
+    }
+
+    /// Passes each row that a snapshot must carry to `write`, with its table's name.
+    pub(crate) async fn save(
+        &self,
+        transaction: &mut PgConnection,
+        floor: u64,
+        mut write: impl FnMut(&str, Payload) -> Result<()>,
+    ) -> Result<()> {
+        for table in self.snapshot_tables().into_iter().filter(|_| floor > 0) {
+            let sql = format!(
+                "SELECT to_json(it)::text FROM annals.projected_{} it WHERE {}",
+                table.name,
+                table.older_rows(floor)
+            );
+            let mut rows = sqlx::query_scalar(AssertSqlSafe(sql)).fetch(&mut *transaction);
+            while let Some(row) = rows.try_next().await? {
+                write(table.name, Payload::from_stored(row)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Empties all tables and removes all cursors, for a log that is being replaced.
+    pub(crate) async fn clear(&self, transaction: &Client) -> Result<()> {
+        transaction.batch_execute("DELETE FROM annals.projections").await?;
+        for projection in self.iter() {
+            transaction.batch_execute(&drop_tables(&Target::rebuild(projection))).await?;
+            for table in projection.tables() {
+                transaction.batch_execute(&format!("DELETE FROM annals.projected_{}", table.name)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Inserts rows of a snapshot into a table for which [`has_snapshot_table`](Self::has_snapshot_table) holds.
+    pub(crate) async fn restore_rows(&self, transaction: &Client, table: &str, rows: &[&Payload]) -> Result<()> {
+        let table = format!("annals.projected_{table}");
+        let sql = format!("INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, $1::json)");
+        Ok(transaction.execute_typed(&sql, &[(&Payload::new(&rows)?.as_str(), Type::TEXT)]).await.map(drop)?)
+    }
+
+    /// Has the projections whose rows were restored go on after the snapshot's floor.
+    pub(crate) async fn resume_at(&self, transaction: &Client, floor: Cursor) -> Result<()> {
+        let sql = "INSERT INTO annals.projections (name, rebuilding, version, start, position, hash)
+                   VALUES ($1, false, $2, $3, $3, $4)";
+        for projection in Vec::from_iter(self.in_snapshots()) {
+            let version = projection.version().cast_signed();
+            let position = floor.position.cast_signed();
+            transaction.execute(sql, &[&projection.name(), &version, &position, &floor.hash.as_bytes()]).await?;
+        }
+        Ok(())
+    }
+}
