@@ -59,3 +59,12 @@ groups:
         for: 5m
         annotations:
           summary: "A Sink or a consumer is not keeping up"
+      - alert: AnnalsChoreFails
+        expr: annals_chore_failing > 0
+        for: 10m
+        annotations:
+          summary: "Background work keeps failing. annals status says why"
+      - alert: AnnalsEventsSetAside
+        expr: increase(annals_projection_set_aside_total[1h]) > 0
+        annotations:
+          summary: "A view lacks some events. annals view list says which"
