@@ -57,6 +57,7 @@ lint: $(VENV)/installed $(DENO)
 	@scripts/install cc shellcheck
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --no-default-features -- -D warnings
 	@! grep -q '^name = "aws-lc' Cargo.lock || { echo "aws-lc is in Cargo.lock, beside ring: turn off the feature that brings it"; exit 1; }
 	shellcheck $$(git grep -l '^#!/.*sh$$' -- scripts .ci tests)
 	$(VENV)/bin/ruff check --no-cache tests examples

@@ -1,7 +1,7 @@
 //! `annals view`.
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
@@ -16,6 +16,9 @@ use crate::event::text::harmless;
 
 /// How often a rebuild's progress is asked for.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a rebuild may fail before the command gives up. An error shows until the leader's next attempt, so a
+/// shorter one may be from before its cause was removed.
+const FAILURE_PATIENCE: Duration = Duration::from_secs(5);
 /// How many events that were set aside the table names for each projection.
 const MAX_NAMED: usize = 5;
 
@@ -75,6 +78,7 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
 async fn wait(client: &Client, name: &str) -> Result<ProjectionStatus> {
     let bar = progress_bar("rebuilding")?;
     let mut backoff = Backoff::bounded();
+    let mut last_healthy = Instant::now();
     loop {
         let views = match client.views().await {
             Ok(views) => views,
@@ -88,11 +92,13 @@ async fn wait(client: &Client, name: &str) -> Result<ProjectionStatus> {
             views.into_iter().find(|it| it.name == name).context("the server no longer has that projection")?;
         match &status.rebuild {
             None => return Ok(status),
-            Some(Rebuild { error: Some(error), .. }) => bail!(
+            Some(Rebuild { error: Some(error), .. }) if last_healthy.elapsed() > FAILURE_PATIENCE => bail!(
                 "the rebuild keeps failing: {}. The server keeps trying; to stop that, give --cancel",
                 harmless(error)
             ),
+            Some(Rebuild { error: Some(_), .. }) => {}
             Some(Rebuild { start, position, .. }) => {
+                last_healthy = Instant::now();
                 bar.set_length((status.position + status.lag).saturating_sub(*start));
                 bar.set_position(position.saturating_sub(*start));
             }
@@ -147,7 +153,10 @@ fn notes(it: &ProjectionStatus) -> Vec<String> {
         notes.push(format!("set aside position {}, event {}{colon}{}", event.position, event.ord, event.error));
     }
     if it.set_aside > 0 {
-        notes.push(format!("once the cause is gone, `annals view rebuild {}` takes those events in", it.name));
+        notes.push(format!(
+            "once the cause is gone, `annals view rebuild {}` takes in those that retention has not discarded",
+            it.name
+        ));
     }
     notes
 }

@@ -7,6 +7,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -33,8 +34,12 @@ use crate::log::read::scan::Order;
 use crate::log::read::subscription::{Line, Subscription};
 use crate::resources::{self, Kind, Resources};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The jitter adds up to as much again, so the first pause is at most 0.2 s, and the longest a minute.
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(30))
+    .with_jitter()
+    .with_max_times(10);
 /// How often an idle Sink's cursor moves over what does not match.
 const IDLE_WAIT: Duration = Duration::from_secs(2);
 
@@ -106,8 +111,9 @@ impl SinkWorker {
         }
         loop {
             let Err(Refusal { error, retry_after }) = self.deliver_page(&mut row).await else { continue };
-            let backoff = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(row.failures)).min(LONGEST_PAUSE);
-            let pause = backoff.mul_f32(0.5 + fastrand::f32() / 2.0).max(retry_after);
+            // The count of failures is stored, so the next leader goes on with pauses as long.
+            let backoff = PAUSES.build().take(row.failures as usize + 1).last();
+            let pause = backoff.unwrap_or_default().max(retry_after);
             if row.error.replace(error.to_string()) != row.error {
                 tracing::warn!(sink = %self.target.id, %error, position = row.position, "cannot deliver; trying again");
             }

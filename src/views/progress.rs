@@ -56,6 +56,24 @@ impl Views {
         }
     }
 
+    /// Waits briefly for the projections that `pool` reads to reach `position`, but not for one that keeps failing.
+    /// Returns how many batches the slowest still lacks.
+    pub(super) async fn catch_up(&self, pool: &Pool, position: u64, patience: Duration) -> Result<u64> {
+        let all = self.names();
+        let behind = || async {
+            let slowest = slowest(pool, &all, false, position, Duration::ZERO).await?;
+            Ok(slowest.map_or(0, |slowest| position - slowest.position))
+        };
+        if behind().await? == 0 {
+            return Ok(0);
+        }
+        let failing = self.log.failing_chores().await?;
+        let mut working = all.clone();
+        working.retain(|name| failing.iter().all(|chore| chore.name != chore_name(name, false)));
+        slowest(pool, &working, false, position, patience).await?;
+        behind().await
+    }
+
     pub(super) async fn slowest(
         &self,
         names: &[&str],

@@ -23,6 +23,7 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_t
 /// What a rebuild does with the rows of history that has been discarded, which the log cannot give again.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Discarded {
+    /// They are carried over, since nobody has agreed to a loss.
     Keep,
     Lose,
 }
@@ -41,10 +42,15 @@ impl Views {
             lost.extend((count > 0).then(|| format!("{count} of {}", table.view.unwrap_or(table.name))));
         }
         let rows = if lost.is_empty() { "none".to_owned() } else { lost.join(", ") };
-        Ok(Some(format!(
+        let mut loss = format!(
             "the batches up to position {through} were discarded without an archive, so a rebuild loses the rows \
              that come from them ({rows}), and what later rows remember of that time"
-        )))
+        );
+        if projection.referenced_events().is_some() {
+            loss += ". The objects that have not changed since then are forgotten: the next prune deletes the last \
+                     copy of each, and its rows in every view";
+        }
+        Ok(Some(loss))
     }
 
     /// Has the leader rebuild a projection, unless it is doing so already. `actor` is the token that asks.
@@ -54,7 +60,7 @@ impl Views {
             if !force && let Some(loss) = self.loss(&target.projection).await? {
                 return Err(Error::conflict(format!("{loss}. To rebuild {name} all the same, give --force")));
             }
-            self.prepare_rebuild(&target, Discarded::Lose).await?;
+            self.prepare_rebuild(&target, if force { Discarded::Lose } else { Discarded::Keep }).await?;
         }
         // If the rebuild has ended already, its row is the projection's own by now.
         let sql = "SELECT started_at, start, position FROM annals.projections WHERE name = $1 ORDER BY rebuilding DESC LIMIT 1";

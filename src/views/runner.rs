@@ -76,6 +76,9 @@ impl Runner {
             Err(error) if error.kind() == ErrorKind::Replaced && !self.views.log.holds(from.cursor).await? => {
                 return self.rewind(from).await;
             }
+            Err(_) if self.target.rebuilding && self.views.log.bounds().await?.horizon > from.cursor.position => {
+                return self.restart_rebuild().await;
+            }
             block => block?,
         };
         let mut reached = from;
@@ -128,11 +131,19 @@ impl Runner {
             None => {}
         }
         if Target::live(&target.projection).stored(pool).await?.is_some_and(|live| live.version < version) {
-            // Nobody is there to agree to a loss, so the rows that the log cannot give again are carried over.
             views.prepare_rebuild(target, Discarded::Keep).await?;
             return target.stored(pool).await;
         }
         Ok(None)
+    }
+
+    /// Starts a rebuild again whose next batches were discarded by a prune that was under way when it began.
+    async fn restart_rebuild(&mut self) -> Result<()> {
+        self.last.is_at_head = false;
+        if self.views.drop_rebuild(&self.target).await? {
+            self.views.prepare_rebuild(&self.target, Discarded::Keep).await?;
+        }
+        Ok(())
     }
 
     /// Starts again after the log has lost batches that were applied. The rows at or below the floor stay, since
@@ -182,8 +193,9 @@ impl Chore for Runner {
             if !is_at_head {
                 return;
             }
-            // A rebuild that has reached the head goes on until its tables are in place.
-            if !(self.target.rebuilding && self.stored.is_some()) {
+            // A rebuild that has reached the head goes on until its tables are in place. And a read that was shared
+            // may be older than the head which this round has seen.
+            if self.stored.is_none_or(|stored| !self.target.rebuilding && stored.cursor == head) {
                 self.views.log.head_moved(head).await;
             }
             let is_idle = self.stored.is_none();

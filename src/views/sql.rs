@@ -14,7 +14,7 @@ use tokio_postgres::error::{ErrorPosition, Severity, SqlState};
 use tokio_postgres::types::{Kind, Type};
 use tokio_postgres::{Client, Statement};
 
-use super::{Views, progress};
+use super::Views;
 use crate::api::table::{Column, Question, Table};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::{self, SQL_ANSWER_BYTES};
@@ -143,8 +143,8 @@ impl Console {
     }
 
     async fn enter<'a>(&self, login: &'a Database, pool: &Pool, head: u64) -> Result<(&'a Database, Connection, u64)> {
-        let slowest = progress::slowest(pool, &self.views.names(), false, head, FRESHNESS_WAIT).await?;
-        Ok((login, login.connect(drop).await?, slowest.map_or(0, |slowest| head - slowest.position)))
+        let behind = self.views.catch_up(pool, head, FRESHNESS_WAIT).await?;
+        Ok((login, login.connect(drop).await?, behind))
     }
 }
 

@@ -88,6 +88,22 @@ async fn one_that_fails_on_every_event_holds_up_nothing_and_is_named() {
 }
 
 #[tokio::test]
+async fn sql_answers_while_one_fails_and_says_what_the_views_lack() {
+    let cluster = OwnCluster::start().await;
+    let database = &cluster.database;
+    database.execute("CREATE ROLE reader LOGIN").await;
+    let login = format!("--sql-database-url={}", database.url.as_str().replace("annals@", "reader@"));
+    let server = Server::on(&database.url, &[&login]).await;
+    database.break_projected("jobs").await;
+    server.append(job("a", 1) + &job("b", 1)).await;
+    until_projection(&server, "nomad", |it| it["Error"].is_string()).await;
+
+    let question = json!({"Query": "SELECT (SELECT count(*) FROM events), (SELECT count(*) FROM jobs)"});
+    let answer = server.post("/v1/sql", question.to_string()).await.ok();
+    assert_eq!((&answer["Rows"], &answer["Behind"]), (&json!([[2, 0]]), &json!(2)));
+}
+
+#[tokio::test]
 async fn one_that_is_blocked_holds_up_no_other() {
     let (server, database) = Server::fresh().await;
     let lock = database.lock_projected("jobs").await;
@@ -192,6 +208,14 @@ async fn discarded_history_needs_force_and_a_new_version_keeps_it() {
     let server = shelved.server(&[]).await;
     until("the new version has replaced the old", async || jobs().await == "old|9\nnew|1").await;
 
+    // As if a rebuild had begun while the prune was under way.
+    database.execute("UPDATE annals.jobs SET priority = 9").await;
+    database.begin_rebuild_at_the_start("nomad").await;
+    server.append(event("wakes the leader")).await;
+    until("the rebuild has begun again, and ended", async || jobs().await == "old|9\nnew|1").await;
+
+    let refusal = server.run(&["view", "rebuild", "history"]).await.failed();
+    assert_contains(&refusal, "the next prune deletes the last copy of each");
     let refusal = server.run(&["view", "rebuild", "nomad"]).await.failed();
     assert_contains(&refusal, &format!("up to position {old} were discarded"));
     assert_contains(&refusal, "(1 of jobs, 1 of job_versions)");

@@ -5,7 +5,7 @@ import { number, text, ticks } from "./format.js";
 
 const NUMBERS = ["int2", "int4", "int8", "float4", "float8", "numeric"];
 const TIMES = ["timestamptz", "timestamp", "date"];
-const MOST_BARS = 30;
+const MAX_BARS = 30;
 const WIDTH = 1000, HEIGHT = 200;
 
 /** @param {{ Type: string }} column */
@@ -47,7 +47,7 @@ export function chart({ Columns, Rows }) {
 
 /** @param {{ label: string, value: number }[]} all */
 function bars(all) {
-  const shown = all.slice(0, MOST_BARS), largest = Math.max(...shown.map(({ value }) => Math.abs(value))) || 1;
+  const shown = all.slice(0, MAX_BARS), largest = Math.max(...shown.map(({ value }) => Math.abs(value))) || 1;
   const lines = shown.map(({ label, value }) => [
     h("dt", { title: label }, label),
     h(
@@ -59,7 +59,7 @@ function bars(all) {
   ]);
   return [
     h("dl", { class: "bars" }, lines),
-    all.length > MOST_BARS && h("p", { class: "dim" }, `The first ${MOST_BARS} rows.`),
+    all.length > MAX_BARS && h("p", { class: "dim" }, `The first ${MAX_BARS} rows.`),
   ];
 }
 

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 
 /** Of JSON. More would stall the browser. */
-const MOST_CHARACTERS = 200_000;
+const MAX_CHARACTERS = 200_000;
 const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*":?)/;
 const HUES = [255, 160, 70, 310, 205, 125, 350, 45, 280, 100, 185, 20];
 
@@ -67,7 +67,7 @@ export function shorten(text, length) {
 /** Indented and coloured, with a button that copies all of it. @param {Json} value */
 export function json(value) {
   const whole = JSON.stringify(value, null, 2);
-  const parts = shorten(whole, MOST_CHARACTERS).split(TOKEN).map((part, at) => {
+  const parts = shorten(whole, MAX_CHARACTERS).split(TOKEN).map((part, at) => {
     return at % 2 ? h("span", { class: part.endsWith(":") ? "name" : "string" }, part) : part;
   });
   // Browsers have no clipboard for a page that came over plain HTTP from another machine.

@@ -5,7 +5,7 @@ import { fill, h, svg, update } from "./dom.js";
 import { colour, count, duration, iso, number, ticks } from "./format.js";
 
 const HEIGHT = 110, AXIS = 18;
-const MOST_BUCKETS = 240, MOST_NAMED = 12;
+const MAX_BUCKETS = 240, MAX_NAMED = 12;
 const REFRESH_MS = 1000;
 /** Less is a click, which takes one bucket. */
 const DRAG_PIXELS = 4;
@@ -71,7 +71,7 @@ export class Histogram {
     // The rows ask with the same filter, and show any error.
     await repeat(h("div"), signal, async () => {
       const starts = [...this.#buckets.keys()];
-      const step = Math.max(this.#step, Math.floor((Math.max(...starts) - Math.min(...starts)) / MOST_BUCKETS));
+      const step = Math.max(this.#step, Math.floor((Math.max(...starts) - Math.min(...starts)) / MAX_BUCKETS));
       /** @type {Counted} */
       const answer = await get("histogram", { ...this.#query, step, after: after || undefined }, signal);
       after = answer.Next;
@@ -158,7 +158,7 @@ export class Histogram {
         this.#x(at) < width - 60 && svg("text", { x: this.#x(at) + 4, y: HEIGHT + 14 }, label),
       ]),
     );
-    this.#showLegend(order.slice(0, MOST_NAMED));
+    this.#showLegend(order.slice(0, MAX_NAMED));
   }
 
   /** Keeps each link while only its count changes, so that it can be clicked. @param {[string, number][]} totals */

@@ -8,7 +8,7 @@ import { Rows } from "./rows.js";
 const TOPICS = ["Job", "Allocation", "Deployment", "Node", "Pod", "ConfigMap", "ActionSet"];
 /** They move with every change, and say nothing of it. */
 const BOOKKEEPING = /(^|\.)(\w*ModifyIndex|ModifyTime|SubmitTime|resourceVersion)$/;
-const VALUE_CHARACTERS = 600, MOST_CHANGES = 500;
+const VALUE_CHARACTERS = 600, MAX_CHANGES = 500;
 /** Of versions, until more are asked for. */
 const AT_ONCE = 1000;
 
@@ -189,9 +189,9 @@ function step({ Version, Object, Changes }) {
 function diff(changes) {
   /** @param {"del" | "ins"} tag @param {Json} value */
   const side = (tag, value) => value !== null && h(tag, {}, shorten(JSON.stringify(value), VALUE_CHARACTERS));
-  const lines = changes.slice(0, MOST_CHANGES).map(({ Path, Before, After }) => {
+  const lines = changes.slice(0, MAX_CHANGES).map(({ Path, Before, After }) => {
     return [h("dt", {}, Path || "The whole value"), h("dd", {}, side("del", Before), side("ins", After))];
   });
-  const rest = changes.length - MOST_CHANGES;
+  const rest = changes.length - MAX_CHANGES;
   return h("dl", { class: "diff" }, lines, rest > 0 && h("dt", {}, `and ${count(rest, "more field")}`));
 }

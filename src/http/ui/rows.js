@@ -6,7 +6,7 @@ import { colour, count, json, number, time } from "./format.js";
 
 const PAGE_BATCHES = 60;
 /** In the list, while it follows and while it is scrolled. */
-const LIVE_ROWS = 200, MOST_ROWS = 2000;
+const LIVE_ROWS = 200, MAX_ROWS = 2000;
 const LIVE_MS = 250, HELD_MS = 1000;
 
 export class Rows {
@@ -135,7 +135,7 @@ export class Rows {
       });
       if (!isDone) break;
     }
-    while (this.#isOver(MOST_ROWS)) {
+    while (this.#isOver(MAX_ROWS)) {
       this.#list.firstElementChild?.remove();
       this.#range.head = position(this.#list.firstElementChild);
     }

@@ -6,7 +6,7 @@ import { count, duration, number, time } from "./format.js";
 import { Rows } from "./rows.js";
 
 const REFRESH_MS = 2000;
-const MOST_RUNS = 15, MOST_PAGES = 10;
+const MAX_RUNS = 15, MAX_PAGES = 10;
 
 /** @type {View} */
 export function status(_, signal) {
@@ -144,7 +144,7 @@ async function sinks(signal) {
 async function runs(signal) {
   /** @type {Run[]} */
   const all = [];
-  for (let pages = 0, next = ""; pages === 0 || next && pages < MOST_PAGES; pages++) {
+  for (let pages = 0, next = ""; pages === 0 || next && pages < MAX_PAGES; pages++) {
     /** @type {{ Items: Run[], Next: string | null }} */
     const page = await get("resources", { kind: "ActionSet", next }, signal);
     all.push(...page.Items);
@@ -152,7 +152,7 @@ async function runs(signal) {
   }
   if (all.length === 0) return empty("None.", "`annals run` starts one, as does a Schedule.");
   all.sort((a, b) => b.metadata.creationTimestamp.localeCompare(a.metadata.creationTimestamp));
-  const shown = all.filter((it, at) => at < MOST_RUNS || it.status?.state === "running");
+  const shown = all.filter((it, at) => at < MAX_RUNS || it.status?.state === "running");
   return [
     table(
       ["Name", "Action", "Created", "State", "Progress", "Notes"],

@@ -153,10 +153,12 @@ impl Log {
         Subscription::new(self, selection, None)
     }
 
-    /// Reads what passes `filter` after `start`, up to the head as it is now. It is for the server's own readers.
+    /// Reads what passes `filter` after `start`, up to the head as it is now. It is for the server's own readers,
+    /// which read the primary, so that a standby in trouble cannot hold them up.
     pub(crate) async fn replay_after(&self, start: Cursor, filter: Filter) -> Result<Subscription> {
         let meta::Bounds { head, floor, .. } = self.bounds().await?;
-        Ok(self.replay(Selection { filter, start, head: head.position, floor, end: None, gate: None }))
+        let primary = Self { standby: None, ..self.clone() };
+        Ok(primary.replay(Selection { filter, start, head: head.position, floor, end: None, gate: None }))
     }
 
     /// Reads the selection, and then whatever is appended.

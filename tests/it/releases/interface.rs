@@ -107,11 +107,15 @@ impl Interface {
 }
 
 /// The metrics that may have no value until the leader has done some work. A metric shows its labels only with a value.
-const LATE_METRICS: [&str; 13] = [
+const LATE_METRICS: [&str; 17] = [
+    "chore_failing",
+    "chore_failures_total",
     "consumer_lag_batches",
     "consumer_lag_seconds",
     "http_requests_total",
     "projected_position",
+    "projection_position",
+    "projection_set_aside_total",
     "sink_failures",
     "sink_lag_batches",
     "sink_lag_seconds",

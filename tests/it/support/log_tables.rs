@@ -91,12 +91,6 @@ async fn cursors(connection: &Connection, sql: &str) -> Vec<Cursor> {
     rows.iter().map(|row| Cursor { position: row.get::<_, i64>(0).cast_unsigned(), hash: row.get(1) }).collect()
 }
 
-/// Whether every cursor of the projections is as wanted. Nothing else reads them.
-async fn projections_are(connection: &Connection, is_wanted: impl Fn(&Cursor) -> bool) -> bool {
-    let all = cursors(connection, "SELECT position, hash FROM annals.projections").await;
-    !all.is_empty() && all.iter().all(is_wanted)
-}
-
 /// The statement that moves the projections to the newest batch, unread. Nothing else writes their cursors.
 const SKIP_PROJECTIONS: &str = "UPDATE annals.projections
     SET (position, hash) = (SELECT position, hash FROM annals.log ORDER BY position DESC LIMIT 1)";
@@ -104,7 +98,9 @@ const SKIP_PROJECTIONS: &str = "UPDATE annals.projections
 /// Waits until the views have reached a position, and looks at this interval. It has no deadline, for benchmarks.
 #[allow(dead_code, reason = "only the benchmarks use it")]
 pub async fn until_projected_to(connection: &Connection, position: u64, interval: Duration) {
-    while !projections_are(connection, |cursor| cursor.position >= position).await {
+    // Every release has this row, with the slowest cursor, so the benchmarks can run any of them.
+    let slowest = "SELECT position, hash FROM annals.projection";
+    while !cursors(connection, slowest).await.iter().any(|cursor| cursor.position >= position) {
         tokio::time::sleep(interval).await;
     }
 }
@@ -117,8 +113,18 @@ impl TestDatabase {
             let connection = self.connect().await;
             let newest = "SELECT position, hash FROM annals.log ORDER BY position DESC LIMIT 1";
             let head = cursors(&connection, newest).await.pop();
-            projections_are(&connection, |cursor| Some(cursor) == head.as_ref()).await
+            let all = cursors(&connection, "SELECT position, hash FROM annals.projections").await;
+            !all.is_empty() && all.iter().all(|cursor| Some(cursor) == head.as_ref())
         })
+        .await;
+    }
+
+    /// Stores the cursor of a rebuild that has read nothing, whatever the floor is.
+    pub async fn begin_rebuild_at_the_start(&self, projection: &str) {
+        self.execute(&format!(
+            "INSERT INTO annals.projections (name, rebuilding, version, start, position, hash)
+             VALUES ('{projection}', true, 1, 0, 0, decode(repeat('00', 32), 'hex'))"
+        ))
         .await;
     }
 

@@ -21,9 +21,9 @@ pub fn piped(program: impl AsRef<std::ffi::OsStr>) -> Command {
 }
 
 /// The binary, with none of the variables of whoever runs the tests. A server is unlisted, so that
-/// a test's own events have the positions 1, 2, 3.
+/// a test's own events have the positions 1, 2, 3. `ANNALS_TEST_PROGRAM` names another build to run.
 pub fn annals(arguments: &[&str]) -> Command {
-    annals_at(env!("CARGO_BIN_EXE_annals"), arguments)
+    annals_at(std::env::var("ANNALS_TEST_PROGRAM").as_deref().unwrap_or(env!("CARGO_BIN_EXE_annals")), arguments)
 }
 
 /// Like [`annals`], for any build of it.
