@@ -39,7 +39,8 @@ mod delivery;
 mod error;
 mod event;
 mod filter;
-#[cfg(all(test, feature = "server"))]
+#[cfg(test)]
+#[cfg(feature = "server")]
 mod fuzz;
 #[cfg(feature = "server")]
 mod history;

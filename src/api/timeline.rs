@@ -57,7 +57,7 @@ pub struct EntryEvent {
 /// A sentence such as "web: task app exited 137".
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
-#[expect(missing_docs, reason = "a doc comment on a field becomes part of the OpenAPI document")]
+#[allow(missing_docs, reason = "a doc comment on a field becomes part of the OpenAPI document")]
 pub struct Words {
     /// What it is about. It may be empty.
     pub subject: String,
