@@ -3,8 +3,6 @@ ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${RUST_IMAGE} AS build
 ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=2
-# An image is built once, so what a next build could reuse would only take room.
-ENV CARGO_INCREMENTAL=0
 WORKDIR /src
 # The dependencies get a layer of their own, which a change to the source leaves as it is.
 COPY Cargo.toml Cargo.lock ./
