@@ -2,7 +2,7 @@ ARG RUST_IMAGE=rust:1.95-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${RUST_IMAGE} AS build
-ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=2
+ARG CARGO_PROFILE_RELEASE_OPT_LEVEL=3
 WORKDIR /src
 # The dependencies get a layer of their own, which a change to the source leaves as it is.
 COPY Cargo.toml Cargo.lock ./
