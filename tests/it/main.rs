@@ -21,6 +21,7 @@ mod follower;
 mod http;
 mod https;
 mod kubernetes;
+mod limits;
 mod locations;
 mod login;
 mod managed;

@@ -1,0 +1,1 @@
+//! Damage to the archive, and what a prune leaves behind.

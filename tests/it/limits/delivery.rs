@@ -1,0 +1,1 @@
+//! Templates, Sinks, consumers and Schedules that misbehave.

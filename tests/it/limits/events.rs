@@ -1,0 +1,1 @@
+//! Events that are costly to derive anything from.

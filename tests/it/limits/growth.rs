@@ -1,0 +1,1 @@
+//! Work that must not grow with what is stored.

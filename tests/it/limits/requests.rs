@@ -1,0 +1,1 @@
+//! Requests that are costly, slow or never finished.

@@ -1,0 +1,1 @@
+//! What a caller must not be able to do.
