@@ -113,7 +113,7 @@ impl Identity {
         let (mut is_management, mut policies, mut roles) = (false, Vec::new(), Vec::new());
         for rule in state.binding_rules.values().map(|rule| &rule.value).filter(|rule| rule.auth_method == method.name)
         {
-            if selector(&rule.selector)?.is_some_and(|selector| !selector.matches(&subject)) {
+            if selector(&rule.selector)?.map(|selector| selector.matches(&subject)).transpose()? == Some(false) {
                 continue;
             }
             let mut is_whole = true;

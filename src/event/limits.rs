@@ -1,4 +1,4 @@
-//! The limits that clients can meet. `docs/reference/api.md` lists them for users.
+//! The limits that clients can meet. `docs/reference/limits.md` lists them for users.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub const FRAME_TEXT_BYTES: usize = 2 * REQUEST_BYTES;
 pub const NAME_BYTES: usize = 1024;
 pub const FILTER_KEYS: usize = 256;
 pub const PAYLOAD_DEPTH: usize = 128;
-/// A given index. Beyond this, a reader that holds numbers as doubles would confuse neighbours.
+/// An index. Beyond this, a reader that holds numbers as doubles would confuse neighbours.
 pub const INDEX: u64 = 1 << 53;
 pub const EPOCH: u32 = i32::MAX as u32;
 pub const SOURCE_NAME_BYTES: usize = 128;
@@ -30,6 +30,8 @@ pub const EXPRESSION_BYTES: usize = 4096;
 pub const EXPRESSION_DEPTH: usize = 32;
 /// All of an expression's regular expressions, compiled.
 pub const PATTERN_BYTES: usize = 4 * MIB;
+/// The regular expressions of all of a server's readers. One that several use counts once.
+pub const ALL_PATTERN_BYTES: usize = 48 * MIB;
 
 pub const PAGE_BATCHES: usize = 10_000;
 pub const PAGE_DEFAULT_BATCHES: usize = 100;
@@ -64,6 +66,12 @@ pub const SQL_DEFAULT_ROWS: usize = 10_000;
 pub const SQL_ROWS: usize = 1_000_000;
 /// The rows of an answer, as JSON.
 pub const SQL_ANSWER_BYTES: usize = 32 * MIB;
+
+/// The steps that a filter may take on a batch of this size: about a second's worth, and enough on top of that for
+/// the longest expression to read all of the batch a few times over.
+pub fn filter_steps(batch_bytes: usize) -> u64 {
+    200_000_000 + 256 * batch_bytes as u64
+}
 
 /// Checks text that is stored in a column, or compared with one.
 pub fn check_name(text: &str) -> Result<()> {

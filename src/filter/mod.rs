@@ -14,6 +14,7 @@ use self::query::TopicFilter;
 use crate::error::Result;
 use crate::event::Event;
 use crate::event::batch::Batch;
+use crate::work::{OutOfSteps, Steps};
 
 /// What a reader may see. Access control implements it, so that the code which reads knows nothing of policies.
 pub trait ReadRights: Debug + Send + Sync {
@@ -71,18 +72,30 @@ pub enum FilterMatch {
 }
 
 impl Filter {
-    pub fn apply(&self, batch: &Batch) -> FilterMatch {
+    pub fn apply(&self, batch: &Batch, steps: &mut Steps) -> Result<FilterMatch, OutOfSteps> {
         if !self.admits(batch) {
-            return FilterMatch::Nothing;
+            return Ok(FilterMatch::Nothing);
         }
-        let is_allowed =
-            |event: &&Event| self.rights.as_ref().is_none_or(|rights| rights.may_read_event(&batch.source, event));
-        let events: Vec<_> = batch.events.iter().filter(is_allowed).filter(|event| self.matches(event)).collect();
-        match events.len() {
+        let mut passed = Vec::new();
+        for event in &batch.events {
+            let is_allowed = self.rights.as_ref().is_none_or(|rights| rights.may_read_event(&batch.source, event));
+            if is_allowed && self.matches(event, steps)? {
+                passed.push(event);
+            }
+        }
+        Ok(match passed.len() {
             0 => FilterMatch::Nothing,
             all if all == batch.events.len() => FilterMatch::Whole,
-            _ => FilterMatch::Part(batch.with_events(events.into_iter().cloned().collect())),
-        }
+            _ => FilterMatch::Part(batch.with_events(passed.into_iter().cloned().collect())),
+        })
+    }
+
+    /// A cheap look, which goes by the batch's header and its topics alone.
+    pub fn may_match(&self, batch: &Batch) -> bool {
+        let is_wanted =
+            |event: &Event| self.topics.iter().any(|it| it.topic.as_ref().is_none_or(|it| *it == event.topic));
+        // A batch of many events is not searched.
+        self.admits(batch) && (self.topics.is_empty() || batch.events.len() > 64 || batch.events.iter().any(is_wanted))
     }
 
     /// Whether the batch shows that its source has gone past `last`, so that nothing more can match.
@@ -98,15 +111,19 @@ impl Filter {
             && self.until.is_none_or(|until| batch.time < until)
     }
 
-    fn matches(&self, event: &Event) -> bool {
+    fn matches(&self, event: &Event, steps: &mut Steps) -> Result<bool, OutOfSteps> {
+        steps.take(self.topics.len() * event.keys().count() + self.types.len())?;
         let by_topic = |TopicFilter { topic, key }: &TopicFilter| {
             topic.as_ref().is_none_or(|topic| *topic == event.topic)
                 && key.as_ref().is_none_or(|key| event.keys().any(|own| own == key))
         };
-        (self.topics.is_empty() || self.topics.iter().any(by_topic))
+        let is_named = (self.topics.is_empty() || self.topics.iter().any(by_topic))
             && (self.types.is_empty() || self.types.contains(&event.kind))
-            && (event.namespace.is_empty() || self.namespace.as_ref().is_none_or(|name| *name == event.namespace))
-            && self.expression.as_ref().is_none_or(|expression| expression.matches(event))
+            && (event.namespace.is_empty() || self.namespace.as_ref().is_none_or(|name| *name == event.namespace));
+        match &self.expression {
+            Some(expression) if is_named => expression.matches_within(event, steps),
+            _ => Ok(is_named),
+        }
     }
 }
 

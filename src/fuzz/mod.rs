@@ -93,7 +93,7 @@ fn filter_expressions() {
     fuzz(texts(&seeds, words), |text| {
         let Ok(expression) = text.parse::<Expression>() else { return false };
         let negated: Expression = format!("not ({text})").parse().unwrap();
-        assert_ne!(expression.matches(&event), negated.matches(&event));
+        assert_ne!(expression.matches(&event).unwrap(), negated.matches(&event).unwrap());
         true
     });
 }

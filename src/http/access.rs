@@ -1,24 +1,20 @@
 //! Finds out who is behind each request, and refuses it if that is nobody. What the caller may then
 //! do is for each handler to ask.
 
-use std::sync::Arc;
-
-use axum::extract::{MatchedPath, Request, State};
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
-use axum::middleware::Next;
-use axum::response::Response;
 
 use super::App;
-use super::error::Failure;
 use crate::acl::Caller;
+use crate::error::Result;
 
+pub const METRICS: &str = "/metrics";
 pub const BOOTSTRAP: &str = "/v1/acl/bootstrap";
-/// The routes that need no token. Their handlers get no [`Caller`].
+/// The routes that need no token by default. Their handlers get no [`Caller`].
 pub const PUBLIC: [&str; 10] = [
     "/",
     "/ui/{file}",
-    "/metrics",
+    METRICS,
     "/v1/health",
     "/v1/openapi.json",
     "/v1/acl/auth-methods",
@@ -28,15 +24,17 @@ pub const PUBLIC: [&str; 10] = [
     "/v1/acl/oidc/complete-auth",
 ];
 
-pub async fn identify(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Result<Response, Failure> {
-    if !request.extensions().get::<MatchedPath>().is_some_and(|route| PUBLIC.contains(&route.as_str())) {
-        let caller = match &app.acl {
-            Some(acl) => Caller::identify(acl, app.families.clone(), secret(request.headers()).as_deref()).await?,
-            None => Caller::unrestricted(app.families.clone()),
-        };
-        request.extensions_mut().insert(caller);
+impl App {
+    pub(super) fn is_public(&self, route: &str) -> bool {
+        PUBLIC.contains(&route) && !(route == METRICS && self.protects_metrics)
     }
-    Ok(next.run(request).await)
+}
+
+pub async fn identify(app: &App, headers: &HeaderMap) -> Result<Caller> {
+    match &app.acl {
+        Some(acl) => Caller::identify(acl, app.families.clone(), secret(headers).as_deref()).await,
+        None => Ok(Caller::unrestricted(app.families.clone())),
+    }
 }
 
 /// From Nomad's header, or as a bearer token. A proxy's own login, of another scheme, is none.

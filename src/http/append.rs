@@ -23,11 +23,15 @@ use crate::event::{limits, source};
 use crate::filter::query::switch;
 use crate::log::write::RequestBuilder;
 use crate::secrets::Redactor;
+use crate::work::Workers;
 
 /// A long body is parsed as it arrives, so much at a time.
 const PART_BYTES: usize = limits::MIB / 4;
 /// A body that takes longer than this to arrive has its sender's rights looked up again.
 const PROMPT: Duration = Duration::from_millis(100);
+
+/// Until a body is parsed, nobody knows how much its events take.
+static PARSERS: Workers = Workers::new(2);
 
 parameters! {
     pub struct AppendParameters {
@@ -66,7 +70,7 @@ pub async fn append(
 ) -> Result<Response, Failure> {
     caller.rights.require_appender()?;
     let (arrived, (head, body)) = (Instant::now(), request.into_parts());
-    let mut incoming = Incoming::open(limits::REQUEST_BYTES, &head.headers, body, &app.budget)?;
+    let mut incoming = Incoming::open(limits::REQUEST_BYTES, &head.headers, body, &app.appends)?;
     let mut intake = read_ahead(&app, options(parameters?.0, &head.headers)?, &mut incoming).await?;
 
     let rights = if arrived.elapsed() > PROMPT { caller.current_rights().await? } else { caller.rights };
@@ -81,7 +85,7 @@ pub async fn append(
         request.check_rights(|source, index, events| rights.require_append(&families, source, index, events))?;
         Ok(request.by(caller.actor).holding(share.into_permit()))
     };
-    let request = if inline { finish()? } else { app.budget.parse(finish).await? };
+    let request = if inline { finish()? } else { PARSERS.run(|_| finish()).await? };
 
     let receipt = app.log.submit(request).await?;
     let mut response = Json(&receipt).into_response();
@@ -129,7 +133,7 @@ async fn read_ahead(app: &App, options: Append, incoming: &mut Incoming) -> Resu
         }
         let mut bytes = std::mem::take(&mut received.bytes);
         let take = move || intake.take(&mut bytes, false).map(|()| (intake, bytes));
-        (intake, received.bytes) = app.budget.parse(take).await?;
+        (intake, received.bytes) = PARSERS.run(|_| take()).await?;
         // Small events take many times their share of the body.
         received.share.grow_to(intake.request.size())?;
         // An unfinished frame is parsed again from its start.

@@ -8,21 +8,27 @@ use axum::http::HeaderMap;
 use axum::http::header::CONTENT_ENCODING;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::budget::{Budget, Share};
+use super::budget::{Budget, SMALL_BYTES, Share};
 use crate::error::{Error, Result, excerpt, root_cause};
 use crate::event::decode;
 use crate::event::limits::{MIB, REQUEST_BYTES};
 
 /// A sender that stalls must not keep its share of the budget.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A sender that takes longer for [`SMALL_BYTES`] gives up its share as soon as another is refused.
+const SLOW: Duration = Duration::from_secs(2);
+/// So much of a body takes no share while the rest is awaited. Its connection takes more.
+const FREE_BYTES: usize = 4096;
 
 /// A body that is still arriving.
 pub struct Incoming {
     chunks: BodyDataStream,
     /// Or 0.
     declared_bytes: usize,
+    /// When the sender counts as slow, unless the body has grown to this size by then.
+    slow_at: (Instant, usize),
     pub received: Received,
 }
 
@@ -39,20 +45,46 @@ impl Incoming {
     pub fn open(max_bytes: usize, headers: &HeaderMap, body: Body, budget: &Budget) -> Result<Self> {
         let (declared, share) = (body.size_hint().lower(), budget.empty_share());
         check_head(headers, declared, max_bytes)?;
-        share.check_room(declared as usize)?;
         let received = Received { bytes: Vec::new(), share, total_bytes: 0, max_bytes };
-        Ok(Self { chunks: body.into_data_stream(), declared_bytes: declared as usize, received })
+        let slow_at = (Instant::now() + SLOW, SMALL_BYTES);
+        let incoming = Self { chunks: body.into_data_stream(), declared_bytes: declared as usize, slow_at, received };
+        incoming.check_room()?;
+        Ok(incoming)
     }
 
     /// Reads until it holds so many bytes. Gives false if the body ends first.
     pub async fn fill(&mut self, bytes: usize) -> Result<bool> {
         while self.received.bytes.len() < bytes {
-            let Some(chunk) = next_chunk(&mut self.chunks).await? else { return Ok(false) };
-            // Of several that cannot all finish, some must give way early, or none would.
-            self.received.share.check_room(self.declared_bytes)?;
+            let Some(chunk) = self.next_chunk().await? else {
+                self.received.share.is_whole = true;
+                self.received.share.grow_to(self.received.total_bytes)?;
+                return Ok(false);
+            };
+            self.check_room()?;
+            self.received.share.is_whole = self.received.total_bytes + chunk.len() == self.declared_bytes;
             self.received.push(&chunk)?;
+            if self.received.total_bytes >= self.slow_at.1 {
+                self.slow_at = (Instant::now() + SLOW, self.received.total_bytes + SMALL_BYTES);
+            }
         }
         Ok(true)
+    }
+
+    /// Of several large bodies that cannot all finish, some must give way early, or none would.
+    fn check_room(&self) -> Result<()> {
+        if self.declared_bytes > SMALL_BYTES { self.received.share.check_room(self.declared_bytes) } else { Ok(()) }
+    }
+
+    async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
+        let wanted_back = async {
+            sleep_until(self.slow_at.0).await;
+            self.received.share.wanted_back().await
+        };
+        tokio::select! {
+            biased;
+            chunk = next_chunk(&mut self.chunks) => chunk,
+            error = wanted_back => Err(error),
+        }
     }
 }
 
@@ -68,7 +100,9 @@ impl Received {
         if self.total_bytes > self.max_bytes {
             return Err(too_large(self.max_bytes));
         }
-        self.share.grow_to(self.total_bytes)?;
+        if self.total_bytes > FREE_BYTES {
+            self.share.grow_to(self.total_bytes)?;
+        }
         self.bytes.extend_from_slice(chunk);
         Ok(())
     }

@@ -37,17 +37,17 @@ impl Hosts {
 
     /// With access control, the name matters only where a page could gain something without a token:
     /// the bootstrap, and the anonymous policy.
-    fn check(&self, request: &Request, has_acl: bool) -> Result<()> {
+    fn check(&self, request: &Request, app: &App) -> Result<()> {
         let forbidden = |message| Err(Error::new(ErrorKind::Forbidden, message));
         let header =
             |name| request.headers().get(name).map(|value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()));
         // HTTP/2 carries the host in the URI. Only programs send none at all.
         let host = header(HOST).or(request.uri().authority().map(|authority| authority.as_str().into()));
-        let is_exposed = !has_acl
+        let is_exposed = app.acl.is_none()
             || match request.uri().path() {
                 access::BOOTSTRAP => header(ORIGIN).is_some(),
                 path if path.starts_with("/ui/") => false,
-                path => !access::PUBLIC.contains(&path) && access::secret(request.headers()).is_none(),
+                path => !app.is_public(path) && access::secret(request.headers()).is_none(),
             };
         if let Some(host) = host.as_ref().filter(|_| is_exposed)
             && !host.parse::<Authority>().is_ok_and(|authority| self.admits(authority.host()))
@@ -69,7 +69,7 @@ pub async fn guard<F: Future<Output = Response>>(
     request: Request,
     next: impl FnOnce(Request) -> F,
 ) -> Response {
-    let mut response = match app.hosts.check(&request, app.acl.is_some()) {
+    let mut response = match app.hosts.check(&request, app) {
         Ok(()) => next(request).await,
         Err(error) => Style::of(request.uri(), request.headers()).respond(&error),
     };

@@ -2,18 +2,22 @@
 
 mod access;
 mod admin;
+mod admission;
 mod append;
 mod body;
 mod budget;
 mod checkpoints;
+mod connections;
 mod delivery;
 mod error;
 mod guard;
 mod observe;
 mod openapi;
+mod outgoing;
 mod page;
 mod parameters;
 mod resources;
+mod serve;
 mod sql;
 mod state;
 mod status;
@@ -26,12 +30,16 @@ mod views;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::{Extensions, HeaderMap, StatusCode, Version};
+use axum::http::header::CONNECTION;
+use axum::http::{Extensions, HeaderMap, HeaderValue, StatusCode, Version};
 use axum::middleware::{self, Next};
 use axum::response::Response;
+use axum::{Extension, Router};
+use bytes::Bytes;
+use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tower_http::CompressionLevel;
@@ -39,17 +47,22 @@ use tower_http::compression::CompressionLayer;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use self::admission::Admission;
 use self::budget::Budget;
+use self::connections::{Connection, Connections};
 pub use self::guard::Hosts;
 use self::observe::Observer;
+pub use self::serve::serve;
 use crate::acl::Acl;
 use crate::archive::location::Profiles;
 use crate::delivery::Delivery;
+use crate::event::limits::{self, MIB};
 use crate::history::family::Families;
 use crate::leader::recorder as sources;
 use crate::leader::supervisor::Supervisor;
 use crate::log::Log;
 use crate::log::checkpoints::CheckpointSigner;
+use crate::log::read::budget::Seats;
 use crate::resources::Resources;
 use crate::secrets::Redactor;
 use crate::views::Views;
@@ -66,6 +79,9 @@ pub struct Services {
     pub checkpoints: Arc<CheckpointSigner>,
     pub delivery: Arc<Delivery>,
     pub hosts: Hosts,
+    pub client_timeout: Duration,
+    /// Whether `/metrics` needs a token.
+    pub protects_metrics: bool,
     /// Absent if there is no login for SQL.
     pub console: Option<Console>,
     pub redactor: Arc<Redactor>,
@@ -83,10 +99,15 @@ struct App {
     /// Snapshots that may yet be taken or restored.
     snapshots: Arc<Semaphore>,
     observer: Observer,
-    openapi: utoipa::openapi::OpenApi,
+    /// The OpenAPI document, as JSON.
+    openapi: Bytes,
+    admission: Admission,
+    /// For the bodies of appends. While one is parsed, it can take twice its share.
+    appends: Budget,
+    /// For all other bodies.
     budget: Budget,
-    /// Streams and long polls that may yet be opened.
-    readers: Arc<Semaphore>,
+    /// Streams and long polls.
+    readers: Seats,
     stopping: CancellationToken,
 }
 
@@ -102,7 +123,7 @@ impl Deref for App {
 #[derive(Clone, Copy)]
 struct Finite;
 
-pub fn router(services: Services, stopping: CancellationToken) -> Router {
+fn router(services: Services, connections: &Connections, stopping: CancellationToken) -> Router {
     let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())
         .routes(routes!(append::append, page::page))
         .routes(routes!(stream::stream))
@@ -135,18 +156,21 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
         .merge(admin::routes())
         .split_for_parts();
     let app = Arc::new(App {
-        observer: Observer::new(&services),
-        budget: Budget::default(),
-        readers: Arc::new(Semaphore::new(stream::MAX_READERS)),
+        observer: Observer::new(&services, connections),
+        admission: Admission::default(),
+        appends: Budget::new("appends", limits::REQUEST_BYTES, 16 * MIB),
+        budget: Budget::new("requests with a body", limits::APPLY_BYTES, 16 * MIB),
+        // Readers never end by themselves, so they must leave some connections to others.
+        readers: Seats::new(stream::MAX_READERS.min(connections.max_open / 8 * 7), "open readers"),
         services,
         snapshots: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
-        openapi,
+        openapi: serde_json::to_vec(&openapi).expect("only string keys").into(),
         stopping,
     });
     let finite =
         |_: StatusCode, _: Version, _: &HeaderMap, extensions: &Extensions| extensions.get::<Finite>().is_some();
     router
-        .route_layer(middleware::from_fn_with_state(app.clone(), access::identify))
+        .route_layer(middleware::from_fn_with_state(app.clone(), admission::admit))
         .fallback(error::no_route)
         .method_not_allowed_fallback(error::wrong_method)
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(finite))
@@ -155,10 +179,23 @@ pub fn router(services: Services, stopping: CancellationToken) -> Router {
 }
 
 /// What every request passes through. It is one layer, since each clones all those inside it for each request.
-async fn around(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+async fn around(
+    State(app): State<Arc<App>>,
+    Extension(connection): Extension<Arc<Connection>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let rendered = |request| error::render(request, |request| next.run(request));
     let guarded = |request| guard::guard(&app, request, rendered);
-    observe::observe(&app, request, |request| unread::discard(request, guarded)).await
+    let watched = |request| guarded(request).map(|it| outgoing::watch(it, &connection, app.log.read_budget()));
+    let mut response = observe::observe(&app, request, |request| unread::discard(request, watched)).await;
+    // Its buffer has grown for a request that showed no rights, and would stay so.
+    if connection.holds_much() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    // The time for the next request starts now.
+    drop(connection.start_use());
+    response
 }
 
 /// Whether an `Accept` header names this media type.

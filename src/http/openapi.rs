@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Components, InfoBuilder, License, OpenApi, OpenApiBuilder, RefOr, Required, Schema};
@@ -31,8 +32,8 @@ pub fn base() -> OpenApi {
 #[utoipa::path(get, path = "/v1/openapi.json", tag = "Operations", responses(
     (status = 200, description = "OpenAPI 3.1", body = Object),
 ))]
-pub async fn document(State(app): State<Arc<App>>) -> Json<OpenApi> {
-    Json(app.openapi.clone())
+pub async fn document(State(app): State<Arc<App>>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], app.openapi.clone())
 }
 
 /// Why the request failed. 429 and 503 come with `Retry-After`.

@@ -8,9 +8,13 @@ use axum::http::request::Parts;
 use super::error::Failure;
 use crate::error::{Error, Result};
 use crate::filter::query::read_parameters;
+use crate::work::Workers;
+
+/// To compile the patterns of a filter can take a tenth of a second.
+static COMPILERS: Workers = Workers::new(1);
 
 /// The query parameters of one route.
-pub trait QueryParameters: Default {
+pub trait QueryParameters: Default + Send + 'static {
     /// Whether an unknown parameter is ignored, as on Nomad's routes. On our own routes it is an
     /// error, so that a misspelt filter does not give an unfiltered answer.
     const IGNORES_UNKNOWN: bool = false;
@@ -44,7 +48,12 @@ impl<T: QueryParameters, S: Sync> FromRequestParts<S> for Params<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        Ok(Self(T::read(&parts.uri)?))
+        let mut given = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        if !given.any(|(name, value)| name == "filter" && value.contains("matches")) {
+            return Ok(Self(T::read(&parts.uri)?));
+        }
+        let uri = parts.uri.clone();
+        Ok(Self(COMPILERS.run(move |_| T::read(&uri)).await?))
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Health {
     healthy: bool,
 }
 
-/// Whether appends can succeed
+/// Whether appends can succeed, and tails get them
 #[utoipa::path(get, path = "/v1/health", tag = "Operations", responses(
     (status = 200, description = "They can", body = Health),
     (status = "default", response = Failed),

@@ -112,8 +112,7 @@ async fn open(app: &App, caller: &Caller, parameters: StreamParameters, headers:
 
 /// Counts one more open stream or waiting request, until the permit is dropped.
 pub fn reader_permit(app: &App) -> Result<OwnedSemaphorePermit> {
-    let busy = |_| Error::new(ErrorKind::Busy, format!("the server has its limit of {MAX_READERS} open readers"));
-    app.readers.clone().try_acquire_owned().map_err(busy)
+    app.readers.try_take()
 }
 
 /// Makes the body, a chunk at a time and only when the client has taken the one before.
@@ -152,8 +151,8 @@ impl Sender {
                     match self.stopping.run_until_cancelled(self.tail.step(usize::MAX, self.next_heartbeat)).await {
                         Some(Ok(lines)) if lines.is_empty() => continue,
                         Some(Ok(lines)) => return Some(Ok(self.frames(lines))),
-                        // A tail outlasts the database's absence, with heartbeats.
-                        Some(Err(error)) if error.is_retryable() && self.follow => {
+                        // A tail outlasts the database's absence, with heartbeats. Any stream waits for its turn.
+                        Some(Err(error)) if error.kind() == ErrorKind::Busy || error.is_retryable() && self.follow => {
                             tokio::time::sleep(RETRY_PAUSE).await;
                             continue;
                         }

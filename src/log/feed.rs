@@ -1,7 +1,8 @@
 //! The newest batches, read once and encoded once for all of this server's tails.
 //!
 //! The feed never waits for a tail. One that falls out of the ring reads Postgres by itself until
-//! it has caught up.
+//! it has caught up. So does every tail at a batch that the feed cannot read: those that want the batch then get
+//! the error, and the others go on.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,11 +10,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::metrics::Metrics;
 use super::read::meta;
 use super::read::scan::{self, Order};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::{Batch, Cursor};
 use crate::event::limits::MIB;
 use crate::filter::Filter;
@@ -23,6 +26,8 @@ const RING_BYTES: usize = 32 * MIB;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// A read that takes longer starts again, with twice the time: its connection may have gone silent.
 const PATIENCE: Duration = Duration::from_secs(4);
+/// A feed that has made no progress for this long is unhealthy.
+const FAILING_AFTER: Duration = Duration::from_secs(10);
 /// With no tail to serve, the feed only notes the head, and no more often than this.
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
 /// Each round costs a write to every tail. With more than a few, the feed rests in proportion, so that
@@ -74,6 +79,8 @@ pub struct Feed {
     ring: watch::Sender<Ring>,
     /// The ring's head, for those who want no batches. They do not make the feed read any.
     head: watch::Sender<Cursor>,
+    /// Why it has long made no progress.
+    failure: watch::Sender<Option<Error>>,
     woken: Notify,
     subscribed: Notify,
     metrics: Arc<Metrics>,
@@ -83,7 +90,14 @@ impl Feed {
     pub fn new(head: Cursor, metrics: Arc<Metrics>) -> Self {
         metrics.head.set(head.position.cast_signed());
         let ring = watch::Sender::new(Ring { head, ..Ring::default() });
-        Self { ring, head: watch::Sender::new(head), woken: Notify::new(), subscribed: Notify::new(), metrics }
+        Self {
+            ring,
+            head: watch::Sender::new(head),
+            failure: watch::Sender::default(),
+            woken: Notify::new(),
+            subscribed: Notify::new(),
+            metrics,
+        }
     }
 
     /// Says that the log may have grown.
@@ -105,23 +119,23 @@ impl Feed {
         ring
     }
 
-    pub async fn run(self: Arc<Self>, pool: Pool, poll_interval: Duration) {
-        let mut pace = scan::Pace::default();
+    /// Why tails get nothing, if that has long been so.
+    pub fn health(&self) -> Result<()> {
+        let unhealthy = |cause| Err(Error::unavailable(format!("tails get no new batches: {cause}")));
+        self.failure.borrow().as_ref().map_or(Ok(()), unhealthy)
+    }
+
+    /// The pool must be the feed's own, so that no reader can hold it up.
+    pub async fn run(self: Arc<Self>, pool: Pool, poll_interval: Duration, closing: CancellationToken) {
+        closing.run_until_cancelled(self.follow(&pool, poll_interval)).await;
+        _ = tokio::time::timeout(RETRY_PAUSE, pool.close()).await;
+    }
+
+    async fn follow(&self, pool: &Pool, poll_interval: Duration) {
+        let mut pace = scan::Pace::default().taking_large();
         loop {
             _ = tokio::time::timeout(poll_interval, self.woken.notified()).await;
-            let mut patience = PATIENCE;
-            loop {
-                let before = self.head();
-                match tokio::time::timeout(patience, self.advance(&pool, &mut pace)).await {
-                    Ok(Ok(())) => break,
-                    Ok(Err(error)) => {
-                        tracing::debug!(%error, "the feed cannot read the log");
-                        tokio::time::sleep(RETRY_PAUSE).await;
-                    }
-                    Err(_) if self.head() == before => patience *= 2,
-                    Err(_) => {}
-                }
-            }
+            self.catch_up(pool, &mut pace).await;
             let head = self.head();
             self.metrics.head.set(head.position.cast_signed());
             self.head.send_if_modified(|told| std::mem::replace(told, head) != head);
@@ -133,6 +147,42 @@ impl Feed {
         }
     }
 
+    /// Tries until it has brought the ring up to the head of the log.
+    async fn catch_up(&self, pool: &Pool, pace: &mut scan::Pace) {
+        let mut patience = PATIENCE;
+        let mut moved_at = Instant::now();
+        loop {
+            let before = self.head();
+            let error = match tokio::time::timeout(patience, self.advance(pool, pace)).await {
+                Ok(Ok(())) => return self.report(None),
+                _ if self.head() != before => {
+                    moved_at = Instant::now();
+                    self.report(None);
+                    continue;
+                }
+                Ok(Err(error)) => error,
+                Err(_) => {
+                    patience *= 2;
+                    Error::unavailable("the database does not answer")
+                }
+            };
+            tracing::debug!(%error, "the feed cannot read the log");
+            self.metrics.feed_failures.inc();
+            if moved_at.elapsed() > FAILING_AFTER {
+                self.report(Some(error));
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    fn report(&self, failure: Option<Error>) {
+        match (self.failure.send_replace(failure.clone()), failure) {
+            (None, Some(error)) => tracing::error!(%error, "tails get no new batches"),
+            (Some(_), None) => tracing::info!("tails get new batches again"),
+            _ => {}
+        }
+    }
+
     /// Brings the ring up to the head of the log.
     async fn advance(&self, pool: &Pool, pace: &mut scan::Pace) -> Result<()> {
         let mut log_head = None;
@@ -141,7 +191,17 @@ impl Feed {
             if !self.ring.is_closed() {
                 self.metrics.scans.inc();
                 let read =
-                    scan::read(pool, &Filter::default(), cursor.position, u64::MAX, Order::Ascending, pace).await?;
+                    scan::read(pool, &Filter::default(), cursor.position, u64::MAX, Order::Ascending, pace).await;
+                let read = match read {
+                    Err(error) if !error.is_retryable() => {
+                        let head = meta::bounds(pool).await?.head;
+                        tracing::error!(%error, "the feed cannot read a batch, and goes on after it");
+                        self.metrics.feed_failures.inc();
+                        self.start_anew(head);
+                        return Ok(());
+                    }
+                    read => read?,
+                };
                 if continues(cursor, &read.batches) {
                     let entries: Vec<_> =
                         read.batches.into_iter().map(|batch| Entry { line: batch.to_line(), batch }).collect();
@@ -157,8 +217,7 @@ impl Feed {
                 // The head has moved, and a read after that found no way to it, or nobody tails.
                 Some(head) => {
                     self.check_kept(pool, cursor, head).await?;
-                    self.ring
-                        .send_modify(|ring| *ring = Ring { head, generation: ring.generation + 1, ..Ring::default() });
+                    self.start_anew(head);
                     return Ok(());
                 }
                 None => log_head = Some(meta::bounds(pool).await?.head),
@@ -167,6 +226,10 @@ impl Feed {
                 return Ok(());
             }
         }
+    }
+
+    fn start_anew(&self, head: Cursor) {
+        self.ring.send_modify(|ring| *ring = Ring { head, generation: ring.generation + 1, ..Ring::default() });
     }
 
     /// Tells the operator if the newest batch that was known is gone. Each tail finds out for itself.

@@ -26,6 +26,7 @@ pub(crate) struct Metrics {
     pub notifications: Counter,
     pub tails: Gauge,
     pub tails_behind: Gauge,
+    pub feed_failures: Counter,
     pub scans: Counter,
     pub standby_scans: Counter,
     pub replacements: Counter,
@@ -52,6 +53,7 @@ impl Metrics {
             notifications: Counter::default(),
             tails: Gauge::default(),
             tails_behind: Gauge::default(),
+            feed_failures: Counter::default(),
             scans: Counter::default(),
             standby_scans: Counter::default(),
             replacements: Counter::default(),
@@ -89,6 +91,7 @@ impl Metrics {
             "Of those, the ones that are reading from Postgres",
             self.tails_behind.clone(),
         );
+        registry.register("feed_failures", "Reads for the tails that failed", self.feed_failures.clone());
         registry.register("scans", "Queries for batches", self.scans.clone());
         registry.register("standby_scans", "Of those, the ones that the standby served", self.standby_scans.clone());
         registry.register(

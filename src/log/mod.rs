@@ -51,11 +51,13 @@ pub mod read;
 pub mod recorded;
 pub mod segment;
 pub mod update;
+pub mod vital;
 pub mod write;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -63,7 +65,9 @@ use tokio_util::task::TaskTracker;
 use self::feed::Feed;
 use self::metrics::Metrics;
 use self::read::archived::Archive;
+use self::read::budget::ReadBudget;
 use self::read::standby::Standby;
+use self::vital::Vitals;
 use self::write::Queue;
 use crate::error::Result;
 use crate::event::batch::Cursor;
@@ -78,6 +82,8 @@ pub struct Log {
     archive: Option<Arc<dyn Archive>>,
     standby: Option<Arc<Standby>>,
     reads_ahead: Arc<Semaphore>,
+    read_budget: Arc<ReadBudget>,
+    vitals: Vitals,
     metrics: Arc<Metrics>,
     tasks: TaskTracker,
     closing: CancellationToken,
@@ -91,19 +97,55 @@ impl Log {
         let (metrics, tasks, closing) = (Arc::new(Metrics::new()), TaskTracker::new(), CancellationToken::new());
         let feed = Arc::new(Feed::new(read::meta::bounds(&database.pool).await?.head, metrics.clone()));
         let (writer, queue, commits) = write::Writer::new(database.clone(), feed.clone(), metrics.clone());
-        writer.spawn(&tasks, closing.clone())?;
-        tasks.spawn(notify::run(database.clone(), feed.clone(), metrics.clone(), commits));
-        tasks.spawn(closing.clone().run_until_cancelled_owned(feed.clone().run(database.pool.clone(), poll_interval)));
+        let vitals = Vitals::default();
+        tasks.spawn(vitals.spawn("writer", writer.run(closing.clone()))?);
+        let listening = notify::run(database.clone(), feed.clone(), metrics.clone(), commits);
+        let feeding = feed.clone().run(database.with_new_pools().pool, poll_interval, closing.clone());
+        tasks.spawn(vitals.spawn("feed", async { _ = join(listening, feeding).await })?);
         tasks.close();
-        let reads_ahead = Arc::new(Semaphore::new(read::subscription::READS_AHEAD));
-        Ok(Self { database, queue, feed, archive: None, standby: None, reads_ahead, metrics, tasks, closing })
+        Ok(Self {
+            database,
+            queue,
+            feed,
+            archive: None,
+            standby: None,
+            reads_ahead: Arc::new(Semaphore::new(read::subscription::READS_AHEAD)),
+            read_budget: Arc::default(),
+            vitals,
+            metrics,
+            tasks,
+            closing,
+        })
     }
 
     /// Commits what is queued, tells the other servers, and disconnects.
     pub async fn close(&self) {
         self.closing.cancel();
         self.tasks.wait().await;
+        self.disconnect().await;
+    }
+
+    /// Closes the connections on which this handle and its clones run queries.
+    pub(crate) async fn disconnect(&self) {
         _ = tokio::time::timeout(Duration::from_secs(1), self.database.close()).await;
+    }
+
+    /// A handle whose queries wait for those of no other. It is to be [disconnected](Self::disconnect) after use.
+    pub(crate) fn with_own_connections(&self) -> Self {
+        Self { database: self.separate_database(), ..self.clone() }
+    }
+
+    /// Why an append or a tail would fail now, if it would.
+    pub(crate) fn health(&self) -> Result<()> {
+        self.vitals.check().and(self.queue.health()).and(self.feed.health())
+    }
+
+    pub(crate) fn vitals(&self) -> &Vitals {
+        &self.vitals
+    }
+
+    pub(crate) fn read_budget(&self) -> &Arc<ReadBudget> {
+        &self.read_budget
     }
 
     /// The same database with other connections, for those who keep tables of their own beside the log.

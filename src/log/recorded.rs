@@ -113,12 +113,24 @@ impl Log {
         Ok(frames.map(|rows| rows.iter().cloned().map(|row| (row.1, row.2, row.3, row.4)).collect()).collect())
     }
 
-    /// Keeps what the recorder must remember of this epoch, and that no event says.
-    pub(crate) async fn set_resume_state(&self, source: &str, epoch: u32, resume_state: &impl Serialize) -> Result<()> {
+    /// Keeps what the recorder must remember of this epoch, and that no event says. Fails if the term is over.
+    pub(crate) async fn set_resume_state(
+        &self,
+        Term(term): Term,
+        source: &str,
+        epoch: u32,
+        resume_state: &impl Serialize,
+    ) -> Result<()> {
         let json = serde_json::to_string(resume_state).expect("only string keys");
-        let sql = "UPDATE annals.epochs SET bearings = $3 WHERE source = $1 AND epoch = $2";
-        let query = sqlx::query(sql).bind(source).bind(epoch.cast_signed()).bind(json);
-        timed(query.execute(&self.database.pool)).await.map(drop)
+        // The lock makes the next leader's election wait, so that it reads its resume state after this write.
+        let sql = "WITH held AS (SELECT FROM annals.lease WHERE term = $4 FOR SHARE),
+                        stored AS (UPDATE annals.epochs SET bearings = $3 FROM held WHERE source = $1 AND epoch = $2)
+                   SELECT EXISTS (SELECT FROM held)";
+        let query = sqlx::query_scalar(sql).bind(source).bind(epoch.cast_signed()).bind(json).bind(term);
+        match timed(query.fetch_one(&self.database.pool)).await? {
+            true => Ok(()),
+            false => Err(Error::conflict("another server has taken the lease")),
+        }
     }
 
     /// An error that an earlier recorder reported stays until there is a newer one.

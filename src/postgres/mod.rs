@@ -30,7 +30,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Database {
     /// For reads.
     pub(crate) pool: Pool,
-    /// For the one small query that appends wait for, which must not queue behind reads.
+    /// For the small queries that appends wait for, which must not queue behind reads.
     pub(crate) reserve: Pool,
     route: Arc<Route>,
 }

@@ -18,8 +18,8 @@ use crate::operator::members;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
 
-/// The chores that a server runs whether or not it leads.
-pub fn of_every_server(Leader { log, member, recorders, .. }: &Leader) -> Vec<Box<dyn Chore>> {
+/// The chores that a server runs whether or not it leads. They share the lease's thread, and so must be light.
+pub fn of_every_server(Leader { member, recorders, .. }: &Leader, log: &Log) -> Vec<Box<dyn Chore>> {
     let mut chores = Vec::new();
     chores.extend(member.clone().map(|member| member.heartbeats(log.clone())));
     chores.extend((!recorders.is_empty()).then(|| neglect_warning(log.clone(), recorders.clone())));

@@ -1,8 +1,10 @@
 //! A server among the others: its membership, and the work that it does while it holds the lease.
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -57,17 +59,32 @@ impl Leader {
         Ok(())
     }
 
-    pub async fn run(self, stop: CancellationToken) {
+    /// Starts the election and the heartbeats, on a thread and on connections that no request can take. The future
+    /// ends once the server has left, after `stop`.
+    pub fn start(self, stop: CancellationToken) -> Result<impl Future<Output = ()> + use<>> {
+        let log = self.log.clone();
+        log.vitals().spawn("lease", Arc::new(self).run(Handle::current(), stop))
+    }
+
+    /// The leader's work runs on `workers`.
+    async fn run(self: Arc<Self>, workers: Handle, stop: CancellationToken) {
         let id = self.member.as_ref().map_or_else(uuid::Uuid::new_v4, |member| member.id);
-        let mut tasks = self.spawn_chores(chores::of_every_server(&self), &CancellationToken::new());
+        let log = self.log.with_own_connections();
+        let mut tasks = self.spawn_chores(chores::of_every_server(&self, &log), &CancellationToken::new());
         let outvoted = || self.settled.notify_one();
-        election::lead(&self.log, id, &stop, outvoted, |term, ending| self.work(term, ending)).await;
+        let work = |term, ending| {
+            let leader = self.clone();
+            let work = workers.spawn(async move { leader.work(term, ending).await });
+            async { _ = work.await.map_err(|error| error.try_into_panic().map(resume_unwind)) }
+        };
+        election::lead(&log, id, &stop, outvoted, work).await;
         // A heartbeat after the server has left would make it join again.
         tasks.shutdown().await;
         if let Some(member) = &self.member {
             // If this fails, the next leader notices.
-            _ = timeout(LEAVE_TIMEOUT, member.leave(&self.log)).await;
+            _ = timeout(LEAVE_TIMEOUT, member.leave(&log)).await;
         }
+        log.disconnect().await;
     }
 
     /// Gives each chore a task of its own, so that none delays another, or the renewal of the lease.

@@ -15,13 +15,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use self::https::Https;
 pub use self::https::Identity;
 pub use self::key::KeyConfig;
 use self::leader::Leader;
@@ -55,7 +55,9 @@ const BACKLOG_CONNECTIONS: u32 = 4096;
 pub struct Config {
     pub listen: SocketAddr,
     pub https: Option<Identity>,
+    pub client_timeout: Duration,
     pub acl: bool,
+    pub protects_metrics: bool,
     pub is_listed: bool,
     pub allowed_hosts: Vec<String>,
     pub storage: Storage,
@@ -88,7 +90,7 @@ pub struct Server {
     pub postgres: Option<ManagedPostgres>,
     listener: TcpListener,
     services: Services,
-    https: Option<Https>,
+    https: Option<watch::Receiver<TlsAcceptor>>,
     leading: JoinHandle<()>,
     stop: CancellationToken,
 }
@@ -106,7 +108,7 @@ impl Server {
         };
         let socket = bind(config.listen).map_err(cannot_listen)?;
         let (address, https) =
-            (socket.local_addr().map_err(cannot_listen)?, config.https.as_ref().map(Https::new).transpose()?);
+            (socket.local_addr().map_err(cannot_listen)?, config.https.as_ref().map(Identity::watch).transpose()?);
         let (postgres, settings) = match &config.storage {
             Storage::External(settings) => (None, Settings::clone(settings)),
             Storage::Managed { data_dir, postgres_bin } => {
@@ -126,31 +128,21 @@ impl Server {
             member.join(&leader.log).await?;
         }
         let settled = leader.settled.clone();
-        let leading = tokio::spawn(leader.run(stop.clone()));
+        let leading = tokio::spawn(leader.start(stop.clone())?);
         _ = tokio::time::timeout(ELECTION_WAIT, settled.notified()).await;
         let listener = socket.listen(BACKLOG_CONNECTIONS).map_err(cannot_listen)?;
         Ok(Self { address, postgres, listener, services, https, leading, stop })
     }
 
-    /// Serves until it is told to stop. Then streams end, recorders and appends finish, and Postgres
-    /// stops, in that order.
-    pub async fn run(self) {
+    /// Serves until it is told to stop, or a [vital](crate::log::vital) task has died, which is an error. Then
+    /// streams end, recorders and appends finish, and Postgres stops, in that order.
+    pub async fn run(self) -> Result<()> {
         let log = self.services.log.clone();
         let views = self.services.views.clone();
         let stop = self.stop;
-        // Given the router itself, axum would copy its table of routes for each connection.
-        let router = http::router(self.services, stop.clone()).into_make_service();
-        let stopped = stop.clone().cancelled_owned();
-        let mut serving = match self.https {
-            Some(https) => {
-                tokio::spawn(axum::serve(https.on(self.listener), router).with_graceful_shutdown(stopped).into_future())
-            }
-            None => {
-                let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
-                tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(stopped).into_future())
-            }
-        };
-        stop.cancelled().await;
+        let mut serving = tokio::spawn(http::serve(self.listener, self.https, self.services, stop.clone()));
+        stop.run_until_cancelled(log.vitals().death()).await;
+        stop.cancel();
         tracing::info!("stopping");
 
         // A client that has stalled must not hold the server for ever.
@@ -162,6 +154,7 @@ impl Server {
             _ = tokio::time::timeout(Duration::from_millis(500), serving).await;
         }
         _ = tokio::task::spawn_blocking(|| drop(self.postgres)).await;
+        log.vitals().check()
     }
 }
 
@@ -244,6 +237,8 @@ async fn assemble(
             checkpoints,
             delivery,
             hosts,
+            client_timeout: config.client_timeout,
+            protects_metrics: config.protects_metrics,
             console,
             redactor,
             families: config.families.clone(),

@@ -39,8 +39,7 @@ pub async fn run(options: Options, matches: &ArgMatches) -> Result<()> {
     tracing::info!(address = %server.address, version = env!("CARGO_PKG_VERSION"), "ready");
     // A server must go on even if nobody reads its output.
     _ = io::stdout().write_all(banner(&server, &config).as_bytes());
-    server.run().await;
-    Ok(())
+    Ok(server.run().await?)
 }
 
 /// Starts a server inside this process, from the flags of `annals serve` and with these lists in place of the
@@ -53,7 +52,7 @@ pub async fn start_server(
     let command = Options::augment_args(clap::Command::new("serve").no_binary_name(true));
     let options = Options::from_arg_matches(&command.try_get_matches_from(flags)?)?;
     let server = Server::start(&options.into_config(families, projections).await?, CancellationToken::new()).await?;
-    Ok((server.address, AbortOnDropHandle::new(tokio::spawn(server.run()))))
+    Ok((server.address, AbortOnDropHandle::new(tokio::spawn(async { server.run().await.expect("the server runs") }))))
 }
 
 fn banner(server: &Server, config: &Config) -> String {

@@ -29,6 +29,7 @@ use crate::views::Projections;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:4650";
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_SQL_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_RETAINED_OBJECTS: u64 = 10_000;
 const MIN_AGE: Duration = Duration::from_secs(1);
@@ -123,6 +124,12 @@ pub struct Options {
     /// Require a token, with Nomad's access control
     #[arg(long, env = "ANNALS_ACL", value_parser = BoolishValueParser::new())]
     acl: bool,
+    /// With --acl, serve /metrics only to a token that has operator:read
+    #[arg(long, env = "ANNALS_PROTECT_METRICS", value_parser = BoolishValueParser::new())]
+    protect_metrics: bool,
+    /// How long a client has to send its headers, or to take more of an answer [default: 30s]
+    #[arg(long, env = "ANNALS_CLIENT_TIMEOUT", value_name = "DURATION")]
+    client_timeout: Option<String>,
     /// Serve HTTPS with this certificate chain in PEM, which SIGHUP has read again
     #[arg(long, env = "ANNALS_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -210,6 +217,8 @@ impl Options {
             insecure: switch("insecure", self.insecure, file.insecure),
             unlisted: switch("unlisted", self.unlisted, file.unlisted),
             acl: switch("acl", self.acl, file.acl),
+            protect_metrics: switch("protect_metrics", self.protect_metrics, file.protect_metrics),
+            client_timeout: self.client_timeout.or(file.client_timeout),
             allow_host: list(self.allow_host, file.allow_host),
             poll_interval: self.poll_interval.or(file.poll_interval),
             log_level: self.log_level.or(file.log_level),
@@ -270,6 +279,7 @@ impl Options {
             !self.allow_exec || self.acl || listen.ip().is_loopback(),
             "--allow-exec needs --acl beyond loopback: whoever can connect could run any program here"
         );
+        ensure!(!self.protect_metrics || self.acl, "--protect-metrics needs --acl: without it there are no tokens");
         let https = match (self.tls_cert, self.tls_key) {
             (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
             (None, None) => None,
@@ -329,7 +339,9 @@ impl Options {
             does_upkeep: !self.no_upkeep,
             listen,
             https,
+            client_timeout: time::setting("--client-timeout", &self.client_timeout, DEFAULT_CLIENT_TIMEOUT)?,
             acl: self.acl,
+            protects_metrics: self.protect_metrics,
             is_listed: !self.unlisted,
             allowed_hosts: self.allow_host,
             storage,

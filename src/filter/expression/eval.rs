@@ -1,13 +1,26 @@
 //! Evaluates an expression against the text of an event, reading only the fields that it names.
+//!
+//! A step is about one byte that is read.
 
 use std::borrow::Cow;
 
 use super::{Binding, Literal, Node, Root, Selector, Test};
 use crate::event::Event;
 use crate::json::{Json, Kind};
+use crate::work::{OutOfSteps, Steps};
 
-pub fn matches(node: &Node, event: &Event) -> bool {
-    Scope { event, items: Vec::new() }.holds(node)
+/// What it costs to visit a node or an item, however small.
+const STEPS_PER_VISIT: usize = 16;
+
+type Outcome<T> = Result<T, OutOfSteps>;
+
+pub fn matches(node: &Node, event: &Event, steps: &mut Steps) -> Outcome<bool> {
+    Scope { event, items: Vec::new(), steps }.holds(node)
+}
+
+/// Whether any of the items gives `wanted`. It looks no further than that one.
+fn any_is<T>(wanted: bool, items: impl Iterator<Item = T>, test: impl FnMut(T) -> Outcome<bool>) -> Outcome<bool> {
+    Ok(items.map(test).find(|outcome| *outcome != Ok(!wanted)).transpose()?.is_some())
 }
 
 #[derive(Clone)]
@@ -29,20 +42,23 @@ struct Scope<'a> {
     event: &'a Event,
     /// Where each enclosing `any` or `all` stands.
     items: Vec<Item<'a>>,
+    steps: &'a mut Steps,
 }
 
 impl<'a> Scope<'a> {
-    fn holds(&mut self, node: &Node) -> bool {
-        match node {
-            Node::Or(nodes) => nodes.iter().any(|node| self.holds(node)),
-            Node::And(nodes) => nodes.iter().all(|node| self.holds(node)),
-            Node::Not(node) => !self.holds(node),
-            Node::Test { selector, test, negated } => {
-                self.select(selector).is_some_and(|value| value.passes(test) != *negated)
-            }
+    fn holds(&mut self, node: &Node) -> Outcome<bool> {
+        self.steps.take(STEPS_PER_VISIT)?;
+        Ok(match node {
+            Node::Or(nodes) => any_is(true, nodes.iter(), |node| self.holds(node))?,
+            Node::And(nodes) => !any_is(false, nodes.iter(), |node| self.holds(node))?,
+            Node::Not(node) => !self.holds(node)?,
+            Node::Test { selector, test, negated } => match self.select(selector)? {
+                Some(value) => value.passes(test, self.steps)? != *negated,
+                None => false,
+            },
             Node::Each { selector, all, body } => {
-                let Some(mut items) = self.select(selector).and_then(|value| value.items()) else {
-                    return false;
+                let Some(items) = self.select(selector)?.and_then(|value| value.items()) else {
+                    return Ok(false);
                 };
                 let holds = |item| {
                     self.items.push(item);
@@ -50,14 +66,15 @@ impl<'a> Scope<'a> {
                     self.items.pop();
                     holds
                 };
-                if *all { items.all(holds) } else { items.any(holds) }
+                any_is(!all, items, holds)? != *all
             }
-        }
+        })
     }
 
-    fn select(&self, selector: &Selector) -> Option<Value<'a>> {
+    /// It also pays for reading the value that it returns once.
+    fn select(&mut self, selector: &Selector) -> Outcome<Option<Value<'a>>> {
         let event = self.event;
-        let root = match selector.root {
+        let mut value = match selector.root {
             Root::Topic => Value::text(&event.topic),
             Root::Type => Value::text(&event.kind),
             Root::Key => Value::text(&event.key),
@@ -72,11 +89,18 @@ impl<'a> Scope<'a> {
                 (Binding::Key | Binding::Sole, item) => item.key.clone(),
             },
         };
-        selector.path.iter().try_fold(root, |value, step| match value {
-            Value::Json(json) => json.get(step).map(Value::json),
-            Value::Texts(texts) => texts.get(step.parse::<usize>().ok()?).map(|text| Value::text(text)),
-            Value::Text(_) | Value::Count(_) => None,
-        })
+        self.steps.take(value.size())?;
+        for name in &selector.path {
+            let inner = match value {
+                Value::Json(json) => json.get(name).map(Value::json),
+                Value::Texts(texts) => name.parse().ok().and_then(|at: usize| texts.get(at)).map(|it| Value::text(it)),
+                Value::Text(_) | Value::Count(_) => None,
+            };
+            let Some(inner) = inner else { return Ok(None) };
+            self.steps.take(inner.size())?;
+            value = inner;
+        }
+        Ok(Some(value))
     }
 }
 
@@ -89,23 +113,32 @@ impl<'a> Value<'a> {
         json.as_str().map_or(Self::Json(json), Self::Text)
     }
 
-    fn passes(&self, test: &Test) -> bool {
-        match (test, self) {
+    fn size(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Count(_) => 1,
+            Self::Texts(texts) => texts.len() * STEPS_PER_VISIT,
+            Self::Json(json) => json.text().len(),
+        }
+    }
+
+    fn passes(&self, test: &Test, steps: &mut Steps) -> Outcome<bool> {
+        Ok(match (test, self) {
             (Test::Equals(literal), _) => self.equals(literal),
             (Test::Contains(literal), Self::Text(text)) => text.contains(&literal.text),
             (Test::Contains(literal), Self::Json(json)) if json.kind() == Kind::Object => {
                 json.get(&literal.text).is_some()
             }
-            (Test::Contains(literal), _) => {
-                self.items().is_some_and(|mut items| items.any(|item| item.value.equals(literal)))
-            }
-            (Test::Matches(pattern), Self::Text(text)) => pattern.is_match(text),
+            (Test::Contains(literal), _) => any_is(true, self.items().into_iter().flatten(), |item| {
+                steps.take(STEPS_PER_VISIT).map(|()| item.value.equals(literal))
+            })?,
+            (Test::Matches(pattern), Self::Text(text)) => pattern.is_match(text, steps)?,
             (Test::Empty, Self::Text(text)) => text.is_empty(),
             (Test::Empty, _) => self.items().is_some_and(|mut items| items.next().is_none()),
             (Test::Nil, Self::Json(json)) => json.kind() == Kind::Null,
             (Test::Nil, Self::Texts(texts)) => texts.is_empty(),
             (Test::Matches(_) | Test::Nil, _) => false,
-        }
+        })
     }
 
     fn equals(&self, literal: &Literal) -> bool {

@@ -4,18 +4,26 @@
 mod eval;
 mod lex;
 mod parse;
+mod pattern;
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use self::pattern::Pattern;
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, limits};
+use crate::work::{OutOfSteps, Steps};
+
+/// Patterns of this size take no more than their reader does, and so always have room.
+const SMALL_PATTERN_BYTES: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Expression {
     text: String,
     root: Arc<Node>,
+    /// The memory of the patterns that nobody else had compiled.
+    new_pattern_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -41,7 +49,7 @@ enum Node {
 enum Test {
     Equals(Literal),
     Contains(Literal),
-    Matches(regex::Regex),
+    Matches(Arc<Pattern>),
     Empty,
     Nil,
 }
@@ -95,12 +103,33 @@ impl Expression {
                 limits::EXPRESSION_BYTES
             )));
         }
-        Ok(Self { text: text.to_owned(), root: Arc::new(parse::parse(text, payload_fields)?) })
+        let (root, new_pattern_bytes) = parse::parse(text, payload_fields)?;
+        Ok(Self { text: text.to_owned(), root: Arc::new(root), new_pattern_bytes })
     }
 
-    pub fn matches(&self, event: &Event) -> bool {
-        eval::matches(&self.root, event)
+    /// Refuses a reader's expression whose patterns do not fit beside those that are in use.
+    pub fn check_room(&self) -> Result<()> {
+        if self.new_pattern_bytes > SMALL_PATTERN_BYTES && pattern::compiled_bytes() > limits::ALL_PATTERN_BYTES {
+            let limit = limits::ALL_PATTERN_BYTES / limits::MIB;
+            let message = format!("the patterns of this server's readers have their limit of {limit} MiB");
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        Ok(())
     }
+
+    /// Judges one event by itself. Fails if that is past the limit of steps.
+    pub fn matches(&self, event: &Event) -> Result<bool> {
+        let limit = limits::filter_steps(event.size());
+        self.matches_within(event, &mut Steps::new(limit)).map_err(|OutOfSteps| too_costly(limit))
+    }
+
+    pub(super) fn matches_within(&self, event: &Event, steps: &mut Steps) -> Result<bool, OutOfSteps> {
+        eval::matches(&self.root, event, steps)
+    }
+}
+
+pub fn too_costly(limit: u64) -> Error {
+    Error::invalid(format!("the filter is past the limit of {limit} steps: simplify its patterns and its loops"))
 }
 
 impl FromStr for Expression {
@@ -135,7 +164,7 @@ mod tests {
             .with_filter_keys(["web"])
             .with_payload(payload.parse().unwrap());
         event.index = 42;
-        assert_eq!(text.parse::<Expression>().unwrap().matches(&event), expected, "{text}");
+        assert_eq!(text.parse::<Expression>().unwrap().matches(&event), Ok(expected), "{text}");
     }
 
     #[test]
@@ -225,6 +254,15 @@ mod tests {
     }
 
     #[test]
+    fn a_loop_pays_for_what_it_reads_again() {
+        let payload = format!(r#"{{"List":[{}0],"Last":1}}"#, "0,".repeat(20_000));
+        let event = Event::new("Test", "", "").with_payload(payload.parse().unwrap());
+        let run = |text: &str| text.parse::<Expression>().unwrap().matches_within(&event, &mut Steps::new(5_000_000));
+        assert_eq!(run("any Payload.List as x { x == 2 }"), Ok(false));
+        assert_eq!(run("any Payload.List as x { Payload.Last == 2 }"), Err(OutOfSteps));
+    }
+
+    #[test]
     fn errors_say_where_and_what() {
         for (text, expected) in [
             ("Topic = Job", "at character 7: expected an operator (==, !=, in, contains, matches, is), found \"=\""),
@@ -249,7 +287,7 @@ mod tests {
             assert_eq!(text.parse::<Expression>().unwrap_err().to_string(), expected, "{text}");
         }
         let large = |count| vec![r"Key matches `\w{20}`"; count].join(" or ").parse::<Expression>();
-        assert!(large(1).is_ok() && large(100).unwrap_err().to_string().contains("exceeds size limit"));
+        assert!(large(1).is_ok() && large(100).unwrap_err().to_string().contains("past the limit of 4 MiB"));
         let deep = "(".repeat(2000).parse::<Expression>().unwrap_err();
         assert!(deep.to_string().contains("deeper than the limit of 32"), "{deep}");
     }

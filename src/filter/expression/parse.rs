@@ -12,21 +12,26 @@
 //! selector = name { "." name | "[" string "]" } | json-pointer
 //! ```
 
+use std::sync::Arc;
+
 use super::lex::{self, Token};
+use super::pattern::Pattern;
 use super::{Binding, Literal, Node, Root, Selector, Test};
 use crate::error::{Error, Result, excerpt};
 use crate::event::limits;
 use crate::json::{Json, Kind};
 
-pub fn parse(text: &str, payload_fields: Option<&[&str]>) -> Result<Node> {
-    let mut parser = Parser { text, payload_fields, tokens: lex::tokens(text)?, next: 0, depth: 0, scopes: Vec::new() };
+/// Also returns the memory of the patterns that nobody else had compiled.
+pub fn parse(text: &str, payload_fields: Option<&[&str]>) -> Result<(Node, usize)> {
+    let mut parser = Parser { text, payload_fields, tokens: lex::tokens(text)?, ..Parser::default() };
     let node = parser.or()?;
     match parser.peek(0) {
-        Token::End => Ok(node),
+        Token::End => Ok((node, parser.new_pattern_bytes)),
         _ => Err(parser.expected("'and', 'or' or the end")),
     }
 }
 
+#[derive(Default)]
 struct Parser<'a> {
     text: &'a str,
     /// If given, these stand in place of the fields of an event.
@@ -36,6 +41,8 @@ struct Parser<'a> {
     depth: usize,
     /// The names bound by each enclosing `any` or `all`, outermost first.
     scopes: Vec<Vec<(&'a str, Binding)>>,
+    pattern_bytes: usize,
+    new_pattern_bytes: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -197,17 +204,15 @@ impl<'a> Parser<'a> {
         Ok(Literal { number: number.map(Json::to_canonical), text })
     }
 
-    fn pattern(&mut self) -> Result<regex::Regex> {
+    fn pattern(&mut self) -> Result<Arc<Pattern>> {
         let start = self.next;
-        let patterns = self.tokens.iter().filter(|(_, token)| *token == Token::Word("matches")).count();
-        let share = limits::PATTERN_BYTES / patterns;
-        let mut builder = regex::RegexBuilder::new(&self.literal()?.text);
-        builder.size_limit(share).dfa_size_limit(share).build().map_err(|error| {
-            // A syntax error comes as a drawing, whose last line is the cause.
-            let text = error.to_string();
-            let cause = text.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            self.error(start, format_args!("the pattern is invalid: {cause}"))
-        })
+        let pattern = Pattern::shared(&self.literal()?.text, limits::PATTERN_BYTES.saturating_sub(self.pattern_bytes));
+        let pattern = pattern.map_err(|cause| self.error(start, format_args!("the pattern is invalid: {cause}")))?;
+        self.pattern_bytes += pattern.size();
+        if Arc::strong_count(&pattern) == 1 {
+            self.new_pattern_bytes += pattern.size();
+        }
+        Ok(pattern)
     }
 
     fn word(&mut self, what: &str) -> Result<&'a str> {

@@ -76,7 +76,8 @@ async fn read(
     buffer: &Buffer,
 ) -> Result<()> {
     loop {
-        let resuming = Recording::resume(&context.log, &cluster.name, buffer, status, context.redactor.as_deref());
+        let resuming =
+            Recording::resume(&context.log, context.term, &cluster.name, buffer, status, context.redactor.as_deref());
         let Some(recording) = context.stop.run_until_cancelled(resuming).await.transpose()? else { return Ok(()) };
         let recorder =
             ActiveRecorder { cluster, api: Api::new(cluster), status, health: Health::new(cluster, status), recording };

@@ -17,6 +17,7 @@ use crate::kubernetes::views;
 use crate::leader::recorder::buffer::Buffer;
 use crate::leader::recorder::status::RecorderStatus;
 use crate::log::Log;
+use crate::log::lease::Term;
 use crate::secrets::Redactor;
 use crate::views::LaggingTables;
 
@@ -42,6 +43,7 @@ pub struct Cursor {
 
 pub struct Recording<'a> {
     log: &'a Log,
+    term: Term,
     tables: LaggingTables,
     source: &'a str,
     epoch: u32,
@@ -56,6 +58,7 @@ pub struct Recording<'a> {
 impl<'a> Recording<'a> {
     pub async fn resume(
         log: &'a Log,
+        term: Term,
         source: &'a str,
         buffer: &'a Buffer,
         status: &'a RecorderStatus<'a>,
@@ -66,6 +69,7 @@ impl<'a> Recording<'a> {
         let (resume_state, saved) = (watch::Sender::new(saved.clone()), Mutex::new(saved));
         Ok(Self {
             log,
+            term,
             tables: LaggingTables::new(log, views::NAME),
             source,
             epoch: resume.epoch,
@@ -98,7 +102,7 @@ impl<'a> Recording<'a> {
         let resume_state = self.resume_state.borrow().clone();
         self.buffer.flush().await;
         if resume_state != *saved {
-            self.log.set_resume_state(self.source, self.epoch, &resume_state).await?;
+            self.log.set_resume_state(self.term, self.source, self.epoch, &resume_state).await?;
             *saved = resume_state;
         }
         Ok(())

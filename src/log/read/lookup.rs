@@ -30,7 +30,8 @@ impl Log {
                    ) AND topic = $3 AND namespace = $4 AND filter_keys[2] = $5
                    UNION ALL
                    SELECT payload FROM annals.kept
-                   WHERE source = $1 AND index = $2 AND system AND topic = $3 AND namespace = $4 AND filter_keys[2] = $5";
+                   WHERE source = $1 AND index = $2 AND system AND topic = $3 AND namespace = $4 AND filter_keys[2] = $5
+                   LIMIT 1";
         let query = sqlx::query_scalar(sql).bind(source::LOCAL).bind(index.cast_signed());
         let query = query.bind(notices::RESOURCE).bind(id.namespace()).bind(id.filter_key());
         timed(query.fetch_optional(&self.database.pool)).await

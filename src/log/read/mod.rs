@@ -2,7 +2,9 @@
 //! No connection is held between two steps, so a slow client costs the database nothing.
 
 pub(crate) mod archived;
+pub(crate) mod budget;
 pub(crate) mod count;
+mod filtering;
 mod lookup;
 pub(crate) mod meta;
 pub(crate) mod page;

@@ -4,7 +4,7 @@
 
 use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
-use sqlx::{PgExecutor, Postgres, QueryBuilder, Row};
+use sqlx::{PgExecutor, Postgres, QueryBuilder, Row, ValueRef};
 
 use super::timed;
 use crate::error::{Error, Result};
@@ -15,7 +15,7 @@ use crate::event::limits::MIB;
 use crate::filter::Filter;
 use crate::json::payload::Payload;
 
-/// A read ends with the batch that crosses this.
+/// A read ends with the batch that crosses this. A batch that crosses it alone is large.
 pub(super) const READ_BYTES: usize = 2 * MIB;
 const MAX_ROWS: usize = 4096;
 
@@ -35,19 +35,41 @@ impl Order {
 #[derive(Clone, Copy)]
 pub struct Pace {
     rows: usize,
+    /// Without this, a read ends before a large batch.
+    takes_large: bool,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { rows: 128 }
+        Self { rows: 128, takes_large: false }
+    }
+}
+
+impl Pace {
+    /// For a read of one batch, however large.
+    pub const LARGE: Self = Self { rows: 1, takes_large: true };
+
+    /// For the feed, which is a single reader.
+    pub fn taking_large(self) -> Self {
+        Self { takes_large: true, ..self }
     }
 }
 
 pub struct Read {
     /// In the order asked for, each with all of its events that can match.
     pub batches: Vec<Batch>,
-    /// Whether the range holds no more. If it may, there is at least one batch.
+    /// Whether the range holds no more. If it may, there is at least one batch, unless the next is large.
     pub complete: bool,
+}
+
+impl Read {
+    pub(super) fn size(&self) -> usize {
+        self.batches.iter().map(Batch::size).sum()
+    }
+
+    pub(super) fn is_before_large(&self) -> bool {
+        self.batches.is_empty() && !self.complete
+    }
 }
 
 /// Reads from the positions above `after`, up to and with `last`.
@@ -60,7 +82,7 @@ pub async fn read(
     pace: &mut Pace,
 ) -> Result<Read> {
     let mut query = QueryBuilder::new("");
-    select(&mut query, filter, after, last);
+    select(&mut query, filter, (after, last), *pace);
     // The ties are the rest of the last batch.
     query.push(order.clause()).push(" FETCH FIRST (").push_bind(pace.rows as i64).push(") ROWS WITH TIES");
     fetch(source, query, pace).await
@@ -79,18 +101,23 @@ pub(super) async fn read_sparse(
     // So fenced, the search is planned to find all rows, and cannot gamble on finding enough early.
     // It still stops once it has.
     let mut query = QueryBuilder::new("WITH found AS MATERIALIZED (");
-    select(&mut query, filter, after, last);
+    select(&mut query, filter, (after, last), pace);
     query.push(") SELECT * FROM (SELECT * FROM found LIMIT ").push_bind(pace.rows as i64);
     query.push(") it").push(order.clause());
     fetch(source, query, &mut pace).await
 }
 
-fn select(query: &mut QueryBuilder<Postgres>, filter: &Filter, after: u64, last: u64) {
+fn select(query: &mut QueryBuilder<Postgres>, filter: &Filter, (after, last): (u64, u64), pace: Pace) {
     query.push(
         "SELECT position, ord, index, source, epoch, time, recorded_at, system, actor, prev_hash, hash,
-                topic, type, key, namespace, filter_keys, payload
-         FROM annals.log WHERE position > ",
+                topic, type, key, namespace, filter_keys, ",
     );
+    match pace.takes_large {
+        true => query.push("payload"),
+        // Postgres knows the length of a payload without reading it.
+        false => query.push(format_args!("CASE WHEN octet_length(payload) <= {READ_BYTES} THEN payload END")),
+    };
+    query.push(" FROM annals.log WHERE position > ");
     query.push_bind(after.cast_signed()).push(" AND position <= ").push_bind(i64::try_from(last).unwrap_or(i64::MAX));
     narrow(query, filter);
 }
@@ -99,19 +126,29 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
     let (mut batches, mut rows, mut bytes) = (Vec::<(Batch, Vec<(i32, Event)>)>::new(), 0, 0);
     let drained = timed(async {
         let mut stream = query.build().fetch(source);
+        let mut batch_bytes = 0;
         while let Some(row) = stream.try_next().await? {
             let position = row.try_get::<i64, _>(0)?.cast_unsigned();
-            let event = (row.try_get(1)?, event(&row).map_err(|error| damaged(position, error))?);
-            let size = event.1.size();
-            match batches.last_mut() {
-                Some((batch, events)) if batch.position == position => match has_header_of(batch, &row)? {
-                    true => events.push(event),
-                    false => return Err(damaged(position, Error::internal("its rows disagree"))),
-                },
-                _ if bytes >= READ_BYTES => return Ok(false),
-                _ => batches.push((header(&row)?, vec![event])),
+            if batches.last().is_none_or(|(batch, _)| batch.position != position) {
+                if bytes >= READ_BYTES {
+                    return Ok(false);
+                }
+                batches.push((header(&row).map_err(|error| damaged(position, error))?, Vec::new()));
+                batch_bytes = 0;
             }
-            (rows, bytes) = (rows + 1, bytes + size);
+            if !pace.takes_large && (batch_bytes > READ_BYTES || row.try_get_raw(16)?.is_null()) {
+                batches.pop();
+                return Ok(false);
+            }
+            let (batch, events) = batches.last_mut().expect("one was pushed");
+            if !events.is_empty() && !has_header_of(batch, &row).map_err(|error| damaged(position, error))? {
+                return Err(damaged(position, Error::internal("its rows disagree")));
+            }
+            let event = event(&row).map_err(|error| damaged(position, error))?;
+            rows += 1;
+            bytes += event.size();
+            batch_bytes += event.size();
+            events.push((row.try_get(1)?, event));
         }
         Ok::<_, Error>(true)
     })
@@ -120,7 +157,7 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
     let complete = drained && rows < pace.rows;
     if !complete {
         // Aim below the limit in bytes: the rows past it are sent for nothing.
-        pace.rows = (rows * (READ_BYTES / 4 * 3) / bytes).clamp(1, MAX_ROWS.min(pace.rows * 4));
+        pace.rows = (rows * (READ_BYTES / 4 * 3) / bytes.max(1)).clamp(1, MAX_ROWS.min(pace.rows * 4));
     }
     let batches = batches.into_iter().map(|(batch, mut events)| {
         events.sort_unstable_by_key(|(ord, _)| *ord);

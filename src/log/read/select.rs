@@ -29,6 +29,7 @@ pub struct Selection {
 impl Log {
     /// A query without a source reads the default one, and one without a namespace reads all.
     pub(crate) async fn select(&self, query: Query, gate: Option<Arc<dyn Gate>>) -> Result<Selection> {
+        query.expression.iter().try_for_each(|expression| expression.check_room())?;
         let pool = &self.database.pool;
         let bounds = meta::bounds(pool).await?;
         let source = match query.source.as_deref() {

@@ -76,6 +76,21 @@ impl Log {
         order: Order,
         window: &mut Window,
     ) -> Result<(Read, (u64, u64))> {
+        let (read, part) = self.scan_window(filter, range, order, window).await?;
+        if !read.is_before_large() {
+            return Ok((read, part));
+        }
+        let _seat = self.read_budget.admit(&self.read_budget.large_scans).await?;
+        self.scan_window(filter, range, order, &mut window.for_large_batch()).await
+    }
+
+    async fn scan_window(
+        &self,
+        filter: &Filter,
+        range: (u64, u64),
+        order: Order,
+        window: &mut Window,
+    ) -> Result<(Read, (u64, u64))> {
         loop {
             self.metrics.scans.inc();
             let part = window.of(range, order);

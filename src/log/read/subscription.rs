@@ -9,6 +9,8 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::budget::{Charged, Reader};
+use super::filtering;
 use super::meta::{self, Confirmed};
 use super::scan::{self, Order};
 use super::select::Selection;
@@ -22,8 +24,10 @@ use crate::log::Log;
 use crate::log::feed::{Entry, Ring};
 use crate::log::metrics::Counted;
 
-/// What one step takes from the feed. A stalled client pins no more than this and one batch.
+/// What one step takes from the feed. A stalled client pins no more than this, or one batch.
 const STEP_BYTES: usize = MIB / 4;
+/// What it takes while the budget for reads is full. Only for a batch that is larger does it wait.
+const SMALL_STEP_BYTES: usize = 16 * 1024;
 /// How many readers of a server may hold a second read.
 pub(in crate::log) const READS_AHEAD: usize = 4;
 
@@ -50,9 +54,9 @@ pub struct Line {
 }
 
 impl Line {
-    /// What passes of a batch. `whole` gives the line of all of it.
-    fn of(batch: &Batch, filter: &Filter, whole: impl FnOnce() -> Bytes) -> Option<Self> {
-        let text = match filter.apply(batch) {
+    /// What has passed of a batch. `whole` gives the line of all of it.
+    fn of(batch: &Batch, passed: FilterMatch, whole: impl FnOnce() -> Bytes) -> Option<Self> {
+        let text = match passed {
             FilterMatch::Nothing => return None,
             FilterMatch::Whole => whole(),
             FilterMatch::Part(part) => part.to_line(),
@@ -62,17 +66,21 @@ impl Line {
 }
 
 impl scan::Read {
-    /// At most `limit` lines, and the last batch that they account for, unless that is the end of
+    /// At most `limit` lines, which is not 0, and the last batch that they account for, unless that is the end of
     /// the range.
-    pub(super) fn into_lines(self, filter: &Filter, limit: usize) -> (Vec<Line>, Option<Cursor>) {
-        let mut lines = Vec::new();
-        for batch in &self.batches {
-            lines.extend(Line::of(batch, filter, || batch.to_line()));
-            if lines.len() == limit {
-                return (lines, Some(batch.cursor()));
-            }
-        }
-        (lines, self.batches.last().filter(|_| !self.complete).map(Batch::cursor))
+    pub(super) async fn into_lines(self, filter: &Filter, limit: usize) -> Result<(Vec<Line>, Option<Cursor>)> {
+        let (filtered, reached) = self.filtered(filter, limit).await?;
+        let lines = filtered.into_iter().filter_map(|(batch, passed)| Line::of(&batch, passed, || batch.to_line()));
+        Ok((lines.collect(), reached))
+    }
+
+    async fn filtered(self, filter: &Filter, limit: usize) -> Result<(Vec<(Batch, FilterMatch)>, Option<Cursor>)> {
+        let count = self.batches.len();
+        let filtered = filtering::apply(filter, self.batches, limit).await?;
+        let matched = filtered.iter().filter(|(_, passed)| !matches!(passed, FilterMatch::Nothing)).count();
+        let is_at_end = self.complete && filtered.len() == count && matched < limit;
+        let reached = filtered.last().filter(|_| !is_at_end).map(|(batch, _)| batch.cursor());
+        Ok((filtered, reached))
     }
 }
 
@@ -109,7 +117,7 @@ enum State {
 /// A read that goes on while the one before is encoded and sent.
 struct Ahead {
     range: (Cursor, u64),
-    task: AbortOnDropHandle<Result<(scan::Read, Confirmed, Window)>>,
+    task: AbortOnDropHandle<Result<(Charged, Confirmed, Window)>>,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -120,8 +128,10 @@ async fn read_confirmed(
     cursor: Cursor,
     last: u64,
     mut window: Window,
-) -> Result<(scan::Read, Confirmed, Window)> {
-    let (read, (_, last)) = log.scan(&filter, (cursor.position, last), Order::Ascending, &mut window).await?;
+    reader: Reader,
+) -> Result<(Charged, Confirmed, Window)> {
+    let scanning = log.scan(&filter, (cursor.position, last), Order::Ascending, &mut window);
+    let ((read, charge), (_, last)) = log.read_budget.read(reader, &log.read_budget.scans, scanning).await?;
     let reached = read.batches.last().filter(|_| !read.complete).map_or(last, |batch| batch.position);
     let confirmed = match (meta::confirm(&log.database.pool, cursor, reached).await, read.batches.last()) {
         // If the window ends in a hole, what is before that must still be given, and show where it starts.
@@ -137,7 +147,7 @@ async fn read_confirmed(
     {
         return Err(Error::unavailable("the log lost its end during a read"));
     }
-    Ok((read, confirmed, window))
+    Ok(((read, charge), confirmed, window))
 }
 
 struct Following {
@@ -200,6 +210,10 @@ impl Subscription {
         self.head
     }
 
+    pub(super) fn log(&self) -> &Log {
+        &self.log
+    }
+
     pub(super) fn filter(&self) -> &Filter {
         &self.filter
     }
@@ -250,9 +264,10 @@ impl Subscription {
 
     /// One bounded step of a [replay](Log::replay), as batches.
     pub async fn next_batches(&mut self) -> Result<Vec<Batch>> {
-        let (read, end) = self.read_next(self.reads_ahead).await?;
-        self.cursor = end;
-        let passed = read.batches.into_iter().filter_map(|batch| match self.filter.apply(&batch) {
+        let ((read, _charge), end) = self.read_next(Reader::Server, self.reads_ahead).await?;
+        let (filtered, reached) = read.filtered(&self.filter, usize::MAX).await?;
+        self.cursor = reached.unwrap_or(end);
+        let passed = filtered.into_iter().filter_map(|(batch, passed)| match passed {
             FilterMatch::Nothing => None,
             FilterMatch::Whole => Some(batch),
             FilterMatch::Part(part) => Some(part),
@@ -261,22 +276,26 @@ impl Subscription {
     }
 
     async fn read_stored(&mut self, limit: usize) -> Result<Vec<Line>> {
-        let (read, end) = self.read_next(limit == usize::MAX).await?;
+        if limit == 0 {
+            return Ok(Vec::new());
+        }
+        let ((read, _charge), end) = self.read_next(Reader::Client, limit == usize::MAX).await?;
         // A reader that is far behind must not keep old rights until it comes to their end.
         self.authorize(self.head.max(self.log.head().position)).await?;
-        let (lines, reached) = read.into_lines(&self.filter, limit);
+        let (lines, reached) = read.into_lines(&self.filter, limit).await?;
         self.cursor = reached.unwrap_or(end);
         Ok(lines)
     }
 
     /// Reads what follows the cursor, and gives the cursor after all of that. A reader that `takes_all`
     /// has the next read started, if this one was full.
-    async fn read_next(&mut self, takes_all: bool) -> Result<(scan::Read, Cursor)> {
+    async fn read_next(&mut self, reader: Reader, takes_all: bool) -> Result<(Charged, Cursor)> {
         let (cursor, last) = (self.cursor, self.head.min(self.end.map_or(u64::MAX, |(end, _)| end)));
         if let State::CatchingUp { window, ahead, .. } = &mut self.state
             && cursor.position >= self.floor
         {
-            let step = |cursor, window| read_confirmed(self.log.clone(), self.filter.clone(), cursor, last, window);
+            let step =
+                |cursor, window| read_confirmed(self.log.clone(), self.filter.clone(), cursor, last, window, reader);
             let (read, confirmed);
             (read, confirmed, *window) = match ahead.take().filter(|ahead| ahead.range == (cursor, last)) {
                 Some(ahead) => {
@@ -287,7 +306,8 @@ impl Subscription {
             match confirmed {
                 Confirmed::At(end) => {
                     if takes_all
-                        && !read.complete
+                        && !read.0.complete
+                        && !self.log.read_budget.is_tight()
                         && end.position < last
                         && let Ok(_permit) = self.log.reads_ahead.clone().try_acquire_owned()
                     {
@@ -299,7 +319,8 @@ impl Subscription {
                 Confirmed::Archived { floor } => self.floor = floor,
             }
         }
-        self.log.read_archive_after(&self.filter, cursor, last.min(self.floor)).await
+        let reading = self.log.read_archive_after(&self.filter, cursor, last.min(self.floor));
+        self.log.read_budget.read(reader, &self.log.read_budget.archive_reads, reading).await
     }
 
     async fn read_feed(&mut self, limit: usize, deadline: Instant) -> Result<Vec<Line>> {
@@ -307,8 +328,14 @@ impl Subscription {
             return Ok(Vec::new());
         };
         let entries = loop {
-            match following.entries_after(self.cursor, &mut self.head) {
+            let is_full = self.log.read_budget.is_full();
+            let most_bytes = if is_full { SMALL_STEP_BYTES } else { STEP_BYTES };
+            match following.entries_after(self.cursor, most_bytes, &mut self.head) {
                 None => return Box::pin(self.ask_database()).await.map(|()| Vec::new()),
+                Some(entries) if is_full && entries.first().is_some_and(|next| is_long_for(&self.filter, next)) => {
+                    drop(entries);
+                    return Box::pin(self.log.read_budget.room()).await.map(|()| Vec::new());
+                }
                 Some(entries) if !entries.is_empty() => break entries,
                 Some(_) if tokio::time::timeout_at(deadline, following.ring.changed()).await.is_err() => {
                     // A token can expire while nothing happens.
@@ -319,14 +346,16 @@ impl Subscription {
         };
         self.authorize(self.head).await?;
         let mut lines = Vec::new();
-        for Entry { batch, line } in entries.iter().map(|entry| &**entry) {
+        // At least one, so that a reader who wants no line still learns that its selection has ended.
+        for (entry, passed) in filtering::apply(&self.filter, entries, limit.max(1)).await? {
+            let Entry { batch, line } = &*entry;
             if self.filter.ends_at(batch) {
                 self.end = Some((self.cursor.position, End::UntilIndex));
             }
             if lines.len() == limit || self.ended().is_some() {
                 break;
             }
-            lines.extend(Line::of(batch, &self.filter, || line.clone()));
+            lines.extend(Line::of(batch, passed, || line.clone()));
             self.cursor = batch.cursor();
         }
         // A tail that matches nothing would otherwise run through the ring without a pause.
@@ -363,16 +392,21 @@ impl Subscription {
     }
 }
 
+/// Whether the entry may give the reader a line that is too long for a full budget.
+fn is_long_for(filter: &Filter, entry: &Entry) -> bool {
+    entry.line.len() > SMALL_STEP_BYTES && filter.may_match(&entry.batch)
+}
+
 impl Following {
     /// The next entries, or `None` if only the database can say what follows the cursor.
-    fn entries_after(&mut self, cursor: Cursor, head: &mut u64) -> Option<Vec<Arc<Entry>>> {
+    fn entries_after(&mut self, cursor: Cursor, most_bytes: usize, head: &mut u64) -> Option<Vec<Arc<Entry>>> {
         let ring = self.ring.borrow_and_update();
         *head = ring.head.position.max(*head);
         let mut bytes = 0;
         let fits = |entry: &&Arc<Entry>| {
-            let fits = bytes < STEP_BYTES;
+            let is_first = bytes == 0;
             bytes += entry.line.len();
-            fits
+            is_first || bytes <= most_bytes
         };
         let entries: Vec<_> = ring.after(cursor.position)?.take_while(fits).cloned().collect();
         let linked = entries.first().map_or(ring.head == cursor, |next| next.batch.prev_hash == cursor.hash);

@@ -43,6 +43,11 @@ impl Window {
         }
     }
 
+    /// The same positions, of which only the first batch is read, however large.
+    pub fn for_large_batch(self) -> Self {
+        Self { pace: Pace::LARGE, ..self }
+    }
+
     /// After a window that was read whole. It stays narrow.
     pub fn widen(&mut self) {
         self.positions = NARROW_POSITIONS.min(self.positions * 4);

@@ -19,7 +19,6 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use self::commit::{Committer, Outcome};
 pub(crate) use self::request::{Request, RequestBuilder};
@@ -62,10 +61,12 @@ impl Log {
             Err(mpsc::error::TrySendError::Closed(_)) => Err(stopping()),
         }
     }
+}
 
+impl Queue {
     /// Why an append would fail now, if it would.
-    pub(crate) fn health(&self) -> Result<()> {
-        self.queue.health.borrow().clone()
+    pub fn health(&self) -> Result<()> {
+        self.health.borrow().clone()
     }
 }
 
@@ -91,18 +92,11 @@ impl Writer {
         (Self { jobs, committer, health, commits, feed, metrics, handlers }, queue, committed)
     }
 
-    /// Runs on a thread of its own. Among the request handlers, each of its steps would wait for
-    /// all of theirs, and Postgres would stand idle meanwhile.
-    pub fn spawn(self, tasks: &TaskTracker, closing: CancellationToken) -> Result<()> {
-        let work = tasks.track_future(self.run(closing));
-        let thread = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-            std::thread::Builder::new().name("writer".to_owned()).spawn(move || runtime.block_on(work))
-        });
-        thread.map(drop).map_err(|error| Error::internal(format!("cannot start the writer: {error}")))
-    }
-
     /// After `closing`, takes no more jobs and finishes those that are queued.
-    async fn run(mut self, closing: CancellationToken) {
+    ///
+    /// It needs a thread of its own. Among the request handlers, each of its steps would wait for all of theirs,
+    /// and Postgres would stand idle meanwhile.
+    pub async fn run(mut self, closing: CancellationToken) {
         let mut next_probe = Instant::now();
         loop {
             tokio::select! {

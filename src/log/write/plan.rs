@@ -174,7 +174,7 @@ impl<'r> Draft<'_, 'r> {
         let position = match stored {
             Some(position) => position,
             None => {
-                self.check(name, mark, last)?;
+                self.check(frame, mark, last)?;
                 let position = self.place(frame, mark, source);
                 self.own.known.batches.insert(id, position);
                 position
@@ -188,13 +188,20 @@ impl<'r> Draft<'_, 'r> {
     }
 
     /// Whether a new batch may stand at `mark`, in a source whose last stands at `last`.
-    fn check(&self, name: &str, mark: Mark, last: Option<Mark>) -> Result<()> {
+    fn check(&self, frame: &ReadyFrame, mark: Mark, last: Option<Mark>) -> Result<()> {
+        let name = &*frame.source;
         let Mark { epoch, index } = mark;
         let another_source = "another source (source=NAME)";
         let message = match last {
             None if self.own.known.source_count >= limits::SOURCES => {
                 format!("Source: the log already has the limit of {} sources", limits::SOURCES)
             }
+            // The server's own changes must go on, whatever index an append has taken their source to.
+            _ if index > limits::INDEX && !frame.system => format!(
+                "Index: {name} has reached the limit of {}: append to {another_source}, or, in any source but local, \
+                 start a new epoch",
+                limits::INDEX
+            ),
             _ if name == source::LOCAL && epoch > 1 => {
                 format!("Epoch: {name} has only epoch 1: append to {another_source}")
             }

@@ -42,6 +42,7 @@ use crate::leader::recorder::buffer::Buffer;
 use crate::leader::recorder::status::RecorderStatus;
 use crate::leader::recorder::{Recorder, RecorderContext};
 use crate::log::Log;
+use crate::log::lease::Term;
 use crate::nomad::{clock, views};
 use crate::views::LaggingTables;
 
@@ -52,6 +53,7 @@ const STEADY: Duration = Duration::from_secs(5);
 struct ActiveRecorder<'a> {
     cluster: &'a Cluster,
     log: &'a Log,
+    term: Term,
     tables: LaggingTables,
     status: &'a RecorderStatus<'a>,
     buffer: &'a Buffer,
@@ -87,12 +89,11 @@ async fn read(
     status: &RecorderStatus<'_>,
     buffer: &Buffer,
 ) -> Result<()> {
-    let RecorderContext { log, redactor, stop, .. } = context;
+    let RecorderContext { log, term, redactor, stop, .. } = context;
     let read = async {
         let recording = Recording::resume(log, &cluster.name, buffer, status, redactor.as_deref()).await?;
-        match (ActiveRecorder { cluster, log, tables: LaggingTables::new(log, views::NAME), status, buffer, recording })
-            .run()
-            .await {}
+        let tables = LaggingTables::new(log, views::NAME);
+        match (ActiveRecorder { cluster, log, term: *term, tables, status, buffer, recording }).run().await {}
     };
     stop.run_until_cancelled(read).await.unwrap_or(Ok(()))
 }

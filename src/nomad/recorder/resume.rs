@@ -85,14 +85,14 @@ pub async fn watch(session: &Session<'_>, start: Mark) {
     }
 }
 
-async fn store(ActiveRecorder { cluster, log, buffer, recording, .. }: &ActiveRecorder<'_>) -> Infallible {
+async fn store(ActiveRecorder { cluster, log, term, buffer, recording, .. }: &ActiveRecorder<'_>) -> Infallible {
     let mut stored = None;
     loop {
         if let Some((epoch, resume_state)) = recording.settled_resume_state().filter(|now| stored.as_ref() != Some(now))
         {
             // Their epoch, and the gap that they have shown, go into the log first.
             buffer.flush().await;
-            if log.set_resume_state(&cluster.name, epoch, &resume_state).await.is_ok() {
+            if log.set_resume_state(*term, &cluster.name, epoch, &resume_state).await.is_ok() {
                 stored = Some((epoch, resume_state));
             }
         }

@@ -1,0 +1,117 @@
+//! What a request must get before its handler runs: a share of the server that fits who sent it, and what it asks for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::{Body, HttpBody};
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::Method;
+use axum::http::header::ACCEPT_ENCODING;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use super::body::Received;
+use super::budget::Budget;
+use super::connections::Connection;
+use super::error::Failure;
+use super::outgoing::{self, Using};
+use super::{App, Finite, access};
+use crate::error::{Error, Result};
+use crate::event::limits::MIB;
+use crate::log::read::budget::Seats;
+
+const PUBLIC_BODY_BYTES: usize = MIB;
+const PUBLIC_BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Admission {
+    /// With HTTP/2, the limit of connections does not bound them.
+    requests: Seats,
+    public_requests: Seats,
+    public_bodies: Budget,
+    /// Those who build a page from the projections.
+    history: Seats,
+    histograms: Seats,
+    resources: Seats,
+    /// A compressor takes about a megabyte. Without one, an answer goes out as it is.
+    compressors: Seats,
+}
+
+impl Default for Admission {
+    fn default() -> Self {
+        Self {
+            requests: Seats::new(40_000, "requests"),
+            public_requests: Seats::new(8192, "requests without a token"),
+            public_bodies: Budget::new("requests without a token", PUBLIC_BODY_BYTES, 4 * MIB),
+            history: Seats::new(6, "reads of state and history"),
+            histograms: Seats::new(4, "histograms"),
+            resources: Seats::new(6, "reads of resources"),
+            compressors: Seats::new(32, "compressed answers"),
+        }
+    }
+}
+
+pub async fn admit(
+    State(app): State<Arc<App>>,
+    Extension(connection): Extension<Arc<Connection>>,
+    route: MatchedPath,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    if app.is_public(route.as_str()) {
+        let _request = app.admission.public_requests.try_take()?;
+        return Ok(next.run(with_whole_body(&app, request).await?).await);
+    }
+    let caller = access::identify(&app, request.headers()).await?;
+    request.extensions_mut().insert(caller);
+    let _request = app.admission.requests.try_take()?;
+    let using = Using::start(&connection);
+    let _seat = seat(&app, request.method(), route.as_str()).await?;
+    let takes_compression = request.headers().contains_key(ACCEPT_ENCODING);
+    let mut response = next.run(request).await;
+    if response.extensions_mut().remove::<Finite>().is_some()
+        && takes_compression
+        && let Ok(compressor) = app.admission.compressors.try_take()
+    {
+        // What the compressor has yet to take is in memory too.
+        let watched = outgoing::watch(response, &connection, app.log.read_budget());
+        response = (Extension(Finite), watched.map(|body| holding(body, compressor))).into_response();
+    }
+    response.extensions_mut().insert(using);
+    Ok(response)
+}
+
+/// Waits until there is memory for the answer. A read of the log does that itself, before each of its steps.
+async fn seat(app: &App, method: &Method, route: &str) -> Result<Option<OwnedSemaphorePermit>> {
+    let budget = app.log.read_budget();
+    let seats = match route {
+        "/v1/sql" => return budget.room().await.map(|()| None),
+        _ if !method.is_safe() => return Ok(None),
+        "/v1/events" | "/v1/event/stream" | "/v1/timeline" | "/v1/status" | "/metrics" => return Ok(None),
+        "/v1/state" | "/v1/history" | "/v1/describe" => &app.admission.history,
+        "/v1/histogram" => &app.admission.histograms,
+        _ if route.starts_with("/v1/resources") => &app.admission.resources,
+        _ => return budget.room().await.map(|()| None),
+    };
+    budget.admit(seats).await.map(Some)
+}
+
+/// Reads the body of a request without a token, so that it takes nothing from those that have one while it arrives.
+async fn with_whole_body(app: &App, request: Request) -> Result<Request> {
+    if request.body().is_end_stream() {
+        return Ok(request);
+    }
+    let (head, body) = request.into_parts();
+    let reading = Received::read_at_most(PUBLIC_BODY_BYTES, &head.headers, body, &app.admission.public_bodies);
+    let late =
+        |_| Error::invalid(format!("the body took longer than the limit of {} s", PUBLIC_BODY_TIMEOUT.as_secs()));
+    let body = timeout(PUBLIC_BODY_TIMEOUT, reading).await.map_err(late)??;
+    Ok(Request::from_parts(head, body.bytes.into()))
+}
+
+fn holding(body: Body, permit: OwnedSemaphorePermit) -> Body {
+    Body::from_stream(body.into_data_stream().inspect(move |_| _ = &permit))
+}
