@@ -6,3 +6,4 @@ mod events;
 mod growth;
 mod requests;
 mod rights;
+mod vitals;

@@ -363,6 +363,50 @@ impl TestDatabase {
         self.execute(&format!("ALTER TABLE annals.log ADD CHECK (key <> '{key}')")).await;
     }
 
+    /// Such events are stored with a payload that is no JSON.
+    pub async fn damage_events_with_key(&self, key: &str) {
+        self.execute(&format!(
+            "CREATE FUNCTION damage() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.payload = ''{{''; RETURN NEW; END';
+             CREATE TRIGGER damage BEFORE INSERT ON annals.log
+                 FOR EACH ROW WHEN (NEW.key = '{key}') EXECUTE FUNCTION damage()"
+        ))
+        .await;
+    }
+
+    /// Without its floor, the log can be written but not read.
+    pub async fn rename_floor(&self, from: &str, to: &str) {
+        self.execute(&format!("ALTER TABLE annals.meta RENAME {from} TO {to}")).await;
+    }
+
+    /// Frees the lease, with a term of a type that no server expects.
+    pub async fn make_the_election_panic(&self) {
+        self.execute("ALTER TABLE annals.lease ALTER term TYPE numeric; UPDATE annals.lease SET term = term + 1, expires_at = '-infinity'")
+            .await;
+    }
+
+    /// Ends the leader's term, and fails its renewals, so that it goes on as one does that has just thawed.
+    pub async fn depose_unnoticed(&self) {
+        self.execute(
+            "UPDATE annals.lease SET term = term + 1;
+             CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''refused''; END';
+             CREATE TRIGGER refuse BEFORE UPDATE ON annals.lease EXECUTE FUNCTION refuse();
+             CREATE TABLE public.attempts ();
+             CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+                 AS 'BEGIN INSERT INTO public.attempts DEFAULT VALUES; RETURN NULL; END';
+             CREATE TRIGGER note AFTER UPDATE ON annals.epochs EXECUTE FUNCTION note()",
+        )
+        .await;
+    }
+
+    /// Since [`depose_unnoticed`](Self::depose_unnoticed), even if it changed no row.
+    pub async fn has_tried_to_change_epochs(&self) -> bool {
+        self.query("SELECT EXISTS (SELECT FROM public.attempts)").await == "t"
+    }
+
+    pub async fn heartbeats_due(&self) -> String {
+        self.query("SELECT max(due_at) FROM annals.heartbeats").await
+    }
+
     pub async fn refuse_objects_with_value(&self, value: &str) {
         self.execute(&format!("ALTER TABLE annals.objects ADD CHECK (value <> '{value}')")).await;
     }

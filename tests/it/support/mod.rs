@@ -4,6 +4,7 @@ mod browser;
 mod cluster;
 pub mod cookbook;
 mod database;
+pub mod hostile;
 mod issuer;
 pub mod log_tables;
 mod proxy;
