@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use sqlx::postgres::PgConnectOptions;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{AsyncMessage, Config, Notification};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -38,7 +37,7 @@ pub struct Route {
 pub struct Host {
     name: String,
     config: Config,
-    pub for_sqlx: PgConnectOptions,
+    pub for_sqlx: tls::Connector,
     is_pooled: OnceLock<bool>,
 }
 
@@ -50,10 +49,11 @@ impl Host {
 
 impl Route {
     pub fn new(settings: &Settings) -> Result<Self> {
+        let tls = tls::client_config(&settings.tls)?;
         let hosts = settings.hosts.iter().map(|host| Host {
             name: host.to_string(),
             config: settings.for_tokio_postgres(host),
-            for_sqlx: settings.for_sqlx(host),
+            for_sqlx: settings.for_sqlx(host, &tls),
             is_pooled: OnceLock::new(),
         });
         Ok(Self {
@@ -62,7 +62,7 @@ impl Route {
             needs_primary: settings.hosts.len() > 1 && !settings.takes_standby,
             connect_timeout: settings.connect_timeout,
             address: settings.to_string(),
-            tls: MakeRustlsConnect::new(tls::client_config(&settings.tls)?),
+            tls: MakeRustlsConnect::new(tls),
         })
     }
 

@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use rustls::ClientConfig;
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use tokio_postgres::config::SslMode;
 
-use super::tls::{Tls, TlsMode};
+use super::tls::{Connector, Tls, TlsMode};
 use crate::error::{Error, Result, excerpt};
 use crate::event::limits;
 
@@ -149,7 +151,8 @@ impl Settings {
         let mode = match take("sslmode").as_deref() {
             _ if hosts.iter().all(Host::is_socket) => TlsMode::Disable,
             Some("disable" | "allow") => TlsMode::Disable,
-            None if root.as_deref() == Some("system") => TlsMode::VerifyFull,
+            // Anyone can get a certificate from a public authority, so its issuer alone proves nothing.
+            None | Some("require" | "verify-ca") if root.as_deref() == Some("system") => TlsMode::VerifyFull,
             None | Some("prefer") => TlsMode::Prefer,
             // As in libpq, a root certificate that is given is used.
             Some("require") if root.is_none() => TlsMode::Require,
@@ -204,7 +207,8 @@ impl Settings {
         config
     }
 
-    pub(super) fn for_sqlx(&self, host: &Host) -> PgConnectOptions {
+    /// `tls` is the configuration that tokio-postgres has.
+    pub(super) fn for_sqlx(&self, host: &Host, tls: &ClientConfig) -> Connector {
         // Only its URL parser takes `options` as one string.
         let mut url = url::Url::parse("postgres://").expect("a valid URL");
         url.query_pairs_mut().extend_pairs(self.options.iter().map(|options| ("options", options)));
@@ -222,15 +226,14 @@ impl Settings {
         if let Some(address) = host.address {
             options = options.hostaddr(address);
         }
-        // Without this, sqlx would take PGSSLROOTCERT=system for a file.
-        options = match &self.tls.root {
-            Some(root) => options.ssl_root_cert(root),
-            None => options.ssl_root_cert_from_pem(Vec::new()),
-        };
+        // Without this, sqlx would read the file that PGSSLROOTCERT names.
+        options = options.ssl_root_cert_from_pem(Vec::new());
         if let Some((certificate, key)) = &self.tls.identity {
             options = options.ssl_client_cert(certificate).ssl_client_key(key);
         }
-        options
+        let has_own_roots =
+            self.tls.root.is_some() && matches!(self.tls_mode(host), TlsMode::VerifyCa | TlsMode::VerifyFull);
+        Connector { options, tls: has_own_roots.then(|| Arc::new(tls.clone())), address: host.address }
     }
 }
 
@@ -350,6 +353,7 @@ mod tests {
         assert_eq!(mode("sslmode=require"), TlsMode::Require);
         assert_eq!(mode("sslmode=require&sslrootcert=ca.pem"), TlsMode::VerifyCa);
         assert_eq!(mode("sslrootcert=system"), TlsMode::VerifyFull);
+        assert_eq!(mode("sslmode=verify-ca&sslrootcert=system"), TlsMode::VerifyFull);
     }
 
     #[test]

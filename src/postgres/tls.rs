@@ -1,9 +1,12 @@
-//! TLS for tokio-postgres, checking in each `sslmode` exactly what sqlx checks.
+//! What each `sslmode` checks, in both drivers alike.
+
+mod connector;
 
 use std::path::PathBuf;
 
 use rustls::{ClientConfig, RootCertStore};
 
+pub use self::connector::Connector;
 use crate::error::Result;
 use crate::tls::{self, Check, Pem};
 
@@ -19,7 +22,7 @@ pub enum TlsMode {
 #[derive(Clone)]
 pub struct Tls {
     pub mode: TlsMode,
-    /// Trusted beside the system's roots, since sqlx cannot be made to drop those.
+    /// The only roots to trust, as in libpq. Without it, the system's are trusted.
     pub root: Option<PathBuf>,
     /// A client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
@@ -32,9 +35,10 @@ pub fn client_config(Tls { mode, root, identity }: &Tls) -> Result<ClientConfig>
         TlsMode::VerifyFull => Check::Name(None),
     };
     let mut roots = RootCertStore::empty();
-    if check != Check::Nothing {
-        tls::trust_system(&mut roots);
-        root.iter().try_for_each(|path| Pem("sslrootcert", path).trust(&mut roots))?;
+    match root {
+        _ if check == Check::Nothing => {}
+        Some(path) => Pem("sslrootcert", path).trust(&mut roots)?,
+        None => tls::trust_system(&mut roots),
     }
     let identity = identity.as_ref().filter(|_| *mode != TlsMode::Disable);
     tls::client_config(

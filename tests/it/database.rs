@@ -131,6 +131,51 @@ async fn each_sslmode_checks_what_it_says() {
         let error = refusal(&url).await;
         assert!(error.contains(cause) && !error.contains("hunter2") && !error.contains("p%40ss"), "{url}: {error}");
     }
+
+    // From here on, the system trusts the issuer of Postgres's certificate, as it would a public one.
+    let serve = |query: &str| {
+        let url = url(login, "localhost", query);
+        let mut command = annals(&["serve", "--listen=127.0.0.1:0", "--database-url", url.as_str()]);
+        command.env("SSL_CERT_FILE", data.join("right.crt"));
+        command
+    };
+    Server::start(&mut serve("sslmode=verify-full")).await.stop().await;
+
+    // A running server meets that certificate in the place of its own authority's. Only sqlx serves this route.
+    let own = authority("own");
+    let key = KeyPair::generate().unwrap();
+    write("own.crt", &own.pem());
+    let certificate = CertificateParams::new(["localhost".to_owned()]).unwrap().signed_by(&key, &own).unwrap();
+    write("other.crt", &certificate.pem());
+    write("other.key", &key.serialize_pem());
+    let admin = TestDatabase::at(url(login, "localhost", "sslmode=require"));
+    let present = async |name: &str, issuer: &str| {
+        admin.execute(&format!("ALTER SYSTEM SET ssl_cert_file = '{name}.crt'")).await;
+        admin.execute(&format!("ALTER SYSTEM SET ssl_key_file = '{name}.key'")).await;
+        admin.execute("SELECT pg_reload_conf()").await;
+        let checking = url(login, "localhost", &format!("sslmode=verify-ca&sslrootcert=~/{issuer}.crt"));
+        until("Postgres has the certificate", async || try_connect(&checking).await.is_ok()).await;
+    };
+    for mode in ["verify-ca", "verify-full"] {
+        present("other", "own").await;
+        let server = Server::start(&mut serve(&format!("sslmode={mode}&sslrootcert=~/own.crt"))).await;
+        let large = config_map("large", serde_json::json!({"text": "x".repeat(1_500_000)}));
+        server.client().applier().apply(large).run().await.unwrap();
+        assert!(server.get("/v1/resources").await.body.len() > 1_500_000);
+
+        present("server", "right").await;
+        let others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+        admin.execute(&format!("SELECT pg_terminate_backend(pid) {others}")).await;
+        until("sqlx refuses the certificate", async || {
+            server.get("/v1/resources").await.text().contains("UnknownIssuer")
+        })
+        .await;
+        assert_eq!(admin.query(&format!("SELECT count(*) {others} AND query ~ 'annals'")).await, "0");
+    }
+    for mode in ["require", "verify-ca", "verify-full"] {
+        let mut command = serve(&format!("sslmode={mode}&sslrootcert=~/wrong.crt"));
+        assert_contains(&run(&mut command, b"").await.failed(), "UnknownIssuer");
+    }
     kill_process(Pid::from_raw(postgres.id().unwrap().cast_signed()).unwrap(), Signal::INT).unwrap();
     postgres.wait().await.unwrap();
 }
