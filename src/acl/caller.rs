@@ -1,5 +1,6 @@
 //! Who is behind a request.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -50,7 +51,7 @@ impl Caller {
             (None, _) => state.anonymous_rights(),
             (Some(_), token) => token.filter(|it| !it.is_expired_at(time::now())).map(|it| state.rights_of(&it.value)),
         };
-        rights.ok_or_else(denied)
+        rights.ok_or_else(denied)?
     }
 
     /// The rights as they are now, for an answer that has waited.
@@ -69,13 +70,14 @@ impl Caller {
         Reader { rights: self.rights.clone(), families: self.families.clone() }
     }
 
-    /// Whether it may read this object: a management token any, and another what it holds.
-    pub fn may_see<T: Item>(&self, item: &T, state: &State) -> bool {
-        match self.rights_in(state) {
-            Ok(Rights::Management) => true,
-            Ok(Rights::Policies(_)) => self.token(state).is_some_and(|token| item.is_held_by(&token.value, state)),
-            Err(_) => false,
-        }
+    /// The ids of the objects of this kind that it may read: those that its token holds, or `None` for all.
+    pub fn visible<'a, T: Item>(&self, state: &'a State) -> Result<Option<BTreeSet<&'a str>>> {
+        Ok(match self.rights_in(state)? {
+            Rights::Management => None,
+            Rights::Policies(_) => {
+                Some(self.token(state).map(|token| T::held_by(&token.value, state)).unwrap_or_default())
+            }
+        })
     }
 
     /// What a reader of the log must ask before it sends anything. There is none without access control.

@@ -1,5 +1,6 @@
 //! What is particular to each kind of ACL object: above all, what makes one valid.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::TimeDelta;
@@ -8,14 +9,14 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::state::Table;
-use super::{State, jwt, login, rules};
+use super::{State, binding, jwt, login, rules};
 use crate::api::acl::{AuthMethod, BindingRule, CLIENT, MANAGEMENT, Policy, Role, RoleLink, Token};
 use crate::api::go::GoDuration;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::names::topics;
 use crate::event::time;
 
-const NAME_CHARACTERS: usize = 128;
+pub const NAME_CHARACTERS: usize = 128;
 const DESCRIPTION_CHARACTERS: usize = 256;
 /// The longest life of a token that expires.
 const LONGEST_TTL: GoDuration = GoDuration(Duration::from_hours(24));
@@ -45,9 +46,9 @@ pub trait Item: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
         None
     }
 
-    /// Whether a client token may read it.
-    fn is_held_by(&self, _token: &Token, _state: &State) -> bool {
-        false
+    /// The ids of those that a client token may read. Some may not exist.
+    fn held_by<'a>(_token: &'a Token, _state: &'a State) -> BTreeSet<&'a str> {
+        BTreeSet::new()
     }
 
     fn as_shown(&self, _state: &State) -> Self {
@@ -136,8 +137,8 @@ impl Item for Policy {
         faults.finish(Self::NOUN).map(|()| self)
     }
 
-    fn is_held_by(&self, token: &Token, state: &State) -> bool {
-        state.policies_of(token).contains(self.name.as_str())
+    fn held_by<'a>(token: &'a Token, state: &'a State) -> BTreeSet<&'a str> {
+        state.policies_of(token)
     }
 }
 
@@ -177,7 +178,11 @@ impl Item for Token {
         faults.finish(Self::NOUN)?;
 
         let resolve = |link: &RoleLink| {
-            let role = if link.id.is_empty() { state.role_named(&link.name) } else { state.roles.get(&link.id) };
+            let role = if link.id.is_empty() {
+                state.role_named(&link.name)
+            } else {
+                state.roles.get(&link.id).map(|role| &**role)
+            };
             let missing =
                 || Error::invalid(format!("cannot find role {}{}", link.id, link.name).escape_debug().to_string());
             role.map(|role| RoleLink { id: role.value.id.clone(), name: role.value.name.clone() }).ok_or_else(missing)
@@ -186,8 +191,8 @@ impl Item for Token {
         Ok(self)
     }
 
-    fn is_held_by(&self, token: &Token, _: &State) -> bool {
-        self.accessor_id == token.accessor_id
+    fn held_by<'a>(token: &'a Token, _: &'a State) -> BTreeSet<&'a str> {
+        BTreeSet::from([token.id()])
     }
 
     fn as_shown(&self, state: &State) -> Self {
@@ -255,8 +260,8 @@ impl Item for Role {
         Some(&self.name)
     }
 
-    fn is_held_by(&self, token: &Token, state: &State) -> bool {
-        state.roles_of(token).any(|role| role.id == self.id)
+    fn held_by<'a>(token: &'a Token, state: &'a State) -> BTreeSet<&'a str> {
+        state.roles_of(token).map(Role::id).collect()
     }
 }
 
@@ -322,8 +327,8 @@ impl Item for BindingRule {
             other => faults.unless(false, format!("unsupported bind type: {}", excerpt(other))),
         }
         faults.short("description", &self.description);
-        faults.of("bind name is invalid", login::check_bind_name(&self.bind_name));
-        faults.of("selector is invalid", login::selector(&self.selector));
+        faults.of("bind name is invalid", binding::check_bind_name(&self.bind_name));
+        faults.of("selector is invalid", binding::selector(&self.selector));
         faults.finish(Self::NOUN)?;
         if !state.auth_methods.contains_key(&self.auth_method) {
             return Err(Error::invalid(format!("ACL auth method {} not found", self.auth_method.escape_debug())));

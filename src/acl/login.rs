@@ -1,33 +1,22 @@
 //! Trades a JWT for a token: verify it, map its claims, and apply the method's binding rules.
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::collections::BTreeSet;
 
-use regex::{Captures, Regex};
-use serde::Serialize;
 use uuid::Uuid;
 
+use super::binding::{self, Binding};
 use super::{Acl, Issued, State};
-use crate::api::acl::{AuthMethod, CLIENT, JwtConfig, Login, MANAGEMENT, RoleLink, Token};
+use crate::api::acl::{AuthMethod, CLIENT, Login, MANAGEMENT, RoleLink, Token};
 use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::event::{Event, time};
-use crate::filter::expression::Expression;
-use crate::json::payload::Payload;
-use crate::json::{Json, Kind};
+use crate::event::time;
 use crate::log::objects::Change;
+use crate::work::Workers;
 
 /// Logins stop short of the limit on tokens, so that an operator can still issue one.
 const MAX_TOKENS: usize = 9000;
 
-static VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$\{\s*value\.([\w-]+)\s*\}").expect("a valid pattern"));
-
-/// What selectors and bind names see of the claims. A claim that is absent is empty.
-#[derive(Serialize)]
-struct Identity {
-    value: BTreeMap<String, String>,
-    list: BTreeMap<String, Vec<String>>,
-}
+/// Try the binding rules of logins.
+static BINDERS: Workers = Workers::new(4);
 
 pub fn no_browser_flow() -> Error {
     Error::invalid(
@@ -36,34 +25,29 @@ pub fn no_browser_flow() -> Error {
     )
 }
 
-/// Parses a binding rule's selector. Returns `None` for an empty one, which matches all.
-pub fn selector(text: &str) -> Result<Option<Expression>> {
-    (!text.trim().is_empty()).then(|| Expression::over_payload(text, &["value", "list"])).transpose()
-}
-
-pub fn check_bind_name(name: &str) -> Result<()> {
-    if VARIABLE.replace_all(name, "").contains("${") {
-        return Err(Error::invalid("only ${value.NAME} can be filled in"));
-    }
-    Ok(())
-}
-
 impl Acl {
     /// Refuses the JWT itself as forbidden, and anything else as invalid.
     pub async fn login(&self, Login { auth_method_name: name, login_token }: &Login) -> Result<Issued> {
         if name.is_empty() || login_token.is_empty() {
             return Err(Error::invalid("invalid login request: it needs an AuthMethodName and a LoginToken"));
         }
-        let state = self.current().await?;
-        let method = state.auth_methods.get(name);
+        let method = self.current().await?.auth_methods.get(name).cloned();
         let method = method.ok_or_else(|| Error::invalid(format!("auth-method {} not found", excerpt(name))))?;
         let config = method.value.config.clone().unwrap_or_default();
-        let identity = Identity::of(&config, self.key_sets.verify(&config, login_token).await?.json());
-        self.issue_with(None, Uuid::new_v4().to_string(), |state, change| match state.auth_methods.get(name) {
-            Some(now) if now.object == method.object => {
-                make_room(state, change).and(identity.bind(&method.value, state))
+        let claims = self.key_sets.verify(&config, login_token).await?;
+
+        // The rules are tried before the change begins, so that no revocation waits for them.
+        let rules = Vec::from_iter(self.current().await?.binding_rules_of(name).cloned());
+        let tried = rules.clone();
+        let bindings = BINDERS.run(move |abandoned| binding::bind(&config, claims.json(), &tried, abandoned)).await?;
+
+        self.issue_with(None, Uuid::new_v4().to_string(), |state, change| {
+            let is_current = state.auth_methods.get(name).is_some_and(|now| now.object == method.object)
+                && state.binding_rules_of(name).map(|now| &now.object).eq(rules.iter().map(|rule| &rule.object));
+            if !is_current {
+                return Err(Error::unavailable("the auth method has just changed: log in again"));
             }
-            _ => Err(Error::unavailable("the auth method has just changed: log in again")),
+            make_room(state, change).and(token(&method.value, &bindings, state))
         })
         .await
     }
@@ -71,13 +55,8 @@ impl Acl {
 
 fn make_room(state: &State, change: &mut Change) -> Result<()> {
     if state.tokens.len() >= MAX_TOKENS {
-        let (now, events) = (time::now(), change.events.len());
-        state
-            .tokens
-            .iter()
-            .filter(|(_, token)| token.is_expired_at(now))
-            .for_each(|(id, _)| state.delete::<Token>(change, id));
-        if state.tokens.len() - (change.events.len() - events) >= MAX_TOKENS {
+        let deleted = state.delete_expired_tokens(change, time::now());
+        if state.tokens.len() - deleted >= MAX_TOKENS {
             return Err(Error::new(
                 ErrorKind::Busy,
                 format!("there are {MAX_TOKENS} tokens: log in again when some have expired"),
@@ -87,64 +66,29 @@ fn make_room(state: &State, change: &mut Change) -> Result<()> {
     Ok(())
 }
 
-impl Identity {
-    fn of(config: &JwtConfig, claims: Json<'_>) -> Self {
-        let find = |name: &str| match name.strip_prefix('/') {
-            Some(pointer) => {
-                pointer.split('/').try_fold(claims, |it, step| it.get(&step.replace("~1", "/").replace("~0", "~")))
+/// A binding to a role or policy which does not exist grants nothing.
+fn token(method: &AuthMethod, bindings: &[Binding], state: &State) -> Result<Token> {
+    let token = Token {
+        name: format!("JWT-{}", method.name),
+        global: method.token_locality == "global",
+        expiration_ttl: method.max_token_ttl,
+        ..Token::default()
+    };
+    let mut policies = Vec::new();
+    let mut roles = Vec::new();
+    let mut seen = BTreeSet::new();
+    for Binding { kind, name } in bindings.iter().filter(|binding| seen.insert((&binding.kind, &binding.name))) {
+        match kind.as_str() {
+            MANAGEMENT => return Ok(Token { kind: MANAGEMENT.to_owned(), ..token }),
+            "role" if state.role_named(name).is_some() => {
+                roles.push(RoleLink { id: String::new(), name: name.clone() })
             }
-            None => claims.get(name),
-        };
-        let text = |claim: Json<'_>| match claim.kind() {
-            Kind::Number | Kind::Bool => Some(claim.text().to_owned()),
-            _ => claim.as_str().map(String::from),
-        };
-        let texts = |claim: Json<'_>| claim.elements().chain([claim]).filter_map(text).collect();
-        let (values, lists) = (config.claim_mappings.iter().flatten(), config.list_claim_mappings.iter().flatten());
-        Self {
-            value: values.map(|(claim, name)| (name.clone(), find(claim).and_then(text).unwrap_or_default())).collect(),
-            list: lists.map(|(claim, name)| (name.clone(), find(claim).map(texts).unwrap_or_default())).collect(),
+            "policy" if state.policies.contains_key(name) => policies.push(name.clone()),
+            _ => {}
         }
     }
-
-    /// A rule that names a role or policy which does not exist grants nothing.
-    fn bind(&self, method: &AuthMethod, state: &State) -> Result<Token> {
-        let subject = Event::new("", "", "").with_payload(Payload::new(self)?);
-        let (mut is_management, mut policies, mut roles) = (false, Vec::new(), Vec::new());
-        for rule in state.binding_rules.values().map(|rule| &rule.value).filter(|rule| rule.auth_method == method.name)
-        {
-            if selector(&rule.selector)?.is_some_and(|selector| !selector.matches(&subject)) {
-                continue;
-            }
-            let mut is_whole = true;
-            let name = VARIABLE.replace_all(&rule.bind_name, |found: &Captures<'_>| {
-                let value = self.value.get(&found[1]).cloned().unwrap_or_default();
-                is_whole &= !value.is_empty();
-                value
-            });
-            let link = RoleLink { id: String::new(), name: name.into_owned() };
-            match rule.bind_type.as_str() {
-                MANAGEMENT => is_management = true,
-                _ if !is_whole => {}
-                "role" if state.role_named(&link.name).is_some() && !roles.contains(&link) => roles.push(link),
-                "policy" if state.policies.contains_key(&link.name) && !policies.contains(&link.name) => {
-                    policies.push(link.name)
-                }
-                _ => {}
-            }
-        }
-        let token = Token {
-            name: format!("JWT-{}", method.name),
-            global: method.token_locality == "global",
-            expiration_ttl: method.max_token_ttl,
-            ..Token::default()
-        };
-        match is_management {
-            true => Ok(Token { kind: MANAGEMENT.to_owned(), ..token }),
-            false if policies.is_empty() && roles.is_empty() => {
-                Err(Error::invalid("no role or policy bindings matched"))
-            }
-            false => Ok(Token { kind: CLIENT.to_owned(), policies: Some(policies), roles: Some(roles), ..token }),
-        }
+    if policies.is_empty() && roles.is_empty() {
+        return Err(Error::invalid("no role or policy bindings matched"));
     }
+    Ok(Token { kind: CLIENT.to_owned(), policies: Some(policies), roles: Some(roles), ..token })
 }

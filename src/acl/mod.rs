@@ -5,13 +5,17 @@
 //! rule such as "one default method" needs no lock, and one small query tells whether a state is
 //! current. A request asks that once it has arrived, and a stream before it sends a position that
 //! its state has not seen. So nothing goes out under a right that an earlier commit took away.
+//!
+//! A state that is not current reads only the objects that the events since then name.
 
+mod binding;
 mod caller;
 mod items;
 mod jwt;
 mod login;
 pub mod rights;
 pub mod rules;
+mod scopes;
 mod state;
 
 use std::sync::Arc;
@@ -34,12 +38,16 @@ use crate::event::hash::Hash;
 use crate::event::time;
 use crate::leader::chore::{Chore, periodic};
 use crate::log::Log;
-use crate::log::objects::{Change, Objects, Operation};
+use crate::log::objects::{Bookmark, Change, Objects, Operation, Update};
 use crate::log::update::Origin;
+use crate::work::Workers;
 
 /// An expired token can still be looked up for this long.
 const EXPIRED_TOKENS_STAY: TimeDelta = TimeDelta::hours(1);
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Parse the objects that have changed, which can be all. The second serves while an abandoned one finishes.
+static PARSERS: Workers = Workers::new(2);
 
 pub struct Acl {
     log: Log,
@@ -55,6 +63,23 @@ struct Checked {
     state: Arc<State>,
     asked_at: Option<Instant>,
     head: u64,
+    /// From where the log tells what has changed.
+    bookmark: Option<Bookmark>,
+}
+
+impl Checked {
+    /// If it fails or is cancelled, the state stays as it was.
+    async fn catch_up(&mut self, log: &Log) -> Result<()> {
+        let update = log.objects_changed(&KINDS, &state::bookkeeping_ids(), self.bookmark.as_ref()).await?;
+        let Update { outdated, objects, bookmark } = update;
+        let newer = PARSERS.run(move |_| State::of(&objects)).await?;
+        match outdated {
+            Some(outdated) => Arc::make_mut(&mut self.state).replace(&outdated, newer),
+            None => self.state = Arc::new(newer),
+        }
+        self.bookmark = bookmark;
+        Ok(())
+    }
 }
 
 /// A token at its creation, which is the one time that the server has its secret to give.
@@ -81,9 +106,12 @@ impl Acl {
             return Ok(checked.state.clone());
         }
         let asked_at = Instant::now();
-        let (version, head) = self.log.object_value_urgently(&state::version_id()).await?;
+        let (version, bookmark) = self.log.object_value_urgently(&state::version_id()).await?;
+        let head = bookmark.as_ref().map_or(0, Bookmark::position);
         if version.as_deref() != checked.state.version() {
-            checked.state = Arc::new(State::load(&self.log).await?);
+            checked.catch_up(&self.log).await?;
+        } else if bookmark.is_some() {
+            checked.bookmark = bookmark;
         }
         (checked.asked_at, checked.head) = (Some(asked_at), head);
         Ok(checked.state.clone())
@@ -123,11 +151,9 @@ impl Acl {
         let plan = |state: &State, change: &mut Change| {
             state.delete::<T>(change, id);
             // Else they would wake up under a later method of the same name.
-            let rules = state
-                .binding_rules
-                .values()
-                .filter(|rule| T::TOPIC == AuthMethod::TOPIC && rule.value.auth_method == id);
-            rules.for_each(|rule| state.delete::<BindingRule>(change, &rule.value.id));
+            if T::TOPIC == AuthMethod::TOPIC {
+                state.binding_rules_of(id).for_each(|rule| state.delete::<BindingRule>(change, &rule.value.id));
+            }
             Ok(())
         };
         Ok(self.change(Some(by), plan).await?.1)
@@ -184,12 +210,7 @@ impl Acl {
 
     async fn delete_expired_tokens(&self) -> Result<()> {
         let plan = |state: &State, change: &mut Change| {
-            let long_expired = |token: &&Stored<Token>| token.is_expired_at(time::now() - EXPIRED_TOKENS_STAY);
-            state
-                .tokens
-                .values()
-                .filter(long_expired)
-                .for_each(|token| state.delete::<Token>(change, token.value.id()));
+            state.delete_expired_tokens(change, time::now() - EXPIRED_TOKENS_STAY);
             Ok(())
         };
         self.change(None, plan).await.map(drop)
@@ -212,7 +233,9 @@ pub fn check(objects: &Objects) -> Result<()> {
 
 /// Adds what brings everything but the tokens back to these objects.
 pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Result<()> {
-    let (now, then, events) = (State::load(log).await?, State::of(earlier)?, change.events.len());
+    let now = State::of(&log.objects(&KINDS).await?)?;
+    let then = State::of(earlier)?;
+    let events = change.events.len();
     now.roll_back::<Policy>(change, &then)?;
     now.roll_back::<Role>(change, &then)?;
     now.roll_back::<AuthMethod>(change, &then)?;

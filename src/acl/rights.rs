@@ -1,13 +1,13 @@
 //! What a token may do. `docs/reference/acl.md` gives the rules to users.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::scopes::{self, Rules, Scope};
 use crate::api::resource::id::ResourceId;
 use crate::api::state::family_names;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::names::topics;
-use crate::event::source::LOCAL;
+use crate::event::source::{ANNALS, LOCAL};
 use crate::event::{Event, limits, notices};
 use crate::filter::{Filter, ReadRights};
 use crate::history::family::Families;
@@ -21,29 +21,10 @@ pub const READ_RESOURCE: &str = "read-resource";
 pub const WRITE_RESOURCE: &str = "write-resource";
 pub const READ_SECRET: &str = "read-secret";
 
-/// What one policy says.
-#[derive(Debug, Default)]
-pub struct Rules(pub Vec<Rule>);
-
-#[derive(Debug)]
-pub struct Rule {
-    pub scope: Scope,
-    /// A name, in which `*` is any text. Empty for the scopes that have no names.
-    pub pattern: String,
-    pub capabilities: BTreeSet<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Namespace,
-    Node,
-    Operator,
-    Source,
-    Topic,
-    /// Named by the namespaces of a Kubernetes cluster. Its own objects, such as Nodes, have none.
-    Kubernetes,
-    Consumer,
-}
+/// Of all policies of one token together. A request may have to look at each rule.
+const MAX_RULES: usize = 100_000;
+/// The stars in the names of those rules. Each event that the token reads may be tried against each.
+const MAX_STARS: usize = 10_000;
 
 #[derive(Debug)]
 pub enum Rights {
@@ -72,11 +53,16 @@ impl ReadRights for Reader {
             return true;
         }
         let family = self.families.of(event);
-        self.may_read_object(family.name(), source, family.topic(event), &event.namespace)
+        self.may_read_version(family.name(), source, family.topic(event), &event.namespace, &event.key)
     }
 
     fn may_read_object(&self, family: &str, source: &str, topic: &str, namespace: &str) -> bool {
+        self.rights.may_read_object(family, source, topic, namespace) && self.rights.passes_guard(source, topic, None)
+    }
+
+    fn may_read_version(&self, family: &str, source: &str, topic: &str, namespace: &str, key: &str) -> bool {
         self.rights.may_read_object(family, source, topic, namespace)
+            && self.rights.passes_guard(source, topic, Some(key))
     }
 
     fn require_for(&self, filter: &Filter) -> Result<()> {
@@ -114,6 +100,16 @@ fn need(topic: &str) -> Need {
     }
 }
 
+/// The scope that guards what annals's own events of this topic show, where [`need`] asks only for a `topic` rule.
+/// Other producers may use these topics for anything.
+fn guard(source: &str, topic: &str) -> Option<Scope> {
+    match (source, topic) {
+        (ANNALS, notices::CONSUMER) => Some(Scope::Consumer),
+        (ANNALS, notices::PROJECTION) => Some(Scope::Operator),
+        _ => None,
+    }
+}
+
 /// False for the topics of the server's own changes.
 fn may_be_a_kind(topic: &str) -> bool {
     topic != notices::RESOURCE && !matches!(need(topic), Need::Management | Need::Read(Scope::Operator))
@@ -129,6 +125,18 @@ fn denied_because(reason: String) -> Error {
 }
 
 impl Rights {
+    /// Refuses policies that are too costly to apply. Leaving some out could lose a `deny`.
+    pub(super) fn of(policies: Vec<Arc<Rules>>) -> Result<Self> {
+        let names: usize = policies.iter().map(|rules| rules.names).sum();
+        let stars: usize = policies.iter().map(|rules| rules.stars).sum();
+        if names > MAX_RULES || stars > MAX_STARS {
+            return Err(denied_because(format!(
+                "the token's policies have {names} rules with {stars} stars, and the limits are {MAX_RULES} and {MAX_STARS}"
+            )));
+        }
+        Ok(Self::Policies(policies))
+    }
+
     pub fn require_management(&self) -> Result<()> {
         if matches!(self, Self::Management) { Ok(()) } else { Err(denied()) }
     }
@@ -172,6 +180,16 @@ impl Rights {
                 self.has(Scope::Kubernetes, namespace, READ) && !self.is_barred(source, topic, namespace)
             }
             _ => self.may_read(source, topic, namespace),
+        }
+    }
+
+    /// Whether it passes the topic's [`guard`], if there is one. A consumer's events have its name as their key.
+    fn passes_guard(&self, source: &str, topic: &str, key: Option<&str>) -> bool {
+        match (guard(source, topic), key) {
+            (None, _) => true,
+            (Some(Scope::Consumer), Some(name)) => self.has(Scope::Consumer, name, READ),
+            (Some(Scope::Consumer), None) => matches!(self, Self::Management),
+            (Some(scope), _) => self.has(scope, "", READ),
         }
     }
 
@@ -237,7 +255,12 @@ impl Rights {
             }
         }
         let mut named = topics.iter().filter_map(|it| it.topic.as_deref()).filter(|topic| *topic != notices::RECONCILE);
-        named.try_for_each(|topic| self.require_topic(topic, namespace.as_deref()))
+        named.try_for_each(|topic| match guard(source.as_deref().unwrap_or_default(), topic) {
+            Some(scope) if !self.has_somewhere(scope, READ) => {
+                Err(denied_because(format!("the token may not read the topic {topic} in the source {ANNALS}")))
+            }
+            _ => self.require_topic(topic, namespace.as_deref()),
+        })
     }
 
     /// Refuses a topic that the token can read nowhere, or not in this namespace.
@@ -305,33 +328,18 @@ impl Rights {
     }
 
     fn has_somewhere(&self, scope: Scope, capability: &str) -> bool {
-        matches!(self, Self::Management) || self.rules(scope).any(|rule| self.has(scope, &rule.pattern, capability))
+        matches!(self, Self::Management) || scopes::grants_somewhere(self.policies(), scope, capability)
     }
 
     fn denies(&self, scope: Scope, name: &str) -> bool {
         self.says(scope, name, DENY)
     }
 
-    /// Whether one of the rules that fit the name most closely has the capability. An exact name is
-    /// closest, and then the pattern that leaves least to its stars.
     fn says(&self, scope: Scope, name: &str, capability: &str) -> bool {
-        let fitting = self.rules(scope).filter(|rule| fits(&rule.pattern, name));
-        let closeness = |rule: &Rule| (rule.pattern == name, rule.pattern.bytes().filter(|byte| *byte != b'*').count());
-        fitting
-            .map(|rule| (closeness(rule), rule.capabilities.contains(capability)))
-            .max()
-            .is_some_and(|(_, says)| says)
+        scopes::says(self.policies(), scope, name, capability)
     }
 
-    fn rules(&self, scope: Scope) -> impl Iterator<Item = &Rule> {
-        let policies = if let Self::Policies(policies) = self { policies.as_slice() } else { &[] };
-        policies.iter().flat_map(|rules| &rules.0).filter(move |rule| rule.scope == scope)
+    fn policies(&self) -> &[Arc<Rules>] {
+        if let Self::Policies(policies) = self { policies } else { &[] }
     }
-}
-
-fn fits(pattern: &str, name: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
-    inner.and_then(|inner| middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }

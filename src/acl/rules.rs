@@ -8,7 +8,8 @@ use hcl::Structure;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
-use super::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, Rule, Rules, Scope, WRITE, WRITE_RESOURCE};
+use super::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, WRITE, WRITE_RESOURCE};
+use super::scopes::{Rules, Scope};
 use crate::error::{Error, Result, excerpt};
 use crate::json::payload::Payload;
 use crate::json::{Json, Kind};
@@ -28,6 +29,12 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("a valid pattern")
 });
 
+/// Texts, comments and names, exactly as the parser sees them. [`TOKEN`] takes `"a=` for a quoted name, and from
+/// there on mistakes what is inside quotes for what is outside.
+static TEXT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|#[^\n]*|//[^\n]*|/\*.*?\*/|\d+|\w[\w-]*"#).expect("a valid pattern")
+});
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Block {
@@ -40,15 +47,19 @@ struct Block {
 /// Both forms are walked item by item. Read into a map, blocks of one name would overwrite each
 /// other, and a deny could be lost.
 pub fn parse(text: &str) -> Result<Rules> {
-    let (text, mut rules) = (text.trim_start_matches('\u{feff}'), Vec::new());
+    let text = text.trim_start_matches('\u{feff}');
+    let mut rules = Rules::default();
     check_size(text)?;
     if text.trim_start().starts_with('{') {
         for (name, value) in text.parse::<Payload>()?.json().members() {
             add(&name, &mut rules, |scope, rules| from_json(scope, None, value, rules))?;
         }
-        return Ok(Rules(rules));
+        return Ok(rules);
     }
-    let body = hcl::parse(text).or_else(|error| hcl::parse(&as_second_hcl(text)).map_err(|_| error));
+    let body = hcl::parse(text).or_else(|error| {
+        let second = as_second_hcl(text);
+        check_shape(&second, &TEXT).ok().and_then(|()| hcl::parse(&second).ok()).ok_or(error)
+    });
     let body = body.map_err(|error| match error {
         hcl::Error::Parse(error) => Error::invalid(format!("line {}: {}", error.location().line(), error.message())),
         other => Error::invalid(other.to_string()),
@@ -61,10 +72,10 @@ pub fn parse(text: &str) -> Result<Rules> {
             Structure::Block(it) => add(it.identifier(), &mut rules, |scope, rules| from_hcl(scope, &it, rules))?,
         }
     }
-    Ok(Rules(rules))
+    Ok(rules)
 }
 
-fn add(name: &str, rules: &mut Vec<Rule>, read: impl FnOnce(Scope, &mut Vec<Rule>) -> Result<()>) -> Result<()> {
+fn add(name: &str, rules: &mut Rules, read: impl FnOnce(Scope, &mut Rules) -> Result<()>) -> Result<()> {
     let scope = match name {
         "namespace" => Scope::Namespace,
         "node" => Scope::Node,
@@ -89,7 +100,7 @@ fn to_json(expression: &hcl::Expression) -> Result<Payload> {
     Payload::new(&hcl::Value::from(expression.clone()))
 }
 
-fn from_hcl(scope: Scope, block: &hcl::Block, rules: &mut Vec<Rule>) -> Result<()> {
+fn from_hcl(scope: Scope, block: &hcl::Block, rules: &mut Rules) -> Result<()> {
     let mut read = Block::default();
     for structure in block.body() {
         match structure {
@@ -103,19 +114,19 @@ fn from_hcl(scope: Scope, block: &hcl::Block, rules: &mut Vec<Rule>) -> Result<(
     }
     match block.labels() {
         [_, _, ..] => Err(Error::invalid("has a name too many")),
-        label => rule(scope, label.first().map(hcl::BlockLabel::as_str), read).map(|rule| rules.push(rule)),
+        label => rule(scope, label.first().map(hcl::BlockLabel::as_str), read, rules),
     }
 }
 
 /// Blocks may stand in lists, and their names as keys.
-fn from_json(scope: Scope, label: Option<&str>, value: Json<'_>, rules: &mut Vec<Rule>) -> Result<()> {
+fn from_json(scope: Scope, label: Option<&str>, value: Json<'_>, rules: &mut Rules) -> Result<()> {
     let holds_blocks = |(_, inner): (_, Json<'_>)| inner.elements().next().unwrap_or(inner).kind() == Kind::Object;
     if value.kind() == Kind::Array {
         value.elements().try_for_each(|element| from_json(scope, label, element, rules))
     } else if label.is_none() && value.members().next().is_some() && value.members().all(holds_blocks) {
         value.members().try_for_each(|(name, inner)| from_json(scope, Some(&name), inner, rules))
     } else {
-        rule(scope, label, Payload::from(value).parse()?).map(|rule| rules.push(rule))
+        rule(scope, label, Payload::from(value).parse()?, rules)
     }
 }
 
@@ -123,15 +134,23 @@ fn check_size(text: &str) -> Result<()> {
     if text.len() > RULES_BYTES {
         return Err(Error::invalid(format!("they are past the limit of {} KiB", RULES_BYTES / 1024)));
     }
-    let bare = TOKEN.replace_all(text, "$opens$brace");
+    // Earlier releases check with `TOKEN` alone, and must be able to read whatever is stored beside them.
+    check_shape(text, &TOKEN).and(check_shape(text, &TEXT))
+}
+
+/// Refuses what would take the parser too deep. `skipped` finds the parts in which signs mean nothing.
+fn check_shape(text: &str, skipped: &Regex) -> Result<()> {
+    let bare = skipped.replace_all(text, "$opens$brace");
     let depths = bare.bytes().scan(0_usize, |depth, byte| {
         *depth = (*depth + usize::from(b"{[(".contains(&byte))).saturating_sub(b"}])".contains(&byte).into());
         Some(*depth)
     });
     let is_template = |token: &str| token.starts_with('"') && (token.contains("${") || token.contains("%{"));
-    let has_template = TOKEN.find_iter(text).any(|token| is_template(token.as_str()));
+    let has_template = skipped.find_iter(text).any(|token| is_template(token.as_str()));
     if depths.max().unwrap_or(0) > NESTING || bare.contains(['!', '?', '-', '<', '+', '*', '$', '%']) || has_template {
-        return Err(Error::invalid("they may hold only blocks, plain texts and lists"));
+        return Err(Error::invalid(format!(
+            "they may hold only blocks, plain texts and lists, at most {NESTING} levels deep"
+        )));
     }
     Ok(())
 }
@@ -148,7 +167,7 @@ fn as_second_hcl(text: &str) -> String {
     TOKEN.replace_all(text, rewrite).into_owned()
 }
 
-fn rule(scope: Scope, label: Option<&str>, block: Block) -> Result<Rule> {
+fn rule(scope: Scope, label: Option<&str>, block: Block, rules: &mut Rules) -> Result<()> {
     let pattern = match (scope, label) {
         (Scope::Node | Scope::Operator, Some(_)) => return Err(Error::invalid("takes no name")),
         (Scope::Node | Scope::Operator, None) => "",
@@ -158,7 +177,8 @@ fn rule(scope: Scope, label: Option<&str>, block: Block) -> Result<Rule> {
             return Err(Error::invalid("needs a name, such as \"*\""));
         }
     };
-    Ok(Rule { scope, pattern: pattern.to_owned(), capabilities: capabilities(scope, block)? })
+    rules.add(scope, pattern, capabilities(scope, block)?);
+    Ok(())
 }
 
 fn capabilities(scope: Scope, Block { policy, capabilities, .. }: Block) -> Result<BTreeSet<String>> {
@@ -269,6 +289,6 @@ mod tests {
         ] {
             assert!(parse(text).is_err(), "{text}");
         }
-        assert!(parse("").unwrap().0.is_empty());
+        assert_eq!(parse("").unwrap().names, 0);
     }
 }

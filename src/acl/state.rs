@@ -8,14 +8,14 @@ use base64::engine::general_purpose::STANDARD;
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use super::rights::{Rights, Rules};
+use super::rights::Rights;
+use super::scopes::Rules;
 use super::{Item, KINDS, rules};
 use crate::api::acl::{AuthMethod, BindingRule, MANAGEMENT, Policy, Role, RoleLink, Token};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::event::hash::Hash;
 use crate::json::payload::Payload;
-use crate::log::Log;
 use crate::log::objects::{self, Change, Object, ObjectId, Objects, Operation};
 
 /// The kind of the objects that hold versions: that of the whole state, of each table, and of the bootstrap.
@@ -24,10 +24,10 @@ pub const BOOTSTRAP: &str = "bootstrap";
 const VERSION: &str = "version";
 /// The policy of requests without a token.
 const ANONYMOUS: &str = "anonymous";
-/// Of each kind. Every server holds them all, and reads them all after a change.
+/// Of each kind. Every server holds them all in memory.
 const MAX_OBJECTS: usize = 10_000;
 
-pub type Table<T> = BTreeMap<String, Stored<T>>;
+pub type Table<T> = BTreeMap<String, Arc<Stored<T>>>;
 
 #[derive(Clone)]
 pub struct Stored<T> {
@@ -35,7 +35,8 @@ pub struct Stored<T> {
     pub object: Object,
 }
 
-#[derive(Default)]
+/// It is changed in place. Only if a request holds it at that moment is it copied, and the copy shares the objects.
+#[derive(Clone, Default)]
 pub struct State {
     pub tokens: Table<Token>,
     pub policies: Table<Policy>,
@@ -45,6 +46,12 @@ pub struct State {
     bookkeeping: BTreeMap<String, Object>,
     /// From the hash of a secret.
     accessors: HashMap<Vec<u8>, String>,
+    /// The time at which a token expires, with its accessor.
+    expirations: BTreeSet<(DateTime<Utc>, String)>,
+    /// Each role's name, with its id.
+    role_names: BTreeSet<(String, String)>,
+    /// Each binding rule's method, with its id.
+    rule_methods: BTreeSet<(String, String)>,
     /// Of each policy.
     rules: HashMap<String, Arc<Rules>>,
 }
@@ -57,34 +64,97 @@ pub fn version_id() -> ObjectId {
     bookkeeping_id(VERSION)
 }
 
+/// The objects that change without an event of their own.
+pub fn bookkeeping_ids() -> Vec<ObjectId> {
+    let tables = KINDS.into_iter().filter(|kind| *kind != BOOKKEEPING);
+    tables.chain([VERSION, BOOTSTRAP]).map(bookkeeping_id).collect()
+}
+
+/// The ids that an index has under this name, in order.
+fn ids_under<'a>(index: &'a BTreeSet<(String, String)>, name: &str) -> impl Iterator<Item = &'a String> + use<'a> {
+    index.range((name.to_owned(), String::new())..(format!("{name}\0"), String::new())).map(|(_, id)| id)
+}
+
 impl State {
-    pub(super) async fn load(log: &Log) -> Result<Self> {
-        Self::of(&log.objects(&KINDS).await?).map_err(|error| Error::internal(format!("reading the ACLs: {error}")))
+    /// Passes over the objects of other kinds. If one of its own is damaged, the error names it.
+    pub(super) fn of(objects: &Objects) -> Result<Self> {
+        let mut state = Self::default();
+        for (id, object) in objects {
+            state.insert(id, object).map_err(|_| objects::damaged().about(id))?;
+        }
+        Ok(state)
     }
 
-    pub(super) fn of(objects: &Objects) -> Result<Self> {
-        let of_kind = |kind| {
-            objects.iter().filter(move |(id, _)| id.kind == kind).map(|(id, object)| (id.name.clone(), object.clone()))
-        };
-        fn table<T: Item>(objects: impl Iterator<Item = (String, Object)>) -> Result<Table<T>> {
-            objects.map(|(name, object)| Ok((name, Stored { value: object.parse()?, object }))).collect()
+    fn insert(&mut self, ObjectId { kind, name, .. }: &ObjectId, object: &Object) -> Result<()> {
+        fn add<'a, T: Item>(table: &'a mut Table<T>, name: &str, object: &Object) -> Result<&'a T> {
+            let value = Some(object.parse::<T>()?).filter(|value| value.id() == name).ok_or_else(objects::damaged)?;
+            Ok(&table.entry(name.to_owned()).or_insert(Arc::new(Stored { value, object: object.clone() })).value)
         }
-        let (tokens, policies) = (table::<Token>(of_kind(Token::TOPIC))?, table::<Policy>(of_kind(Policy::TOPIC))?);
-        let rules =
-            policies.iter().map(|(name, policy)| Ok((name.clone(), Arc::new(rules::parse(&policy.value.rules)?))));
-        Ok(Self {
-            accessors: tokens
-                .iter()
-                .filter_map(|(id, token)| Some((token.object.private.clone()?, id.clone())))
-                .collect(),
-            rules: rules.collect::<Result<_>>()?,
-            tokens,
-            policies,
-            roles: table(of_kind(Role::TOPIC))?,
-            auth_methods: table(of_kind(AuthMethod::TOPIC))?,
-            binding_rules: table(of_kind(BindingRule::TOPIC))?,
-            bookkeeping: of_kind(BOOKKEEPING).collect(),
-        })
+        match kind.as_str() {
+            Token::TOPIC => {
+                let token = add(&mut self.tokens, name, object)?;
+                self.expirations.extend(token.expiration_time.map(|time| (time, name.clone())));
+                self.accessors.extend(object.private.clone().map(|hash| (hash, name.clone())));
+            }
+            Policy::TOPIC => {
+                let rules = rules::parse(&add(&mut self.policies, name, object)?.rules)?;
+                self.rules.insert(name.clone(), Arc::new(rules));
+            }
+            Role::TOPIC => {
+                let role = add(&mut self.roles, name, object)?;
+                self.role_names.insert((role.name.clone(), name.clone()));
+            }
+            BindingRule::TOPIC => {
+                let rule = add(&mut self.binding_rules, name, object)?;
+                self.rule_methods.insert((rule.auth_method.clone(), name.clone()));
+            }
+            AuthMethod::TOPIC => _ = add(&mut self.auth_methods, name, object)?,
+            BOOKKEEPING => _ = self.bookkeeping.insert(name.clone(), object.clone()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, ObjectId { kind, name, .. }: &ObjectId) {
+        match kind.as_str() {
+            Token::TOPIC if let Some(token) = self.tokens.remove(name) => {
+                if let Some(time) = token.value.expiration_time {
+                    self.expirations.remove(&(time, name.clone()));
+                }
+                if let Some(hash) = &token.object.private {
+                    self.accessors.remove(hash);
+                }
+            }
+            Policy::TOPIC => {
+                self.policies.remove(name);
+                self.rules.remove(name);
+            }
+            Role::TOPIC if let Some(role) = self.roles.remove(name) => {
+                self.role_names.remove(&(role.value.name.clone(), name.clone()));
+            }
+            BindingRule::TOPIC if let Some(rule) = self.binding_rules.remove(name) => {
+                self.rule_methods.remove(&(rule.value.auth_method.clone(), name.clone()));
+            }
+            AuthMethod::TOPIC => _ = self.auth_methods.remove(name),
+            BOOKKEEPING => _ = self.bookkeeping.remove(name),
+            _ => {}
+        }
+    }
+
+    /// Takes the outdated objects out, and puts in `newer`, which holds those of them that still exist.
+    pub(super) fn replace(&mut self, outdated: &[ObjectId], newer: Self) {
+        outdated.iter().for_each(|id| self.remove(id));
+        self.tokens.extend(newer.tokens);
+        self.policies.extend(newer.policies);
+        self.roles.extend(newer.roles);
+        self.auth_methods.extend(newer.auth_methods);
+        self.binding_rules.extend(newer.binding_rules);
+        self.bookkeeping.extend(newer.bookkeeping);
+        self.accessors.extend(newer.accessors);
+        self.expirations.extend(newer.expirations);
+        self.role_names.extend(newer.role_names);
+        self.rule_methods.extend(newer.rule_methods);
+        self.rules.extend(newer.rules);
     }
 
     /// It is random, so that no state of a log that was replaced can pass for the current one.
@@ -102,11 +172,15 @@ impl State {
     }
 
     pub(super) fn token_of(&self, secret_hash: Hash) -> Option<&Stored<Token>> {
-        self.tokens.get(self.accessors.get(secret_hash.as_bytes())?)
+        Some(self.tokens.get(self.accessors.get(secret_hash.as_bytes())?)?)
     }
 
     pub fn role_named(&self, name: &str) -> Option<&Stored<Role>> {
-        self.roles.values().find(|role| role.value.name == name)
+        Some(self.roles.get(ids_under(&self.role_names, name).next()?)?)
+    }
+
+    pub(super) fn binding_rules_of(&self, method: &str) -> impl Iterator<Item = &Arc<Stored<BindingRule>>> {
+        ids_under(&self.rule_methods, method).filter_map(|id| self.binding_rules.get(id))
     }
 
     pub(super) fn roles_of(&self, token: &Token) -> impl Iterator<Item = &Role> {
@@ -119,15 +193,15 @@ impl State {
         token.policies.iter().flatten().chain(of_roles).map(String::as_str).collect()
     }
 
-    pub(super) fn rights_of(&self, token: &Token) -> Rights {
+    pub(super) fn rights_of(&self, token: &Token) -> Result<Rights> {
         if token.kind == MANAGEMENT {
-            return Rights::Management;
+            return Ok(Rights::Management);
         }
-        Rights::Policies(self.policies_of(token).into_iter().filter_map(|name| self.rules.get(name).cloned()).collect())
+        Rights::of(self.policies_of(token).into_iter().filter_map(|name| self.rules.get(name).cloned()).collect())
     }
 
-    pub(super) fn anonymous_rights(&self) -> Option<Rights> {
-        self.rules.get(ANONYMOUS).map(|rules| Rights::Policies(vec![rules.clone()]))
+    pub(super) fn anonymous_rights(&self) -> Option<Result<Rights>> {
+        self.rules.get(ANONYMOUS).map(|rules| Rights::of(vec![rules.clone()]))
     }
 
     /// The token with its roles under their present names, and without those that are gone.
@@ -150,16 +224,23 @@ impl State {
     }
 
     pub(super) fn delete<T: Item>(&self, change: &mut Change, id: &str) {
-        if let Some(Stored { value, object }) = T::table(self).get(id) {
-            edit(change, value, "Deleted", Some(object), None);
+        if let Some(stored) = T::table(self).get(id) {
+            edit(change, &stored.value, "Deleted", Some(&stored.object), None);
         }
+    }
+
+    /// Deletes the tokens that had expired by that time, and counts them.
+    pub(super) fn delete_expired_tokens(&self, change: &mut Change, time: DateTime<Utc>) -> usize {
+        let expired = Vec::from_iter(self.expirations.iter().take_while(|(expiration, _)| *expiration <= time));
+        expired.iter().for_each(|(_, id)| self.delete::<Token>(change, id));
+        expired.len()
     }
 
     pub(super) fn roll_back<T: Item>(&self, change: &mut Change, then: &Self) -> Result<()> {
         let (now, then) = (T::table(self), T::table(then));
         now.keys().filter(|id| !then.contains_key(*id)).for_each(|id| self.delete::<T>(change, id));
         let differs =
-            |(id, it): &(&String, &Stored<T>)| now.get(*id).is_none_or(|now| now.object.value != it.object.value);
+            |(id, it): &(&String, &Arc<Stored<T>>)| now.get(*id).is_none_or(|now| now.object.value != it.object.value);
         then.iter().filter(differs).try_for_each(|(_, earlier)| self.put(change, earlier.value.clone(), None).map(drop))
     }
 

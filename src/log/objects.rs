@@ -1,31 +1,37 @@
 //! All state other than the log: versioned objects, changed only together with an event.
 
+mod changes;
+mod scan;
+mod values;
+
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
-use std::time::Duration;
+use std::fmt;
 
 use futures_util::TryStreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sqlx::Postgres;
+use sqlx::postgres::PgArguments;
+use sqlx::query::QueryAs;
 
+pub(crate) use self::changes::{Bookmark, Update};
+pub(crate) use self::scan::ObjectRange;
 use super::Log;
 use super::lease::Term;
 use super::write::Request;
 use crate::api::answers::Receipt;
 use crate::error::{Error, Result};
-use crate::event::batch::Cursor;
 use crate::event::{Event, source};
 use crate::json::encoded;
 use crate::json::payload::Payload;
-use crate::postgres::within;
 
 /// Stands in an event for the index of its own batch, which the writer fills in.
 pub(crate) const OWN_INDEX: u64 = u64::MAX;
 
 pub(crate) const READ_AT_ONE_MOMENT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
-/// Requests wait behind an urgent read, whose connection may have gone silent.
-const URGENT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For queries that must follow an index, whatever the statistics say. A sort would read all rows before the first.
+const READ_IN_INDEX_ORDER: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL enable_sort = off";
 
 pub(crate) type Objects = BTreeMap<ObjectId, Object>;
 
@@ -63,18 +69,6 @@ pub(crate) struct Row {
     pub object: Object,
 }
 
-/// A range of objects, in the order of their ids.
-pub(crate) struct ObjectRange<'a> {
-    /// The range starts after this id.
-    pub after: ObjectId,
-    /// It ends with the objects of this kind.
-    pub last_kind: String,
-    /// `None` matches all.
-    pub namespace: Option<&'a str>,
-    /// `None` matches all.
-    pub name: Option<&'a str>,
-}
-
 /// One step of a [`Change`].
 #[derive(Clone, Debug)]
 pub enum Operation {
@@ -107,6 +101,29 @@ pub(crate) fn to_value(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("only string keys")
 }
 
+/// The query for those of these objects that exist. It looks each up by itself, where a join might read the table.
+fn named(ids: &[ObjectId]) -> QueryAs<'_, Postgres, Row, PgArguments> {
+    let sql = "SELECT o.* FROM unnest($1::text[], $2::text[], $3::text[]) wanted (kind, namespace, name), LATERAL (
+                   SELECT * FROM annals.objects
+                   WHERE kind = wanted.kind AND namespace = wanted.namespace AND name = wanted.name LIMIT 1
+               ) o";
+    let column = |part: fn(&ObjectId) -> &str| ids.iter().map(part).collect::<Vec<_>>();
+    sqlx::query_as(sql).bind(column(|id| &id.kind)).bind(column(|id| &id.namespace)).bind(column(|id| &id.name))
+}
+
+/// The error for a row that cannot be read. It quotes none of the row, which the reader may have no right to.
+pub(crate) fn damaged() -> Error {
+    Error::internal("the stored object is damaged")
+}
+
+/// As `ACLPolicy audit`, or `Resource/Secret default/key`.
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, namespace, name } = self;
+        write!(f, "{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })
+    }
+}
+
 impl ObjectId {
     /// For the kinds that have no namespace.
     pub(crate) fn new(kind: &str, name: impl Into<String>) -> Self {
@@ -115,8 +132,9 @@ impl ObjectId {
 }
 
 impl Object {
+    /// The caller adds the object's name to an error.
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        Payload::from_stored(self.value.clone())?.parse()
+        serde_json::from_str(&self.value).map_err(|_| damaged())
     }
 
     /// The value with `CreateIndex` and `ModifyIndex`, as Nomad shows its objects.
@@ -186,15 +204,12 @@ impl Log {
     /// Those of these objects that exist, and the position of the head at that moment. Returns `None`
     /// if their values take more than `max_bytes`.
     pub(crate) async fn objects_named(&self, ids: &[ObjectId], max_bytes: usize) -> Result<Option<(Objects, u64)>> {
-        let sql = "SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) wanted (kind, namespace, name)
-                   JOIN annals.objects USING (kind, namespace, name)";
-        let column = |part: fn(&ObjectId) -> &str| ids.iter().map(part).collect::<Vec<_>>();
-        let query = sqlx::query_as::<_, Row>(sql).bind(column(|id| &id.kind)).bind(column(|id| &id.namespace));
         super::read::timed(async {
             let mut transaction = self.database.pool.begin_with(READ_AT_ONE_MOMENT).await?;
             let position = super::read::meta::bounds(&mut *transaction).await?.head.position;
-            let (mut rows, mut objects, mut bytes) =
-                (query.bind(column(|id| &id.name)).fetch(&mut *transaction), Objects::new(), 0);
+            let mut rows = named(ids).fetch(&mut *transaction);
+            let mut objects = Objects::new();
+            let mut bytes = 0;
             while bytes <= max_bytes
                 && let Some(Row { id, object }) = rows.try_next().await?
             {
@@ -211,55 +226,6 @@ impl Log {
         let query = sqlx::query_as::<_, Row>("SELECT * FROM annals.objects WHERE starts_with(kind, $1)").bind(prefix);
         let rows = super::read::timed(query.fetch_all(&self.database.pool)).await?;
         Ok(rows.into_iter().map(|row| (row.id, row.object)).collect())
-    }
-
-    /// Returns the kinds that start with `prefix` and have an object with this namespace and name. They are
-    /// in order, and without the prefix.
-    pub(crate) async fn kinds_with_object(&self, prefix: &str, namespace: &str, name: &str) -> Result<Vec<String>> {
-        let sql = "SELECT substr(kind, length($1) + 1) FROM annals.objects
-                   WHERE kind > $1 AND kind < $1 || '~' AND namespace = $2 AND name = $3 ORDER BY kind";
-        let query = sqlx::query_scalar(sql).bind(prefix).bind(namespace).bind(name);
-        super::read::timed(query.fetch_all(&self.database.pool)).await
-    }
-
-    /// Calls `visit` with each object in the range, as of one moment, until it breaks. Returns the head of the
-    /// log at that moment.
-    pub(crate) async fn scan_objects(
-        &self,
-        range: ObjectRange<'_>,
-        mut visit: impl FnMut(ObjectId, Object) -> Result<ControlFlow<()>>,
-    ) -> Result<Cursor> {
-        let sql = "SELECT * FROM annals.objects
-                   WHERE (kind, namespace, name) > ($1, $2, $3) AND kind <= $4
-                     AND namespace = coalesce($5, namespace) AND name = coalesce($6, name)
-                   ORDER BY kind, namespace, name";
-        let ObjectRange { after, last_kind, namespace, name } = range;
-        let query = sqlx::query_as::<_, Row>(sql).persistent(false).bind(after.kind).bind(after.namespace);
-        let query = query.bind(after.name).bind(last_kind).bind(namespace).bind(name);
-        super::read::timed(async {
-            let mut transaction = self.database.pool.begin_with(READ_AT_ONE_MOMENT).await?;
-            let head = super::read::meta::bounds(&mut *transaction).await?.head;
-            let mut rows = query.fetch(&mut *transaction);
-            while let Some(Row { id, object }) = rows.try_next().await? {
-                if visit(id, object)?.is_break() {
-                    break;
-                }
-            }
-            Ok::<_, Error>(head)
-        })
-        .await
-    }
-
-    /// Returns an object's value, and a position that the log had reached at that moment. It reads over the
-    /// reserved connection, so no slow query can hold it up.
-    pub(crate) async fn object_value_urgently(&self, id: &ObjectId) -> Result<(Option<String>, u64)> {
-        let sql = "SELECT (SELECT value FROM annals.objects WHERE kind = $1 AND namespace = $2 AND name = $3),
-                          (SELECT coalesce(max(position), 0) FROM annals.log WHERE position >= $4)";
-        let query = sqlx::query_as(sql).bind(&id.kind).bind(&id.namespace).bind(&id.name);
-        let query = query.bind(self.head().position.cast_signed());
-        let (value, head): (Option<String>, i64) =
-            within(URGENT_TIMEOUT, query.fetch_one(&self.database.reserve)).await?;
-        Ok((value, head.cast_unsigned()))
     }
 
     /// Reads an object.

@@ -64,7 +64,9 @@ fn unset<C: Config>() -> Object {
 }
 
 pub async fn read<C: Config>(log: &Log) -> Result<Versioned<C>> {
-    current::<C>(log).await?.with_indexes().parse()
+    let object = current::<C>(log).await?;
+    object.parse::<C>().map_err(|error| error.about(id::<C>()))?;
+    object.with_indexes().parse()
 }
 
 /// As it was once `local` had reached this index.

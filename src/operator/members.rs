@@ -125,7 +125,8 @@ impl Member {
 }
 
 async fn listed(log: &Log) -> Result<Vec<(Member, Object)>> {
-    log.objects(&[MEMBER]).await?.into_values().map(|object| Ok((object.parse()?, object))).collect()
+    let objects = log.objects(&[MEMBER]).await?.into_iter();
+    objects.map(|(id, object)| Ok((object.parse().map_err(|error| error.about(id))?, object))).collect()
 }
 
 pub async fn health(log: &Log) -> Result<Health> {
@@ -173,8 +174,9 @@ pub async fn remove(log: &Log, actor: &str, field: &str, value: &str) -> Result<
 }
 
 async fn unlist(log: &Log, actor: &str, id: &str, term: Option<Term>) -> Result<()> {
-    let Some(object) = log.object(&ObjectId::new(MEMBER, id)).await? else { return Ok(()) };
-    let member = object.parse::<Member>()?;
+    let id = ObjectId::new(MEMBER, id);
+    let Some(object) = log.object(&id).await? else { return Ok(()) };
+    let member = object.parse::<Member>().map_err(|error| error.about(id))?;
     log.reset_stability(member.id).await?;
     let mut change = Change::by(actor);
     member.edit(&mut change, "MemberRemoved", Some(&object));

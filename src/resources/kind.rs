@@ -10,8 +10,8 @@ use crate::error::{Error, Result};
 
 pub const API_VERSION: &str = "cr.kanister.io/v1alpha1";
 pub const OWN_API_VERSION: &str = "annals/v1";
-const GROUP: &str = "cr.kanister.io";
-const OWN_GROUP: &str = "annals";
+pub const GROUP: &str = "cr.kanister.io";
+pub const OWN_GROUP: &str = "annals";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -23,6 +23,8 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub(super) const ALL: [Self; 5] = [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule, Self::Sink];
+
     /// A kind of the same name in another API group is a plain resource.
     pub fn of(resource: &Resource) -> Option<Self> {
         let kind = Self::resembling(resource).filter(|kind| kind.as_str() == resource.id().kind());
@@ -31,8 +33,7 @@ impl Kind {
 
     /// The kind that its author may have meant.
     pub fn resembling(resource: &Resource) -> Option<Self> {
-        let all = [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule, Self::Sink];
-        all.into_iter().find(|kind| kind.as_str().eq_ignore_ascii_case(resource.id().kind()))
+        Self::ALL.into_iter().find(|kind| kind.as_str().eq_ignore_ascii_case(resource.id().kind()))
     }
 
     pub fn api_version(self) -> &'static str {

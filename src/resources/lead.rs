@@ -1,18 +1,23 @@
 //! How the leader reads and writes resources, as nobody's request.
 
-use super::{KIND_PREFIX, Kind, Reference, Resources, from_object, plan};
+use std::ops::ControlFlow;
+
+use super::{KIND_PREFIX, Kind, Reference, Resources, Wanted, parse, plan};
 use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::log::mirror::Mirror;
-use crate::log::objects::Change;
+use crate::log::objects::{Change, ObjectId};
 
 /// Makes a mirror of the resources of one kind. `read` gets each with the position that created it, as
 /// [`Mirror::new`] describes.
 pub fn mirror<T: 'static>(kind: Kind, read: fn(Resource, u64) -> Option<T>) -> Mirror<T> {
     Mirror::new(format!("{KIND_PREFIX}{}", kind.as_str()), move |object, created| {
-        read(from_object(object).ok().filter(|it| Kind::of(it) == Some(kind))?, created)
+        let parsed = parse(object).inspect_err(|error| {
+            tracing::error!(%error, kind = kind.as_str(), version = object.modify_index, "a resource is left out");
+        });
+        read(parsed.ok().filter(|it| Kind::of(it) == Some(kind))?, created)
     })
 }
 
@@ -27,7 +32,17 @@ impl Resources {
     /// Like [`require`](Self::require), for Kanister's loose way of naming a kind.
     pub async fn resolve(&self, reference: &Reference, namespace: &str) -> Result<Resource> {
         let place = reference.id("Any", namespace)?;
-        let kinds = self.log.kinds_with_object(KIND_PREFIX, place.namespace(), place.name()).await?;
+        let mut kinds = Vec::new();
+        let wanted = Wanted {
+            namespace: Some(place.namespace().to_owned()),
+            name: Some(place.name().to_owned()),
+            ..Wanted::default()
+        };
+        let note_kind = |id: ObjectId, _| {
+            kinds.extend(id.kind.strip_prefix(KIND_PREFIX).map(str::to_owned));
+            Ok(ControlFlow::Continue(()))
+        };
+        self.log.scan_objects(wanted.range()?, |_| true, note_kind).await?;
         match kinds.iter().find(|kind| reference.is_of(kind)) {
             Some(kind) => self.require(&reference.id(kind, namespace)?).await,
             None => {

@@ -6,9 +6,11 @@
 //! The leader acts on a few [kinds](Kind). The rooms that own them supply their [rules](KindRules).
 
 mod admit;
+mod expiry;
 pub mod family;
 mod kind;
 mod lead;
+mod misspelling;
 mod plan;
 mod read;
 mod secret;
@@ -18,11 +20,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::admit::Restrictions;
 pub use self::admit::{Inputs, KindRules, UserOf};
+pub use self::expiry::value_expiry;
 pub use self::kind::{API_VERSION, Kind, Reference, typed};
 pub use self::lead::{edits, mirror};
 use self::plan::Plan;
 pub use self::read::Wanted;
-pub use self::secret::VALUE_KIND;
 use self::set::Membership;
 use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
@@ -32,7 +34,7 @@ use crate::archive::profile;
 use crate::error::{Error, Result};
 use crate::event::limits::{APPLY_OPERATIONS, MIB, REQUEST_BYTES};
 use crate::log::Log;
-use crate::log::objects::{Change, OWN_INDEX, Object, ObjectId, Objects};
+use crate::log::objects::{self, Change, OWN_INDEX, Object, ObjectId, Objects};
 use crate::log::update::Origin;
 use crate::secrets::{MasterKey, Vault};
 
@@ -157,13 +159,13 @@ impl Resources {
     }
 }
 
-/// Adds what brings the resources back to those among these objects. A Secret's earlier values are
-/// all still stored. Runs are history, and stay as they are: none may start again. So does
-/// what leads to the archive.
+/// Adds what brings the resources back to those among these objects. A Secret gets its values from
+/// there too, since they may have expired. Runs are history, and stay as they are: none may start
+/// again. So does what leads to the archive.
 pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Result<()> {
     let parse = |objects: &Objects| -> Result<Stored> {
         let resources = objects.iter().filter(|(id, _)| id.kind.starts_with(KIND_PREFIX));
-        resources.map(|(_, object)| from_object(object).map(|it| (it.id().clone(), it))).collect()
+        resources.map(|(id, object)| from_object(id, object).map(|it| (it.id().clone(), it))).collect()
     };
     let (now, then) = (parse(&log.objects_with_prefix(KIND_PREFIX).await?)?, parse(earlier)?);
     let mut spared = log.archive_profiles().await?;
@@ -175,6 +177,7 @@ pub async fn roll_back(log: &Log, change: &mut Change, earlier: &Objects) -> Res
         let is_run = now.into_iter().chain(&then).any(|it| Kind::of(it) == Some(Kind::ActionSet));
         if !is_run && plan::differ(now, then.as_ref()) {
             plan::edit(change, id, now, then.as_ref())?;
+            change.operations.extend(then.into_iter().flat_map(|then| secret::values_among(earlier, then)));
         }
     }
     if change.events.iter().map(|event| event.size()).sum::<usize>() > REQUEST_BYTES {
@@ -193,6 +196,15 @@ fn object_id(id: &ResourceId) -> ObjectId {
     }
 }
 
-fn from_object(object: &Object) -> Result<Resource> {
+/// Reads the row with this id. If that is damaged, the error names it.
+fn from_object(id: &ObjectId, object: &Object) -> Result<Resource> {
+    parse(object).ok().filter(|resource| object_id(resource.id()) == *id).ok_or_else(|| damaged(id))
+}
+
+fn damaged(id: &ObjectId) -> Error {
+    objects::damaged().about(id.to_string().trim_start_matches(KIND_PREFIX))
+}
+
+fn parse(object: &Object) -> Result<Resource> {
     Ok(object.parse::<Resource>()?.with_version(Some(&object.modify_index.to_string())))
 }

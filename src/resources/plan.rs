@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::admit::{self, Restrictions};
 use super::secret::Sealer;
-use super::{Stored, object_id};
+use super::{Stored, misspelling, object_id};
 use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
 use crate::api::resource::apply::{Effect, Operation, Outcome};
@@ -115,6 +115,7 @@ impl<'a> Plan<'a> {
         if let Some(other) = before.filter(|before| before.group() != given.group()) {
             return Err(Error::conflict(format!("exists under another apiVersion, {}", other.api_version())));
         }
+        misspelling::check(given)?;
         check_size(given.to_json().len())?;
         let mut merged = base.map_or(Value::Null, Resource::to_value);
         json_patch::merge(&mut merged, &self.sealer.conceal(given.clone(), before)?.to_value());

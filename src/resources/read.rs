@@ -1,19 +1,26 @@
 //! Reads the current resources, and one version of one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
-use super::{KIND_PREFIX, Resources, Stored, from_object, object_id, plan};
+use serde::Deserialize;
+
+use super::{KIND_PREFIX, Resources, Stored, damaged, from_object, object_id, plan};
 use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
 use crate::api::resource::apply::Listing;
 use crate::api::resource::id::ResourceId;
 use crate::api::state::{decode_next, encode_next};
 use crate::error::Result;
-use crate::event::limits::{APPLY_TOUCHED_BYTES, PAGE_BYTES, PAGE_OBJECTS};
+use crate::event::limits::{APPLY_TOUCHED_BYTES, MIB, PAGE_BYTES, PAGE_OBJECTS};
 use crate::event::notices;
 use crate::filter::labels::LabelSelector;
 use crate::log::objects::{Object, ObjectId, ObjectRange};
+
+/// How many resources one page looks at for those that have the labels. It then ends, even if it is empty.
+const SEARCH_OBJECTS: usize = 10_000;
+/// The same in bytes of their JSON.
+const SEARCH_BYTES: usize = 32 * MIB;
 
 /// Which resources to list. What is absent matches all.
 #[derive(Default)]
@@ -25,25 +32,43 @@ pub struct Wanted {
     pub next: Option<String>,
 }
 
+impl Wanted {
+    /// The rows to look at. It leaves the labels to the caller.
+    pub(super) fn range(&self) -> Result<ObjectRange<'_>> {
+        let after = self.next.as_deref().map(decode_next::<ResourceId>).transpose()?.as_ref().map(object_id);
+        // Kinds are letters and digits, which all come before the tilde.
+        let [first, last] = ["", "~"].map(|bound| format!("{KIND_PREFIX}{}", self.kind.as_deref().unwrap_or(bound)));
+        let start = ObjectId::new(&first, "");
+        Ok(ObjectRange {
+            after: after.filter(|after| *after > start).unwrap_or(start),
+            last_kind: last,
+            namespace: self.namespace.as_deref(),
+            name: self.name.as_deref(),
+        })
+    }
+}
+
 impl Resources {
     /// Those of them that exist, and the position of the head at that moment.
     pub(super) async fn read(&self, ids: &BTreeSet<ResourceId>) -> Result<(Stored, u64)> {
         let ids: Vec<_> = ids.iter().map(object_id).collect();
         let (objects, position) =
             self.log.objects_named(&ids, APPLY_TOUCHED_BYTES).await?.ok_or_else(plan::too_much)?;
-        let resources = objects.values().map(|object| from_object(object).map(|it| (it.id().clone(), it)));
+        let resources = objects.iter().map(|(id, object)| from_object(id, object).map(|it| (it.id().clone(), it)));
         Ok((resources.collect::<Result<_>>()?, position))
     }
 
     pub async fn get(&self, rights: &Rights, id: &ResourceId) -> Result<Option<Resource>> {
         rights.require_resource_reader(id.namespace())?;
-        self.log.object(&object_id(id)).await?.as_ref().map(from_object).transpose()
+        let id = object_id(id);
+        self.log.object(&id).await?.map(|object| from_object(&id, &object)).transpose()
     }
 
     /// The resource as the event of this version shows it, be that its deletion.
     pub async fn version(&self, rights: &Rights, id: &ResourceId, version: u64) -> Result<Option<Resource>> {
         rights.require_resource_reader(id.namespace())?;
-        self.log.resource_at(id, version).await?.map(|json| json.parse()).transpose()
+        let json = self.log.resource_at(id, version).await?;
+        json.map(|json| json.parse().map_err(|_| damaged(&object_id(id)))).transpose()
     }
 
     /// With `reveal`, Secrets have their values.
@@ -67,37 +92,44 @@ impl Resources {
         Ok(page)
     }
 
+    /// A page also ends when it has looked at so much that its cost would depend on the selector.
     async fn page(&self, rights: &Rights, wanted: &Wanted) -> Result<Listing> {
-        let after = wanted.next.as_deref().map(decode_next::<ResourceId>).transpose()?.as_ref().map(object_id);
-        // Kinds are letters and digits, which all come before the tilde.
-        let [first, last] = ["", "~"].map(|bound| format!("{KIND_PREFIX}{}", wanted.kind.as_deref().unwrap_or(bound)));
-        let start = ObjectId {
-            namespace: wanted.kind.as_ref().and(wanted.namespace.clone()).unwrap_or_default(),
-            ..ObjectId::new(&first, "")
-        };
-        let range = ObjectRange {
-            after: after.filter(|after| *after > start).unwrap_or(start),
-            last_kind: last,
-            namespace: wanted.namespace.as_deref(),
-            name: wanted.name.as_deref(),
-        };
-
         let mut items = Vec::new();
         let mut next = None;
         let mut bytes = 0;
+        let mut searched = 0;
+        let mut searched_bytes = 0;
         let visit = |id: ObjectId, object: Object| {
-            if rights.require_resource_reader(&id.namespace).is_err() {
+            searched += 1;
+            searched_bytes += object.value.len();
+            if wanted.labels.as_ref().map_or(Ok(true), |labels| has_labels(&id, &object, labels))? {
+                bytes += object.value.len();
+                items.push(from_object(&id, &object)?);
+            }
+            let is_full = bytes >= PAGE_BYTES || items.len() == PAGE_OBJECTS;
+            if !is_full && searched < SEARCH_OBJECTS && searched_bytes < SEARCH_BYTES {
                 return Ok(ControlFlow::Continue(()));
             }
-            let resource = from_object(&object)?;
-            if wanted.labels.as_ref().is_none_or(|labels| labels.matches(|name| resource.label(name))) {
-                bytes += object.value.len();
-                next = (bytes >= PAGE_BYTES || items.len() + 1 == PAGE_OBJECTS).then(|| encode_next(resource.id()));
-                items.push(resource);
-            }
-            Ok(if next.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            // The cursor is no secret. It names a resource that the reader may read, even if that does not match.
+            next = Some(encode_next(from_object(&id, &object)?.id()));
+            Ok(ControlFlow::Break(()))
         };
-        let head = self.log.scan_objects(range, visit).await?;
+        let is_readable = |namespace: &str| rights.require_resource_reader(namespace).is_ok();
+        let head = self.log.scan_objects(wanted.range()?, is_readable, visit).await?;
         Ok(Listing { items, next, position: head.position, hash: head.hash })
     }
+}
+
+/// It builds only the labels, and not the whole resource.
+fn has_labels(id: &ObjectId, object: &Object, wanted: &LabelSelector) -> Result<bool> {
+    #[derive(Deserialize)]
+    struct Labelled {
+        metadata: Metadata,
+    }
+    #[derive(Deserialize)]
+    struct Metadata {
+        labels: Option<BTreeMap<String, Option<String>>>,
+    }
+    let labels = object.parse::<Labelled>().map_err(|_| damaged(id))?.metadata.labels;
+    Ok(wanted.matches(|name| labels.as_ref()?.get(name)?.as_ref()))
 }

@@ -1,6 +1,6 @@
 //! The values of Secrets. A stored Secret and its events hold only markers. Each marker names a row
 //! of its own, whose private column has the value, encrypted. Those rows stay when the Secret
-//! changes, so a reader that lags can still be given each version.
+//! changes, so a reader that lags can still be given each version, until they [expire](super::expiry).
 
 use std::collections::BTreeMap;
 
@@ -9,8 +9,8 @@ use crate::acl::rights::Rights;
 use crate::api::marker::Marker;
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
-use crate::error::{Error, Result};
-use crate::log::objects::{ObjectId, Operation};
+use crate::error::{Error, ErrorKind, Result};
+use crate::log::objects::{ObjectId, Objects, Operation};
 use crate::secrets::{Fingerprint, Vault};
 
 /// Of the rows that hold values.
@@ -29,6 +29,16 @@ fn row(id: &ResourceId, key: &str, marker: &str) -> ObjectId {
         namespace: id.namespace().to_owned(),
         ..ObjectId::new(VALUE_KIND, format!("{}/{key}/{marker}", id.name()))
     }
+}
+
+/// Stores a Secret's values again, from their rows among these objects.
+pub fn values_among(objects: &Objects, mut secret: Resource) -> Vec<(ObjectId, Operation)> {
+    let id = secret.id().clone();
+    let put = |(key, marker): (&str, &mut String)| {
+        let (row, object) = objects.get_key_value(&row(&id, key, marker))?;
+        Some((row.clone(), Operation::Put { value: object.value.clone(), private: object.private.clone() }))
+    };
+    secret.secrets_mut().filter_map(put).collect()
 }
 
 /// Takes the values out of the Secrets of one request.
@@ -100,6 +110,12 @@ impl Resources {
         rights.require_secret_reader(id.namespace())?;
         let rows: Vec<_> = resource.secrets_mut().map(|(key, marker)| row(&id, key, marker)).collect();
         let (stored, _) = self.log.objects_named(&rows, usize::MAX).await?.unwrap_or_default();
+        // The current version's values never expire, so there a missing row is damage.
+        if stored.len() < rows.len()
+            && self.get(rights, &id).await?.is_none_or(|now| now.version() != resource.version())
+        {
+            return Err(Error::new(ErrorKind::NotFound, "the values of this version have expired").about(&id));
+        }
         for (key, marker) in resource.secrets_mut() {
             let sealed = stored.get(&row(&id, key, marker)).and_then(|row| row.private.as_deref());
             *marker =

@@ -16,7 +16,7 @@ use crate::api::resource::id::{DEFAULT_NAMESPACE, ResourceId};
 use crate::error::{Error, Result};
 use crate::event::limits::APPLY_OPERATIONS;
 
-const KIND: &str = "ApplySet";
+pub const KIND: &str = "ApplySet";
 const LABEL: &str = "annals/set";
 /// Applies that fail without a rollback add members, and prune none.
 const MAX_MEMBERS: usize = 2 * APPLY_OPERATIONS;

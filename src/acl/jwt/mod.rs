@@ -36,6 +36,8 @@ const KEY_SET_LIFETIME: Duration = Duration::from_secs(300);
 const REFETCH_PAUSE: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 const FETCH_BYTES: usize = MIB;
+/// Anyone can send one, and each key hashes it. Providers keep theirs small enough for a header.
+const JWT_BYTES: usize = 256 * 1024;
 
 #[derive(Default)]
 struct KeySet {
@@ -72,7 +74,7 @@ pub fn check(config: &JwtConfig) -> Result<()> {
     }
 }
 
-fn refused(cause: &str) -> Error {
+pub fn refused(cause: &str) -> Error {
     Error::new(ErrorKind::Forbidden, format!("unable to validate provided token: {cause}"))
 }
 
@@ -80,6 +82,9 @@ impl KeySets {
     /// Returns the claims of a valid token. No error quotes the token.
     pub async fn verify(&self, config: &JwtConfig, token: &str) -> Result<Payload> {
         let token = token.trim();
+        if token.len() > JWT_BYTES {
+            return Err(refused(&format!("it is past the limit of {} KiB", JWT_BYTES / 1024)));
+        }
         insecure_decode_claims::<Payload>(token).map_err(|_| refused("it is not a signed JWT"))?;
         // A header that cannot be read, such as one with the algorithm `none`, fits no key.
         let unsigned = || refused("no key of the auth method made its signature");

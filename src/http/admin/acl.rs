@@ -1,6 +1,6 @@
 //! `/v1/acl/`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use axum::Extension;
@@ -173,7 +173,7 @@ async fn read<T: Item>(
     Path(id): Path<String>,
     NomadParams(wait): NomadParams<Blocking>,
 ) -> Answer {
-    read_one(&app, &caller, &wait, |state| T::table(state).get(&id)).await
+    read_one(&app, &caller, &wait, |state| T::table(state).get(&id).map(|stored| &**stored)).await
 }
 
 async fn read_role_by_name(
@@ -193,8 +193,9 @@ async fn read_one<T: Item>(
 ) -> Answer {
     let look = || async {
         let state = enabled(app)?.current().await?;
+        let visible = caller.visible::<T>(&state)?;
         match find(&state) {
-            Some(item) if caller.may_see(&item.value, &state) => {
+            Some(item) if visible.is_none_or(|ids| ids.contains(item.value.id())) => {
                 Ok((Some(item.fields(Some(&state))), item.object.modify_index))
             }
             // A client token must not learn which names exist.
@@ -229,28 +230,37 @@ async fn list<T: Item>(
         if !T::IS_LISTED_FOR_CLIENTS {
             rights.require_management()?;
         }
-        Ok((state.clone(), state.index::<T>()))
+        Ok::<_, Error>(state)
     };
-    let (state, _) = blocking(&app, &wait, look).await?;
-    page::<T>(&state, paging?.0, |item| caller.may_see(item, &state))
+    // A state that was held during the wait would have to be copied at the next change.
+    if wait.index.is_some() {
+        blocking(&app, &wait, || async { Ok(((), look().await?.index::<T>())) }).await?;
+    }
+    let state = look().await?;
+    page::<T>(&state, paging?.0, caller.visible::<T>(&state)?)
 }
 
 /// Whoever is to log in must be able to choose a method. Since that is anyone, it never waits.
 async fn list_auth_methods(State(app): Shared, paging: Deferred<Paging>) -> Answer {
-    page::<AuthMethod>(&*enabled(&app)?.current().await?, paging?.0, |_| true)
+    page::<AuthMethod>(&*enabled(&app)?.current().await?, paging?.0, None)
 }
 
-/// By id. `next_token` is the id at which a page starts.
+/// By id. `next_token` is the id at which a page starts. With `visible`, it lists only those.
 fn page<T: Item>(
     state: &acl::State,
     Paging { prefix, per_page, next_token }: Paging,
-    is_seen: impl Fn(&T) -> bool,
+    visible: Option<BTreeSet<&str>>,
 ) -> Answer {
     let prefix = prefix.unwrap_or_default();
-    let start = next_token.unwrap_or_default();
+    let start = next_token.unwrap_or_default().max(prefix.clone());
     let per_page = per_page.filter(|count| *count > 0).map_or(usize::MAX, |count| count as usize);
-    let mut items = T::table(state).range(start..).filter(|(id, item)| id.starts_with(&prefix) && is_seen(&item.value));
-    let stub = |(_, item): (_, &Stored<T>)| {
+    let table = T::table(state);
+    let items: Box<dyn Iterator<Item = _>> = match &visible {
+        Some(ids) => Box::new(ids.range(start.as_str()..).filter_map(|id| table.get_key_value(*id))),
+        None => Box::new(table.range(start..)),
+    };
+    let mut items = items.take_while(|(id, _)| id.starts_with(&prefix));
+    let stub = |(_, item): (_, &Arc<Stored<T>>)| {
         let mut fields = item.fields(Some(state));
         fields.retain(|name, _| !T::UNLISTED.contains(&name.as_str()));
         fields

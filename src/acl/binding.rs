@@ -1,0 +1,168 @@
+//! From the claims of a JWT to the roles and policies that a method's binding rules give it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use regex::Regex;
+use serde::Serialize;
+
+use super::Stored;
+use super::items::NAME_CHARACTERS;
+use super::jwt::refused;
+use crate::api::acl::{BindingRule, JwtConfig};
+use crate::error::{Error, Result, excerpt};
+use crate::event::Event;
+use crate::event::limits::MIB;
+use crate::filter::expression::Expression;
+use crate::json::payload::Payload;
+use crate::json::{Json, Kind};
+use crate::work::Abandoned;
+
+/// For mapping the claims and trying all rules of one login. Each selector has limits of its own, but a method may
+/// have thousands of them.
+const BINDING_TIME: Duration = Duration::from_secs(5);
+/// The mapped claims, which every selector searches. Several mappings can lead to the same claim.
+const IDENTITY_BYTES: usize = MIB;
+
+static VARIABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$\{\s*value\.([\w-]+)\s*\}").expect("a valid pattern"));
+
+/// What a rule that has matched gives.
+pub struct Binding {
+    /// The rule's `BindType`.
+    pub kind: String,
+    /// Of a role or a policy, which may not exist.
+    pub name: String,
+}
+
+/// What selectors and bind names see of the claims. A claim that is absent or null is empty.
+#[derive(Default, Serialize)]
+struct Identity {
+    value: BTreeMap<String, String>,
+    list: BTreeMap<String, Vec<String>>,
+}
+
+/// Parses a binding rule's selector. Returns `None` for an empty one, which matches all.
+pub fn selector(text: &str) -> Result<Option<Expression>> {
+    (!text.trim().is_empty()).then(|| Expression::over_payload(text, &["value", "list"])).transpose()
+}
+
+pub fn check_bind_name(name: &str) -> Result<()> {
+    if VARIABLE.replace_all(name, "").contains("${") {
+        return Err(Error::invalid("only ${value.NAME} can be filled in"));
+    }
+    Ok(())
+}
+
+/// Tries each rule on the claims. It can take seconds, so it must not run on an async thread.
+pub fn bind(
+    config: &JwtConfig,
+    claims: Json<'_>,
+    rules: &[Arc<Stored<BindingRule>>],
+    abandoned: &Abandoned,
+) -> Result<Vec<Binding>> {
+    let started = Instant::now();
+    let identity = Identity::of(config, claims, started)?;
+    let subject = Event::new("", "", "").with_payload(Payload::new(&identity)?);
+    let mut bindings = Vec::new();
+    for rule in rules.iter().map(|rule| &rule.value) {
+        check_time(started)?;
+        if abandoned.is_set() {
+            return Err(Error::unavailable("the login was abandoned"));
+        }
+        let selector = selector(&rule.selector).map_err(|error| error.about(format!("binding rule {}", rule.id)))?;
+        if selector.is_none_or(|selector| selector.matches(&subject)) {
+            bindings
+                .extend(identity.fill_in(&rule.bind_name).map(|name| Binding { kind: rule.bind_type.clone(), name }));
+        }
+    }
+    Ok(bindings)
+}
+
+fn check_time(started: Instant) -> Result<()> {
+    if started.elapsed() > BINDING_TIME {
+        return Err(Error::invalid(format!(
+            "the auth method's mappings and binding rules take longer than the limit of {} s",
+            BINDING_TIME.as_secs()
+        )));
+    }
+    Ok(())
+}
+
+impl Identity {
+    /// Refuses a claim that does not have the shape of its mapping. If it counted as empty, it would pass every
+    /// selector that is there to keep someone out.
+    fn of(config: &JwtConfig, claims: Json<'_>, started: Instant) -> Result<Self> {
+        let mut identity = Self::default();
+        let mut bytes = 0;
+        let mut find = |name: &str| {
+            check_time(started)?;
+            let claim = find_claim(claims, name);
+            bytes += claim.map_or(0, |claim| claim.text().len());
+            if bytes > IDENTITY_BYTES {
+                return Err(refused(&format!("its mapped claims are past the limit of {} MiB", IDENTITY_BYTES / MIB)));
+            }
+            Ok(claim)
+        };
+        // Where two claims are mapped to one name, one that is absent must not wipe out the other.
+        for (claim, name) in config.claim_mappings.iter().flatten() {
+            let value = identity.value.entry(name.clone()).or_default();
+            let Some(found) = find(claim)? else { continue };
+            let misshapen =
+                "is a list or an object, and ClaimMappings takes one value: for a list, use ListClaimMappings";
+            *value = text(found).ok_or_else(|| refused(&format!("the claim {} {misshapen}", excerpt(claim))))?;
+        }
+        for (claim, name) in config.list_claim_mappings.iter().flatten() {
+            let list = identity.list.entry(name.clone()).or_default();
+            let Some(found) = find(claim)? else { continue };
+            let misshapen = "holds an object or a nested list, and ListClaimMappings takes a list of plain values";
+            *list = texts(found).ok_or_else(|| refused(&format!("the claim {} {misshapen}", excerpt(claim))))?;
+        }
+        Ok(identity)
+    }
+
+    /// Puts in the values, in lower case as Nomad does. Only ASCII is lowered, so that no other letter can turn
+    /// into part of a name. Returns `None` if a value is empty, or the result too long for a name.
+    fn fill_in(&self, bind_name: &str) -> Option<String> {
+        let mut name = String::new();
+        let mut end = 0;
+        for found in VARIABLE.captures_iter(bind_name) {
+            let value = self.value.get(&found[1]).filter(|value| !value.is_empty())?;
+            name += &bind_name[end..found.get_match().start()];
+            name += &value.to_ascii_lowercase();
+            end = found.get_match().end();
+            if name.len() > NAME_CHARACTERS {
+                return None;
+            }
+        }
+        Some(name + &bind_name[end..]).filter(|name| name.len() <= NAME_CHARACTERS)
+    }
+}
+
+/// Finds a claim by its name, or by a JSON pointer. Null counts as absent.
+fn find_claim<'a>(claims: Json<'a>, name: &str) -> Option<Json<'a>> {
+    let found = match name.strip_prefix('/') {
+        Some(pointer) => {
+            pointer.split('/').try_fold(claims, |it, step| it.get(&step.replace("~1", "/").replace("~0", "~")))
+        }
+        None => claims.get(name),
+    };
+    found.filter(|claim| claim.kind() != Kind::Null)
+}
+
+/// Returns `None` for an array or an object.
+fn text(claim: Json<'_>) -> Option<String> {
+    match claim.kind() {
+        Kind::Number | Kind::Bool => Some(claim.text().to_owned()),
+        _ => claim.as_str().map(String::from),
+    }
+}
+
+/// One value counts as a list of one.
+fn texts(claim: Json<'_>) -> Option<Vec<String>> {
+    match claim.kind() {
+        Kind::Array => claim.elements().filter(|element| element.kind() != Kind::Null).map(text).collect(),
+        _ => text(claim).map(|text| vec![text]),
+    }
+}
