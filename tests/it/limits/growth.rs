@@ -215,3 +215,26 @@ async fn a_token_that_a_failover_has_lost_is_refused() {
     until("the other server answers", async || status_for(&b, &later[1]).await == 200).await;
     assert_eq!([status_for(&b, &lost).await, status_for(&b, &later[0]).await], [403, 200]);
 }
+
+#[tokio::test]
+async fn a_list_of_acl_objects_is_paged_within_its_prefix_and_what_the_token_holds() {
+    let database = TestDatabase::new().await;
+    let mut server = Server::guarded(&database.url).await;
+    for name in ["a", "b-1", "b-2", "b-3", "c"] {
+        server.post(&format!("/v1/acl/policy/{name}"), json!({"Name": name}).to_string()).await;
+    }
+    let page = async |server: &Server, query: &str| {
+        let answer = server.get(&format!("/v1/acl/policies?{query}")).await;
+        let policies = answer.ok();
+        let names = Vec::from_iter(policies.as_array().unwrap().iter().map(|it| it["Name"].as_str().unwrap()));
+        format!("{}, then {}", names.join(" "), answer.header("x-nomad-nexttoken").unwrap_or("none"))
+    };
+    assert_eq!(page(&server, "prefix=b&per_page=2").await, "b-1 b-2, then b-3");
+    assert_eq!(page(&server, "prefix=b&per_page=2&next_token=b-3").await, "b-3, then none");
+    assert_eq!(page(&server, "prefix=b&next_token=c").await, ", then none");
+
+    let token = json!({"Type": "client", "Policies": ["c", "b-3", "b-1", "b-0", "a"]});
+    server.token = server.post("/v1/acl/token", token.to_string()).await.ok()["SecretID"].as_str().unwrap().to_owned();
+    assert_eq!(page(&server, "prefix=b&per_page=1").await, "b-1, then b-3");
+    assert_eq!(page(&server, "next_token=b-2").await, "b-3 c, then none");
+}
