@@ -14,6 +14,7 @@ use crate::leader::recorder::Recorder;
 use crate::log::Log;
 use crate::log::lease::Term;
 use crate::operator::members;
+use crate::resources;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
 const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
@@ -40,6 +41,7 @@ pub fn of_leader(leader: &Leader, term: Term) -> Vec<Box<dyn Chore>> {
             engine.retention.clone().enforcement(term),
             engine.retention.row_cleanup(),
             engine.retention.partition_cleanup(),
+            resources::value_expiry(log.clone()),
         ]),
         None => tracing::warn!("no ActionSet, Schedule, Sink or retention runs while a server with --no-upkeep leads"),
     }
