@@ -28,6 +28,11 @@ pub trait ReadRights: Debug + Send + Sync {
     /// Whether the reader may see the versions of such objects. `family` is the name of their family.
     fn may_read_object(&self, family: &str, source: &str, topic: &str, namespace: &str) -> bool;
 
+    /// Whether the reader may see the versions of the one such object that has this key.
+    fn may_read_version(&self, family: &str, source: &str, topic: &str, namespace: &str, _key: &str) -> bool {
+        self.may_read_object(family, source, topic, namespace)
+    }
+
     /// Refuses a filter that names what the reader cannot see, so that the answer does not look like silence.
     fn require_for(&self, filter: &Filter) -> Result<()>;
 
