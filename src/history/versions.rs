@@ -73,7 +73,7 @@ pub fn stored_event(topic: String, kind: String, payload: String) -> Result<Even
 }
 
 pub fn is_visible(name: &Name, rights: &dyn ReadRights) -> bool {
-    rights.may_read_object(&name.family, &name.source, &name.topic, &name.namespace)
+    rights.may_read_version(&name.family, &name.source, &name.topic, &name.namespace, &name.key)
 }
 
 /// Refuses a selector with an unknown family, without a topic, or with a topic that the reader may not read.
