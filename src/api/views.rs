@@ -23,7 +23,7 @@ pub struct ProjectionStatus {
     pub lag_seconds: u64,
     /// Why it keeps failing, if it does.
     pub error: Option<String>,
-    /// How many events it could not take, and has no rows for.
+    /// How many events it could not take, or took only in part.
     pub set_aside: u64,
     /// The newest 100 of those, newest first.
     pub last_set_aside: Vec<SetAside>,
@@ -31,7 +31,7 @@ pub struct ProjectionStatus {
     pub rebuild: Option<Rebuild>,
 }
 
-/// An event that a projection could not take.
+/// An event that a projection could not take, or took only in part.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct SetAside {

@@ -15,6 +15,9 @@ pub fn write(
     characters: usize,
     colour: bool,
 ) -> io::Result<()> {
+    if change.is_rest() {
+        return writeln!(out, "    … the comparison stops here, at its limit");
+    }
     let [red, green, reset] = ["\x1b[31m", "\x1b[32m", "\x1b[0m"].map(|code| if colour { code } else { "" });
     let (path, before, after) = (harmless(&change.path), change.before.json(), change.after.json());
     let (old, new) = (value(before, message_fields, characters), value(after, message_fields, characters));

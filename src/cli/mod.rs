@@ -28,6 +28,10 @@ use tracing_subscriber::EnvFilter;
 pub use self::serve::start_server;
 use crate::acl::rights;
 use crate::client::{Client, DEFAULT_ADDRESS};
+use crate::event::text::{harmless, shorten};
+
+/// The longest error that is printed: a few screens.
+const ERROR_CHARACTERS: usize = 32_000;
 
 /// The flight recorder of a cluster: a persistent event log and query server on Postgres.
 #[derive(Parser)]
@@ -147,7 +151,10 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            _ = writeln!(io::stderr(), "error: {error:#}");
+            // An error can quote an event or a file, whose text must not act on the terminal.
+            let message = format!("{error:#}");
+            let message = shorten(&message, ERROR_CHARACTERS);
+            _ = writeln!(io::stderr(), "error: {}", Vec::from_iter(message.lines().map(harmless)).join("\n"));
             ExitCode::FAILURE
         }
     }

@@ -154,7 +154,7 @@ fn notes(it: &ProjectionStatus) -> Vec<String> {
     }
     if it.set_aside > 0 {
         notes.push(format!(
-            "once the cause is gone, `annals view rebuild {}` takes in those that retention has not discarded",
+            "if the cause can be removed, `annals view rebuild {}` then takes in those that retention has not discarded",
             it.name
         ));
     }

@@ -1,6 +1,7 @@
 //! Feeds the parsers good input that has been damaged at random. None may panic, and what one accepts
 //! must hold together. `CASES` and `SEED` make another run.
 
+mod events;
 mod mutate;
 mod snapshots;
 
@@ -18,8 +19,13 @@ use crate::{Event, Frame, Query, acl};
 /// `property` says whether the parser took the input. Unless some are taken and some not, the run has
 /// tried only one side of it.
 fn fuzz<S: Strategy>(inputs: S, property: impl Fn(S::Value) -> bool) {
+    fuzz_cases(2000, inputs, property);
+}
+
+/// Like [`fuzz`], with another number of cases unless `CASES` is set.
+fn fuzz_cases<S: Strategy>(cases: u32, inputs: S, property: impl Fn(S::Value) -> bool) {
     let setting = |name| std::env::var(name).ok().and_then(|value| value.parse().ok());
-    let (cases, seed) = (setting("CASES").unwrap_or(2000), setting("SEED").unwrap_or(1));
+    let (cases, seed) = (setting("CASES").unwrap_or(cases), setting("SEED").unwrap_or(1));
     let config =
         Config { cases, rng_seed: RngSeed::Fixed(seed.into()), failure_persistence: None, ..Config::default() };
     let taken = std::cell::Cell::new(0);
@@ -69,10 +75,12 @@ fn in_two_pieces(body: &[u8], cut: usize) -> crate::Result<Vec<Frame>> {
 fn check_payload(Event { payload, .. }: &Event) {
     assert!(!payload.as_str().contains('\n'));
     let cleaned = payload.cleaned_for_jsonb();
-    assert_eq!(cleaned, crate::json::payload::clean_for_jsonb(payload.as_str()));
+    if cleaned.as_ref().is_none_or(|text| !text.starts_with("\"too large")) {
+        assert_eq!(cleaned, crate::json::payload::clean_for_jsonb(payload.as_str()));
+    }
     assert!(cleaned.is_none_or(|text| text.parse::<crate::Payload>().unwrap().cleaned_for_jsonb().is_none()));
     if let Ok(tree) = payload.parse::<Value>() {
-        let indented = crate::json::indented(payload.json());
+        let indented = crate::json::indented(payload.json()).to_string();
         assert_eq!(serde_json::from_str::<Value>(&indented).unwrap(), tree);
         assert_eq!(payload.json().elements().count(), tree.as_array().map_or(0, Vec::len));
         assert!(payload.json().members().all(|(key, _)| tree.get(&*key).is_some()));

@@ -4,12 +4,14 @@ use chrono::{DateTime, Utc};
 use sqlx::AssertSqlSafe;
 
 use super::family::{Families, Reports};
+use super::state::READERS;
 use super::versions::{self, COLUMNS, Row};
-use crate::api::description::{ComputedStatus, Description, Happening};
+use crate::api::description::{ComputedStatus, Description, Happening, Phase};
 use crate::api::state::{Found, Name, Selector, Version};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::notices::SOURCE_RESET;
 use crate::filter::ReadRights;
+use crate::json::Json;
 use crate::log::read::{event_of, timed};
 use crate::postgres::Pool;
 use crate::views::Views;
@@ -38,16 +40,17 @@ pub async fn read(
     versions::check(families, rights, selector)?;
     let head = versions::reach(views, families, selector, None).await?;
     let name = versions::resolve(pool, families, rights, selector, |family| family.describer().is_some()).await?;
-    let Some((name, describer)) = name.as_ref().and_then(|it| Some((it, families.named(&it.family).describer()?)))
-    else {
+    let Some(name) = &name else {
         let searched: Vec<_> = families.iter().rev().filter_map(|it| Some(it.describer()?.plural())).collect();
         return Err(versions::not_found(selector).about(format!("among {}", searched.join(" and "))));
     };
     let last: Option<Row> = newest_versions(pool, COLUMNS, name, 1).await?.pop();
-    let Found { version, object } = last.ok_or_else(|| versions::not_found(selector))?.into_found(families)?;
+    let last = last.ok_or_else(|| versions::not_found(selector))?;
+    let owned = families.clone();
+    let (Found { version, object }, status, reports) = READERS.run(move |_| examine(&owned, last)).await?;
     let ended_at = if version.deleted { Some(version.time) } else { reset_after(pool, &version).await? };
-    let status = ended_at.map_or_else(|| describer.status(object.json(), version.time), ComputedStatus::deleted);
-    let events = match describer.reports(object.json()) {
+    let status = ended_at.map_or(status, ComputedStatus::deleted);
+    let events = match reports {
         Some(reports) => {
             views.reach(families.named(&name.family).projection().as_slice(), Some(head)).await?;
             read_reports(pool, rights, name, reports).await?
@@ -57,6 +60,23 @@ pub async fn read(
     Ok(Description { version, object, status, events: events.into_iter().map(|row| row.happening).collect() })
 }
 
+/// The object, how it is doing if it still exists, and where to find the reports about it.
+fn examine(families: &Families, row: Row) -> Result<(Found, ComputedStatus, Option<Reports>)> {
+    let found = row.into_found(families)?;
+    let Version { name, time, .. } = &found.version;
+    let object = found.object.json();
+    let describer = families.named(&name.family).describer();
+    let describer = describer.ok_or_else(|| Error::internal("the object's family describes nothing"))?;
+    let (status, reports) = match object.too_large_to_type() {
+        Some(limit) => {
+            let message = format!("the object is not examined, since {limit}");
+            (ComputedStatus { status: Phase::Unknown, message, since: *time }, describer.reports(Json::NULL))
+        }
+        None => (describer.status(object, *time), describer.reports(object)),
+    };
+    Ok((found, status, reports))
+}
+
 /// When the source's cluster was next found to be rebuilt, which ends all of its objects.
 async fn reset_after(pool: &Pool, version: &Version) -> Result<Option<DateTime<Utc>>> {
     let sql = "SELECT min(time) FROM annals.projected_gaps WHERE source = $1 AND type = $2 AND position > $3";
@@ -64,7 +84,8 @@ async fn reset_after(pool: &Pool, version: &Version) -> Result<Option<DateTime<U
     timed(query.bind(version.position.cast_signed()).fetch_one(pool)).await
 }
 
-/// The object's newest versions, oldest first. `columns` selects from a version `v` and its event `e`.
+/// The object's newest versions, oldest first. `columns` selects from a version `v` and its event `e`. The limit is
+/// hidden from the planner for the reason that `steps.sql` gives.
 async fn newest_versions<R>(pool: &Pool, columns: &str, name: &Name, limit: i64) -> Result<Vec<R>>
 where
     R: for<'r> sqlx::FromRow<'r, sqlx::postgres::PgRow> + Send + Unpin,
@@ -72,8 +93,9 @@ where
     let sql = format!(
         "SELECT {columns}
          FROM (SELECT * FROM annals.projected_versions
-               WHERE source = $1 AND topic = $2 AND namespace = $3 AND key = $4 AND family = $5
-               ORDER BY position DESC, ord DESC LIMIT $6) v
+               WHERE source = $1 AND topic = $2 AND key = $4 AND family = $5
+                 AND annals.namespace_key(namespace) = annals.namespace_key($3)
+               ORDER BY position DESC, ord DESC LIMIT (SELECT $6)) v
          JOIN {event} ORDER BY v.position, v.ord",
         event = event_of("v", "e")
     );

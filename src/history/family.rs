@@ -24,6 +24,8 @@ use crate::secrets::SecretPath;
 ///
 /// - An answer depends only on the arguments. Answers are stored, and a rebuild must get the same ones.
 /// - Anyone may append anything, so no method may panic on a payload of another shape.
+/// - A method takes time and memory in proportion to its arguments. Those that give words or a status are not called
+///   with a value that is too large to be read into structs. The others should walk the text with [`Json`].
 /// - Except for `owns`, a method that takes an event is called only with the family's own events.
 /// - `owns` and `topic` run for each event that is sent to a reader with a token, so they must be cheap.
 ///   Test the topic or the type before you look into the payload.

@@ -73,7 +73,8 @@ pub async fn read(views: &Views, selection: Selection, min_step: i64) -> Result<
 }
 
 async fn gaps(pool: &Pool, filter: &Filter) -> Result<Vec<Span>> {
-    let sql = "SELECT source, least(since, time) AS since, time AS until, reason FROM annals.projected_gaps
+    let sql = "SELECT source, least(since, time) AS since, time AS until, left(reason, 1024) AS reason
+               FROM annals.projected_gaps
                WHERE source = coalesce($1, source) AND time >= coalesce($2, time)
                  AND least(since, time) <= coalesce($3, time) ORDER BY position DESC LIMIT $4";
     let query = sqlx::query_as(sql).bind(&filter.source).bind(filter.since).bind(filter.until).bind(MAX_GAPS);

@@ -11,4 +11,5 @@ pub mod projection;
 pub mod state;
 pub mod steps;
 mod versions;
+mod walk;
 pub mod words;

@@ -1,24 +1,46 @@
 //! Objects as they were at one moment.
 
-use futures_util::TryStreamExt;
+use std::collections::{HashMap, VecDeque};
+
 use serde::{Deserialize, Serialize};
-use sqlx::QueryBuilder;
+use sqlx::AssertSqlSafe;
 
 use super::family::Families;
-use super::versions::{self, COLUMNS, Row};
-use crate::api::state::{Found, Moment, Name, Selector, State, decode_next, encode_next};
-use crate::error::{Error, Result};
+use super::versions;
+use super::walk::{Cutoff, LastVersion, Stop, Walk};
+use crate::api::state::{Found, Moment, Name, Selector, State, Version, decode_next, encode_next};
+use crate::error::Result;
 use crate::event::{limits, notices};
 use crate::filter::ReadRights;
 use crate::filter::labels::LabelSelector;
+use crate::json::Json;
 use crate::log::prune::Past;
 use crate::log::read::{event_of, timed};
 use crate::postgres::Pool;
 use crate::views::Views;
+use crate::work::{Abandoned, Workers};
+
+/// How many pages of objects one request searches for a match of its labels, before it answers with none and a `Next`.
+const MAX_SEARCHED_PAGES: usize = 10;
+/// The labels of one object that a selector sees. Kubernetes's largest object has room for fewer.
+const MAX_LABELS: usize = 200_000;
+
+/// They take objects out of their events, which takes a scan of each.
+pub(super) static READERS: Workers = Workers::new(4);
 
 /// Where a page ended, and how much of the log the first page saw.
 #[derive(Serialize, Deserialize)]
 struct Next(u64, Name);
+
+/// The event of a version.
+#[derive(sqlx::FromRow)]
+struct EventRow {
+    /// Its place among the versions that were asked for, from 1.
+    number: i64,
+    topic: String,
+    r#type: String,
+    payload: String,
+}
 
 pub async fn read(
     views: &Views,
@@ -38,87 +60,103 @@ pub async fn read(
         _ => None,
     };
     let position = versions::reach(views, families, selector, position).await?;
-    let mut after = next.map(|Next(_, name)| name);
-    loop {
-        let (mut objects, is_full) = page(pool, families, selector, position, at, after.as_ref()).await?;
-        views.log().require_kept(None, Past::Position(position)).await?;
-        if let Some(Moment::Time(time)) = at {
-            views.log().require_kept(selector.source.as_deref(), Past::Time(time)).await?;
-        }
-        after = objects.last().map(|last| last.version.name.clone());
-        objects.retain(|it| {
-            versions::is_visible(&it.version.name, rights) && labels.is_none_or(|labels| has_labels(it, labels))
-        });
-        // The cursor is no secret, and so must name an object that the reader has been shown.
-        if !objects.is_empty() || !is_full {
-            let next =
-                objects.last().filter(|_| is_full).map(|last| encode_next(&Next(position, last.version.name.clone())));
-            return Ok(State { objects, next });
-        }
-    }
-}
+    let time = if let Some(Moment::Time(time)) = at { Some(time) } else { None };
+    let cutoff = Cutoff { position, time };
+    let resets = resets(pool, cutoff).await?;
+    let existing = |Stop { name, last }| {
+        // A cluster that was rebuilt has lost all of its objects.
+        let last = last.filter(|it| !it.deleted && resets.get(&name.source).is_none_or(|epoch| it.epoch >= *epoch))?;
+        versions::is_visible(&name, rights).then_some((name, last))
+    };
 
-fn has_labels(found: &Found, wanted: &LabelSelector) -> bool {
-    let labels = found.object.json().get("metadata").and_then(|metadata| metadata.get("labels"));
-    wanted.matches(|name| labels?.get(name)?.as_str())
-}
-
-/// Returns a page of objects, and whether there may be more.
-async fn page(
-    pool: &Pool,
-    families: &Families,
-    selector: &Selector,
-    position: u64,
-    at: Option<Moment>,
-    after: Option<&Name>,
-) -> Result<(Vec<Found>, bool)> {
-    let mut query = QueryBuilder::new(format!(
-        "SELECT {COLUMNS} FROM (SELECT * FROM (
-             SELECT DISTINCT ON (key, source, namespace, family) * FROM annals.projected_versions WHERE position <= "
-    ));
-    query.push_bind(position.cast_signed());
-    versions::select(&mut query, families, selector)?;
-    if let Some(Moment::Time(time)) = at {
-        query.push(" AND time <= ").push_bind(time);
-    }
-    if let Some(Name { key, source, namespace, family, .. }) = after {
-        query.push(" AND key >= ").push_bind(key).push(" AND (key, source, namespace, family) > (");
-        query
-            .separated(", ")
-            .push_bind(key)
-            .push_bind(source)
-            .push_bind(namespace)
-            .push_bind(family)
-            .push_unseparated(")");
-    }
-    query.push(" ORDER BY key, source, namespace, family, position DESC, ord DESC) latest WHERE NOT deleted");
-    // A cluster that was rebuilt has lost all of its objects.
-    query.push(" AND NOT EXISTS (SELECT FROM annals.projected_gaps g WHERE g.source = latest.source AND g.epoch > latest.epoch");
-    query
-        .push(" AND g.type = ")
-        .push_bind(notices::SOURCE_RESET)
-        .push(" AND g.position <= ")
-        .push_bind(position.cast_signed());
-    if let Some(Moment::Time(time)) = at {
-        query.push(" AND g.time <= ").push_bind(time);
-    }
-    query.push(") ORDER BY key, source, namespace, family LIMIT ");
-    query.push_bind(limits::PAGE_OBJECTS as i64);
-    query.push(") v JOIN ").push(event_of("v", "e")).push(" ORDER BY v.key, v.source, v.namespace, v.family");
-
-    let mut objects = Vec::new();
-    let mut bytes = 0;
-    timed(async {
-        let mut rows = query.build_query_as::<Row>().fetch(pool);
-        while bytes < limits::PAGE_BYTES
-            && let Some(row) = rows.try_next().await?
+    let mut walk = Walk::start(pool, families, selector, Some(cutoff), next.as_ref().map(|it| &it.1)).await?;
+    let mut waiting = VecDeque::new();
+    let mut state = State { objects: Vec::new(), next: None };
+    for _ in 0..MAX_SEARCHED_PAGES {
+        while waiting.len() < limits::PAGE_OBJECTS
+            && let Some(stops) = walk.next().await?
         {
-            bytes += row.payload.len();
-            objects.push(row.into_found(families)?);
+            waiting.extend(stops.into_iter().filter_map(&existing));
         }
-        Ok::<_, Error>(())
-    })
-    .await?;
-    let is_full = bytes >= limits::PAGE_BYTES || objects.len() == limits::PAGE_OBJECTS;
-    Ok((objects, is_full))
+        let page = take_page(pool, &mut waiting).await?;
+        // The cursor is no secret, and so must name an object that the reader may see.
+        let is_full = page.len() == limits::PAGE_OBJECTS || !waiting.is_empty();
+        state.next = page.last().filter(|_| is_full).map(|(name, ..)| encode_next(&Next(position, name.clone())));
+        let families = families.clone();
+        let labels = labels.cloned();
+        state.objects = READERS.run(move |abandoned| unwrap(page, &families, labels.as_ref(), abandoned)).await?;
+        if !state.objects.is_empty() || !is_full {
+            break;
+        }
+    }
+    views.log().require_kept(None, Past::Position(position)).await?;
+    if let Some(time) = time {
+        views.log().require_kept(selector.source.as_deref(), Past::Time(time)).await?;
+    }
+    Ok(state)
+}
+
+/// The epoch with which each source was last found to be rebuilt.
+async fn resets(pool: &Pool, Cutoff { position, time }: Cutoff) -> Result<HashMap<String, i32>> {
+    let sql = "SELECT source, max(epoch) FROM annals.projected_gaps
+               WHERE type = $1 AND position <= $2 AND time <= coalesce($3, 'infinity') GROUP BY source";
+    let query = sqlx::query_as(sql).bind(notices::SOURCE_RESET).bind(position.cast_signed()).bind(time);
+    let rows: Vec<(String, i32)> = timed(query.fetch_all(pool)).await?;
+    Ok(rows.into_iter().collect())
+}
+
+/// Versions with their events. An event is missing only if a prune has just taken it.
+type Page = Vec<(Name, LastVersion, Option<EventRow>)>;
+
+/// Takes as many of the waiting versions as a page holds. Postgres counts the bytes, so that it sends no more.
+async fn take_page(pool: &Pool, waiting: &mut VecDeque<(Name, LastVersion)>) -> Result<Page> {
+    if waiting.is_empty() {
+        return Ok(Vec::new());
+    }
+    let sql = format!(
+        "SELECT number, topic, type, payload FROM (
+             SELECT number, e.topic, e.type, e.payload, sum(octet_length(e.payload)) OVER (ORDER BY number) AS total
+             FROM unnest($1::bigint[], $2::int[]) WITH ORDINALITY v (position, ord, number) JOIN {event}
+         ) it WHERE total - octet_length(payload) < $3 ORDER BY number",
+        event = event_of("v", "e")
+    );
+    let wanted = waiting.iter().take(limits::PAGE_OBJECTS);
+    let (positions, ords): (Vec<_>, Vec<_>) = wanted.map(|(_, last)| (last.position, last.ord)).unzip();
+    let asked = positions.len();
+    let query = sqlx::query_as(AssertSqlSafe(sql)).bind(positions).bind(ords).bind(limits::PAGE_BYTES as i64);
+    let events: Vec<EventRow> = timed(query.fetch_all(pool)).await?;
+    let taken = events.last().map_or(asked, |last| last.number as usize);
+    let mut events = events.into_iter().peekable();
+    let versions = waiting.drain(..taken).zip(1_i64..);
+    Ok(versions.map(|((name, last), number)| (name, last, events.next_if(|it| it.number == number))).collect())
+}
+
+/// Takes the objects out of their events, and keeps those that have the labels.
+fn unwrap(
+    page: Page,
+    families: &Families,
+    labels: Option<&LabelSelector>,
+    abandoned: &Abandoned,
+) -> Result<Vec<Found>> {
+    let mut objects = Vec::new();
+    for (name, last, event) in page.into_iter().take_while(|_| !abandoned.is_set()) {
+        let Some(EventRow { topic, r#type, payload, .. }) = event else { continue };
+        let event = versions::stored_event(topic, r#type, payload)?;
+        let object = families.named(&name.family).object(&event);
+        if labels.is_none_or(|labels| has_labels(object, labels)) {
+            let object = object.into();
+            let position = last.position.cast_unsigned();
+            let index = last.index.cast_unsigned();
+            let version = Version { name, kind: event.kind, position, index, time: last.time, deleted: false };
+            objects.push(Found { version, object });
+        }
+    }
+    Ok(objects)
+}
+
+/// The labels are read once, since a selector may have thousands of requirements.
+fn has_labels(object: Json<'_>, wanted: &LabelSelector) -> bool {
+    let labels = object.get("metadata").and_then(|metadata| metadata.get("labels"));
+    let labels: HashMap<_, _> = labels.into_iter().flat_map(Json::members).take(MAX_LABELS).collect();
+    wanted.matches(|name| labels.get(name)?.as_str())
 }

@@ -1,20 +1,27 @@
 //! An object's versions, each compared with the one before.
 
 use chrono::{DateTime, Utc};
-use futures_util::TryStreamExt;
 use sqlx::AssertSqlSafe;
 
 use super::family::{Families, Family};
 use super::versions::{self, COLUMNS, Row};
 use crate::api::state::{History, Selector, Step, decode_next, encode_next};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::limits;
 use crate::filter::ReadRights;
-use crate::json::diff::diff;
+use crate::json::diff::{FieldChange, diff_until};
 use crate::json::payload::Payload;
 use crate::log::prune::Past;
 use crate::log::read::{event_of, timed};
 use crate::views::Views;
+use crate::work::{Abandoned, Workers};
+
+/// The two payloads of a pair that is compared. Each is held several times over on its way into the answer.
+const MAX_COMPARED_BYTES: usize = 32 * limits::MIB;
+/// A change as JSON, without its path and its values.
+const CHANGE_BYTES: usize = 32;
+
+static COMPARERS: Workers = Workers::new(2);
 
 #[derive(Default)]
 pub struct Scope {
@@ -34,7 +41,10 @@ struct Pair {
     was_deleted: Option<bool>,
     before_topic: Option<String>,
     before_type: Option<String>,
+    /// Null also if the pair is too large to compare.
     before_payload: Option<String>,
+    /// Whether the page is at one of its limits with this pair.
+    fills_page: bool,
 }
 
 pub async fn read(
@@ -64,48 +74,59 @@ pub async fn read(
         columns = COLUMNS,
         event_e = event_of("v", "e"),
         event_b = event_of("last", "b"),
+        page_bytes = limits::PAGE_BYTES,
+        compared_bytes = MAX_COMPARED_BYTES,
     );
     let query = sqlx::query_as::<_, Pair>(AssertSqlSafe(sql));
+    let family_name = name.family.clone();
     let query = query.bind(name.source).bind(name.topic).bind(name.namespace).bind(name.key).bind(name.family);
     let query = query.bind(position).bind(ord).bind(scope.since).bind(scope.until).bind(limits::PAGE_OBJECTS as i64);
-    timed(async {
-        let mut pairs = query.fetch(pool);
-        let mut steps = Vec::new();
-        let mut count = 0;
-        let mut bytes = 0;
-        while let Some(pair) = pairs.try_next().await? {
-            let reached = (pair.row.position, pair.ord);
-            bytes += pair.row.payload.len() + pair.before_payload.as_ref().map_or(0, String::len);
-            count += 1;
-            steps.extend(pair.into_step(family)?.filter(|step| versions::is_visible(&step.version.name, rights)));
-            if count == limits::PAGE_OBJECTS || bytes >= limits::PAGE_BYTES {
-                return Ok(History { steps, next: Some(encode_next(&reached)) });
-            }
+    let pairs = timed(query.fetch_all(pool)).await?;
+    let families = families.clone();
+    let mut history = COMPARERS.run(move |abandoned| compare(pairs, families.named(&family_name), abandoned)).await?;
+    history.steps.retain(|step| versions::is_visible(&step.version.name, rights));
+    Ok(history)
+}
+
+/// Changes can be larger than their versions, so the page may end before the pairs do.
+fn compare(pairs: Vec<Pair>, family: &dyn Family, abandoned: &Abandoned) -> Result<History> {
+    let size = |it: &FieldChange| CHANGE_BYTES + it.path.len() + it.before.as_str().len() + it.after.as_str().len();
+    let mut steps = Vec::new();
+    let mut bytes = 0;
+    for pair in pairs {
+        let reached = (pair.row.position, pair.ord);
+        let fills_page = pair.fills_page;
+        if let Some(step) = pair.into_step(family, abandoned)? {
+            bytes += step.object.as_str().len() + step.changes.iter().map(size).sum::<usize>();
+            steps.push(step);
         }
-        Ok::<_, Error>(History { steps, next: None })
-    })
-    .await
+        if fills_page || bytes >= limits::PAGE_BYTES || abandoned.is_set() {
+            return Ok(History { steps, next: Some(encode_next(&reached)) });
+        }
+    }
+    Ok(History { steps, next: None })
 }
 
 impl Pair {
     /// Returns `None` if nothing changed.
-    fn into_step(self, family: &dyn Family) -> Result<Option<Step>> {
+    fn into_step(self, family: &dyn Family, abandoned: &Abandoned) -> Result<Option<Step>> {
         let (version, event) = self.row.into_parts()?;
         let object = family.object(&event);
-        let before = self.before_topic.zip(self.before_type).zip(self.before_payload);
+        let before = self.before_topic.zip(self.before_type);
         let step = match before.filter(|_| self.was_deleted == Some(false)) {
             _ if version.deleted => (self.was_deleted != Some(true)).then(|| (Payload::default(), Vec::new())),
             None if let Some(before) = family.object_before(&event) => {
-                Some((Payload::default(), diff(before.json(), object)))
+                Some((Payload::default(), diff_until(before.json(), object, abandoned)))
             }
             None => Some((object.into(), Vec::new())),
-            Some(((topic, kind), payload)) => {
+            Some((topic, kind)) if let Some(payload) = self.before_payload => {
                 let before = versions::stored_event(topic, kind, payload)?;
-                let changes = diff(family.object(&before), object);
+                let changes = diff_until(family.object(&before), object, abandoned);
                 // An event can say something by its type alone.
                 let repeats = changes.is_empty() && (before.kind == event.kind || family.counts_changes(object));
                 (!repeats).then(|| (Payload::default(), changes))
             }
+            Some(_) => Some((Payload::default(), vec![FieldChange::rest()])),
         };
         Ok(step.map(|(object, changes)| Step { version, object, changes }))
     }

@@ -1,20 +1,17 @@
-//! What the queries on `projected_versions` share: its rows, and the conditions that a selector means.
+//! What the queries on `projected_versions` share: its rows, and the object that a selector means.
 
 use chrono::{DateTime, Utc};
-use sqlx::{Postgres, QueryBuilder};
 
 use super::family::{Families, Family};
+use super::walk::Walk;
 use crate::api::state::{Found, Name, Selector, Version};
 use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::event::{Event, limits};
+use crate::event::Event;
 use crate::filter::ReadRights;
 use crate::json::payload::Payload;
-use crate::log::read::timed;
 use crate::postgres::Pool;
 use crate::views::Views;
 
-/// The fewest digits that count as the start of a UUID.
-const MIN_ID_DIGITS: usize = 4;
 /// How many objects of one name an error lists.
 const MAX_LISTED: usize = 20;
 
@@ -23,7 +20,7 @@ pub const COLUMNS: &str = "v.source, v.topic, v.namespace, v.key, v.family, v.po
     e.topic AS event_topic, e.type AS event_type, e.payload";
 
 #[derive(sqlx::FromRow)]
-struct NameRow {
+pub struct NameRow {
     source: String,
     topic: String,
     namespace: String,
@@ -40,8 +37,8 @@ impl From<NameRow> for Name {
 /// A version with its event.
 #[derive(sqlx::FromRow)]
 pub struct Row {
-    #[sqlx(flatten)]
-    name: NameRow,
+    #[sqlx(flatten, try_from = "NameRow")]
+    name: Name,
     #[sqlx(try_from = "i64")]
     pub position: u64,
     #[sqlx(try_from = "i64")]
@@ -50,14 +47,14 @@ pub struct Row {
     deleted: bool,
     event_topic: String,
     event_type: String,
-    pub payload: String,
+    payload: String,
 }
 
 impl Row {
     pub fn into_parts(self) -> Result<(Version, Event)> {
         let Self { name, position, index, time, deleted, event_topic, event_type, payload } = self;
         let event = stored_event(event_topic, event_type.clone(), payload)?;
-        Ok((Version { name: name.into(), kind: event_type, position, index, time, deleted }, event))
+        Ok((Version { name, kind: event_type, position, index, time, deleted }, event))
     }
 
     pub fn into_found(self, families: &Families) -> Result<Found> {
@@ -84,44 +81,6 @@ pub fn check(families: &Families, rights: &dyn ReadRights, selector: &Selector) 
     rights.require_kind(selector.topic()?, selector.namespace.as_deref())
 }
 
-/// Adds the conditions that the selector means.
-pub fn select(query: &mut QueryBuilder<Postgres>, families: &Families, selector: &Selector) -> Result<()> {
-    let topic = selector.topic()?;
-    query.push(" AND topic = ").push_bind(topic);
-    if let Some(key) = &selector.key {
-        select_key(query, families, topic, key);
-    }
-    if let Some(source) = &selector.source {
-        query.push(" AND source = ").push_bind(source);
-    }
-    if let Some(family) = &selector.family {
-        query.push(" AND family = ").push_bind(family);
-    }
-    if let Some(namespace) = &selector.namespace {
-        query.push(" AND namespace IN ('', ").push_bind(namespace).push(")");
-    }
-    Ok(())
-}
-
-/// What the user gave may be a key, the start of a UUID, or a name that stands for a key.
-fn select_key(query: &mut QueryBuilder<Postgres>, families: &Families, topic: &str, given: &str) {
-    let lookups: Vec<_> = families.iter().filter_map(|family| family.names_sql(topic)).collect();
-    if is_short_id(given) && families.iter().any(|family| family.has_short_ids(topic)) {
-        query.push(" AND key >= ").push_bind(given).push(" AND key < ").push_bind(format!("{given}g"));
-        query.push(" AND (key = ").push_bind(given).push(" OR key LIKE '________-____-____-____-____________')");
-    } else if lookups.is_empty() {
-        query.push(" AND key = ").push_bind(given);
-    } else {
-        let names = lookups.join(" UNION ALL ");
-        query.push(format_args!(" AND key = ANY (ARRAY(SELECT named.key FROM ({names}) named WHERE named.name = "));
-        query.push_bind(given).push(") || ").push_bind(given).push(")");
-    }
-}
-
-fn is_short_id(key: &str) -> bool {
-    key.len() >= MIN_ID_DIGITS && key.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
-}
-
 /// Finds the one object that the selector means, in the families that are `wanted`. Returns `None` if there
 /// is none, and an error that lists them if there are several.
 pub async fn resolve(
@@ -132,14 +91,16 @@ pub async fn resolve(
     wanted: fn(&dyn Family) -> bool,
 ) -> Result<Option<Name>> {
     selector.key.as_ref().ok_or_else(|| Error::invalid("parameter \"key\": is required"))?;
-    let mut query = QueryBuilder::new(
-        "SELECT DISTINCT source, topic, namespace, key, family FROM annals.projected_versions WHERE true",
-    );
-    select(&mut query, families, selector)?;
-    query.push(" ORDER BY source, namespace, key LIMIT ").push_bind(limits::PAGE_OBJECTS as i64);
-    let rows: Vec<NameRow> = timed(query.build_query_as().fetch_all(pool)).await?;
+    let mut walk = Walk::start(pool, families, selector, None, None).await?;
     let is_candidate = |name: &Name| is_visible(name, rights) && wanted(families.named(&name.family));
-    let mut names: Vec<_> = rows.into_iter().map(Name::from).filter(is_candidate).take(MAX_LISTED).collect();
+    let mut names = Vec::new();
+    while names.len() < MAX_LISTED
+        && let Some(stops) = walk.next().await?
+    {
+        names.extend(stops.into_iter().map(|stop| stop.name).filter(is_candidate));
+    }
+    names.truncate(MAX_LISTED);
+    names.sort_by(|a, b| (&a.source, &a.namespace).cmp(&(&b.source, &b.namespace)));
     if names.len() <= 1 {
         return Ok(names.pop());
     }

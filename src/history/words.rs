@@ -17,7 +17,8 @@ impl Families {
     /// The event as a sentence.
     pub fn words(&self, event: &Event) -> Words {
         let family = self.of(event);
-        gap(event).or_else(|| family.words(event)).unwrap_or_else(|| {
+        let own = || gap(event).or_else(|| family.words(event));
+        is_typed(event.payload.json()).then(own).flatten().unwrap_or_else(|| {
             let text = joined([&verb(family, event), &self.summarize_event(event)]);
             Words::new(&event.key, text, Tone::Plain)
         })
@@ -26,12 +27,18 @@ impl Families {
     /// A few words on the event, to print after its topic, type and key.
     pub(crate) fn summarize_event(&self, event: &Event) -> String {
         let family = self.of(event);
+        if !is_typed(event.payload.json()) {
+            return summary_or_json(None, family.object(event));
+        }
         family.summarize_event(event).unwrap_or_else(|| self.summarize_object(family, family.object(event), &event.key))
     }
 
     /// A few words on an object of `family`. A producer may send objects in another's style, so if its own
     /// family has no words for it, the others are asked.
     pub(crate) fn summarize_object(&self, family: &dyn Family, object: Json<'_>, key: &str) -> String {
+        if !is_typed(object) {
+            return summary_or_json(None, object);
+        }
         let mut others = self.iter().filter(|other| other.name() != family.name());
         let summary = family.summarize_object(object, key);
         summary_or_json(summary.or_else(|| others.find_map(|other| other.summarize_object(object, key))), object)
@@ -51,6 +58,11 @@ impl Families {
         let Event { topic, kind, key, namespace, .. } = event;
         EntryEvent { topic, r#type: kind, key, namespace, object_topic, family: family.name(), words }
     }
+}
+
+/// Whether a family may be asked for words on the value, for which it reads the value into structs.
+fn is_typed(value: Json<'_>) -> bool {
+    value.too_large_to_type().is_none()
 }
 
 /// The start of the summary, or without one, the start of the object's JSON.

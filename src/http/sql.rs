@@ -16,11 +16,15 @@ use crate::acl::Caller;
 use crate::api::table::{Format, Question, Table};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::SQL_QUESTION_BYTES;
+use crate::work::Workers;
 
 const TRUNCATED_HEADER: &str = "annals-truncated";
 const BEHIND_HEADER: &str = "annals-behind";
 const HOW_TO_ENABLE: &str = "SQL is off, since it runs only as a login that sees nothing but the views. To turn it on, \
     run CREATE ROLE annals_sql LOGIN PASSWORD '…', and start the server with that role's URL in --sql-database-url";
+
+/// As many as there are queries at a time.
+static RENDERERS: Workers = Workers::new(2);
 
 /// Ask in SQL
 ///
@@ -52,8 +56,7 @@ pub async fn sql(
 
     let format = question.format.unwrap_or(if accepts(&head.headers, "text/csv") { Format::Csv } else { Format::Json });
     let about = [(TRUNCATED_HEADER, table.truncated.to_string()), (BEHIND_HEADER, table.behind.to_string())];
-    let rendered = tokio::task::spawn_blocking(move || render(&table, format)).await;
-    let (content_type, body) = rendered.map_err(|error| Error::internal(format!("writing the answer: {error}")))?;
+    let (content_type, body) = RENDERERS.run(move |_| Ok(render(&table, format))).await?;
     Ok((Extension(Finite), [(CONTENT_TYPE, content_type)], about, body).into_response())
 }
 

@@ -48,7 +48,7 @@ parameters! {
 /// Objects as they were
 ///
 /// The last version of each object of a topic that existed at a moment. Continue with `next=Next`
-/// while that is not null.
+/// while that is not null. With `labels`, a page may be empty and still have a `Next`.
 #[utoipa::path(get, path = "/v1/state", tag = "Questions",
     params(StateParameters),
     responses((status = 200, description = "A page", body = wire::State), (status = "default", response = Failed)),

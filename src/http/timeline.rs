@@ -19,9 +19,13 @@ use crate::event::limits;
 use crate::filter::query::Query;
 use crate::history::histogram;
 use crate::log::read::page::Page;
+use crate::work::Workers;
 
 /// Past the years that a time can have.
 const LONGEST_STEP: i64 = 1 << 40;
+
+/// They put events into words, for which each payload is parsed.
+static WORDERS: Workers = Workers::new(2);
 
 /// Read a page in words
 ///
@@ -35,10 +39,13 @@ pub async fn timeline(
     Params(parameters): Params<PageParameters>,
 ) -> Result<Response, Failure> {
     let Page { lines, next, head, more, .. } = page::read(&app, &caller, parameters).await?;
-    let told =
-        lines.iter().map(|line| serde_json::from_slice::<Batch>(&line.text).map(|it| app.families.timeline_entry(it)));
-    let batches = tokio::task::block_in_place(|| told.collect::<Result<_, _>>());
-    let batches = batches.map_err(|error| Error::internal(format!("reading a frame back: {error}")))?;
+    let batches = WORDERS.run(move |abandoned| {
+        let lines = lines.into_iter().take_while(|_| !abandoned.is_set());
+        let told =
+            lines.map(|line| serde_json::from_slice::<Batch>(&line.text).map(|it| app.families.timeline_entry(it)));
+        told.collect::<Result<_, _>>().map_err(|error| Error::internal(format!("reading a frame back: {error}")))
+    });
+    let batches = batches.await?;
     Ok((Extension(Finite), Json(Timeline { batches, next, head, more })).into_response())
 }
 

@@ -3,14 +3,25 @@
 //! A tree would cost ten times the memory, round big numbers, and refuse the lone surrogates that
 //! a payload may hold.
 
+pub mod allowance;
 pub mod diff;
 pub mod encoded;
 pub mod outline;
 pub mod payload;
 
 use std::borrow::Cow;
+use std::fmt;
 
 use serde::de::{Deserializer as _, Visitor};
+
+use crate::event::limits::MIB;
+
+/// The largest value that is read into structs. A larger one could keep Postgres busy for longer than a round may take.
+const TYPED_BYTES: usize = 8 * MIB;
+/// The two bytes `{}` can become a struct of 300. A real object of [`TYPED_BYTES`] has about half as many.
+const TYPED_CONTAINERS: usize = 100_000;
+/// The two bytes `""` become a `String` of 24. A real object of [`TYPED_BYTES`] has fewer.
+const TYPED_VALUES: usize = 500_000;
 
 /// The strings, scalars and punctuation of valid JSON, without its white space.
 #[derive(Clone)]
@@ -134,6 +145,23 @@ impl<'a> Json<'a> {
         Kind::of(self.0)
     }
 
+    /// Says which limit the value is past, if reading it into structs could take too much memory.
+    pub(crate) fn too_large_to_type(self) -> Option<String> {
+        if self.0.len() > TYPED_BYTES {
+            return Some(format!("it is larger than {} MiB", TYPED_BYTES / MIB));
+        }
+        if self.0.len() <= 2 * TYPED_CONTAINERS {
+            return None;
+        }
+        match outline::Census::of(self.0) {
+            it if it.containers > TYPED_CONTAINERS => {
+                Some(format!("it has over {TYPED_CONTAINERS} objects and arrays"))
+            }
+            it if it.commas > TYPED_VALUES => Some(format!("it has over {TYPED_VALUES} values")),
+            _ => None,
+        }
+    }
+
     /// The text of a string, with U+FFFD for a lone surrogate.
     pub fn as_str(self) -> Option<Cow<'a, str>> {
         (self.kind() == Kind::String).then(|| unquote(self.0))
@@ -180,17 +208,41 @@ impl<'a> Json<'a> {
     }
 }
 
-/// The value on several lines, with every token as it is.
-pub fn indented(value: Json<'_>) -> String {
-    let (mut out, mut depth, mut last) = (String::new(), 0, "");
-    for token in Tokens::new(value.0) {
-        let (opened, closes) = (matches!(last, "{" | "["), matches!(token, "}" | "]"));
-        depth = depth + usize::from(opened) - usize::from(closes);
-        if opened != closes || last == "," {
-            out += &format!("\n{}", "  ".repeat(depth));
+/// The value on several lines, with every token as it is. A deep value grows a hundredfold, so it is not held.
+pub fn indented(value: Json<'_>) -> impl fmt::Display {
+    fmt::from_fn(move |out| {
+        let mut depth = 0;
+        let mut last = "";
+        for token in Tokens::new(value.0) {
+            let (opened, closes) = (matches!(last, "{" | "["), matches!(token, "}" | "]"));
+            depth = depth + usize::from(opened) - usize::from(closes);
+            if opened != closes || last == "," {
+                write!(out, "\n{}", "  ".repeat(depth))?;
+            }
+            out.write_str(if token == ":" { ": " } else { token })?;
+            last = token;
         }
-        out += if token == ":" { ": " } else { token };
-        last = token;
+        Ok(())
+    })
+}
+
+/// Valid JSON without the members that are null, at any depth.
+pub fn without_null_members(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    let mut tokens = Tokens::new(text);
+    while let Some(token) = tokens.next() {
+        let mut ahead = tokens.clone();
+        if Kind::of(token) == Kind::String && ahead.next() == Some(":") && ahead.next() == Some("null") {
+            tokens = ahead;
+            continue;
+        }
+        // A member that is gone leaves a comma too many.
+        match token {
+            "," if out.ends_with(['{', ',']) => continue,
+            "}" if out.ends_with(',') => _ = out.pop(),
+            _ => {}
+        }
+        out += token;
     }
     out
 }
@@ -385,6 +437,12 @@ mod tests {
         ];
         let forms: std::collections::HashSet<_> = values.iter().map(|value| canonical(value)).collect();
         assert_eq!(forms.len(), values.len());
+    }
+
+    #[test]
+    fn null_members_go_and_null_elements_stay() {
+        let text = r#"{"a":null,"b":null,"c":[null,{"d":null},"e"],"f":null,"g":",","h":null}"#;
+        assert_eq!(without_null_members(text), r#"{"c":[null,{},"e"],"g":","}"#);
     }
 
     #[test]

@@ -113,6 +113,24 @@ impl Outline {
     }
 }
 
+/// How many parts one value has.
+#[derive(Default)]
+pub struct Census {
+    pub containers: usize,
+    pub commas: usize,
+}
+
+impl Census {
+    pub fn of(text: &str) -> Self {
+        let mut census = Self::default();
+        for block in blocks(text) {
+            census.containers += block.brackets().filter(|(_, opens)| *opens).count();
+            census.commas += block.find(|lane| is(lane, b',')).count_ones() as usize;
+        }
+        census
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -60,6 +60,12 @@ impl Payload {
         Ok(Self { raw: RawValue::from_string(text).map_err(invalid)?, ordinary: false })
     }
 
+    /// Takes JSON of any depth. Only code that does not recurse may walk it.
+    pub(crate) fn of_any_depth(text: &str) -> Result<Self> {
+        let raw: &RawValue = serde_json::from_str(text).map_err(invalid)?;
+        Self::from_stored(Tokens::new(raw.get()).collect())
+    }
+
     pub(crate) fn text(text: &str) -> Self {
         Self::new(&text).expect("any text is a JSON string")
     }
@@ -73,11 +79,28 @@ impl Payload {
         // With more tokens than this, the binary form may pass jsonb's 256 MB.
         const JSONB_TOKENS: usize = 8_000_000;
 
-        if self.as_str().len() > JSONB_TOKENS && Tokens::new(self.as_str()).count() > JSONB_TOKENS {
+        let text = self.as_str();
+        let is_too_long = text.len() > JSONB_TOKENS && Tokens::new(text).count() > JSONB_TOKENS;
+        if is_too_long || !self.ordinary && has_too_many_zeros(text) {
             return Some(r#""too large for jsonb: read payload_text""#.to_owned());
         }
-        if self.ordinary { None } else { clean_for_jsonb(self.as_str()) }
+        if self.ordinary { None } else { clean_for_jsonb(text) }
     }
+
+    /// The payload as a column of the type `jsonb` can hold and print it.
+    pub(crate) fn into_jsonb(self) -> Self {
+        self.cleaned_for_jsonb().map_or(self, |text| Self::from_stored(text).expect("a stand-in is valid"))
+    }
+}
+
+/// Postgres prints the six bytes `1e1000` as 1,001 digits, and fails on a value whose text would pass 1 GB.
+fn has_too_many_zeros(text: &str) -> bool {
+    const ZEROS: usize = limits::MIB;
+
+    let numbers = Tokens::new(text).filter(|token| Kind::of(token) == Kind::Number && fits_jsonb(token));
+    let exponents = numbers.filter_map(|number| json::split_exponent(number).1.parse::<isize>().ok());
+    // An exponent as in `1e-9` costs little more than its own text.
+    exponents.map(isize::unsigned_abs).sum::<usize>() > ZEROS + 4 * text.len()
 }
 
 /// Valid JSON with stand-ins for the values that `jsonb` refuses, if it has any.
@@ -178,6 +201,8 @@ mod tests {
     fn cleans_only_what_jsonb_refuses() {
         let cleaned = |text: &str| text.parse::<Payload>().unwrap().cleaned_for_jsonb();
         assert_eq!(cleaned(r#"["\\u0000","\ud83d\ude00",1e308,-2.5E-7]"#), None);
+        assert_eq!(cleaned(&format!("[{}1]", "1e1000,".repeat(1000))), None);
+        assert!(cleaned(&format!("[{}1]", "1e1000,".repeat(2000))).unwrap().contains("too large for jsonb"));
         assert_eq!(
             cleaned(r#"{"a\u0000":["\udc00\n",1e131072,1]}"#).unwrap(),
             "{\"a\u{fffd}\":[\"\u{fffd}\\n\",\"1e131072\",1]}"

@@ -27,7 +27,8 @@ const RELATED: &str = "
 /// gives its Node's name in place of the uid.
 const EVENTS: &str = "
     SELECT * FROM (
-        SELECT namespace, type AS kind, reason, left(message, 4096) AS message, reporter, count, first_time, last_time, position
+        SELECT namespace, left(type, 1024) AS kind, left(reason, 1024) AS reason, left(message, 4096) AS message,
+               left(reporter, 1024) AS reporter, count, first_time, last_time, position
         FROM annals.projected_kubernetes_events
         WHERE source = $1 AND object_kind = $2 AND $3 IN ('', namespace) AND object_name = $4 AND object_uid IN ($5, $4, '')
         ORDER BY last_time DESC, position DESC LIMIT $6

@@ -6,11 +6,10 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::event::time;
-use crate::json::Json;
+use crate::json::{Json, without_null_members};
 
 pub type Time = Option<DateTime<Utc>>;
 
@@ -150,18 +149,7 @@ impl ObjectStatus {
 
 /// To Kubernetes a field that is null is absent, and some of its clients write every field.
 pub(super) fn parse<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
-    fn without_nulls(value: Value) -> Value {
-        match value {
-            Value::Array(elements) => elements.into_iter().map(without_nulls).collect(),
-            Value::Object(members) => {
-                let present = members.into_iter().filter(|(_, value)| !value.is_null());
-                present.map(|(name, value)| (name, without_nulls(value))).collect()
-            }
-            other => other,
-        }
-    }
-    serde_json::from_str(text)
-        .or_else(|_| serde_json::from_str(&without_nulls(serde_json::from_str(text)?).to_string()))
+    serde_json::from_str(text).or_else(|_| serde_json::from_str(&without_null_members(text)))
 }
 
 pub(super) fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(

@@ -14,6 +14,7 @@ use crate::event::text::shorten;
 use crate::history::family::Family;
 use crate::history::words::{SUMMARY_CHARACTERS, joined, verb};
 use crate::json::Json;
+use crate::json::payload::Payload;
 
 /// The fields that make an object's summary, in the order shown.
 const SUMMARY_FIELDS: [&str; 9] = [
@@ -48,19 +49,13 @@ struct Fields {
     desired_status: String,
     desired_description: String,
     task_states: Option<BTreeMap<String, TaskState>>,
-    task_groups: Option<Groups>,
+    /// A deployment has a map here, and a job a list.
+    task_groups: Payload,
     scheduling_eligibility: String,
     drain_strategy: Option<serde::de::IgnoredAny>,
     service_name: String,
     address: String,
     port: u32,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Groups {
-    OfDeployment(BTreeMap<String, Health>),
-    Other(serde::de::IgnoredAny),
 }
 
 #[derive(Default, Deserialize)]
@@ -91,7 +86,10 @@ struct TaskEvent {
 /// gone. Returns `None` for other events.
 pub fn summarize_event(event: &Event) -> Option<String> {
     if let Some(change) = ConfigChange::of(event) {
-        let changes = change.fields().into_iter().map(|it| format!("{}: {:?} -> {:?}", it.path, it.before, it.after));
+        let changes = change.fields().into_iter().take(SUMMARY_CHARACTERS).map(|it| match it.is_rest() {
+            true => it.path,
+            false => format!("{}: {:?} -> {:?}", it.path, it.before, it.after),
+        });
         return Some(shorten(&changes.collect::<Vec<_>>().join(", "), SUMMARY_CHARACTERS).into_owned());
     }
     (event.topic == notices::RECONCILE && Nomad.is_deletion(event)).then(String::new)
@@ -210,9 +208,8 @@ fn evaluation(it: &Fields) -> (String, Tone) {
 }
 
 fn deployment(it: &Fields) -> (String, Tone) {
-    let groups =
-        || it.task_groups.iter().filter_map(|it| if let Groups::OfDeployment(it) = it { Some(it) } else { None });
-    let sum = |part: fn(&Health) -> u32| groups().flat_map(BTreeMap::values).map(|it| u64::from(part(it))).sum::<u64>();
+    let groups: BTreeMap<String, Health> = it.task_groups.parse().unwrap_or_default();
+    let sum = |part: fn(&Health) -> u32| groups.values().map(|it| u64::from(part(it))).sum::<u64>();
     let health = format!("{} of {} healthy", sum(|it| it.healthy_allocs), sum(|it| it.desired_total));
     let (more, tone) = match it.status.as_str() {
         "successful" => (String::new(), Tone::Good),

@@ -4,8 +4,10 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::error::Result;
+use crate::event::names::topics;
 use crate::event::notices::ConfigChange;
 use crate::history::projection::is_version;
+use crate::json::diff::FieldChange;
 use crate::json::payload::Payload;
 use crate::views::{Logged, Projection, Statement, Table};
 
@@ -39,8 +41,21 @@ impl Projection for ConfigChanges {
     }
 
     fn apply(&self, events: &[Logged<'_>]) -> Result<Vec<Statement>> {
-        let events = events.iter().copied().filter(|at| is_version(at) && !at.is_too_large_to_type());
-        Ok(vec![Statement::insert(NAME, events.filter_map(Row::of))?])
+        let mut statements = Vec::new();
+        let mut rows = Vec::new();
+        for at in events.iter().copied().filter(|at| at.event.topic == topics::OPERATOR && is_version(at)) {
+            if let Some(note) = at.too_large_to_type() {
+                statements.push(note);
+            } else if let Some(change) = ConfigChange::of(at.event) {
+                let fields = change.fields();
+                if fields.last().is_some_and(FieldChange::is_rest) {
+                    statements.push(Statement::left_out(at, "its list of fields is cut short at the limit of a diff"));
+                }
+                rows.push(Row::of(at, change, fields));
+            }
+        }
+        statements.push(Statement::insert(NAME, rows)?);
+        Ok(statements)
     }
 
     fn is_in_snapshots(&self) -> bool {
@@ -49,9 +64,8 @@ impl Projection for ConfigChanges {
 }
 
 impl<'a> Row<'a> {
-    fn of(Logged { batch, ord, event }: Logged<'a>) -> Option<Self> {
-        let change = ConfigChange::of(event)?;
-        Some(Self {
+    fn of(Logged { batch, ord, event }: Logged<'a>, change: ConfigChange, fields: Vec<FieldChange>) -> Self {
+        Self {
             position: batch.position,
             ord,
             source: &batch.source,
@@ -60,9 +74,9 @@ impl<'a> Row<'a> {
             config: &event.key,
             r#type: &event.kind,
             actor: &batch.actor,
-            fields: change.fields().into_iter().map(|field| field.path).collect(),
-            before: change.before,
-            after: change.after,
-        })
+            fields: fields.into_iter().map(|field| field.path).collect(),
+            before: change.before.into_jsonb(),
+            after: change.after.into_jsonb(),
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! reads the log like any other reader, so an append never waits for a projection, and one that fails or lags holds
 //! up no other. Only retention waits for them all, since it takes away what they have yet to read.
 
+mod index;
 mod lagging;
 mod metrics;
 mod progress;
@@ -20,8 +21,11 @@ mod target;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::index::LateIndex;
 pub use self::lagging::LaggingTables;
 use self::metrics::Metrics;
+#[cfg(test)]
+pub(crate) use self::projection::Work;
 pub use self::projection::{Logged, ObjectLimits, Projection, Pruning, Statement, Table, key_part};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::log::Log;
@@ -37,7 +41,7 @@ impl Projections {
         Self(self.iter().cloned().chain([Arc::new(projection) as _]).collect())
     }
 
-    fn iter(&self) -> impl Iterator<Item = &Arc<dyn Projection>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<dyn Projection>> {
         self.0.iter()
     }
 }

@@ -4,16 +4,15 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
+use super::index::LateIndex;
+use crate::api::views::SetAside;
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::event::batch::Batch;
-use crate::event::limits::MIB;
 use crate::json::payload::clean_for_jsonb;
 
 /// The longest part of a primary key, such as a task's name. Several must fit one entry of an index.
 const KEY_PART_BYTES: usize = 512;
-/// The largest payload that gets typed rows. A larger one could keep Postgres busy for longer than a round may take.
-const TYPED_PAYLOAD_BYTES: usize = 8 * MIB;
 
 /// Tables that are derived from the log, and can be filled again from it.
 ///
@@ -21,6 +20,8 @@ const TYPED_PAYLOAD_BYTES: usize = 8 * MIB;
 /// together with the projection's own cursor, so each event is applied exactly once, in the order of the log.
 ///
 /// - The rows must not depend on how the log is cut into rounds.
+/// - An event's rows must be in proportion to its size. Rows that repeat a part of it draw on an `Allowance`.
+/// - A statement must find each row by its key, whatever the planner believes of the table's size.
 /// - [`apply`](Self::apply) may read only the projection's own tables, since any other projection may lag.
 /// - SQL names those tables in full, as `annals.projected_NAME`. During a rebuild, the runner puts the names of the
 ///   new tables in their place.
@@ -38,8 +39,9 @@ pub trait Projection: Send + Sync {
 
     /// Returns the statements that take in these events.
     ///
-    /// If it fails or panics, or Postgres refuses a value, the runner tries fewer events at a time, and sets aside
-    /// each one that fails alone. Any other error of Postgres stops the projection until the cause is gone.
+    /// If it fails or panics, or Postgres refuses a value or runs out of time, the runner tries fewer events at a
+    /// time, and sets aside each one that fails alone.
+    /// Any other error of Postgres stops the projection until the cause is gone.
     fn apply(&self, events: &[Logged<'_>]) -> Result<Vec<Statement>>;
 
     /// Returns the statements that delete the rows which go when the floor rises. By default, all rows stay.
@@ -52,6 +54,11 @@ pub trait Projection: Send + Sync {
 
     /// A query for the `position` and `ord` of the events that its rows point to, which retention must keep.
     fn referenced_events(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// An index that a migration has left to the leader, because it would have locked a large table for too long.
+    fn late_index(&self) -> Option<LateIndex> {
         None
     }
 
@@ -103,25 +110,35 @@ impl<'a> Logged<'a> {
             .flat_map(|batch| batch.events.iter().enumerate().map(move |(ord, event)| Self { batch, ord, event }))
     }
 
-    pub(crate) fn is_too_large_to_type(&self) -> bool {
-        self.event.payload.as_str().len() > TYPED_PAYLOAD_BYTES
+    /// The note to return in place of the event's rows, if its payload is too large to be read into structs.
+    pub(crate) fn too_large_to_type(self) -> Option<Statement> {
+        let limit = self.event.payload.json().too_large_to_type()?;
+        Some(Statement::left_out(self, format!("the payload gets no typed rows, since {limit}")))
     }
 }
 
 /// SQL, and the rows that it takes in `$1` as one JSON array.
-pub struct Statement {
-    pub(super) sql: Cow<'static, str>,
-    /// `None` if there are no rows, in which case the statement is not run.
-    pub(super) rows: Option<String>,
+pub struct Statement(pub(crate) Work);
+
+pub(crate) enum Work {
+    /// There are no rows.
+    Nothing,
+    Sql {
+        sql: Cow<'static, str>,
+        rows: String,
+    },
+    Note(SetAside),
 }
 
 impl Statement {
     /// Any statement. It usually reads its rows with `json_populate_recordset`, so their keys are columns.
     pub fn new(sql: impl Into<Cow<'static, str>>, rows: impl IntoIterator<Item: Serialize>) -> Result<Self> {
         let rows = Vec::from_iter(rows);
+        if rows.is_empty() {
+            return Ok(Self(Work::Nothing));
+        }
         let json = serde_json::to_string(&rows).map_err(|error| Error::invalid(error.to_string()))?;
-        let rows = (!rows.is_empty()).then(|| clean_for_jsonb(&json).unwrap_or(json));
-        Ok(Self { sql: sql.into(), rows })
+        Ok(Self(Work::Sql { sql: sql.into(), rows: clean_for_jsonb(&json).unwrap_or(json) }))
     }
 
     /// Inserts rows into `annals.projected_{table}`. A row whose key is there already is left out.
@@ -131,6 +148,12 @@ impl Statement {
              SELECT * FROM json_populate_recordset(NULL::annals.projected_{table}, $1::json) ON CONFLICT DO NOTHING"
         );
         Self::new(sql, rows)
+    }
+
+    /// Counts and lists an event as set aside, because a limit has cost it some or all of its rows. Return at most
+    /// one for an event, and in the order of the events.
+    pub fn left_out(at: Logged<'_>, why: impl Into<String>) -> Self {
+        Self(Work::Note(SetAside { position: at.batch.position, ord: at.ord as u32, error: why.into() }))
     }
 }
 

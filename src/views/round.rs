@@ -1,24 +1,44 @@
 //! One round of one projection: its statements and the move of its cursor, in one transaction.
 
+use std::collections::VecDeque;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
+use tokio::time::timeout;
 
+use super::projection::Work;
 use super::reader::Block;
 use super::target::{Stored, Target};
 use super::{Logged, Statement};
+use crate::api::views::SetAside;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::batch::Batch;
 use crate::event::text::shorten;
 use crate::log::read::timed;
 use crate::postgres::{Borrowed, Pool};
 
 /// A frozen server must not keep the next leader from the cursor. A round that a crash takes back is done again.
+///
+/// A wait for a lock must end before the statement's own time does, or it would be blamed on an event. And a round
+/// finds all rows by their keys: a scan, chosen for a table that was small a moment ago, would be repeated for each.
 pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL synchronous_commit = off";
+    SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL synchronous_commit = off;
+    SET LOCAL lock_timeout = '10s'; SET LOCAL enable_seqscan = off";
+/// How often a round shows that it has not frozen, while the projection works.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+/// A projection gets this much of a round at a time, or one larger event. So the rows that are held at once, and the
+/// time that a statement takes, do not depend on the size of a batch.
+const PART_BYTES: usize = 512 << 10;
 /// How many of the events that were set aside are remembered one by one. All are counted.
 const MAX_LISTED: usize = 100;
 const ERROR_CHARACTERS: usize = 300;
+
+/// The starts of the SQLSTATEs that an event can cause: too many rows for a key, a value or a constraint, a size, no
+/// memory, the statement's time limit, and "invalid memory alloc request size".
+const CAUSED_BY_DATA: [&str; 7] = ["21", "22", "23", "54", "53200", "57014", "XX000"];
 
 const NOTE_SET_ASIDE: &str = "
     WITH counted AS (
@@ -28,7 +48,7 @@ const NOTE_SET_ASIDE: &str = "
             SELECT position, ord FROM annals.set_aside WHERE name = $1 AND rebuilding = $2
             ORDER BY position DESC, ord DESC OFFSET $7)
     )
-    INSERT INTO annals.set_aside SELECT $1, $2, * FROM unnest($4::bigint[], $5::int[], $6::text[])";
+    INSERT INTO annals.set_aside SELECT $1, $2, * FROM unnest($4::bigint[], $5::int[], $6::text[]) ON CONFLICT DO NOTHING";
 
 /// The part of a block that follows a target's cursor.
 pub(super) struct Round<'a> {
@@ -37,44 +57,72 @@ pub(super) struct Round<'a> {
     pub block: Arc<Block>,
 }
 
+/// An event of a round: the number of its batch there, and its place in that batch.
+type Place = (usize, usize);
+
+/// Why some events were not applied.
+enum Failure {
+    /// One of them is at fault, and would fail again.
+    Events(Error),
+    /// The cause is elsewhere, and no event must be lost to it.
+    Other(Error),
+}
+
+/// The events that a round has set aside.
+#[derive(Default)]
+struct Tally {
+    count: usize,
+    newest: VecDeque<SetAside>,
+}
+
 impl Round<'_> {
     /// Returns how many events were set aside, or `None` if somebody else has moved the cursor.
     pub async fn commit(&self, pool: &Pool) -> Result<Option<usize>> {
-        let whole = async {
-            let statements = self.statements(0..usize::MAX).await?;
-            let Some(mut transaction) = self.begin(pool).await? else { return Ok(None) };
-            self.execute(&mut transaction, statements).await?;
-            timed(transaction.commit()).await.map(|()| Some(0))
-        };
-        match whole.await {
-            Err(error) if error.kind() == ErrorKind::Invalid => self.commit_in_parts(pool).await,
-            result => result,
+        let (places, parts) = parts(self.batches());
+        let Some(mut transaction) = self.begin(pool).await? else { return Ok(None) };
+        let mut tally = Tally::default();
+        for part in &parts {
+            match self.apply(&mut transaction, &places[part.clone()]).await {
+                Ok(notes) => tally.extend(notes),
+                Err(Failure::Other(error)) => return Err(error),
+                Err(Failure::Events(_)) => {
+                    drop(transaction);
+                    return self.commit_by_halves(pool, &places, &parts).await;
+                }
+            }
         }
+        self.finish(transaction, tally).await
     }
 
     /// Halves each range of events that fails, until the events at fault stand alone.
-    async fn commit_in_parts(&self, pool: &Pool) -> Result<Option<usize>> {
+    async fn commit_by_halves(&self, pool: &Pool, places: &[Place], parts: &[Range<usize>]) -> Result<Option<usize>> {
         let Some(mut transaction) = self.begin(pool).await? else { return Ok(None) };
-        let events = Vec::from_iter(Logged::all(self.block.after(self.from.cursor.position)));
-        let mut pending = Vec::from_iter(std::iter::once(0..events.len()));
-        let mut set_aside = Vec::new();
+        let mut pending = Vec::from_iter(parts.iter().rev().cloned());
+        let mut tally = Tally::default();
         while let Some(range) = pending.pop() {
             timed(transaction.execute("SAVEPOINT part")).await?;
-            let result = async { self.execute(&mut transaction, self.statements(range.clone()).await?).await }.await;
+            let result = self.apply(&mut transaction, &places[range.clone()]).await;
             let end = if result.is_ok() { "RELEASE part" } else { "ROLLBACK TO part; RELEASE part" };
             match result {
-                Ok(()) => {}
-                Err(error) if error.kind() != ErrorKind::Invalid => return Err(error),
-                Err(error) if range.len() == 1 => set_aside.push((events[range.start], error)),
-                Err(_) => {
+                Ok(notes) => tally.extend(notes),
+                Err(Failure::Other(error)) => return Err(error),
+                Err(Failure::Events(error)) if range.len() == 1 => {
+                    let (batch, ord) = places[range.start];
+                    let position = self.batches()[batch].position;
+                    tally.extend([SetAside { position, ord: ord as u32, error: error.to_string() }]);
+                }
+                Err(Failure::Events(_)) => {
                     let middle = range.start.midpoint(range.end);
                     pending.extend([middle..range.end, range.start..middle]);
                 }
             }
             timed(transaction.execute(end)).await?;
         }
-        self.note(&mut transaction, &set_aside).await?;
-        timed(transaction.commit()).await.map(|()| Some(set_aside.len()))
+        self.finish(transaction, tally).await
+    }
+
+    fn batches(&self) -> &[Batch] {
+        self.block.after(self.from.cursor.position)
     }
 
     async fn begin(&self, pool: &Pool) -> Result<Option<Borrowed>> {
@@ -83,38 +131,109 @@ impl Round<'_> {
         Ok(is_ours.then_some(transaction))
     }
 
-    /// Asks the projection about a range of the round's events, off the async threads. Any failure is `Invalid`.
-    async fn statements(&self, range: Range<usize>) -> Result<Vec<Statement>> {
+    /// Runs the projection's statements for these events. Returns the events that it took only in part, or not at all.
+    async fn apply(&self, connection: &mut PgConnection, places: &[Place]) -> Result<Vec<SetAside>, Failure> {
+        let mut work = pin!(self.statements(places.to_vec()));
+        let statements = loop {
+            match timeout(KEEP_ALIVE, &mut work).await {
+                Ok(statements) => break statements?,
+                Err(_) => _ = timed(connection.execute("SELECT")).await.map_err(Failure::Other)?,
+            }
+        };
+        let mut notes = Vec::new();
+        for Statement(work) in statements {
+            match work {
+                Work::Nothing => {}
+                Work::Note(note) => notes.push(note),
+                Work::Sql { sql, rows } => {
+                    let query = sqlx::query(AssertSqlSafe(self.target.sql(&sql))).bind(rows);
+                    let outcome = timed(async { Ok::<_, Error>(query.execute(&mut *connection).await) }).await;
+                    outcome.map_err(Failure::Other)?.map_err(Failure::of)?;
+                }
+            }
+        }
+        Ok(notes)
+    }
+
+    /// Asks the projection about these events, off the async threads.
+    async fn statements(&self, places: Vec<Place>) -> Result<Vec<Statement>, Failure> {
         let projection = self.target.projection.clone();
         let block = self.block.clone();
         let after = self.from.cursor.position;
         let work = tokio::task::spawn_blocking(move || {
-            projection.apply(&Vec::from_iter(Logged::all(block.after(after)).take(range.end).skip(range.start)))
+            let batches = block.after(after);
+            let logged =
+                |(batch, ord): Place| Logged { batch: &batches[batch], ord, event: &batches[batch].events[ord] };
+            projection.apply(&Vec::from_iter(places.into_iter().map(logged)))
         });
         match work.await {
-            Ok(statements) => statements.map_err(|error| Error::invalid(error.to_string())),
+            Ok(statements) => statements.map_err(Failure::Events),
             // A panic's message can quote a payload.
-            Err(error) if error.is_panic() => Err(Error::invalid("the projection panicked")),
-            Err(_) => Err(Error::unavailable("the server is stopping")),
+            Err(error) if error.is_panic() => Err(Failure::Events(Error::internal("the projection panicked"))),
+            Err(_) => Err(Failure::Other(Error::unavailable("the server is stopping"))),
         }
     }
 
-    async fn execute(&self, connection: &mut PgConnection, statements: Vec<Statement>) -> Result<()> {
-        for Statement { sql, rows } in statements {
-            let Some(rows) = rows else { continue };
-            timed(sqlx::query(AssertSqlSafe(self.target.sql(&sql))).bind(rows).execute(&mut *connection)).await?;
+    async fn finish(&self, mut transaction: Borrowed, Tally { count, newest }: Tally) -> Result<Option<usize>> {
+        if count > 0 {
+            let positions = Vec::from_iter(newest.iter().map(|it| it.position.cast_signed()));
+            let ords = Vec::from_iter(newest.iter().map(|it| it.ord.cast_signed()));
+            let room = MAX_LISTED - newest.len();
+            let errors = Vec::from_iter(newest.into_iter().map(|it| it.error));
+            let query = sqlx::query(NOTE_SET_ASIDE).bind(self.target.name()).bind(self.target.rebuilding);
+            let query = query.bind(count as i64).bind(positions).bind(ords).bind(errors).bind(room as i64);
+            timed(query.execute(&mut *transaction)).await?;
         }
-        Ok(())
+        timed(transaction.commit()).await.map(|()| Some(count))
     }
+}
 
-    async fn note(&self, connection: &mut PgConnection, set_aside: &[(Logged<'_>, Error)]) -> Result<()> {
-        let listed = &set_aside[set_aside.len().saturating_sub(MAX_LISTED)..];
-        let positions = Vec::from_iter(listed.iter().map(|(at, _)| at.batch.position.cast_signed()));
-        let ords = Vec::from_iter(listed.iter().map(|(at, _)| at.ord as i32));
-        let text = |error: &Error| shorten(&error.to_string(), ERROR_CHARACTERS).replace('\0', " ");
-        let errors = Vec::from_iter(listed.iter().map(|(_, error)| text(error)));
-        let query = sqlx::query(NOTE_SET_ASIDE).bind(self.target.name()).bind(self.target.rebuilding);
-        let query = query.bind(set_aside.len() as i64).bind(positions).bind(ords).bind(errors);
-        timed(query.bind((MAX_LISTED - listed.len()) as i64).execute(connection)).await.map(drop)
+/// Lists the events, and cuts the list into parts. Only a batch that is larger than a part is cut, and always at the
+/// same events, so that a rebuild gives the same rows.
+fn parts(batches: &[Batch]) -> (Vec<Place>, Vec<Range<usize>>) {
+    let mut places = Vec::new();
+    let mut parts: Vec<Range<usize>> = Vec::new();
+    let mut room = 0;
+    for (number, batch) in batches.iter().enumerate() {
+        for (ord, event) in batch.events.iter().enumerate() {
+            let needed = if ord == 0 { batch.size() } else { event.size() };
+            match parts.last_mut() {
+                Some(part) if needed <= room => part.end += 1,
+                _ => {
+                    parts.push(places.len()..places.len() + 1);
+                    room = PART_BYTES;
+                }
+            }
+            room = room.saturating_sub(event.size());
+            places.push((number, ord));
+        }
+    }
+    (places, parts)
+}
+
+impl Failure {
+    fn of(error: sqlx::Error) -> Self {
+        let code = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();
+        let is_data = CAUSED_BY_DATA.iter().any(|start| code.starts_with(start));
+        let is_unsendable = matches!(error, sqlx::Error::Encode(_));
+        let error = Error::from(error);
+        if is_data || is_unsendable || error.kind() == ErrorKind::Invalid {
+            Self::Events(error)
+        } else {
+            Self::Other(error)
+        }
+    }
+}
+
+impl Tally {
+    fn extend(&mut self, events: impl IntoIterator<Item = SetAside>) {
+        for event in events {
+            self.count += 1;
+            if self.newest.len() == MAX_LISTED {
+                self.newest.pop_front();
+            }
+            let error = shorten(&event.error, ERROR_CHARACTERS).replace('\0', " ");
+            self.newest.push_back(SetAside { error, ..event });
+        }
     }
 }

@@ -43,10 +43,12 @@ struct LastRound {
 
 impl Views {
     /// The leader's chores: for each projection, one that keeps it current and one that rebuilds it on request.
+    /// One more builds their late indexes.
     pub fn chores(&self) -> Vec<Box<dyn Chore>> {
         let shared = SharedReader::new(self.log.clone());
         let targets = self.projections.iter().flat_map(|it| [Target::live(it), Target::rebuild(it)]);
-        targets.map(|target| Box::new(Runner::new(self.clone(), target, &shared)) as Box<dyn Chore>).collect()
+        let runners = targets.map(|target| Box::new(Runner::new(self.clone(), target, &shared)) as Box<dyn Chore>);
+        runners.chain([self.index_builder()]).collect()
     }
 }
 

@@ -63,7 +63,9 @@ impl Projections {
     pub(crate) async fn restore_rows(&self, transaction: &Client, table: &str, rows: &[&Payload]) -> Result<()> {
         let table = format!("annals.projected_{table}");
         let sql = format!("INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, $1::json)");
-        Ok(transaction.execute_typed(&sql, &[(&Payload::new(&rows)?.as_str(), Type::TEXT)]).await.map(drop)?)
+        // The list is no payload: around the deepest row, it would be one level too deep.
+        let rows = serde_json::to_string(rows).expect("payloads are JSON");
+        Ok(transaction.execute_typed(&sql, &[(&rows, Type::TEXT)]).await.map(drop)?)
     }
 
     /// Has the projections whose rows were restored go on after the snapshot's floor.

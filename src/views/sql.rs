@@ -11,13 +11,14 @@ use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Executor};
 use tokio::sync::Semaphore;
 use tokio_postgres::error::{ErrorPosition, Severity, SqlState};
-use tokio_postgres::types::{Kind, Type};
+use tokio_postgres::types::{Kind, ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
 use super::Views;
 use crate::api::table::{Column, Question, Table};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::{self, SQL_ANSWER_BYTES};
+use crate::event::text::{harmless, shorten};
 use crate::event::time;
 use crate::json::payload::Payload;
 use crate::log::read::timed;
@@ -31,6 +32,13 @@ const FRESHNESS_WAIT: Duration = Duration::from_secs(2);
 /// Added to the time limit, for a database that does not answer at all.
 const SLACK: Duration = Duration::from_secs(5);
 
+/// Of Postgres's message, and of its hint. Either can quote a value.
+const MESSAGE_CHARACTERS: usize = 1000;
+
+/// The function runs a query, and keeps a large row or a large error from being sent: the driver would hold all of it.
+/// It has one row for each of the query's, and ends with a null if it has stopped at so many bytes.
+const ANSWER: &str = "SELECT annals.bounded_answer($1, $2)";
+
 const TOO_MIGHTY: &str = "
     SELECT EXISTS (
         SELECT FROM pg_roles r WHERE pg_has_role(r.oid, 'MEMBER') AND (
@@ -40,6 +48,9 @@ const TOO_MIGHTY: &str = "
 /// The grants that the role `$1` lacks. Servers that start together take turns by the migrations table.
 const MISSING_GRANTS: &str = "
     SELECT format('GRANT USAGE ON SCHEMA annals TO %I', $1) WHERE NOT has_schema_privilege($1, 'annals', 'USAGE')
+    UNION ALL
+    SELECT format('GRANT EXECUTE ON FUNCTION annals.bounded_answer TO %I', $1)
+    WHERE NOT has_function_privilege($1, 'annals.bounded_answer(text, bigint)', 'EXECUTE')
     UNION ALL
     SELECT format('GRANT SELECT ON %s TO %I', oid::regclass, $1) FROM pg_class
     WHERE relnamespace = 'annals'::regnamespace AND relkind = 'v' AND relname <> 'projection' AND NOT has_table_privilege($1, oid, 'SELECT')
@@ -153,7 +164,8 @@ async fn run(client: &Client, query: &str, max_rows: usize, timeout: Duration) -
     let begin = format!(
         "BEGIN READ ONLY; SET LOCAL search_path = annals, public; SET LOCAL TimeZone = 'UTC'; SET LOCAL jit = off;
          SET LOCAL statement_timeout = {milliseconds}; SET LOCAL idle_in_transaction_session_timeout = {milliseconds};
-         SET LOCAL max_parallel_workers_per_gather = 0"
+         SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL cursor_tuple_fraction = 1;
+         SET LOCAL client_min_messages = error"
     );
     client.batch_execute(&begin).await?;
     let refused = |error| explain(error, query, timeout);
@@ -163,7 +175,8 @@ async fn run(client: &Client, query: &str, max_rows: usize, timeout: Duration) -
     if !statement.params().is_empty() {
         return Err(Error::invalid("the query has parameters such as $1: write their values out"));
     }
-    let wrapped = client.prepare(&wrap(query, &statement, max_rows)).await.map_err(|error| match error.code() {
+    let wrapped = wrap(query, &statement, max_rows);
+    client.prepare(&wrapped).await.map_err(|error| match error.code() {
         Some(&SqlState::SYNTAX_ERROR | &SqlState::FEATURE_NOT_SUPPORTED) => {
             Error::invalid("only a query that reads can run here: SELECT, WITH, VALUES or TABLE")
         }
@@ -172,29 +185,28 @@ async fn run(client: &Client, query: &str, max_rows: usize, timeout: Duration) -
 
     let columns =
         statement.columns().iter().map(|it| Column { name: it.name().to_owned(), kind: type_name(it.type_()) });
-    let (mut table, mut bytes) = (Table { columns: columns.collect(), ..Table::default() }, 0);
-    let mut rows = pin!(client.query_raw(&wrapped, [0_i32; 0]).await.map_err(refused)?);
+    let mut table = Table { columns: columns.collect(), ..Table::default() };
+    let max_bytes = SQL_ANSWER_BYTES as i64;
+    let parameters = [(&wrapped as &(dyn ToSql + Sync), Type::TEXT), (&max_bytes as _, Type::INT8)];
+    let mut rows = pin!(client.query_typed_raw(ANSWER, parameters).await.map_err(refused)?);
     while let Some(row) = rows.try_next().await.map_err(refused)? {
-        let json: &str = row.try_get(0)?;
-        bytes += json.len();
-        if table.rows.len() == max_rows || bytes > SQL_ANSWER_BYTES {
+        let Some(json) = row.try_get::<_, Option<&str>>(0)?.filter(|_| table.rows.len() < max_rows) else {
             table.truncated = true;
             break;
-        }
-        table.rows.push(json.parse::<Payload>().map_err(|error| error.about("a row of the answer"))?);
+        };
+        table.rows.push(Payload::of_any_depth(json).map_err(|error| error.about("a row of the answer"))?);
     }
     Ok(table)
 }
 
-/// Has Postgres write each row as a JSON array, and cut one that no answer could hold.
+/// Has Postgres write each row as a JSON array.
 fn wrap(query: &str, statement: &Statement, max_rows: usize) -> String {
     let names: Vec<_> = (1..=statement.columns().len()).map(|number| format!("c{number}")).collect();
     let values: Vec<_> = names.iter().map(|name| format!("to_json({name})")).collect();
     let aliases = if names.is_empty() { String::new() } else { format!("({})", names.join(", ")) };
     format!(
-        "SELECT left(to_json(ARRAY[{}]::json[])::text, {}) FROM ({query}\n) answer {aliases} LIMIT {}",
+        "SELECT to_json(ARRAY[{}]::json[])::text FROM ({query}\n) answer {aliases} LIMIT {}",
         values.join(", "),
-        SQL_ANSWER_BYTES + 1,
         max_rows + 1
     )
 }
@@ -217,12 +229,15 @@ fn type_name(kind: &Type) -> String {
     }
 }
 
-/// The user wrote the query, and is told all that Postgres says of it.
+/// The user wrote the query, and is told what Postgres says of it.
 fn explain(error: tokio_postgres::Error, query: &str, timeout: Duration) -> Error {
     let Some(refusal) = error.as_db_error().filter(|it| it.parsed_severity() == Some(Severity::Error)) else {
         return error.into();
     };
-    let hint = refusal.hint().map(|hint| format!(". {hint}")).unwrap_or_default();
+    let shown = |text: &str| harmless(&shorten(text, MESSAGE_CHARACTERS)).into_owned();
+    let message = shown(refusal.message());
+    let hint =
+        refusal.hint().filter(|hint| !hint.is_empty()).map(|hint| format!(". {}", shown(hint))).unwrap_or_default();
     let line = match refusal.position() {
         Some(ErrorPosition::Original(at)) if query.trim().contains('\n') => {
             Some(1 + query.chars().take(*at as usize - 1).filter(|c| *c == '\n').count() as u64)
@@ -237,12 +252,12 @@ fn explain(error: tokio_postgres::Error, query: &str, timeout: Duration) -> Erro
             "the standby cancelled the query to keep up: set hot_standby_feedback there, or ask again",
         ),
         SqlState::INSUFFICIENT_PRIVILEGE | SqlState::READ_ONLY_SQL_TRANSACTION => {
-            Error::new(ErrorKind::Forbidden, format!("{}: a query can only read the views", refusal.message()))
+            Error::new(ErrorKind::Forbidden, format!("{message}: a query can only read the views"))
         }
         SqlState::SYNTAX_ERROR if refusal.message().contains("multiple commands") => {
             Error::invalid("give one statement at a time")
         }
-        _ => Error::invalid(format!("{}{hint}", refusal.message())),
+        _ => Error::invalid(format!("{message}{hint}")),
     };
     error.at_line(line)
 }

@@ -1,6 +1,8 @@
 //! The projection `history`: which object each event is a version of, and where a recording has gaps. The content of
 //! a version stays in the log.
 
+use std::collections::HashSet;
+
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
@@ -11,11 +13,20 @@ use crate::event::names::topics;
 use crate::event::notices::{self, Gap};
 use crate::event::{source, time};
 use crate::log::prune::{KEPT_EVENTS, SOURCE_KINDS};
-use crate::views::{Logged, Projection, Pruning, Statement, Table};
+use crate::views::{LateIndex, Logged, Projection, Pruning, Statement, Table};
 
 pub const NAME: &str = "history";
 
 const TABLES: [Table; 2] = [Table { view: None, ..Table::new("versions") }, Table::new("gaps")];
+
+/// An object's versions lie together in it, newest first, so one step leads to the next object. With `time` in it, a
+/// search for a moment reads no row that is too new. The migration has the same columns.
+const INDEX: LateIndex = LateIndex {
+    name: "projected_versions_newest",
+    on: "annals.projected_versions
+         (topic, key, source, annals.namespace_key(namespace), family, position DESC, ord DESC, time)",
+    replaces: "projected_versions_object",
+};
 
 pub struct Versions(pub Families);
 
@@ -71,6 +82,7 @@ impl Projection for Versions {
 
     fn apply(&self, events: &[Logged<'_>]) -> Result<Vec<Statement>> {
         let (mut versions, mut implied, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
+        let mut statements = Vec::new();
         for at in events.iter().copied().filter(is_version) {
             let family = self.0.of(at.event);
             let version = VersionRow::of(at, family);
@@ -78,13 +90,30 @@ impl Projection for Versions {
                 implied.push(VersionRow { topic, key, deleted: true, inferred: true, ..version });
             }
             versions.push(version);
-            gaps.extend(GapRow::of(at));
+            if at.event.topic == notices::SOURCE && Gap::TYPES.contains(&&*at.event.kind) {
+                match at.too_large_to_type() {
+                    Some(note) => statements.push(note),
+                    None => gaps.extend(GapRow::of(at)),
+                }
+            }
         }
-        Ok(vec![
+        if let Some(last) = events.last().filter(|_| !implied.is_empty()) {
+            // A large batch comes in parts, and an event in a later part still overrules a deletion.
+            let rest = last.batch.events[last.ord + 1..].iter();
+            let later: HashSet<_> = rest.map(|it| (self.0.of(it).topic(it), &*it.namespace, &*it.key)).collect();
+            implied
+                .retain(|it| it.position < last.batch.position || !later.contains(&(it.topic, it.namespace, it.key)));
+        }
+        statements.extend([
             Statement::insert("versions", versions)?,
             Statement::new(include_str!("implied.sql"), implied)?,
             Statement::insert("gaps", gaps)?,
-        ])
+        ]);
+        Ok(statements)
+    }
+
+    fn late_index(&self) -> Option<LateIndex> {
+        Some(INDEX)
     }
 
     fn prune(&self, Pruning { earlier_floor, floor, limits }: &Pruning) -> Vec<String> {
@@ -131,10 +160,7 @@ impl<'a> VersionRow<'a> {
 }
 
 impl<'a> GapRow<'a> {
-    fn of(at @ Logged { batch, ord, event }: Logged<'a>) -> Option<Self> {
-        if event.topic != notices::SOURCE || !Gap::TYPES.contains(&&*event.kind) || at.is_too_large_to_type() {
-            return None;
-        }
+    fn of(Logged { batch, ord, event }: Logged<'a>) -> Option<Self> {
         let gap: Gap = event.payload.parse().ok()?;
         Some(Self {
             position: batch.position,

@@ -30,10 +30,8 @@ impl Projection for KubernetesViews {
 
     fn apply(&self, events: &[Logged<'_>]) -> Result<Vec<Statement>> {
         let mut rows = Rows::default();
-        for at in events.iter().filter(|at| is_version(at) && !at.is_too_large_to_type()) {
-            if self.0.of(at.event).name() == family::NAME {
-                rows.add(*at);
-            }
+        for at in events.iter().filter(|at| is_version(at) && self.0.of(at.event).name() == family::NAME) {
+            rows.add(*at);
         }
         rows.into_statements()
     }

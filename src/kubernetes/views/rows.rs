@@ -8,11 +8,15 @@ use serde::Serialize;
 use crate::api::description::{ComputedStatus, Phase};
 use crate::error::Result;
 use crate::history::family::Family;
+use crate::json::allowance::{Allowance, escaped_bytes};
 use crate::kubernetes::POD;
 use crate::kubernetes::family::Kubernetes;
 use crate::kubernetes::object::{Object, Time};
 use crate::kubernetes::occurrence::Occurrence;
 use crate::views::{Logged, Statement, key_part};
+
+/// A row of `pod_restarts` as JSON, without its texts.
+const RESTART_BYTES: usize = 220;
 
 /// What the rows of objects and of Events share. The first three are their key.
 #[derive(Serialize)]
@@ -84,11 +88,15 @@ pub struct Rows<'a> {
     events: BTreeMap<(&'a str, u32, String), EventRow<'a>>,
     /// Each version of a Pod repeats them. The first counts.
     restarts: Vec<RestartRow<'a>>,
+    notes: Vec<Statement>,
 }
 
 impl<'a> Rows<'a> {
     pub fn add(&mut self, at: Logged<'a>) {
         let Logged { batch, event, ord } = at;
+        if let Some(note) = at.too_large_to_type() {
+            return self.notes.push(note);
+        }
         let Some(object) = Object::read(event.payload.json()).ok().filter(|it| !it.metadata.uid.is_empty()) else {
             return;
         };
@@ -152,10 +160,17 @@ impl<'a> Rows<'a> {
         }
     }
 
-    fn add_restarts(&mut self, Logged { batch, .. }: Logged<'a>, head: &Head<'a>, pod: &Object) {
+    /// Each row repeats the names of the Pod, so the rows draw on an allowance.
+    fn add_restarts(&mut self, at @ Logged { batch, event, .. }: Logged<'a>, head: &Head<'a>, pod: &Object) {
         let workload = pod.deployment().or(pod.metadata.owner_references.first().map(|owner| &*owner.name));
+        let workload = workload.map(key_part);
+        let node = pod.spec.node_name.as_deref().map(key_part);
+        let names = [head.source, head.uid.as_str(), head.namespace, head.name].into_iter();
+        let row_bytes = RESTART_BYTES + escaped_bytes(names.chain(workload.as_deref()).chain(node.as_deref()));
+        let mut allowance = Allowance::for_input(event.payload.as_str().len());
         let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-        self.restarts.extend(containers.filter(|it| it.restart_count > 0).map(|container| {
+        let restarted = containers.filter(|it| it.restart_count > 0).take_while(|_| allowance.take(row_bytes));
+        self.restarts.extend(restarted.map(|container| {
             let end = container.last_state.terminated.as_ref();
             RestartRow {
                 source: head.source,
@@ -166,20 +181,25 @@ impl<'a> Rows<'a> {
                 time: end.and_then(|end| end.finished_at).unwrap_or(batch.time),
                 namespace: head.namespace,
                 pod: head.name,
-                workload: workload.map(key_part),
-                node: pod.spec.node_name.as_deref().map(key_part),
+                workload: workload.clone(),
+                node: node.clone(),
                 reason: end.and_then(|end| filled(&end.reason)),
                 exit_code: end.and_then(|end| end.exit_code),
             }
         }));
+        if allowance.is_exceeded() {
+            self.notes.push(Statement::left_out(at, "its restarts are cut short at the limit of an event's rows"));
+        }
     }
 
     pub fn into_statements(self) -> Result<Vec<Statement>> {
-        Ok(vec![
+        let mut statements = vec![
             Statement::new(include_str!("sql/objects.sql"), self.objects.values())?,
             Statement::new(include_str!("sql/events.sql"), self.events.values())?,
             Statement::insert("kubernetes_restarts", self.restarts)?,
-        ])
+        ];
+        statements.extend(self.notes);
+        Ok(statements)
     }
 }
 

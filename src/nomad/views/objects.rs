@@ -25,6 +25,7 @@ pub struct Job {
     parent_id: Option<String>,
     node_pool: Option<String>,
     datacenters: Option<Vec<String>>,
+    #[serde(deserialize_with = "jsonb")]
     meta: Payload,
     #[serde(rename(deserialize = "SubmitTime"), deserialize_with = "nanos")]
     pub submitted_at: Time,
@@ -195,6 +196,10 @@ pub struct PlacementFailure {
 /// Go writes an empty string where SQL has null.
 fn filled<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     Ok(Option::<String>::deserialize(deserializer)?.filter(|text| !text.is_empty()))
+}
+
+fn jsonb<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Payload, D::Error> {
+    Payload::deserialize(deserializer).map(Payload::into_jsonb)
 }
 
 fn nanos<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {

@@ -13,8 +13,14 @@ use crate::event::limits::NAME_BYTES;
 use crate::event::names::topics;
 use crate::event::time;
 use crate::history::family::Family;
+use crate::json::allowance::{Allowance, escaped_bytes};
 use crate::nomad::family::{Nomad, wrapped};
 use crate::views::{Logged, Statement, key_part};
+
+/// The topics whose objects have rows.
+const TYPED_TOPICS: [&str; 5] = [topics::JOB, topics::ALLOCATION, topics::NODE, topics::DEPLOYMENT, topics::EVALUATION];
+/// A row of `task_events` as JSON, without its texts.
+const TASK_EVENT_BYTES: usize = 300;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 struct Id<'a> {
@@ -27,6 +33,7 @@ struct Id<'a> {
 struct Deletion<'a> {
     #[serde(flatten)]
     id: Id<'a>,
+    #[serde(skip)]
     topic: &'a str,
     position: u64,
     epoch: u32,
@@ -113,6 +120,7 @@ pub struct Rows<'a> {
     job_versions: Vec<JobVersion<'a>>,
     /// Nomad repeats a task's last ten events in every update.
     task_events: BTreeMap<(Id<'a>, String, i64, String), TaskEvent<'a>>,
+    notes: Vec<Statement>,
 }
 
 impl<'a> Rows<'a> {
@@ -123,7 +131,8 @@ impl<'a> Rows<'a> {
         }
         match Nomad.topic(at.event) {
             topic if Nomad.is_deletion(at.event) => self.deletions.push(Deletion::of(at, topic)),
-            _ if at.is_too_large_to_type() => {}
+            topic if !TYPED_TOPICS.contains(&topic) => {}
+            _ if let Some(note) = at.too_large_to_type() => self.notes.push(note),
             topics::JOB if let Some(job) = object(at) => self.add_job(at, job),
             topics::ALLOCATION if let Some(allocation) = object(at) => self.add_allocation(at, allocation),
             topics::NODE if let Some(node) = object(at) => self.add_node(at, node),
@@ -171,10 +180,31 @@ impl<'a> Rows<'a> {
             ]),
             ..Derived::default()
         };
-        for (task, state) in tasks {
-            state.events.into_iter().flatten().for_each(|event| self.add_task_event(at, &allocation, &task, event));
-        }
+        self.add_task_events(at, &allocation, tasks);
         put(&mut self.allocations, at, allocation, derived);
+    }
+
+    /// Each row repeats the names of the allocation and of the task, so the rows draw on an allowance.
+    fn add_task_events(
+        &mut self,
+        at: Logged<'a>,
+        allocation: &objects::Allocation,
+        tasks: BTreeMap<String, objects::TaskState>,
+    ) {
+        let Id { source, namespace, id } = Id::of(at);
+        let names = [&allocation.job_id, &allocation.task_group, &allocation.node_id, &allocation.node_name];
+        let shared_bytes = escaped_bytes(names.into_iter().filter_map(cut).chain([source, namespace, id]));
+        let mut allowance = Allowance::for_input(at.event.payload.as_str().len());
+        for (task, state) in tasks {
+            let task = key_part(&task);
+            let row_bytes = TASK_EVENT_BYTES + shared_bytes + escaped_bytes([task.as_str()]);
+            for event in state.events.into_iter().flatten().take_while(|_| allowance.take(row_bytes)) {
+                self.add_task_event(at, allocation, &task, event);
+            }
+        }
+        if allowance.is_exceeded() {
+            self.notes.push(Statement::left_out(at, "its task events are cut short at the limit of an event's rows"));
+        }
     }
 
     fn add_task_event(
@@ -184,9 +214,8 @@ impl<'a> Rows<'a> {
         task: &str,
         event: objects::TaskEvent,
     ) {
-        let copy =
-            |name: &Option<String>| name.as_ref().map(|name| name[..name.floor_char_boundary(NAME_BYTES)].to_owned());
-        let (id, task, r#type) = (Id::of(at), key_part(task), key_part(&event.r#type));
+        let copy = |name: &Option<String>| cut(name).map(str::to_owned);
+        let (id, task, r#type) = (Id::of(at), task.to_owned(), key_part(&event.r#type));
         self.task_events.entry((id, task.clone(), event.time, r#type.clone())).or_insert_with(|| TaskEvent {
             source: id.source,
             namespace: id.namespace,
@@ -245,17 +274,23 @@ impl<'a> Rows<'a> {
     }
 
     pub fn into_statements(self) -> Result<Vec<Statement>> {
-        Ok(vec![
+        let deleted = |topic: &'static str| self.deletions.iter().filter(move |deletion| deletion.topic == topic);
+        let deletions_sql = |table: &str| format!(include_str!("sql/deletions.sql"), table = table);
+        let mut statements = vec![
             Statement::new(include_str!("sql/jobs.sql"), self.jobs.values())?,
             Statement::new(include_str!("sql/allocations.sql"), self.allocations.values())?,
             Statement::new(include_str!("sql/nodes.sql"), self.nodes.values())?,
             Statement::new(include_str!("sql/deployments.sql"), self.deployments.values())?,
             Statement::new(include_str!("sql/evaluations.sql"), self.evaluations.values())?,
-            // It must follow the objects, since it compares its positions with theirs.
-            Statement::new(include_str!("sql/deletions.sql"), self.deletions)?,
+            // These must follow the objects, since they compare their positions with the objects'.
+            Statement::new(include_str!("sql/job_deletions.sql"), deleted(topics::JOB))?,
+            Statement::new(deletions_sql("allocations"), deleted(topics::ALLOCATION))?,
+            Statement::new(deletions_sql("nodes"), deleted(topics::NODE))?,
             Statement::insert("job_versions", self.job_versions)?,
             Statement::insert("task_events", self.task_events.values())?,
-        ])
+        ];
+        statements.extend(self.notes);
+        Ok(statements)
     }
 }
 
@@ -270,6 +305,11 @@ impl<'a> Deletion<'a> {
         let Batch { position, epoch, index, time, .. } = *at.batch;
         Self { id: Id::of(at), topic, position, epoch, index, time, inferred: false }
     }
+}
+
+/// As much of a name as each of an allocation's task events repeats.
+fn cut(name: &Option<String>) -> Option<&str> {
+    name.as_ref().map(|name| &name[..name.floor_char_boundary(NAME_BYTES)])
 }
 
 fn object<T: DeserializeOwned>(at: Logged<'_>) -> Option<T> {
