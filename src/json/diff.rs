@@ -223,7 +223,7 @@ mod tests {
 
     #[test]
     fn stops_at_each_limit_and_not_before() {
-        let list = |digit: u8, length| format!("[{digit}{}]", format!(",{digit}").repeat(length - 1));
+        let list = |digit: u8, length: usize| format!("[{digit}{}]", format!(",{digit}").repeat(length - 1));
         assert_eq!(count(|digit| format!(r#"{{"key":{}}}"#, list(digit, 50_000))), (50_000, false));
         assert_eq!(count(|digit| format!(r#"{{"{}":{}}}"#, "k".repeat(100_000), list(digit, 50_000))), (83, true));
 
