@@ -63,7 +63,7 @@ pub async fn read(
     let time = if let Some(Moment::Time(time)) = at { Some(time) } else { None };
     let cutoff = Cutoff { position, time };
     let resets = resets(pool, cutoff).await?;
-    let existing = |Stop { name, last }| {
+    let existing = |Stop { name, last, .. }| {
         // A cluster that was rebuilt has lost all of its objects.
         let last = last.filter(|it| !it.deleted && resets.get(&name.source).is_none_or(|epoch| it.epoch >= *epoch))?;
         versions::is_visible(&name, rights).then_some((name, last))

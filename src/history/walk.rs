@@ -33,11 +33,13 @@ pub struct Cutoff {
     pub time: Option<DateTime<Utc>>,
 }
 
-/// One object on the walk.
+/// One object on the walk. A walk without a key skips most of those that were deleted.
 pub struct Stop {
     pub name: Name,
     /// `None` if all of its versions come after the cutoff.
     pub last: Option<LastVersion>,
+    /// Whether the query has ended here for its limit, so that more may follow.
+    is_last_step: bool,
 }
 
 #[derive(Clone, Copy, FromRow)]
@@ -96,7 +98,7 @@ impl<'a> Walk<'a> {
         let query = query.bind(steps as i32).bind(&last_key).bind(source).bind(namespace).bind(family);
         let query = query.bind(self.cutoff.map_or(i64::MAX, |it| it.position.cast_signed()));
         let mut stops = timed(query.bind(self.cutoff.and_then(|it| it.time)).fetch_all(self.pool)).await?;
-        if let Some(last) = stops.get(steps - 1) {
+        if let Some(last) = stops.last().filter(|stop| stop.is_last_step) {
             self.stretches.push(Stretch { after: self.place_after(&last.name), last_key });
         }
         stops.retain(|stop| self.means(&stop.name));
@@ -156,6 +158,7 @@ impl FromRow<'_, PgRow> for Stop {
         Ok(Self {
             name: NameRow::from_row(row)?.into(),
             last: has_version.then(|| LastVersion::from_row(row)).transpose()?,
+            is_last_step: row.try_get("is_last_step")?,
         })
     }
 }

@@ -16,6 +16,7 @@ WITH RECURSIVE walk (step, key, source, namespace, family, position, ord, index,
     WHERE step < $6
 )
 SELECT $1::text AS topic, walk.key, walk.source, walk.namespace, walk.family,
-       v.position, v.ord, v.index, v.time, v.epoch, v.deleted
+       v.position, v.ord, v.index, v.time, v.epoch, v.deleted, step = $6 AS is_last_step
 FROM walk LEFT JOIN LATERAL ({version}) v ON true
-WHERE step > 0 ORDER BY step
+-- A list has no use for deleted objects, which may be most, except to go on after one.
+WHERE step > 0 AND (NOT walk.deleted OR $7 IS NOT NULL OR step = $6) ORDER BY step

@@ -86,6 +86,19 @@ async fn a_page_costs_the_same_however_many_objects_follow() {
 }
 
 #[tokio::test]
+async fn a_page_goes_on_past_any_number_of_deleted_objects() {
+    let (server, _database) = Server::fresh().await;
+    let kind = |number| if number % 1200 == 0 { "Set" } else { "Deleted" };
+    server
+        .append(frame(2500, |number| json!({"Topic": "Flag", "Type": kind(number), "Key": format!("{number:04}")})))
+        .await;
+    let state = server.get("/v1/state?topic=Flag").await.ok();
+    let keys = Vec::from_iter(state["Objects"].as_array().unwrap().iter().map(|it| &it["Version"]["Key"]));
+    assert_eq!(keys, ["0000", "1200", "2400"]);
+    assert!(state["Next"].is_null());
+}
+
+#[tokio::test]
 async fn the_longest_names_fit_the_index_and_stay_apart() {
     let (server, _database) = Server::fresh().await;
     // Random text, which Postgres cannot compress.
