@@ -26,7 +26,7 @@ use crate::postgres::{Borrowed, Pool};
 /// finds all rows by their keys: a scan, chosen for a table that was small a moment ago, would be repeated for each.
 pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL synchronous_commit = off;
-    SET LOCAL lock_timeout = '10s'; SET LOCAL enable_seqscan = off";
+    SET LOCAL lock_timeout = '20s'; SET LOCAL enable_seqscan = off";
 /// How often a round shows that it has not frozen, while the projection works.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// A projection gets this much of a round at a time, or one larger event. So the rows that are held at once, and the
