@@ -102,7 +102,8 @@ impl Describer for Kubernetes {
     }
 
     fn details(&self, version: &Version, object: Json<'_>) -> Vec<(&'static str, String)> {
-        words::details(version, Object::read(object).unwrap_or_default())
+        let object = object.too_large_to_type().is_none().then(|| Object::read(object).ok());
+        words::details(version, object.flatten().unwrap_or_default())
     }
 
     fn reports(&self, object: Json<'_>) -> Option<Reports> {
