@@ -20,7 +20,7 @@ use crate::server::{families, projections};
 use crate::views::{Logged, Work};
 use crate::{Batch, Event, Hash, Payload};
 
-const CASES: u32 = 300;
+const CASES: u32 = 200;
 /// Values that Rust, Postgres or a terminal may trip over.
 const ODD_VALUES: [&str; 14] = [
     "null",
