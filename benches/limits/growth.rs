@@ -17,8 +17,8 @@ const CHUNK: usize = 1000;
 /// A server that has been filled.
 struct Filled {
     server: Server,
-    /// Stands for `MIDDLE` in a path.
-    middle: u64,
+    /// A position and its time, which stand for `POSITION` and `TIME` in a path.
+    middle: (u64, String),
     _database: TestDatabase,
 }
 
@@ -33,7 +33,8 @@ pub async fn run() -> bool {
         "/v1/state?topic=ConfigMap",
         "/v1/state?topic=ConfigMap&labels=app%3Da1",
         "/v1/state?topic=ConfigMap&labels=app%3Dnone",
-        "/v1/state?topic=ConfigMap&at=MIDDLE",
+        "/v1/state?topic=ConfigMap&at=POSITION",
+        "/v1/state?topic=ConfigMap&at=TIME",
     ] {
         is_met &=
             compare(&format!("20,000 and 200,000 objects, {path}"), &objects, async |it| it.get(path).await).await;
@@ -41,9 +42,12 @@ pub async fn run() -> bool {
     drop(objects);
 
     let versions = [with_versions(10_000).await, with_versions(100_000).await];
-    for path in
-        ["/v1/state?topic=Flag&key=hot", "/v1/state?topic=Flag&key=hot&at=MIDDLE", "/v1/history?topic=Flag&key=hot"]
-    {
+    for path in [
+        "/v1/state?topic=Flag&key=hot",
+        "/v1/state?topic=Flag&key=hot&at=POSITION",
+        "/v1/state?topic=Flag&key=hot&at=TIME",
+        "/v1/history?topic=Flag&key=hot",
+    ] {
         is_met &=
             compare(&format!("10,000 and 100,000 versions, {path}"), &versions, async |it| it.get(path).await).await;
     }
@@ -81,11 +85,14 @@ impl Filled {
         let head = server.get("/v1/events?limit=1&after=now").await.ok()["Head"].as_u64().unwrap();
         until_projected_to(&database.connect().await, head, Duration::from_millis(200)).await;
         database.execute("VACUUM ANALYZE").await;
-        Self { server, middle: head / 2, _database: database }
+        let page = server.get(&format!("/v1/events?limit=1&after={}", head / 2 - 1)).await.ok();
+        let time = page["Batches"][0]["Time"].as_str().unwrap().to_owned();
+        Self { server, middle: (head / 2, time), _database: database }
     }
 
     async fn get(&self, path: &str) {
-        let answer = self.server.get(&path.replace("MIDDLE", &self.middle.to_string())).await;
+        let (position, time) = &self.middle;
+        let answer = self.server.get(&path.replace("POSITION", &position.to_string()).replace("TIME", time)).await;
         assert_eq!(answer.status, 200, "{}", answer.text());
     }
 }

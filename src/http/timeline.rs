@@ -38,9 +38,12 @@ pub async fn timeline(
     Extension(caller): Extension<Caller>,
     Params(parameters): Params<PageParameters>,
 ) -> Result<Response, Failure> {
-    let Page { lines, next, head, more, .. } = page::read(&app, &caller, parameters).await?;
+    let page = page::read(&app, &caller, parameters).await?;
+    let Page { next, head, more, .. } = page;
     let batches = WORDERS.run(move |abandoned| {
-        let lines = lines.into_iter().take_while(|_| !abandoned.is_set());
+        // All of it, so that it counts against the budget while it waits.
+        let page = page;
+        let lines = page.lines.iter().take_while(|_| !abandoned.is_set());
         let told =
             lines.map(|line| serde_json::from_slice::<Batch>(&line.text).map(|it| app.families.timeline_entry(it)));
         told.collect::<Result<_, _>>().map_err(|error| Error::internal(format!("reading a frame back: {error}")))

@@ -20,6 +20,9 @@ use crate::json::payload::Payload;
 use crate::log::objects::{self, Change, OWN_INDEX};
 use crate::secrets::Vault;
 
+/// The changes that one dry run lists. Each repeats its path, so they can be far larger than their resources.
+const DRY_RUN_BYTES: usize = 2 * APPLY_TOUCHED_BYTES;
+
 pub struct Plan<'a> {
     stored: &'a Stored,
     rights: &'a Rights,
@@ -30,6 +33,8 @@ pub struct Plan<'a> {
     drafts: BTreeMap<ResourceId, Option<Resource>>,
     effects: Vec<Effect>,
     bytes: usize,
+    /// Of the changes that a dry run lists.
+    change_bytes: usize,
 }
 
 impl<'a> Plan<'a> {
@@ -50,6 +55,7 @@ impl<'a> Plan<'a> {
             drafts: BTreeMap::new(),
             effects: Vec::new(),
             bytes: 0,
+            change_bytes: 0,
         }
     }
 
@@ -107,7 +113,13 @@ impl<'a> Plan<'a> {
             _ => Outcome::Modified,
         };
         let changes = after.as_ref().filter(|_| self.is_dry_run).map(|after| changes(before.as_ref(), after));
-        Ok(Effect { id: id.clone(), outcome, resource: after, changes: changes.transpose()?.unwrap_or_default() })
+        let changes = changes.transpose()?.unwrap_or_default();
+        self.change_bytes += changes.iter().map(|change| size_of_val(change) + change.path.len()).sum::<usize>();
+        if self.change_bytes > DRY_RUN_BYTES {
+            let limit = DRY_RUN_BYTES / MIB;
+            return Err(Error::too_large(format!("the dry run's changes are past the limit of {limit} MiB: split it")));
+        }
+        Ok(Effect { id: id.clone(), outcome, resource: after, changes })
     }
 
     /// Lays `given` over `base`, as the successor of `before`.

@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use reqwest::Method;
+use serde_json::json;
 
 use crate::support::hostile::*;
 use crate::support::*;
@@ -192,4 +193,18 @@ async fn metrics_need_a_token_only_if_they_are_protected() {
     assert_eq!(join_all(["", &reader, &operator].map(|token| status(&protected, token))).await, [403, 403, 200]);
     assert_eq!(protected.get("/v1/health").await.status, 200);
     assert_contains(&run(&mut annals(&["serve", "--protect-metrics"]), b"").await.failed(), "needs --acl");
+}
+
+#[tokio::test]
+async fn a_dry_run_lists_only_so_many_changes() {
+    let (server, _database) = Server::fresh().await;
+    let apply = async |count: usize, element: u8, is_dry_run: bool| {
+        let spec = json!({"k".repeat(100_000): vec![element; 100]});
+        let manifest = |number| json!({"apiVersion": "v1", "kind": "Thing", "metadata": {"name": format!("t{number}")}, "spec": spec});
+        let operations = Vec::from_iter((0..count).map(|number| json!({"Apply": manifest(number)})));
+        server.post("/v1/apply", json!({"Operations": operations, "DryRun": is_dry_run}).to_string()).await
+    };
+    apply(10, 0, false).await.ok();
+    apply(1, 1, true).await.ok();
+    apply(10, 1, true).await.refused(413, "the dry run's changes are past the limit of 48 MiB");
 }
