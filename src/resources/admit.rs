@@ -3,11 +3,14 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::future::BoxFuture;
+
 use super::Kind;
 use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
 
 /// The rules that are particular to one of the leader's kinds. The room that owns the kind defines them.
 pub struct KindRules {
@@ -18,12 +21,23 @@ pub struct KindRules {
     pub check_change: fn(&Resource, Option<&Resource>) -> Result<()>,
     /// Finds the Secret that says where a resource sends data. Only management may write such a Secret.
     pub secret: Option<fn(&Resource) -> Option<ResourceId>>,
+    /// Makes what finds the resources whose values reach a function of the leader. Only management may write those.
+    pub inputs: Option<fn() -> Box<dyn Inputs>>,
+}
+
+/// Given a resource, returns one that has the leader act on its values, if there is any.
+pub type UserOf = Box<dyn Fn(&ResourceId) -> Option<ResourceId> + Send + Sync>;
+
+/// Follows which resources are the inputs of others.
+pub trait Inputs: Send + Sync {
+    /// The answer covers every change that was committed before the call.
+    fn current<'a>(&'a self, log: &'a Log) -> BoxFuture<'a, Result<UserOf>>;
 }
 
 impl KindRules {
     /// Makes the rules of a kind that names no Secret, and may change at any time.
     pub const fn new(kind: Kind, check: fn(&Resource) -> Result<()>) -> Self {
-        Self { kind, check, check_change: |_, _| Ok(()), secret: None }
+        Self { kind, check, check_change: |_, _| Ok(()), secret: None, inputs: None }
     }
 }
 
@@ -37,6 +51,8 @@ pub struct Restrictions {
     pub archive_profiles: Vec<ResourceId>,
     /// The Secrets that say where events and backups go, each with a Sink or a Profile that names it.
     pub steering_secrets: BTreeMap<ResourceId, ResourceId>,
+    /// From the [`Inputs`] of each kind that has some. It is empty for management.
+    pub users: Vec<UserOf>,
 }
 
 impl Restrictions {
@@ -60,6 +76,9 @@ pub fn authorize(rights: &Rights, resource: Option<&Resource>, restrictions: &Re
     let what = match resource {
         Some(it) if Kind::of(it).is_some() => "this kind".to_owned(),
         Some(it) if let Some(user) = restrictions.steering_secrets.get(it.id()) => format!("the Secret of {user}"),
+        Some(it) if let Some(user) = restrictions.users.iter().find_map(|user_of| user_of(it.id())) => {
+            format!("an input of {user}")
+        }
         _ => return Ok(()),
     };
     let denied =

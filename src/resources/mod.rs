@@ -16,8 +16,8 @@ mod set;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::admit::KindRules;
 use self::admit::Restrictions;
+pub use self::admit::{Inputs, KindRules, UserOf};
 pub use self::kind::{API_VERSION, Kind, Reference, typed};
 pub use self::lead::{edits, mirror};
 use self::plan::Plan;
@@ -46,12 +46,14 @@ pub struct Resources {
     /// Absent without a master key.
     vault: Option<Vault>,
     kinds: &'static [KindRules],
+    inputs: Vec<Box<dyn Inputs>>,
 }
 
 impl Resources {
     /// `kinds` has the rules of every [`Kind`].
     pub fn new(log: Log, key: Option<&MasterKey>, kinds: &'static [KindRules]) -> Self {
-        Self { log, vault: key.map(Vault::new), kinds }
+        let inputs = kinds.iter().filter_map(|rules| rules.inputs).map(|make| make()).collect();
+        Self { log, vault: key.map(Vault::new), kinds, inputs }
     }
 
     /// `rejects_runs` refuses new ActionSets.
@@ -73,8 +75,14 @@ impl Resources {
         let archive_profiles = if may_lose_archive { self.log.archive_profiles().await? } else { Vec::new() };
         let may_misuse_secret = (needs_key || set.is_some()) && rights.require_management().is_err();
         let steering_secrets = if may_misuse_secret { self.steering_secrets().await? } else { BTreeMap::new() };
+        let mut users = Vec::new();
+        if rights.require_management().is_err() {
+            for inputs in &self.inputs {
+                users.push(inputs.current(&self.log).await?);
+            }
+        }
         let restrictions =
-            Restrictions { kinds: self.kinds, new_runs: rejects_runs, archive_profiles, steering_secrets };
+            Restrictions { kinds: self.kinds, new_runs: rejects_runs, archive_profiles, steering_secrets, users };
         let plan = || self.plan(actor, rights, &request, set.as_ref(), &vault, &restrictions);
         let (mut applied, receipt) = self.log.update(Origin::Local, plan).await?;
         if let Some(receipt) = receipt {
