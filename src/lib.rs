@@ -72,6 +72,7 @@ mod template;
 mod tls;
 #[cfg(feature = "server")]
 mod views;
+mod work;
 
 pub use api::answers::Receipt;
 pub use api::description::{ComputedStatus, Description, Happening, Phase};
