@@ -7,7 +7,10 @@ use crate::api::resource::Resource;
 use crate::error::{Error, Result};
 use crate::resources::{Kind, KindRules};
 
-pub const BLUEPRINT: KindRules = KindRules::new(Kind::Blueprint, |it| Kind::Blueprint.read::<Blueprint>(it)?.check());
+pub const BLUEPRINT: KindRules = KindRules {
+    inputs: Some(super::inputs::follow),
+    ..KindRules::new(Kind::Blueprint, |it| Kind::Blueprint.read::<Blueprint>(it)?.check())
+};
 
 pub const SCHEDULE: KindRules =
     KindRules::new(Kind::Schedule, |it| Kind::Schedule.read::<Schedule>(it)?.check(it.id()));

@@ -15,10 +15,13 @@ use crate::api::resource::Resource;
 use crate::api::resource::id::{ResourceId, SECRET};
 use crate::archive::profile::{CredentialType, Store};
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::event::limits::MIB;
 use crate::resources::{Kind, Reference};
-use crate::template::Parameters;
+use crate::template::{self, Parameters};
 
-const CONFIG_MAP: &str = "ConfigMap";
+pub const CONFIG_MAP: &str = "ConfigMap";
+/// The Secrets and ConfigMaps of one action. Each counts as often as it is named.
+const MAX_DATA_BYTES: usize = 16 * MIB;
 /// To redact anything shorter would only garble a message.
 const SHORTEST_SECRET: usize = 7;
 
@@ -42,6 +45,8 @@ pub struct Context {
     pub target: Target,
     #[serde(skip)]
     secrets: Vec<String>,
+    #[serde(skip)]
+    data_bytes: usize,
 }
 
 /// What a function needs beside its arguments.
@@ -174,8 +179,15 @@ impl Context {
         (context, results.into_iter().collect())
     }
 
-    pub fn render(&self, templates: &impl Serialize) -> Result<Value> {
-        Parameters::new(self)?.render_all(&serde_json::to_value(templates).expect("only string keys"))
+    /// Dropping the future stops the work.
+    pub async fn render(&self, templates: &(impl Serialize + Sync)) -> Result<Value> {
+        let templates = serde_json::to_value(templates).expect("only string keys");
+        // Such a phase need not wait for others' templates.
+        if !templates.to_string().contains("{{") {
+            return Ok(templates);
+        }
+        let parameters = Parameters::new(self)?;
+        template::run(move |abandoned| parameters.render_until(&templates, abandoned)).await
     }
 
     pub fn set_output(&mut self, phase: &Phase, is_deferred: bool, output: Output) {
@@ -241,14 +253,16 @@ impl Context {
     /// A phase's `objects`. They are rendered before any phase has run.
     async fn read_references(&mut self, engine: &Engine, namespace: &str, phase: &Phase) -> Result<References> {
         let objects: BTreeMap<String, Reference> =
-            serde_json::from_value(self.render(&phase.objects)?).expect("rendering keeps the shape");
+            serde_json::from_value(self.render(&phase.objects).await?).expect("rendering keeps the shape");
         let mut references = References::default();
         for (name, reference) in &objects {
             if let Some(kind) = [SECRET, CONFIG_MAP].into_iter().find(|kind| reference.is_of(kind)) {
                 // The error would quote what was rendered.
-                let data = self.read_data(engine, reference.id(kind, namespace)).await.map_err(|error| {
-                    Error::new(error.kind(), format!("objects: a {kind} does not exist, or cannot be read"))
-                });
+                let data =
+                    self.read_data(engine, reference.id(kind, namespace)).await.map_err(|error| match error.kind() {
+                        ErrorKind::TooLarge => error,
+                        class => Error::new(class, format!("objects: a {kind} does not exist, or cannot be read")),
+                    });
                 references.insert(kind, name, data?);
             }
         }
@@ -256,7 +270,14 @@ impl Context {
     }
 
     async fn read_data(&mut self, engine: &Engine, id: Result<ResourceId>) -> Result<Data> {
-        Ok(self.data(&engine.resources.require(&id?).await?))
+        if self.data_bytes <= MAX_DATA_BYTES {
+            let data = self.data(&engine.resources.require(&id?).await?);
+            self.data_bytes += data.data.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
+            if self.data_bytes <= MAX_DATA_BYTES {
+                return Ok(data);
+            }
+        }
+        Err(Error::too_large(format!("its Secrets and ConfigMaps are past the limit of {} MiB", MAX_DATA_BYTES / MIB)))
     }
 
     /// Also notes a Secret's values, for [`redact`](Self::redact).

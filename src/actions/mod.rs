@@ -5,12 +5,15 @@
 
 pub mod admission;
 mod context;
+mod faults;
 mod functions;
+mod inputs;
 pub mod kanister;
 mod run;
 mod schedule;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,10 +22,11 @@ use chrono::{DateTime, Utc};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::faults::Faults;
 use self::kanister::action_set::{ActionSet, RunStatus, State};
 use self::kanister::schedule::Schedule;
 use self::run::Run;
@@ -30,7 +34,7 @@ use crate::api::operator::Scheduler;
 use crate::api::resource::Resource;
 use crate::archive::location::Profiles;
 use crate::archive::retention::Retention;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Cursor;
 use crate::event::time;
 use crate::leader::chore::Chore;
@@ -45,6 +49,10 @@ use crate::views::Projections;
 const ROUND_PAUSE: Duration = Duration::from_millis(200);
 /// The wall clock can be set, so the time until a Schedule is due is worked out again this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+/// A Schedule that has failed is tried again after this long, even if the log is quiet.
+const FAULT_SLEEP: Duration = Duration::from_secs(2);
+/// A run that could neither start nor be failed leaves its place to others for this long.
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 const MAX_RUNNING: usize = 16;
 const PAUSED: &str = "held, because the scheduler configuration has PauseEvalBroker";
 const QUEUED: &str = "waiting for other runs to end";
@@ -67,30 +75,37 @@ type Typed<T> = (Resource, Result<T>);
 struct RunSupervisor {
     engine: Arc<Engine>,
     term: Term,
-    /// The head of the log before the next three were read.
+    faults: Faults,
+    /// The head of the log before the scheduler's configuration was read.
     seen: Option<Cursor>,
     sets: Mirror<Typed<ActionSet>>,
     schedules: Mirror<Typed<Schedule>>,
     scheduler: Scheduler,
-    /// By uid.
-    running: HashMap<String, (AbortOnDropHandle<()>, CancellationToken)>,
+    /// By uid. A task gives whether it has ended without a fault.
+    running: HashMap<String, (AbortOnDropHandle<bool>, CancellationToken)>,
+    /// When each run that has ended with a fault may be tried again, by uid.
+    resting: HashMap<String, Instant>,
     /// When the last round began.
     checked_at: DateTime<Utc>,
 }
 
 impl Engine {
-    /// Makes the leader's chore for runs and Schedules.
-    pub fn runs(self: Arc<Self>, term: Term) -> Box<dyn Chore> {
-        Box::new(RunSupervisor {
+    /// Makes the leader's chore for runs and Schedules, and the one that reports those that are stuck.
+    pub fn chores(self: Arc<Self>, term: Term) -> [Box<dyn Chore>; 2] {
+        let faults = Faults::default();
+        let supervisor = RunSupervisor {
             engine: self,
             term,
+            faults: faults.clone(),
             seen: None,
             sets: resources::mirror(Kind::ActionSet, |it, _| Some((it.clone(), Kind::ActionSet.read(&it)))),
             schedules: resources::mirror(Kind::Schedule, |it, _| Some((it.clone(), Kind::Schedule.read(&it)))),
             scheduler: Scheduler::initial(),
             running: HashMap::new(),
+            resting: HashMap::new(),
             checked_at: time::now(),
-        })
+        };
+        [Box::new(supervisor), Box::new(faults)]
     }
 }
 
@@ -107,15 +122,20 @@ impl Chore for RunSupervisor {
     fn wait(&mut self) -> BoxFuture<'_, ()> {
         async {
             sleep(ROUND_PAUSE).await;
-            let until_due = self.until_next_tick().min(LONGEST_SLEEP);
+            let longest = if self.faults.any() { FAULT_SLEEP } else { LONGEST_SLEEP };
+            let until_due = self.until_next_tick().min(longest);
             let mut runs = FuturesUnordered::new();
-            for (task, _) in self.running.values_mut() {
-                runs.push(task);
+            for (uid, (task, _)) in &mut self.running {
+                runs.push(task.map(move |ended| (uid.clone(), ended)));
             }
-            tokio::select! {
-                () = self.engine.log.head_moved(self.seen.unwrap_or_default()) => {}
-                Some(_) = runs.next() => {}
-                () = sleep(until_due) => {}
+            let ended = tokio::select! {
+                () = self.engine.log.head_moved(self.seen.unwrap_or_default()) => None,
+                Some(ended) = runs.next() => Some(ended),
+                () = sleep(until_due) => None,
+            };
+            drop(runs);
+            if let Some((uid, ended)) = ended {
+                self.forget(uid, ended.unwrap_or(false));
             }
         }
         .boxed()
@@ -135,25 +155,37 @@ impl RunSupervisor {
         self.checked_at = time::now();
         let log = &self.engine.log;
         let head = log.head();
-        if self.seen != Some(head) {
-            self.sets.refresh(log).await?;
-            self.schedules.refresh(log).await?;
-            // After the runs, so that one which was created during a pause is seen with it.
+        self.sets.refresh(log).await?;
+        self.schedules.refresh(log).await?;
+        // After the runs, so that one which was created during a pause is seen with it.
+        if self.seen != Some(head) || self.sets.position() != head.position {
             self.scheduler = config::read(log).await?.value;
             self.seen = Some(head);
         }
-        self.tend_runs().await?;
-        for (resource, schedule) in self.schedules.iter() {
-            let Ok(schedule) = schedule else { continue };
-            self.tend_schedule(resource, schedule).await?;
-        }
+        self.tend_runs().await;
+        self.tend_schedules().await;
         Ok(())
     }
 
-    async fn tend_runs(&mut self) -> Result<()> {
-        self.running.retain(|_, (task, _)| !task.is_finished());
+    /// Notes that a run's task has ended.
+    fn forget(&mut self, uid: String, is_well: bool) {
+        self.running.remove(&uid);
+        if !is_well {
+            self.resting.insert(uid, Instant::now() + RETRY_PAUSE);
+        }
+    }
+
+    /// One that fails is noted, and holds up no other.
+    async fn tend_runs(&mut self) {
+        for (uid, (task, _)) in Vec::from_iter(self.running.extract_if(|_, (task, _)| task.is_finished())) {
+            self.forget(uid, task.await.unwrap_or(false));
+        }
+        self.resting.retain(|_, until| *until > Instant::now());
         let is_over = |set: &Result<ActionSet>| set.as_ref().is_ok_and(|set| set.status.state.is_final());
         let mut open: Vec<_> = self.sets.iter().filter(|(_, set)| !is_over(set)).collect();
+        let schedules = self.schedules.iter().map(|(it, _)| it.id());
+        let tended: HashSet<_> = open.iter().map(|(it, _)| it.id()).chain(schedules).collect();
+        self.faults.retain(|id| tended.contains(id));
         open.sort_by_key(|(resource, _)| resource.created());
         for (uid, (_, cancel)) in &self.running {
             let is_wanted =
@@ -163,9 +195,12 @@ impl RunSupervisor {
             }
         }
         for (resource, set) in open {
-            let (Some(uid), Ok(set)) = (resource.uid().filter(|uid| !self.running.contains_key(*uid)), set) else {
+            let Ok(set) = set else {
+                self.faults.note(resource.id(), set.as_ref().err());
                 continue;
             };
+            let is_idle = |uid: &&str| !self.running.contains_key(*uid) && !self.resting.contains_key(*uid);
+            let Some(uid) = resource.uid().filter(is_idle) else { continue };
             let message = match set.status.state {
                 _ if set.spec.cancel => None,
                 State::Pending if self.scheduler.pause_eval_broker => Some(PAUSED),
@@ -175,19 +210,30 @@ impl RunSupervisor {
             match message {
                 None => {
                     let cancel = CancellationToken::new();
-                    let run = Run::start(self.engine.clone(), self.term, resource.clone(), cancel.clone());
-                    self.running.insert(uid.to_owned(), (AbortOnDropHandle::new(tokio::spawn(run)), cancel));
+                    self.running.insert(uid.to_owned(), (self.spawn(resource, cancel.clone()), cancel));
                 }
                 Some(message) if set.status.message != message => {
                     let held = resource
                         .clone()
                         .with_status(&RunStatus { message: message.to_owned(), ..RunStatus::default() });
-                    self.commit(vec![(Some(resource), Some(held))]).await?;
+                    let committed = self.commit(vec![(Some(resource), Some(held))]).await;
+                    self.faults.note(resource.id(), committed.err().as_ref());
                 }
                 Some(_) => {}
             }
         }
-        Ok(())
+    }
+
+    fn spawn(&self, resource: &Resource, cancel: CancellationToken) -> AbortOnDropHandle<bool> {
+        let run = Run::start(self.engine.clone(), self.term, self.faults.clone(), resource.clone(), cancel);
+        let faults = self.faults.clone();
+        let id = resource.id().clone();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let ended = AssertUnwindSafe(run).catch_unwind().await;
+            let error = ended.unwrap_or_else(|_| Err(Error::internal("the run has panicked"))).err();
+            faults.note(&id, error.as_ref());
+            error.is_none()
+        }))
     }
 
     /// After a conflict, the next round decides anew.

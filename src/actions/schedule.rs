@@ -1,29 +1,67 @@
 //! A Schedule's run is created in the commit that moves its next time on, so each tick has one.
 
+use std::collections::HashMap;
+
 use serde_json::json;
 
 use super::RunSupervisor;
 use super::kanister::action_set::{ActionSet, State};
 use super::kanister::schedule::{Schedule, ScheduleStatus};
+use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::event::text::shorten;
 use crate::event::time;
+use crate::resources::Kind;
 
 /// Names the Schedule of a run.
-const LABEL: &str = "annals/schedule";
+pub const LABEL: &str = "annals/schedule";
 /// Marks a run of the `expireAction`, and names the run that it is for.
 const EXPIRY_LABEL: &str = "annals/expires";
 const MAX_UNFINISHED: usize = 10;
+/// Starts the message of a Schedule that fails.
+const FAILING: &str = "it is failing: ";
+const ERROR_CHARACTERS: usize = 500;
 
 type Member<'a> = (&'a Resource, &'a ActionSet);
 type Edit<'a> = (Option<&'a Resource>, Option<Resource>);
 
 impl RunSupervisor {
-    pub(super) async fn tend_schedule(&self, resource: &Resource, schedule: &Schedule) -> Result<()> {
-        let id = resource.id();
-        let is_own = |run: &Resource| run.id().namespace() == id.namespace() && run.label(LABEL) == Some(id.name());
-        let own = self.sets.iter().filter(|(run, _)| is_own(run));
-        let mut runs: Vec<Member> = own.filter_map(|(run, set)| Some((run, set.as_ref().ok()?))).collect();
+    /// One that fails is noted, and holds up no other.
+    pub(super) async fn tend_schedules(&self) {
+        let mut runs = HashMap::<_, Vec<Member>>::new();
+        for (run, set) in self.sets.iter() {
+            if let (Some(schedule), Ok(set)) = (run.label(LABEL), set) {
+                runs.entry((run.id().namespace(), schedule)).or_default().push((run, set));
+            }
+        }
+        for (resource, schedule) in self.schedules.iter() {
+            let id = resource.id();
+            let Ok(schedule) = schedule else {
+                self.faults.note(id, schedule.as_ref().err());
+                continue;
+            };
+            let own = runs.remove(&(id.namespace(), id.name())).unwrap_or_default();
+            let error = self.tend_schedule(resource, schedule, own).await.err();
+            self.faults.note(id, error.as_ref());
+            if let Some(error) = error.filter(|error| !error.is_retryable()) {
+                // If even this fails, the fault is noted all the same.
+                _ = self.show_failure(resource, schedule, &error).await;
+            }
+        }
+    }
+
+    /// The first cause stays until a round succeeds. One that names the tick must not write an event at each.
+    async fn show_failure(&self, resource: &Resource, schedule: &Schedule, error: &Error) -> Result<()> {
+        if schedule.status.message.starts_with(FAILING) {
+            return Ok(());
+        }
+        let message = format!("{FAILING}{}", shorten(&error.to_string(), ERROR_CHARACTERS));
+        let status = ScheduleStatus { message, ..schedule.status.clone() };
+        self.commit(vec![(Some(resource), Some(resource.clone().with_status(&status)))]).await
+    }
+
+    async fn tend_schedule(&self, resource: &Resource, schedule: &Schedule, mut runs: Vec<Member<'_>>) -> Result<()> {
         runs.sort_by_key(|(run, _)| std::cmp::Reverse((run.created(), run.id())));
         let obstacle = if self.scheduler.reject_job_registration {
             "no run is created, because the scheduler configuration has RejectJobRegistration"
@@ -35,7 +73,14 @@ impl RunSupervisor {
 
         let (expiries, runs): (Vec<_>, Vec<_>) =
             runs.into_iter().partition(|(run, _)| run.label(EXPIRY_LABEL).is_some());
-        let (mut status, run) = advance(resource, schedule, obstacle)?;
+        let (mut status, tick_name) = advance(resource, schedule, obstacle)?;
+        let run = match tick_name {
+            Some(name) => Some(self.run_named(resource, schedule, name).await?),
+            None => None,
+        };
+        if let Some(run) = &run {
+            status.last_run = Some(run.id().name().to_owned());
+        }
         let mut edits = match expiries.first() {
             None => expire(resource, schedule, &runs, obstacle.is_empty())?.into_iter().collect(),
             Some((expiry, set)) => match (set.status.state, &set.status.error) {
@@ -60,14 +105,29 @@ impl RunSupervisor {
         edits.extend(run.filter(is_new).map(|run| (None, Some(run))));
         if edits.is_empty() { Ok(()) } else { self.commit(edits).await }
     }
+
+    /// Any token may write a kind called ActionSet in another API group. If one has the name, the run gets a longer
+    /// one, or that token could keep the Schedule from firing.
+    async fn run_named(&self, resource: &Resource, schedule: &Schedule, name: String) -> Result<Resource> {
+        let id = resource.id();
+        let make = |field: &str, name: &str| {
+            let metadata = json!({"namespace": id.namespace(), field: name, "labels": {LABEL: id.name()}});
+            schedule.spec.run().into_resource(metadata)
+        };
+        let run = make("name", &name)?;
+        match self.engine.resources.get(&Rights::Management, run.id()).await? {
+            Some(other) if Kind::of(&other).is_none() => make("generateName", &format!("{name}-")),
+            _ => Ok(run),
+        }
+    }
 }
 
-/// The status as of now, and the run that is due. Ticks that were missed give one, for the latest.
+/// The status as of now, and the name of the run that is due. Ticks that were missed give one, for the latest.
 fn advance(
     resource: &Resource,
     Schedule { spec, status }: &Schedule,
     obstacle: &str,
-) -> Result<(ScheduleStatus, Option<Resource>)> {
+) -> Result<(ScheduleStatus, Option<String>)> {
     let (id, now) = (resource.id(), time::now());
     let mut status = ScheduleStatus { message: obstacle.to_owned(), ..status.clone() };
     if spec.suspend {
@@ -83,11 +143,9 @@ fn advance(
     let ticks = spec.ticks()?;
     let tick = ticks.latest_by(now).unwrap_or(due).max(due);
     let name = format!("{}-{}", id.name(), tick.format("%Y%m%d-%H%M%S"));
-    let run =
-        spec.run().into_resource(json!({"namespace": id.namespace(), "name": name, "labels": {LABEL: id.name()}}))?;
-    (status.next_schedule_time, status.last_schedule_time, status.last_run) =
-        (ticks.after(now), Some(tick), Some(name));
-    Ok((status, Some(run)))
+    status.next_schedule_time = ticks.after(now);
+    status.last_schedule_time = Some(tick);
+    Ok((status, Some(name)))
 }
 
 /// Deletes one of these runs, which are newest first, or starts the `expireAction` that must come

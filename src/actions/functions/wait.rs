@@ -56,11 +56,16 @@ impl Work {
 
     async fn holds(&self, Condition { object_reference, condition }: &Condition) -> Result<bool> {
         match self.engine.resources.resolve(object_reference, self.run.namespace()).await {
-            // Its error could quote a Secret that the action knows nothing of.
-            Ok(it) if it.id().is_secret() => {
-                template::holds(condition, &it.to_value()).map_err(|_| Error::invalid("condition: fails on its Secret"))
+            Ok(resource) => {
+                let is_secret = resource.id().is_secret();
+                let condition = condition.clone();
+                let holds =
+                    template::run(move |abandoned| template::holds(&condition, &resource.to_value(), abandoned));
+                holds.await.map_err(|error| {
+                    // The error could quote a Secret that the action knows nothing of.
+                    if is_secret { Error::invalid("condition: fails on its Secret") } else { error.about("condition") }
+                })
             }
-            Ok(resource) => template::holds(condition, &resource.to_value()).map_err(|error| error.about("condition")),
             Err(error) if error.kind() == ErrorKind::NotFound || error.is_retryable() => Ok(false),
             Err(_) => Err(Error::invalid("objectReference: must name a resource that can be read")),
         }

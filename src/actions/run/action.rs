@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use tokio::task::block_in_place;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,7 +24,7 @@ use crate::log::objects::to_value;
 const MAX_ATTEMPTS: u32 = 3;
 /// With every output and artifact.
 const STATUS_BYTES: usize = MIB;
-const ERROR_CHARACTERS: usize = 2000;
+pub(super) const ERROR_CHARACTERS: usize = 2000;
 
 /// A phase, and its place in the status.
 #[derive(Clone, Copy)]
@@ -37,9 +38,8 @@ struct Step<'a> {
 impl Run {
     pub(super) async fn act(&self, number: usize, (spec, action): (&ActionSpec, &Action), started: DateTime<Utc>) {
         // Once a phase has had an effect, only the deferred one may end the action.
-        if !self.has_begun(number).await
-            && let Err(error) = self.check(spec, action)
-        {
+        let has_begun = self.has_begun(number).await;
+        if !has_begun && let Err(error) = block_in_place(|| self.check(spec, action)) {
             return self.fail_action(number, spec, error.to_string()).await;
         }
         let namespace = self.record.id.namespace();
@@ -49,7 +49,14 @@ impl Run {
                 gathered => Ok(gathered),
             }
         };
-        let Ok((mut context, is_whole)) = retry_transient(gather).await else { return };
+        let gathered = tokio::select! {
+            gathered = retry_transient(gather) => gathered,
+            // Later, the deferred phase needs the context.
+            () = self.cancel.cancelled(), if !has_begun => {
+                return self.fail_action(number, spec, CANCELLED.to_owned()).await;
+            }
+        };
+        let Ok((mut context, is_whole)) = gathered else { return };
         let mut is_well = is_whole.is_ok();
         if let Err(error) = is_whole {
             self.fail_action(number, spec, context.redact(error.to_string())).await;
@@ -159,7 +166,11 @@ impl Run {
         };
         self.record.update(|status| slot.of(status).into_iter().for_each(start)).await;
 
-        let call = context.render(&phase.args).and_then(|args| Call::new(&phase.func, args));
+        let args = tokio::select! {
+            args = context.render(&phase.args) => args,
+            () = self.cancel.cancelled(), if !is_deferred => Err(Error::conflict(CANCELLED)),
+        };
+        let call = args.and_then(|args| Call::new(&phase.func, args));
         let (call, limit) = match call.and_then(|call| Ok((call, phase.timeout()?))) {
             Ok(ready) => ready,
             Err(error) => return (Output::new(), Err(error)),
@@ -182,7 +193,7 @@ impl Run {
 
     async fn publish(&self, number: usize, spec: &ActionSpec, action: &Action, context: &Context) {
         let rendered = async {
-            let artifacts = context.render(&action.output_artifacts)?;
+            let artifacts = context.render(&action.output_artifacts).await?;
             self.require_room(&artifacts).await?;
             Ok::<_, Error>(serde_json::from_value(artifacts).expect("rendering keeps the shape"))
         };

@@ -12,9 +12,11 @@ use tokio_util::sync::CancellationToken;
 use self::plan::Plan;
 use self::record::{Record, retry_transient};
 use super::Engine;
+use super::faults::Faults;
 use super::kanister::action_set::{ActionSet, RunStatus, State};
 use crate::api::resource::Resource;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::event::text::shorten;
 use crate::event::time;
 use crate::log::lease::Term;
 use crate::log::objects::Change;
@@ -32,11 +34,22 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn start(engine: Arc<Engine>, term: Term, seen: Resource, cancel: CancellationToken) {
-        let record = Record::new(engine.clone(), term, &seen);
+    /// Fails if the run can neither start nor be marked as failed.
+    pub async fn start(
+        engine: Arc<Engine>,
+        term: Term,
+        faults: Faults,
+        seen: Resource,
+        cancel: CancellationToken,
+    ) -> Result<()> {
+        let record = Record::new(engine.clone(), term, faults, &seen);
         let run = Self { engine, term, record, cancel };
         let begin = || run.engine.log.update(Origin::Leader(term), || run.plan_start());
-        let Ok((Some((set, plan)), _)) = retry_transient(begin).await else { return };
+        let (set, plan) = match retry_transient(begin).await {
+            Ok((Some(started), _)) => started,
+            Ok((None, _)) => return Ok(()),
+            Err(error) => return run.give_up(&seen, error).await,
+        };
         run.record.resume(set.status.clone()).await;
         if set.spec.cancel {
             run.cancel.cancel();
@@ -52,6 +65,25 @@ impl Run {
             run.record.update(conclude).await;
         }
         run.count(&seen).await;
+        Ok(())
+    }
+
+    /// Fails a pending run that cannot start. One that is running must keep its status, so that it can clean up.
+    async fn give_up(&self, seen: &Resource, error: Error) -> Result<()> {
+        let mut status = RunStatus::default();
+        status.fail(format!("it cannot start: {}", shorten(&error.to_string(), action::ERROR_CHARACTERS)));
+        conclude(&mut status);
+        let plan = || async {
+            let Some(resource) = self.record.read().await? else { return Ok((Change::by(""), ())) };
+            match Kind::ActionSet.read::<ActionSet>(&resource)?.status.state {
+                State::Pending => Ok((self.record.change(&resource, &status, None)?, ())),
+                _ => Err(error.clone()),
+            }
+        };
+        retry_transient(|| self.engine.log.update(Origin::Leader(self.term), plan)).await?;
+        self.record.resume(status).await;
+        self.count(seen).await;
+        Ok(())
     }
 
     /// Returns the change that starts the run, and the set as it is after that: running, or failed at once.

@@ -11,12 +11,16 @@ use crate::actions::kanister::blueprint::{Action, Blueprint, Phase};
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::event::limits::MIB;
 use crate::event::time;
 use crate::log::objects::{ObjectId, to_value};
 use crate::resources::{Kind, Reference};
 
 static BUILT_IN: LazyLock<BTreeMap<String, Blueprint>> =
     LazyLock::new(|| serde_saphyr::from_str(include_str!("../builtin.yaml")).expect("the tests run each of them"));
+
+/// The actions of one run, as JSON. Each counts as often as the run calls it.
+const MAX_PLAN_BYTES: usize = 4 * MIB;
 
 /// One for each of the set's actions.
 pub type Plan = Vec<Action>;
@@ -30,13 +34,21 @@ pub fn object_id(run: &ResourceId) -> ObjectId {
 pub async fn make(engine: &Engine, namespace: &str, spec: &Spec) -> Result<(Plan, RunStatus)> {
     let mut plan = Plan::new();
     let mut status = RunStatus { state: State::Running, start_time: Some(time::now()), ..RunStatus::default() };
+    let mut bytes = 0;
     for spec in &spec.actions {
         let stored = async { engine.resources.get(&Rights::Management, &id(namespace, spec)?).await };
-        let found = stored.await.and_then(|it| Ok((pick(it.as_ref(), namespace, spec)?, it)));
+        // Any token may write a kind of that name in another API group, and must not hide a built-in one with it.
+        let counts = |it: &Resource| Kind::of(it).is_some() || !BUILT_IN.contains_key(&spec.blueprint);
+        let found =
+            stored.await.map(|it| it.filter(counts)).and_then(|it| Ok((pick(it.as_ref(), namespace, spec)?, it)));
         let (action, stored) = match found {
             Err(error) if error.is_retryable() => return Err(error),
             found => found.inspect_err(|error| status.fail(error.to_string())).unwrap_or_default(),
         };
+        bytes += to_value(&action).len();
+        if bytes > MAX_PLAN_BYTES {
+            return Err(Error::too_large(format!("its actions are past the limit of {} MiB", MAX_PLAN_BYTES / MIB)));
+        }
         let pending = |phase: &Phase| PhaseStatus { name: phase.name.clone(), ..PhaseStatus::default() };
         let log = Reference { kind: LOG.to_owned(), ..Reference::default() };
         status.actions.push(ActionStatus {

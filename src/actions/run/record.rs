@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::plan::{self, Plan};
 use crate::acl::rights::Rights;
 use crate::actions::Engine;
+use crate::actions::faults::Faults;
 use crate::actions::kanister::action_set::{Measures, Percent, PhaseProgress, PhaseStatus, RunStatus};
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
@@ -37,6 +38,7 @@ pub struct Slot {
 pub struct Record {
     engine: Arc<Engine>,
     term: Term,
+    faults: Faults,
     pub id: ResourceId,
     uid: Option<String>,
     state: Mutex<Draft>,
@@ -57,9 +59,9 @@ impl Slot {
 }
 
 impl Record {
-    pub fn new(engine: Arc<Engine>, term: Term, resource: &Resource) -> Self {
+    pub fn new(engine: Arc<Engine>, term: Term, faults: Faults, resource: &Resource) -> Self {
         let (id, uid) = (resource.id().clone(), resource.uid().map(str::to_owned));
-        Self { engine, term, id, uid, state: Mutex::default() }
+        Self { engine, term, faults, id, uid, state: Mutex::default() }
     }
 
     /// Returns `None` once the ActionSet is deleted, which it can be only before and after it runs.
@@ -113,9 +115,10 @@ impl Record {
             }
         };
         while let Err(error) = retry_transient(|| self.engine.log.update(Origin::Leader(self.term), plan)).await {
-            tracing::error!(run = %self.id, %error, "cannot store the status of a run");
+            self.faults.note(&self.id, Some(&error.about("cannot store its status")));
             sleep(REPORTS[1]).await;
         }
+        self.faults.note(&self.id, None);
     }
 
     pub async fn report_progress(&self) -> Infallible {
