@@ -1,26 +1,26 @@
 //! The frames of a delivery, in a Sink's format.
 
+use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::spec::{Format, Spec};
-use crate::api::resource::id::ResourceId;
+use super::spec::Format;
 use crate::error::{Error, Result};
 use crate::event::batch::Batch;
 use crate::event::hash::Hash;
 use crate::event::time;
-use crate::history::family::Families;
 use crate::json::encoded;
 use crate::json::payload::Payload;
 use crate::log::read::subscription::Line;
-use crate::template::Parameters;
 
 const JSON: &str = "application/json";
 
 pub struct Body {
     pub content_type: &'static str,
     pub bytes: Vec<u8>,
+    /// It was rendered from less than the whole payload.
+    pub is_shortened: bool,
 }
 
 /// Version 1.0. Its integers have only 32 bits, so ours are strings.
@@ -42,44 +42,27 @@ struct CloudEvent<'a> {
     data: &'a Payload,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct TemplateParameters<'a> {
-    sink: &'a str,
-    events: Vec<TemplateEvent<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct TemplateEvent<'a> {
-    position: u64,
-    source: &'a str,
-    index: u64,
-    time: String,
-    actor: &'a str,
-    topic: &'a str,
-    r#type: &'a str,
-    key: &'a str,
-    namespace: &'a str,
-    filter_keys: &'a [String],
-    payload: Value,
-    summary: String,
-}
-
 impl Body {
-    pub fn of(families: &Families, spec: &Spec, sink: &ResourceId, log_id: uuid::Uuid, lines: &[Line]) -> Result<Self> {
-        let frames = || lines.iter().map(|line| line.text.trim_ascii_end());
-        let batches = || frames().map(serde_json::from_slice).collect::<Result<Vec<Batch>, _>>().map_err(unwritable);
-        let (content_type, bytes) = match (spec.format(), &spec.template) {
-            (Format::Template, Some(template)) => (JSON, render(families, template, sink, &batches()?)?),
-            (Format::Cloudevents, _) => ("application/cloudevents-batch+json", cloud_events(log_id, &batches()?)?),
-            (Format::Ndjson, _) => {
-                ("application/x-ndjson", lines.iter().flat_map(|line| &line.text).copied().collect())
-            }
-            _ => (JSON, encoded::array(frames())),
+    /// For the formats that have no template.
+    pub fn of(format: Format, log_id: uuid::Uuid, lines: &[Line]) -> Result<Self> {
+        let (content_type, bytes) = match format {
+            Format::Cloudevents => (
+                "application/cloudevents-batch+json",
+                cloud_events(log_id, &batches(lines.iter().map(|line| &line.text))?)?,
+            ),
+            Format::Ndjson => ("application/x-ndjson", Vec::from_iter(lines.iter().map(|it| &*it.text)).concat()),
+            _ => (JSON, encoded::array(lines.iter().map(|line| line.text.trim_ascii_end()))),
         };
-        Ok(Self { content_type, bytes })
+        Ok(Self { content_type, bytes, is_shortened: false })
     }
+
+    pub fn json(value: &Value, is_shortened: bool) -> Result<Self> {
+        Ok(Self { content_type: JSON, bytes: serde_json::to_vec(value).map_err(unwritable)?, is_shortened })
+    }
+}
+
+pub fn batches<'a>(frames: impl IntoIterator<Item = &'a Bytes>) -> Result<Vec<Batch>> {
+    frames.into_iter().map(|frame| serde_json::from_slice(frame).map_err(unwritable)).collect()
 }
 
 fn cloud_events(log_id: uuid::Uuid, batches: &[Batch]) -> Result<Vec<u8>> {
@@ -104,32 +87,6 @@ fn cloud_events(log_id: uuid::Uuid, batches: &[Batch]) -> Result<Vec<u8>> {
         }
     }
     serde_json::to_vec(&all).map_err(unwritable)
-}
-
-/// Only the strings in the template are rendered, and they are quoted afterwards. So no event can change its shape.
-fn render(families: &Families, template: &Value, sink: &ResourceId, batches: &[Batch]) -> Result<Vec<u8>> {
-    let events = batches.iter().flat_map(|batch| {
-        batch.events.iter().map(|event| {
-            let cleaned = || serde_json::from_str(&event.payload.cleaned_for_jsonb()?).ok();
-            TemplateEvent {
-                position: batch.position,
-                source: &batch.source,
-                index: batch.index,
-                time: time::format(batch.time),
-                actor: &batch.actor,
-                topic: &event.topic,
-                r#type: &event.kind,
-                key: &event.key,
-                namespace: &event.namespace,
-                filter_keys: event.filter_keys.as_deref().unwrap_or_default(),
-                payload: event.payload.parse().ok().or_else(cleaned).unwrap_or_default(),
-                summary: families.words(event).to_string(),
-            }
-        })
-    });
-    let parameters = Parameters::new(&TemplateParameters { sink: sink.name(), events: events.collect() })?;
-    serde_json::to_vec(&parameters.render_all(template).map_err(|error| error.about("spec.template"))?)
-        .map_err(unwritable)
 }
 
 fn unwritable(error: serde_json::Error) -> Error {

@@ -17,15 +17,16 @@ use crate::event::notices::CONSUMER;
 use crate::event::{Event, limits};
 use crate::filter::query::{ANY, Query};
 use crate::log::Log;
-use crate::log::cursors::{Claim, CursorId, CursorRow};
+use crate::log::cursors::{self, Claim, CursorId, CursorRow};
 use crate::log::mirror::Mirror;
 use crate::log::objects::{self, Change, Object, ObjectId};
 use crate::log::read::page::{Page, Paging};
 use crate::log::read::stream::Chunk;
 use crate::log::update::Origin;
 
-/// A fetch that waits looks at its consumer again after this long, in case it has changed.
-const LONGEST_ROUND: Duration = Duration::from_secs(5);
+/// While batches pass that do not match, a fetch that waits stores its position and looks at its consumer this
+/// often. A change of the consumer is such a batch, so while the log is quiet it does neither.
+const ROUND: Duration = Duration::from_secs(5);
 
 /// A consumer as it is stored, and as its events show it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -52,9 +53,13 @@ impl Definition {
 
 /// Returns every consumer, by name.
 pub async fn list(log: &Log) -> Result<Vec<ConsumerStatus>> {
-    let definitions =
-        log.objects(&[CONSUMER]).await?.values().map(Object::parse).collect::<Result<Vec<Definition>>>()?;
+    let parse = |(id, object): (&ObjectId, &Object)| object.parse().map_err(|error| about(&id.name, error));
+    let definitions = log.objects(&[CONSUMER]).await?.iter().map(parse).collect::<Result<Vec<Definition>>>()?;
     statuses(log, definitions).await
+}
+
+fn about(name: &str, error: Error) -> Error {
+    error.about(format_args!("the consumer {name}"))
 }
 
 pub(super) fn mirror() -> Mirror<Definition> {
@@ -90,7 +95,7 @@ impl<'a> Consumer<'a> {
     }
 
     fn about(&self, error: Error) -> Error {
-        error.about(format_args!("the consumer {}", self.name))
+        about(self.name, error)
     }
 
     fn missing(&self) -> Error {
@@ -98,7 +103,7 @@ impl<'a> Consumer<'a> {
     }
 
     async fn definition(&self) -> Result<Definition> {
-        self.log.object(&self.id()).await?.ok_or_else(|| self.missing())?.parse()
+        self.log.object(&self.id()).await?.ok_or_else(|| self.missing())?.parse().map_err(|error| self.about(error))
     }
 
     pub async fn status(&self) -> Result<ConsumerStatus> {
@@ -154,16 +159,22 @@ impl<'a> Consumer<'a> {
     {
         let plan = || async {
             let stored = self.log.object(&self.id()).await?;
-            let before = stored.as_ref().map(Object::parse).transpose()?;
+            let before = stored.as_ref().map(Object::parse).transpose().map_err(|error| self.about(error))?;
             let after = decide(before.clone()).await?;
+            let cursor = after.as_ref().map(Definition::cursor);
             let mut change = Change::by(&self.caller.actor);
             if after != before {
                 let after = after.map(|it| (objects::to_value(&it), None));
                 change.edit(self.id(), Event::new(CONSUMER, kind, self.name), Some(CONSUMER), stored.as_ref(), after);
             }
-            Ok((change, ()))
+            Ok((change, cursor))
         };
-        self.log.update(Origin::Upkeep, plan).await.map(drop)
+        let (cursor, _) = self.log.update(Origin::Upkeep, plan).await?;
+        // Its row says which log the start is a position of. If this fails, the first fetch makes one.
+        if let Some(cursor) = cursor {
+            _ = self.log.pin_cursors(&[cursor]).await;
+        }
+        Ok(())
     }
 
     /// The position after which a read with this query would start.
@@ -186,33 +197,80 @@ impl<'a> Consumer<'a> {
     pub async fn fetch(&self, claim: &Claim, paging: Paging, interrupt: &CancellationToken) -> Result<Page> {
         let deadline = Instant::now() + paging.wait;
         loop {
-            let definition = self.definition().await?;
-            let cursor = definition.cursor();
-            let position = self.log.lease_cursor(&cursor, claim).await.map_err(|error| self.about(error))?;
-            let query = Query::from_filter(&definition.query)?.or_everything().after(position);
-            let selection = self.log.select(query, self.caller.gate()).await.map_err(|error| self.about(error))?;
-            let wait = deadline.saturating_duration_since(Instant::now()).min(LONGEST_ROUND).min(claim.lease / 3);
-            let page = self.log.page(selection, &Paging { wait, ..paging }, interrupt).await?;
-
-            self.caller.current_rights().await?.require_consumer(self.name, WRITE)?;
-            let acknowledged = if page.lines.is_empty() { page.next } else { position };
-            let is_current = async || Ok::<_, Error>(self.definition().await? == definition);
-            if is_current().await?
-                && self.log.move_cursor(&cursor, claim, acknowledged, page.reached).await?
-                && (!page.lines.is_empty() || Instant::now() >= deadline || interrupt.is_cancelled())
-            {
+            if let Some(page) = self.fetch_as(self.definition().await?, claim, &paging, deadline, interrupt).await? {
                 return Ok(page);
+            }
+        }
+    }
+
+    /// Returns `None` if the consumer has changed meanwhile, or its lease has gone to another reader.
+    async fn fetch_as(
+        &self,
+        definition: Definition,
+        claim: &Claim,
+        paging: &Paging,
+        deadline: Instant,
+        interrupt: &CancellationToken,
+    ) -> Result<Option<Page>> {
+        let cursor = definition.cursor();
+        let left = || deadline.saturating_duration_since(Instant::now());
+        // The lease covers the whole wait, so that nothing has to renew it.
+        let waiting_claim = || Claim { lease: claim.lease + left(), ..claim.clone() };
+        let mut long_lease = LongLease((!left().is_zero()).then(|| (self.log.clone(), cursor.clone(), claim.clone())));
+        let leased = self.log.lease_cursor(&cursor, &waiting_claim()).await;
+        let mut position = leased.map_err(|error| self.about(error))?;
+        let query = Query::from_filter(&definition.query)?.or_everything().after(position);
+        let selection = self.log.select(query, self.caller.gate()).await.map_err(|error| self.about(error))?;
+        let mut tail = if left().is_zero() { self.log.replay(selection) } else { self.log.follow(selection) };
+        loop {
+            let page = tail.next_page(&Paging { wait: left().min(ROUND), ..*paging }, interrupt).await;
+            let page = page.map_err(|error| self.about(error))?;
+            let is_last = !page.lines.is_empty() || left().is_zero() || interrupt.is_cancelled();
+            if !is_last && page.next == position {
+                continue;
+            }
+            self.caller.current_rights().await?.require_consumer(self.name, WRITE)?;
+            if page.lines.is_empty() {
+                position = page.next;
+            }
+            let claim = if is_last { claim.clone() } else { waiting_claim() };
+            if self.definition().await? != definition
+                || !self.log.move_cursor(&cursor, &claim, position, page.reached).await?
+            {
+                // The next attempt takes the lease anew, and nothing may cut that one short.
+                long_lease.0 = None;
+                return Ok(None);
+            }
+            if is_last {
+                long_lease.0 = None;
+                return Ok(Some(page));
             }
         }
     }
 
     /// A position that is acknowledged already only renews the lease, which ends if it is to last no time.
     pub async fn acknowledge(&self, claim: &Claim, position: u64) -> Result<()> {
-        if self.log.move_cursor(&self.definition().await?.cursor(), claim, position, Cursor::default()).await? {
+        let cursor = self.definition().await?.cursor();
+        if self.log.move_cursor(&cursor, claim, position, Cursor::default()).await? {
             return Ok(());
+        }
+        if let CursorRow { is_stranded: true, position, .. } = self.log.cursor(&cursor).await? {
+            return Err(self.about(cursors::stranded(position, "rewind it")));
         }
         Err(self.about(Error::conflict(format!(
             "has not given position {position} to this reader, or has been rewound or read by another since: fetch again"
         ))))
+    }
+}
+
+/// Gives back what a lease has for the rest of a wait, if the fetch fails or its client leaves.
+struct LongLease(Option<(Log, CursorId, Claim)>);
+
+impl Drop for LongLease {
+    fn drop(&mut self) {
+        if let Some((log, cursor, claim)) = self.0.take() {
+            // If this fails, the lease ends by itself.
+            tokio::spawn(async move { log.shorten_lease(&cursor, &claim).await });
+        }
     }
 }

@@ -25,6 +25,9 @@ const SIGNING_KEY: &str = "signingKey";
 const CA_CERT: &str = "caCert";
 const HEADER_PREFIX: &str = "header.";
 
+/// Marks a delivery whose template saw less than the whole payload.
+const SHORTENED: &str = "annals-shortened";
+
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(24);
 /// An answer is read so that its connection can be used again.
 const ANSWER_BYTES: usize = 64 * 1024;
@@ -87,10 +90,13 @@ impl Endpoint {
         Ok(Self { http, url, headers, keys })
     }
 
-    pub async fn send(&self, id: &str, Body { content_type, bytes }: Body) -> Result<(), Refusal> {
+    pub async fn send(&self, id: &str, Body { content_type, bytes, is_shortened }: Body) -> Result<(), Refusal> {
         let timestamp = time::now().timestamp();
         let mut request = self.http.post(self.url.clone()).header(CONTENT_TYPE, content_type);
         request = request.headers(self.headers.clone()).header("webhook-id", id).header("webhook-timestamp", timestamp);
+        if is_shortened {
+            request = request.header(SHORTENED, "true");
+        }
         if !self.keys.is_empty() {
             request = request.header("webhook-signature", signatures(&self.keys, id, timestamp, &bytes));
         }

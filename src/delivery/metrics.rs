@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -22,11 +23,15 @@ const GAUGES: [(&str, &str); 5] = [
 pub struct Metrics {
     families: [Family<Labels, Gauge>; GAUGES.len()],
     shown: Mutex<Vec<Labels>>,
+    pub(super) shortened: Counter,
 }
 
 impl Metrics {
     pub fn register(&self, registry: &mut Registry) {
         GAUGES.iter().zip(&self.families).for_each(|((name, help), it)| registry.register(*name, *help, it.clone()));
+        let help =
+            "Events that a Sink delivered from a shortened payload, since the whole was past a limit of templates";
+        registry.register("sink_shortened_events", help, self.shortened.clone());
     }
 
     /// Takes away only those that have gone, so that no scrape misses one.

@@ -4,22 +4,32 @@
 //! What they read and where they start changes with an event. How far they have come is a
 //! [cursor](crate::log::cursors), which has none, so no delivery can cause another.
 
+mod backlog;
 mod body;
 pub mod consumers;
 mod endpoint;
+mod memory;
 mod metrics;
+mod parcel;
+mod render;
 mod sink;
 pub mod spec;
 mod supervisor;
+mod target;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, timeout};
 
+use self::consumers::Definition;
+use self::memory::Memory;
 use self::metrics::Metrics;
-use self::sink::Target;
 use self::supervisor::SinkSupervisor;
+use self::target::Target;
 use crate::api::delivery::SinkStatus;
 use crate::archive::retention::Holders;
 use crate::error::Result;
@@ -29,18 +39,67 @@ use crate::leader::chore::Chore;
 use crate::log::Log;
 use crate::log::cursors::CursorId;
 use crate::log::lease::Term;
+use crate::log::mirror::Mirror;
 use crate::resources::Resources;
+
+/// However often the metrics are asked for, the lags are measured at most this often.
+const MEASURE_INTERVAL: Duration = Duration::from_millis(500);
+/// The other metrics matter most when the database is in trouble, so they wait no longer for the lags.
+const MEASURE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Delivery {
     log: Log,
     resources: Arc<Resources>,
     families: Families,
+    memory: Memory,
+    /// For the routes and for retention. The leader's chore has a mirror of its own.
+    sinks: Mutex<Mirror<Arc<Target>>>,
+    /// Those whose lag this server shows. It has some only while it leads.
+    led: watch::Sender<Readers>,
+    measured_at: Mutex<Option<Instant>>,
     pub metrics: Metrics,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Readers {
+    consumers: Vec<Definition>,
+    sinks: Vec<Arc<Target>>,
 }
 
 impl Delivery {
     pub fn new(log: Log, resources: Arc<Resources>, families: Families) -> Self {
-        Self { log, resources, families, metrics: Metrics::default() }
+        Self {
+            log,
+            resources,
+            families,
+            memory: Memory::default(),
+            sinks: Mutex::new(Target::mirror()),
+            led: watch::Sender::default(),
+            measured_at: Mutex::default(),
+            metrics: Metrics::default(),
+        }
+    }
+
+    /// Brings the metrics of lag up to date. A cursor moves without an event, so they are measured when they are
+    /// asked for, and nothing polls. If the database does not answer, they keep their values.
+    pub async fn measure_lags(&self) {
+        let measure = async {
+            let mut measured_at = self.measured_at.lock().await;
+            let readers = self.led.borrow().clone();
+            if readers == Readers::default() {
+                self.metrics.show(&[], &[]);
+            } else if measured_at.is_none_or(|at| at.elapsed() >= MEASURE_INTERVAL) {
+                *measured_at = Some(Instant::now());
+                let consumers = consumers::statuses(&self.log, readers.consumers).await?;
+                self.metrics.show(&consumers, &self.statuses(&readers.sinks).await?);
+            }
+            Result::<()>::Ok(())
+        };
+        _ = timeout(MEASURE_TIMEOUT, measure).await;
+    }
+
+    fn lead(&self, readers: Readers) {
+        self.led.send_replace(readers);
     }
 
     /// Makes the leader's chore that keeps a worker running for each Sink.
@@ -49,9 +108,9 @@ impl Delivery {
     }
 
     /// Returns the Sinks, oldest first.
-    async fn targets(&self) -> Result<Vec<Target>> {
-        let mut sinks = Target::mirror();
-        sinks.refresh(&self.log).await?;
+    async fn targets(&self) -> Result<Vec<Arc<Target>>> {
+        let mut sinks = self.sinks.lock().await;
+        sinks.read(&self.log).await?;
         Ok(sinks.iter().cloned().collect())
     }
 
@@ -59,7 +118,7 @@ impl Delivery {
         self.statuses(&self.targets().await?).await
     }
 
-    async fn statuses(&self, targets: &[Target]) -> Result<Vec<SinkStatus>> {
+    async fn statuses(&self, targets: &[Arc<Target>]) -> Result<Vec<SinkStatus>> {
         if targets.is_empty() {
             return Ok(Vec::new());
         }
@@ -72,7 +131,7 @@ impl Delivery {
     }
 }
 
-fn cursors(targets: &[Target]) -> Vec<CursorId> {
+fn cursors(targets: &[Arc<Target>]) -> Vec<CursorId> {
     targets.iter().map(|it| it.cursor.clone()).collect()
 }
 

@@ -34,7 +34,7 @@ pub struct Sink {
     pub spec: Spec,
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
     #[serde(default)]
@@ -65,7 +65,7 @@ pub enum Format {
 }
 
 /// Positions that an operator has given up.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Skip {
     pub from: u64,

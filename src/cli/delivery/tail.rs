@@ -62,11 +62,20 @@ async fn ensure_exists(client: &Client, consumer: &str, query: &Query) -> Result
 impl Reader<'_> {
     async fn follow(&mut self, style: Arc<Style>, stop: &CancellationToken) -> Result<()> {
         let (mut backoff, mut is_standby) = (Backoff::endless(), false);
+        let mut last_written = 0;
         loop {
             let Some(fetched) = stop.run_until_cancelled(self.next(&mut backoff, &mut is_standby)).await else {
                 return Ok(());
             };
             let ((batches, next), style) = (fetched?, style.clone());
+            if let Some(first) = batches.first().filter(|first| first.position <= last_written) {
+                tracing::warn!(
+                    "the consumer has gone back to position {}: it was rewound, another reader took it over, or the \
+                     log has lost its end",
+                    first.position
+                );
+            }
+            last_written = batches.last().map_or(last_written, |last| last.position);
             let writing = tokio::task::spawn_blocking(move || write(&batches, &style));
             tokio::select! {
                 written = writing => written??,
