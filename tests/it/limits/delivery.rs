@@ -1,1 +1,51 @@
 //! Templates, Sinks, consumers and Schedules that misbehave.
+
+mod cost;
+mod cursors;
+mod inputs;
+mod relay;
+mod runs;
+mod templates;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Waits until the status of a Sink is as wanted, and gives it.
+async fn until_sink(server: &Server, name: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+    let mut found = None;
+    until(&format!("the status of {name}"), async || {
+        let all = server.get("/v1/sinks").await.ok();
+        found = all.as_array().unwrap().iter().find(|it| it["Name"] == name && is_wanted(it)).cloned();
+        found.is_some()
+    })
+    .await;
+    found.unwrap()
+}
+
+async fn until_error(server: &Server, name: &str, part: &str) -> Value {
+    until_sink(server, name, |it| it["Error"].as_str().is_some_and(|error| error.contains(part))).await
+}
+
+fn schedule(name: &str, spec: Value) -> String {
+    json!({"apiVersion": "annals/v1", "kind": "Schedule", "metadata": {"name": name}, "spec": spec}).to_string()
+}
+
+/// Applies the manifests, a hundred in each commit.
+async fn apply_all(server: &Server, manifests: impl Iterator<Item = String>) {
+    for some in Vec::from_iter(manifests).chunks(100) {
+        server.apply(&some.join("\n---\n")).await.ok();
+    }
+}
+
+/// A file of the server's process in `/proc`.
+fn process_file(server: &Server, name: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{}/{name}", server.pid().as_raw_nonzero())).unwrap()
+}
+
+/// The most memory that the server has had so far, in MB.
+fn peak_megabytes(server: &Server) -> u64 {
+    let status = process_file(server, "status");
+    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1000
+}
