@@ -27,6 +27,12 @@ async fn until_error(server: &Server, name: &str, part: &str) -> Value {
     until_sink(server, name, |it| it["Error"].as_str().is_some_and(|error| error.contains(part))).await
 }
 
+/// Waits until the views have read all. It asks as release 0.1.0 does, so that these tests also run against that.
+async fn until_projected(database: &TestDatabase) {
+    let sql = "SELECT position = (SELECT max(position) FROM annals.events) FROM annals.projection";
+    until("the views have read all", async || database.query(sql).await == "t").await;
+}
+
 fn schedule(name: &str, spec: Value) -> String {
     json!({"apiVersion": "annals/v1", "kind": "Schedule", "metadata": {"name": name}, "spec": spec}).to_string()
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::relay::Relay;
-use super::{apply_all, peak_megabytes, until_sink};
+use super::{apply_all, peak_megabytes, until_projected, until_sink};
 use crate::support::*;
 
 /// Counts are taken over this long. It is longer than any interval at which a Sink could poll.
@@ -33,7 +33,7 @@ async fn sinks_with_nothing_to_deliver_cost_no_query_each() {
     let server = Server::on(&relay.url, &[]).await;
     let receiver = Receiver::start().await;
     let busy_alone = relay.during(append_steadily(&server)).await;
-    database.until_projected().await;
+    until_projected(&database).await;
     let quiet_alone = relay.during(sleep(WINDOW)).await;
 
     apply_all(&server, (0..100).map(|it| receiver.sink(&format!("s{it}"), json!({"query": "topic=Other"})))).await;
@@ -42,7 +42,7 @@ async fn sinks_with_nothing_to_deliver_cost_no_query_each() {
     let busy = relay.during(append_steadily(&server)).await;
     // Their stored positions still follow the log.
     until_no_sink_lags(&server).await;
-    database.until_projected().await;
+    until_projected(&database).await;
     let quiet = relay.during(sleep(WINDOW)).await;
     println!("busy: {busy_alone:?} and {busy:?}; quiet: {quiet_alone:?} and {quiet:?}");
     // The feed reads each batch once for all of them.
@@ -64,7 +64,7 @@ async fn consumers_that_wait_cost_no_query_and_keep_their_leases() {
     for name in &names {
         server.post(&format!("{name}/fetch?reader=r&lease=1s"), "").await.ok();
     }
-    database.until_projected().await;
+    until_projected(&database).await;
     let alone = relay.during(sleep(WINDOW)).await;
 
     let fetches =
@@ -105,7 +105,7 @@ async fn the_leader_reads_only_the_objects_that_change() {
     server.apply(&receiver.sink("last", json!({"query": "topic=Other"}))).await.ok();
     server.append(r#"{"Topic":"Other"}"#).await;
     drop(receiver.next().await);
-    database.until_projected().await;
+    until_projected(&database).await;
 
     let changes = async {
         server.run(&["delete", "Sink/last"]).await.ok();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::relay::Relay;
-use super::{until_error, until_sink};
+use super::{until_error, until_projected, until_sink};
 use crate::support::log_tables::sql;
 use crate::support::*;
 
@@ -20,7 +20,7 @@ async fn a_retry_has_the_same_frames_however_slowly_they_are_read() {
     let first = receiver.next().await;
     let id = first.header("webhook-id").to_owned();
     assert_eq!(first.frames().len(), 300);
-    database.until_projected().await;
+    until_projected(&database).await;
 
     // That is longer than a page searches.
     relay.delay("the-slow-one", Duration::from_millis(5500));
@@ -68,14 +68,18 @@ async fn the_leader_forgets_the_applies_that_a_failover_has_lost() {
     let mut kept = Receiver::start().await;
     let mut lost = Receiver::start().await;
     server.apply(&kept.sink("s", json!({"query": "topic=Test"}))).await.ok();
+    server.complete("log verify --name=earlier").await;
     server.append(event("first")).await;
     drop(kept.next().await);
     until_sink(&server, "s", |it| it["Lag"] == 0).await;
     pair.until_replayed().await;
     pair.standby.stop();
     // The leader writes nothing for these, so its term outlasts the failover.
-    let blueprint = "{apiVersion: cr.kanister.io/v1alpha1, kind: Blueprint, metadata: {name: b}, actions: {}}";
-    server.apply(blueprint).await.ok();
+    for round in ["1", "2", "3"] {
+        let metadata = json!({"name": "earlier", "labels": {"round": round}});
+        let patch = json!({"apiVersion": "cr.kanister.io/v1alpha1", "kind": "ActionSet", "metadata": metadata});
+        server.apply(&patch.to_string()).await.ok();
+    }
     server.apply(&lost.sink("s", json!({}))).await.ok();
     server.append(event("lost")).await;
     drop(lost.next().await);
