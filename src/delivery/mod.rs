@@ -10,7 +10,7 @@ pub mod consumers;
 mod endpoint;
 mod memory;
 mod metrics;
-mod parcel;
+mod outgoing;
 mod render;
 mod sink;
 pub mod spec;

@@ -20,7 +20,7 @@ use super::Delivery;
 use super::backlog::Backlog;
 use super::endpoint::{Endpoint, Refusal};
 use super::memory::Share;
-use super::parcel::{Parcel, Split};
+use super::outgoing::{Outgoing, Split};
 use super::target::{Target, stranded};
 use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
@@ -168,8 +168,8 @@ impl SinkWorker {
         let endpoint = self.endpoint().await?;
 
         let offered = backlog.group(target.spec.batch_size(), row.sent);
-        let Parcel { id, positions, body, rest } =
-            Parcel::make(&delivery, &target, self.log_id, offered, self.split.as_ref()).await?;
+        let Outgoing { id, positions, body, rest } =
+            Outgoing::make(&delivery, &target, self.log_id, offered, self.split.as_ref()).await?;
         let (first, last) = positions.into_inner();
         // It is stored with a failure too, and tells `annals sink skip` what the Sink is stuck on.
         row.sent = last;

@@ -1,6 +1,6 @@
 //! Go's templates as Kanister runs them: a missing key is an error, and part of Sprig is there.
 //!
-//! A template is a program, so each rendering has a [budget](budget), and the server renders only inside [`run`].
+//! A template is a program, so each rendering has a [`budget`], and the server renders only inside [`run`].
 
 mod budget;
 pub mod dates;

@@ -16,7 +16,7 @@ use crate::event::hash::Hash;
 use crate::log::read::subscription::Line;
 use crate::template;
 
-pub struct Parcel {
+pub struct Outgoing {
     /// The same for the same frames, or the same part of one, until the Sink is rewound.
     pub id: String,
     pub positions: RangeInclusive<u64>,
@@ -46,8 +46,8 @@ impl Split {
     }
 }
 
-impl Parcel {
-    /// Takes as many of the lines as fit. `split` is the `rest` of the last parcel that was delivered.
+impl Outgoing {
+    /// Takes as many of the lines as fit. `split` is the `rest` of the last delivery.
     pub async fn make(
         delivery: &Delivery,
         target: &Arc<Target>,
