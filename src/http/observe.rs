@@ -88,6 +88,7 @@ pub async fn observe<F: Future<Output = Response>>(
 ))]
 pub async fn metrics(State(app): State<Arc<App>>, caller: Option<Extension<Caller>>) -> Result<Response, Failure> {
     caller.iter().try_for_each(|caller| caller.rights.require_operator(READ))?;
+    app.delivery.measure_lags().await;
     app.observer.answer_bytes.set(app.log.read_budget().used() as i64);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &app.observer.registry)

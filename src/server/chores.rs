@@ -35,14 +35,13 @@ pub fn of_leader(leader: &Leader, term: Term) -> Vec<Box<dyn Chore>> {
     chores.extend(views.chores());
     chores.extend(acl.clone().map(|acl| acl.token_expiry()));
     match engine {
-        Some(engine) => chores.extend([
-            engine.clone().runs(term),
+        Some(engine) => chores.extend(engine.clone().chores(term).into_iter().chain([
             delivery.clone().sink_supervisor(term),
             engine.retention.clone().enforcement(term),
             engine.retention.row_cleanup(),
             engine.retention.partition_cleanup(),
             resources::value_expiry(log.clone()),
-        ]),
+        ])),
         None => tracing::warn!("no ActionSet, Schedule, Sink or retention runs while a server with --no-upkeep leads"),
     }
     chores
