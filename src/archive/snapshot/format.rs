@@ -8,6 +8,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, Take, Write};
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
+use crate::acl;
 use crate::api::snapshot::Manifest;
 use crate::archive::Progress;
 use crate::error::{Error, Result};
@@ -18,7 +19,6 @@ use crate::json::payload::Payload;
 use crate::log::dump::{CursorRow, EpochRow, KeptRow, ObjectRow, ReceiptRow, SourceRow};
 use crate::log::objects::Objects;
 use crate::log::read::archived::SEGMENT_KIND;
-use crate::{acl, resources};
 
 const MARK: &[u8; 23] = b"\x50\x2a\x4d\x18\x10\0\0\0annals snapshot";
 /// The first has nothing of retention or delivery, and is otherwise the same.
@@ -136,7 +136,7 @@ pub struct Contents {
     pub events: u64,
     /// The projections' tables that it has rows of.
     pub tables: BTreeSet<String>,
-    /// Without the values of Secrets and the archived files, which are many and never change.
+    /// Without the archived files, which are many and never change.
     pub objects: Objects,
 }
 
@@ -171,7 +171,7 @@ fn read_through(file: &File, chain: &mut Chain, progress: Progress<'_>) -> Resul
             Record::Source(source) => contents.sources.push(source.name),
             Record::Epoch(_) | Record::Receipt(_) | Record::Cursor(_) | Record::Kept(_) => {}
             Record::Projected(row) => _ = contents.tables.insert(row.table),
-            Record::Object(row) if [resources::VALUE_KIND, SEGMENT_KIND].contains(&&*row.kind) => {}
+            Record::Object(row) if row.kind == SEGMENT_KIND => {}
             Record::Object(row) => contents.objects.extend([row.into_object().map_err(damaged)?]),
             Record::Batch(batch) => {
                 if batch.position.checked_sub(1) != Some(last.position) {
