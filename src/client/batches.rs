@@ -61,6 +61,8 @@ pub(super) struct Reader {
     follow: bool,
     /// Whether the server has ever answered.
     started: bool,
+    /// The last cursor that the server has told of.
+    reached: Option<Cursor>,
     lines: Option<Lines>,
     backoff: Backoff,
 }
@@ -68,7 +70,7 @@ pub(super) struct Reader {
 impl Reader {
     pub fn new(client: Client, query: Query, follow: bool) -> Self {
         let backoff = if follow { Backoff::endless() } else { Backoff::bounded() };
-        Self { client, query: query.or_everything(), follow, started: false, lines: None, backoff }
+        Self { client, query: query.or_everything(), follow, started: false, reached: None, lines: None, backoff }
     }
 
     async fn next(&mut self) -> Result<Option<Batch>> {
@@ -105,7 +107,9 @@ impl Reader {
                 Progress { error: Some(problem), .. } => return Err(problem.into()),
                 Progress { end: Some(End::Head | End::UntilIndex), .. } => return Ok(None),
                 // A position would win over an index that the source has yet to reach.
-                _ if self.query.after.is_none() && self.query.counts_indexes() => self.backoff.succeeded(),
+                Progress { cursor, .. } if self.query.after.is_none() && self.query.counts_indexes() => {
+                    self.note_progress(cursor);
+                }
                 Progress { cursor, .. } => self.resume_after(cursor),
             }
         }
@@ -113,7 +117,15 @@ impl Reader {
 
     fn resume_after(&mut self, cursor: Cursor) {
         self.query = std::mem::take(&mut self.query).after_checked(cursor.position, cursor.hash);
-        self.backoff.succeeded();
+        self.note_progress(cursor);
+    }
+
+    /// Each connection begins with a heartbeat, even if it then fails at the same place. So only a cursor that
+    /// has moved shows that a replay is well again. Otherwise its patience would never run out.
+    fn note_progress(&mut self, cursor: Cursor) {
+        if self.reached.replace(cursor) != Some(cursor) || self.follow {
+            self.backoff.succeeded();
+        }
     }
 }
 
