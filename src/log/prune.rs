@@ -21,11 +21,13 @@ use super::write::rewrite::Rewriter;
 use super::{Log, partitions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, notices, source};
-use crate::postgres::Canceller;
+use crate::postgres::{Canceller, within};
 
 /// A frozen leader must not keep the next from these rows.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL jit = off;
                      SET LOCAL idle_in_transaction_session_timeout = '10s'";
+/// The last step is as short as an append. Without a limit, a lost answer would stop retention for minutes.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long an `Idempotency-Key` lasts at least.
 const RECEIPT_LIFETIME: Duration = Duration::from_hours(24);
 const DELETE_POSITIONS: i64 = 10_000;
@@ -105,7 +107,8 @@ impl PruneTxn {
             return Err(Error::conflict("the floor has moved meanwhile"));
         }
         let change = Change { events: vec![event], ..Change::by("") };
-        self.rewriter.commit_with(&Request::from_change(change, source::ANNALS, Some(term))?).await?;
+        let request = Request::from_change(change, source::ANNALS, Some(term))?;
+        within(COMMIT_TIMEOUT, self.rewriter.commit_with(&request)).await?;
         self.canceller.disarm();
         Ok(())
     }
@@ -113,34 +116,31 @@ impl PruneTxn {
 
 impl Log {
     pub(crate) async fn begin_pruning(&self) -> Result<PruneTxn> {
-        let rewriter = self.rewriter().await?;
+        let rewriter = self.late_rewriter().await?;
         rewriter.client().batch_execute(BEGIN).await?;
         Ok(PruneTxn { canceller: self.database.cancel_on_drop(rewriter.client()), rewriter })
     }
 
-    /// Deletes the rows below the floor in the partition that it crosses, and has their space reused, and
-    /// that in these tables too.
+    /// Frees the room below the floor for new rows, in the log and in these tables.
+    ///
+    /// Only the partition that takes the appends can use such room. One that is full keeps its rows until it
+    /// is dropped whole, since deleting them would cost writes and free nothing.
     pub(crate) async fn delete_pruned(&self, derived: &[String]) -> Result<()> {
+        let meta::Bounds { floor, head, .. } = self.bounds().await?;
         let client = self.database.connect(drop).await?;
         client.lift_timeouts().await?;
-        let floor = partitions::floor(&client).await?;
-        let crossed = partitions::list(&client).await?.into_iter().find(|it| it.end > floor + 1);
-        let Some(table) = crossed.map(|it| format!("annals.log_{}", it.start)) else { return Ok(()) };
-        let sql = format!(
-            "DELETE FROM {table} WHERE position <= (SELECT floor FROM annals.meta)
-                                   AND position < (SELECT min(position) + $1 FROM {table})"
-        );
-        let mut has_deleted = false;
-        while client.execute_typed(&sql, &[(&DELETE_POSITIONS, Type::INT8)]).await? > 0 {
-            has_deleted = true;
+        let mut tables = [&["annals.kept".to_owned()], derived].concat();
+        let open = partitions::list(&client).await?.into_iter().find(|it| it.end > head.position + 1);
+        if let Some(partition) = open.filter(|it| it.start <= floor) {
+            let table = format!("annals.log_{}", partition.start);
+            if !delete_below_floor(&client, &table).await? {
+                return Ok(());
+            }
+            tables.push(table);
         }
-        if has_deleted {
-            outwait_snapshots(&client).await?;
-            // Giving back a table's empty end would take a lock that stops appends.
-            let tables = [&[table, "annals.kept".to_owned()], derived].concat().join(", ");
-            client.batch_execute(&format!("VACUUM (SKIP_LOCKED, TRUNCATE false) {tables}")).await?;
-        }
-        Ok(())
+        outwait_snapshots(&client).await?;
+        // Giving back a table's empty end would take a lock that stops appends.
+        Ok(client.batch_execute(&format!("VACUUM (SKIP_LOCKED, TRUNCATE false) {}", tables.join(", "))).await?)
     }
 
     /// Drops the partitions below the floor, once no query needs them.
@@ -213,6 +213,19 @@ impl Log {
             )),
         }
     }
+}
+
+/// Returns whether the partition had any such rows.
+async fn delete_below_floor(client: &Client, table: &str) -> Result<bool> {
+    let sql = format!(
+        "DELETE FROM {table} WHERE position <= (SELECT floor FROM annals.meta)
+                               AND position < (SELECT min(position) + $1 FROM {table})"
+    );
+    let mut has_deleted = false;
+    while client.execute_typed(&sql, &[(&DELETE_POSITIONS, Type::INT8)]).await? > 0 {
+        has_deleted = true;
+    }
+    Ok(has_deleted)
 }
 
 /// Waits for the queries that can still see what has just been deleted: a vacuum would leave those rows.

@@ -38,6 +38,11 @@ impl Log {
     pub(crate) async fn rewriter(&self) -> Result<Rewriter> {
         Session::open(&self.database).await.map(Rewriter)
     }
+
+    /// For a transaction that the caller begins, and ends with [`Rewriter::commit_with`].
+    pub(in crate::log) async fn late_rewriter(&self) -> Result<Rewriter> {
+        Session::open_for_late_turn(&self.database).await.map(Rewriter)
+    }
 }
 
 impl Rewriter {

@@ -61,6 +61,11 @@ impl Session {
         Ok(Self { client: database.connect(drop).await?, prepared: None, begin })
     }
 
+    /// For a transaction that the caller begins, and that takes its turn only at its end.
+    pub async fn open_for_late_turn(database: &Database) -> Result<Self> {
+        Ok(Self { begin: format!("{}; {LOCK}", settings(true)), ..Self::open(database).await? })
+    }
+
     /// For one turn after another.
     pub async fn open_prepared(database: &Database) -> Result<Self> {
         let session = Self::open(database).await?;
