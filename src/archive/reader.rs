@@ -7,49 +7,71 @@ use std::time::{Duration, Instant};
 use futures_util::future::{BoxFuture, FutureExt};
 use hashlink::LruCache;
 use prometheus_client::metrics::counter::Counter;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::location::{Location, Profiles};
 use super::parquet::{Footer, Piece, damaged, decode};
+use super::segment::require_present;
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Batch;
-use crate::event::hash::Hash;
+use crate::event::limits::MIB;
 use crate::filter::Filter;
 use crate::log::read::archived::Archive;
 use crate::log::segment::{Extent, Segment};
 
-/// Readers take a group in several steps or pages. Each is about 4 MiB.
-const CACHED_GROUPS: usize = 6;
-const CACHED_FOOTERS: usize = 6;
+/// Readers take a group in several steps or pages. Most groups are about 4 MiB.
+const CACHED_GROUP_BYTES: usize = 28 * MIB;
+const CACHED_FOOTER_BYTES: usize = 8 * MIB;
 const CACHED_LOCATIONS: usize = 4;
+const CACHED_TAGS: usize = 64;
 /// After this, a Profile and its Secret are read again.
 const LOCATION_LIFETIME: Duration = Duration::from_secs(10);
-const MAX_DOWNLOADS: usize = 4;
+/// What all readers together may be fetching at once, by its size when decoded. A larger piece goes alone.
+const FETCH_BYTES: usize = 20 * MIB;
+/// Each fetch counts as at least this, so no more than four are under way.
+const MIN_FETCH_BYTES: usize = FETCH_BYTES / 4;
 
-struct Cache<K, V>(Mutex<LruCache<K, V>>);
+/// Holds the values that were used last, up to a weight. The newest stays whatever it weighs, since its reader
+/// is about to ask again.
+struct Cache<K, V> {
+    entries: Mutex<LruCache<K, (V, usize)>>,
+    capacity: usize,
+}
 
 impl<K: Eq + std::hash::Hash, V: Clone> Cache<K, V> {
     fn new(capacity: usize) -> Self {
-        Self(Mutex::new(LruCache::new(capacity)))
+        Self { entries: Mutex::new(LruCache::new_unbounded()), capacity }
     }
 
     fn get(&self, key: &K) -> Option<V> {
-        self.0.lock().ok()?.get(key).cloned()
+        self.entries.lock().ok()?.get(key).map(|(value, _)| value.clone())
     }
 
-    fn put(&self, key: K, value: V) -> V {
-        _ = self.0.lock().map(|mut cache| cache.insert(key, value.clone()));
+    fn put(&self, key: K, value: V, weight: usize) -> V {
+        if let Ok(mut entries) = self.entries.lock() {
+            entries.insert(key, (value.clone(), weight));
+            while entries.len() > 1 && entries.iter().map(|(_, (_, weight))| weight).sum::<usize>() > self.capacity {
+                entries.remove_lru();
+            }
+        }
         value
+    }
+
+    fn remove(&self, key: &K) {
+        _ = self.entries.lock().map(|mut entries| entries.remove(key));
     }
 }
 
 pub struct ArchiveReader {
     profiles: Arc<Profiles>,
     locations: Cache<ResourceId, (Instant, Arc<Location>)>,
-    footers: Cache<Hash, Arc<Footer>>,
-    groups: Cache<Hash, Arc<[Batch]>>,
-    downloads: Semaphore,
+    footers: Cache<Extent, Arc<Footer>>,
+    groups: Cache<Extent, Arc<[Batch]>>,
+    /// The store's tag of each file. Nothing that is cached of the file was fetched before it had that tag.
+    tags: Cache<Extent, String>,
+    /// A permit is a byte.
+    room: Arc<Semaphore>,
     downloaded_bytes: Counter,
 }
 
@@ -58,50 +80,107 @@ impl ArchiveReader {
         Self {
             profiles,
             locations: Cache::new(CACHED_LOCATIONS),
-            footers: Cache::new(CACHED_FOOTERS),
-            groups: Cache::new(CACHED_GROUPS),
-            downloads: Semaphore::new(MAX_DOWNLOADS),
+            footers: Cache::new(CACHED_FOOTER_BYTES),
+            groups: Cache::new(CACHED_GROUP_BYTES),
+            tags: Cache::new(CACHED_TAGS),
+            room: Arc::new(Semaphore::new(FETCH_BYTES)),
             downloaded_bytes,
         }
     }
 
-    async fn fetch(&self, Segment { profile, path, .. }: &Segment, extent: Extent) -> Result<Piece> {
-        let location = match self.locations.get(profile).filter(|(opened, _)| opened.elapsed() < LOCATION_LIFETIME) {
-            Some((_, location)) => location,
-            None => {
-                self.locations.put(profile.clone(), (Instant::now(), Arc::new(self.profiles.open(profile).await?))).1
-            }
-        };
-        let bytes = location.read(path, extent.range()).await?;
-        self.downloaded_bytes.inc_by(bytes.len() as u64);
-        if Extent::of(extent.offset, &bytes) != extent {
-            return Err(damaged("it is not as it was written"));
+    async fn location(&self, profile: &ResourceId) -> Result<Arc<Location>> {
+        if let Some((opened, location)) = self.locations.get(profile)
+            && opened.elapsed() < LOCATION_LIFETIME
+        {
+            return Ok(location);
         }
+        let location = Arc::new(self.profiles.open(profile).await?);
+        Ok(self.locations.put(profile.clone(), (Instant::now(), location), 1).1)
+    }
+
+    async fn make_room(&self, bytes: usize) -> OwnedSemaphorePermit {
+        let permits = bytes.clamp(MIN_FETCH_BYTES, FETCH_BYTES) as u32;
+        self.room.clone().acquire_many_owned(permits).await.expect("the semaphore is never closed")
+    }
+
+    async fn fetch(&self, segment: &Segment, extent: Extent) -> Result<Piece> {
+        let bytes = self.location(&segment.profile).await?.read(&segment.path, extent.range()).await?;
+        self.downloaded_bytes.inc_by(bytes.len() as u64);
         Ok(Piece { offset: extent.offset, bytes })
     }
 
-    async fn footer(&self, segment: &Segment) -> Result<Arc<Footer>> {
-        if let Some(footer) = self.footers.get(&segment.tail.sha256) {
-            return Ok(footer);
+    async fn drop_if_changed(&self, segment: &Segment) -> Result<()> {
+        let tag = require_present(&*self.location(&segment.profile).await?, segment).await?.tag;
+        let key = segment.tail;
+        if tag.is_none() || self.tags.get(&key) != tag {
+            self.footers.remove(&key);
+            segment.groups.iter().for_each(|group| self.groups.remove(&group.extent));
+            self.tags.put(key, tag.unwrap_or_default(), 1);
         }
-        let _turn = self.downloads.acquire().await;
-        let tail = self.fetch(segment, segment.tail).await?;
-        Ok(self.footers.put(segment.tail.sha256, Arc::new(decode(|| Footer::read(tail)).await?)))
+        Ok(())
+    }
+
+    async fn footer(&self, segment: &Segment) -> Result<Arc<Footer>> {
+        let extent = segment.tail;
+        let footer = match self.footers.get(&extent) {
+            Some(footer) => footer,
+            None => {
+                let room = self.make_room(extent.length as usize).await;
+                let tail = self.fetch(segment, extent).await?;
+                let (footer, _room) = decode(move || Ok((Footer::read(checked(tail, extent)?)?, room))).await?;
+                let size = footer.size();
+                self.footers.put(extent, Arc::new(footer), size)
+            }
+        };
+        if footer.group_count() == segment.groups.len() { Ok(footer) } else { Err(not_as_listed()) }
     }
 
     async fn batches(&self, segment: &Segment, number: usize) -> Result<Arc<[Batch]>> {
-        let (extent, before) = (segment.groups[number].extent, segment.before(number));
-        if let Some(batches) = self.groups.get(&extent.sha256) {
+        let batches = match self.groups.get(&segment.groups[number].extent) {
+            Some(batches) => batches,
+            None => self.download(segment, number).await?,
+        };
+        let ends = (batches.first().map(|it| (it.position, it.prev_hash)), batches.last().map(Batch::cursor));
+        let before = segment.before(number);
+        let listed = (Some((before.position + 1, before.hash)), Some(segment.groups[number].last));
+        if ends == listed { Ok(batches) } else { Err(not_as_listed()) }
+    }
+
+    async fn download(&self, segment: &Segment, number: usize) -> Result<Arc<[Batch]>> {
+        let extent = segment.groups[number].extent;
+        let before = segment.before(number);
+        let footer = self.footer(segment).await?;
+        let room = self.make_room(footer.decoded_bytes(number)).await;
+        // Another reader may have fetched it during the wait.
+        if let Some(batches) = self.groups.get(&extent) {
             return Ok(batches);
         }
-        let footer = self.footer(segment).await?;
-        let _turn = self.downloads.acquire().await;
         let piece = self.fetch(segment, extent).await?;
-        Ok(self.groups.put(extent.sha256, decode(move || footer.batches(number, piece, before)).await?.into()))
+        // The decoding goes on if the reader leaves, so it must hold the room itself.
+        let decoded = decode(move || Ok((footer.batches(number, checked(piece, extent)?, before)?, room)));
+        let (batches, _room) = decoded.await?;
+        let size = batches.iter().map(Batch::size).sum();
+        Ok(self.groups.put(extent, batches.into(), size))
     }
 }
 
+fn checked(piece: Piece, extent: Extent) -> Result<Piece> {
+    if Extent::of(piece.offset, &piece.bytes) == extent {
+        Ok(piece)
+    } else {
+        Err(damaged("it is not as it was written"))
+    }
+}
+
+fn not_as_listed() -> Error {
+    damaged("it is not what the log's list of files describes")
+}
+
 impl Archive for ArchiveReader {
+    fn revalidate<'a>(&'a self, segment: &'a Segment) -> BoxFuture<'a, Result<()>> {
+        self.drop_if_changed(segment).map(|result| result.map_err(|error| blame(segment, &error))).boxed()
+    }
+
     fn may_match<'a>(&'a self, segment: &'a Segment, filter: &'a Filter) -> BoxFuture<'a, Result<Vec<bool>>> {
         let search = async {
             if filter.topics.is_empty() && filter.types.is_empty() {
@@ -118,7 +197,7 @@ impl Archive for ArchiveReader {
 }
 
 /// Whatever it is, it is no fault of the reader's request.
-fn blame(segment: &Segment, error: &Error) -> Error {
+pub(super) fn blame(segment: &Segment, error: &Error) -> Error {
     let kind = if error.is_retryable() { ErrorKind::Unavailable } else { ErrorKind::Internal };
     let (first, last) = (segment.after.position + 1, segment.last().position);
     Error::new(kind, format!("the archive of positions {first} to {last}, {}: {error}", segment.path))

@@ -3,18 +3,19 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, watch};
 
-use super::location::Profiles;
+use super::location::{Location, Profiles};
 use super::meter::Meter;
-use super::segment::Writer;
+use super::reader::blame;
+use super::segment::{Writer, require_present};
 use crate::api::resource::id::ResourceId;
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::notices::{self, Archived, Pruned};
 use crate::event::{Event, time};
 use crate::json::payload::Payload;
@@ -37,6 +38,10 @@ const SIZE_SHARES: [f64; 2] = [0.85, 0.75];
 /// Ten times the usual object, so that those which outlive the floor take about a tenth of the size.
 const SIZE_PER_OBJECT: u64 = 25_000;
 const MIN_SIZE: ByteSize = ByteSize::mb(1);
+/// How many of the newest files are looked at before the archive grows.
+const RECENT_FILES: u32 = 16;
+/// How often the leader looks for the parts of killed uploads, after the start of its term.
+const LEFTOVERS_INTERVAL: Duration = Duration::from_hours(1);
 
 /// The server's settings.
 #[derive(Clone)]
@@ -163,6 +168,18 @@ impl Retention {
         self.cleanup("pruned-partitions", |views| views.log().drop_pruned().boxed())
     }
 
+    /// Makes the leader's chore that removes the parts of killed uploads, be they of backups, exports or the archive.
+    pub fn upload_cleanup(&self, term: Term) -> Box<dyn Chore> {
+        let state = (self.profiles.clone(), term, SystemTime::now());
+        periodic("unfinished-uploads", LEFTOVERS_INTERVAL, state, |(profiles, term, since)| {
+            async move {
+                let noted = profiles.remove_dead_uploads(*term, *since).await;
+                noted.and(profiles.remove_old_staged_files().await)
+            }
+            .boxed()
+        })
+    }
+
     fn cleanup(&self, name: &'static str, free: fn(&Views) -> BoxFuture<'_, Result<()>>) -> Box<dyn Chore> {
         Box::new(Cleanup { name, views: self.views.clone(), pruned: self.pruned.subscribe(), free })
     }
@@ -212,26 +229,53 @@ impl Retention {
 
     /// Gives nothing if there is nowhere to copy to.
     async fn copy(&self, term: Term, through: u64, profile: Option<&ResourceId>, meter: &Meter) -> Result<Option<u64>> {
-        let (Bounds { floor, log_id, .. }, last) = (self.bounds().await?, self.log.last_segment().await?);
-        let Some(profile) = profile.or(self.policy.archive.as_ref()).or(last.as_ref().map(|it| &it.profile)) else {
+        let Bounds { floor, log_id, .. } = self.bounds().await?;
+        let mut recent = self.log.last_segments(RECENT_FILES).await?;
+        let last = recent.first();
+        let Some(profile) = &profile.or(self.policy.archive.as_ref()).or(last.map(|it| &it.profile)).cloned() else {
             return Ok(None);
         };
-        let mut after = match &last {
+        let mut after = match last {
             Some(last) => last.last(),
             None => self.log.cursor_at(floor).await?,
         };
-        if after.position < through {
-            let (location, start, progress) =
-                (self.profiles.open(profile).await?, after.position, meter.part(0.0..0.95));
-            let writer = Writer { log: &self.log, log_id, profile, location, scratch_dir: &self.scratch_dir, meter };
-            while after.position < through {
-                let segment =
-                    writer.write(after, through, &|position| progress(position - start, through - start)).await?;
-                self.log.commit_upkeep(listing(&segment)?, Some(term)).await?;
-                after = segment.last();
-            }
+        if after.position >= through {
+            return Ok(Some(after.position));
+        }
+        let location = self.profiles.open(profile).await?;
+        let start = after.position;
+        let progress = meter.part(0.0..0.95);
+        let writer = Writer { log: &self.log, log_id, profile, location, scratch_dir: &self.scratch_dir, meter };
+        while after.position < through {
+            let newest = recent.iter().find(|it| it.profile == *profile);
+            require_same_place(&writer.location, newest).await?;
+            let segment = writer.write(after, through, &|position| progress(position - start, through - start)).await?;
+            // A folder can also be unmounted during the write.
+            require_same_place(&writer.location, newest).await?;
+            self.log.commit_upkeep(listing(&segment)?, Some(term)).await?;
+            after = segment.last();
+            recent.insert(0, segment);
+        }
+        // A store that allows no deletion must not keep the log from being pruned.
+        if let Err(error) = writer.remove_leftovers(&recent).await {
+            tracing::warn!(%error, "what an earlier attempt has left stays in the archive's folder");
         }
         Ok(Some(after.position))
+    }
+
+    /// Fails unless the store still has the files with the positions above `after`, up to `through`. They may
+    /// have been written long ago, and are about to become the only copy.
+    async fn require_archived(&self, mut after: u64, through: u64) -> Result<()> {
+        while after < through {
+            let segment = self.log.segment_from(after + 1).await?.filter(|it| it.after.position <= after);
+            let segment = segment.ok_or_else(|| {
+                Error::internal(format!("the list of archived files is damaged: it lacks position {}", after + 1))
+            })?;
+            let found = async { require_present(&self.profiles.open(&segment.profile).await?, &segment).await };
+            found.await.map_err(|error| blame(&segment, &error))?;
+            after = segment.last().position;
+        }
+        Ok(())
     }
 
     /// Takes the old batches out of Postgres, and gives the log's bounds afterwards.
@@ -241,6 +285,7 @@ impl Retention {
         let floor = through.max(before.floor);
         let ends = match fate {
             Fate::Archived(profile) if self.copy(term, floor, profile, meter).await?.is_some() => {
+                self.require_archived(before.floor, floor).await?;
                 Ends { floor, horizon: before.horizon, lost: Vec::new() }
             }
             Fate::Lost if floor == before.floor => self.give_up_files(&before, cut, through).await?,
@@ -282,6 +327,20 @@ impl Retention {
             ends.lost.extend(segment.groups.into_iter().flat_map(|group| group.reached));
         }
         Ok(ends)
+    }
+}
+
+/// Fails unless the location has the newest file that was written to it. A folder that is not mounted looks like
+/// an empty one, as does a bucket with a mistyped prefix, and writing there would split the archive.
+async fn require_same_place(location: &Location, newest: Option<&Segment>) -> Result<()> {
+    let Some(newest) = newest else { return Ok(()) };
+    match location.entry(&newest.path).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::internal(format!(
+            "{location} lacks the archive's newest file, {}: mount its folder, correct the Profile, or put the file \
+             back. If it is lost for good, archive to a Profile of another name",
+            newest.path
+        ))),
+        found => found.map(drop),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Writes one file of the archive. Its manifest is made from what is read back, so none can describe
 //! a file that the store does not have whole.
 
-use std::io::BufWriter;
+use std::fs::File;
+use std::io::{self, BufWriter};
 use std::iter::Enumerate;
 use std::ops::Range;
 use std::path::Path;
@@ -10,9 +11,9 @@ use std::vec::IntoIter;
 
 use futures_util::TryStreamExt;
 use regex::Regex;
-use tokio::task::block_in_place;
+use tokio::sync::mpsc;
 
-use super::location::Location;
+use super::location::{Entry, Location};
 use super::meter::Meter;
 use super::parquet::{Footer, Layout, Parquet, Piece, damaged, decode};
 use super::{scratch, scratch_error};
@@ -42,6 +43,24 @@ pub fn manifest_of(path: &str) -> String {
     format!("{}.json", path.trim_end_matches(".parquet"))
 }
 
+/// Finds a listed file in its store, and fails unless it has its full size.
+pub async fn require_present(location: &Location, segment: &Segment) -> Result<Entry> {
+    match location.entry(&segment.path).await? {
+        entry if entry.bytes == segment.bytes => Ok(entry),
+        entry => Err(wrong_size(entry.bytes, segment)),
+    }
+}
+
+pub fn wrong_size(bytes: u64, segment: &Segment) -> Error {
+    let fault = if bytes < segment.bytes { "it is cut short" } else { "it is too long" };
+    damaged(format_args!("{fault}, with {bytes} bytes where its manifest says {}", segment.bytes))
+}
+
+/// The last position in a file's name.
+fn last_in_name(path: &str) -> Option<u64> {
+    path.rsplit('/').next()?.split('-').nth(1)?.parse().ok()
+}
+
 pub struct Writer<'a> {
     pub log: &'a Log,
     pub log_id: uuid::Uuid,
@@ -66,21 +85,61 @@ impl Writer<'_> {
         Ok(segment)
     }
 
+    /// Removes what earlier attempts have left beside these files, which the log lists.
+    ///
+    /// A leader that was deposed in an upload may still finish it, after its successor has written the same
+    /// batches to a file of another length. Readers of the folder would get those batches twice.
+    pub async fn remove_leftovers(&self, listed: &[Segment]) -> Result<()> {
+        self.location.remove_staged_files(&self.folder()).await?;
+        let listed = Vec::from_iter(listed.iter().filter(|it| it.profile == *self.profile));
+        let Some(archived) = listed.iter().map(|it| it.last().position).max() else { return Ok(()) };
+        let starts = Vec::from_iter(listed.iter().map(|it| self.start_of_path(it.after)));
+        let twin_of = |path: &str| {
+            let twin = listed[starts.iter().position(|start| path.starts_with(start))?];
+            (path != twin.path && path != manifest_of(&twin.path)).then_some(twin)
+        };
+        for file in self.location.list(&self.folder(), |path| twin_of(path).is_some()).await? {
+            let Some((twin, last)) = twin_of(&file.path).zip(last_in_name(&file.path)) else { continue };
+            if !(twin.after.position + 1..=archived).contains(&last) {
+                continue;
+            }
+            // With another hash it holds another history, of which it may be the only copy.
+            let own = self.path(twin.after, self.log.cursor_at(last).await?);
+            if file.path == own || file.path == manifest_of(&own) {
+                self.require_copies(&listed, twin.after.position, last).await?;
+                self.location.delete(&[file.path]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails unless the listed files that hold the positions above `after` up to `last` are in the store.
+    async fn require_copies(&self, listed: &[&Segment], after: u64, last: u64) -> Result<()> {
+        for segment in listed.iter().filter(|it| it.last().position > after && it.after.position < last) {
+            require_present(&self.location, segment).await?;
+        }
+        Ok(())
+    }
+
     fn folder(&self) -> String {
         format!("{FOLDER}/{}", self.log_id)
     }
 
     /// With the hash in the name, a log that was restored and went another way overwrites nothing.
     fn path(&self, after: Cursor, Cursor { position, hash }: Cursor) -> String {
-        format!("{}/{:020}-{position:020}-{}.parquet", self.folder(), after.position + 1, &hash.to_string()[..16])
+        format!("{}{position:020}-{}.parquet", self.start_of_path(after), &hash.to_string()[..16])
+    }
+
+    fn start_of_path(&self, after: Cursor) -> String {
+        format!("{}/{:020}-", self.folder(), after.position + 1)
     }
 
     /// Finds the file of an attempt that was interrupted. A second one would double its rows.
     async fn adopt(&self, after: Cursor) -> Result<Option<Segment>> {
-        let start = format!("{}/{:020}-", self.folder(), after.position + 1);
+        let start = self.start_of_path(after);
         let head = self.log.bounds().await?.head.position;
         for file in self.location.list(&self.folder(), |path| path.starts_with(&start)).await? {
-            let last = file.path[start.len()..].split('-').next().and_then(|last| last.parse().ok());
+            let last = last_in_name(&file.path);
             let Some(last) = last.filter(|last| (after.position + 1..=head).contains(last)) else { continue };
             let last = self.log.cursor_at(last).await?;
             if file.path == self.path(after, last) {
@@ -100,18 +159,23 @@ impl Writer<'_> {
         tail.end_at(through);
         let mut chunks = tail.into_stream();
         let file = scratch(self.scratch_dir)?;
-        let mut parquet = Parquet::new(BufWriter::new(&file), Layout::Archive).map_err(scratch_error)?;
+        let (sender, receiver) = mpsc::channel(1);
+        let encoder = tokio::task::spawn_blocking(move || encode(receiver, &file).map(|()| file));
         let mut bytes = 0;
         let mut last = after;
         while bytes < FILE_BYTES
             && let Some(Chunk { batches, cursor }) = chunks.try_next().await?
         {
             bytes += batches.iter().map(Batch::size).sum::<usize>();
-            block_in_place(|| batches.into_iter().try_for_each(|batch| parquet.write(batch))).map_err(scratch_error)?;
+            if sender.send(batches).await.is_err() {
+                // The encoder has failed, and says why below.
+                break;
+            }
             last = cursor;
             reached(last.position);
         }
-        block_in_place(|| parquet.finish()).map_err(scratch_error)?;
+        drop((sender, chunks));
+        let file = encoder.await.map_err(io::Error::other).flatten().map_err(scratch_error)?;
         let bytes = self.location.upload(&self.path(after, last), &file, self.meter, &|_, _| {}).await?;
         Ok((bytes, last))
     }
@@ -133,15 +197,27 @@ impl Writer<'_> {
             tail: reader.tail,
         };
         while let Some((batches, extent)) = reader.next(segment.last()).await? {
-            if let Some(bad) = block_in_place(|| batches.iter().find(|batch| !batch.is_intact())) {
-                return Err(damaged(format_args!("the hash is wrong at position {}", bad.position)));
-            }
+            let batches = decode(move || match batches.iter().find(|batch| !batch.is_intact()) {
+                Some(bad) => Err(damaged(format_args!("the hash is wrong at position {}", bad.position))),
+                None => Ok(batches),
+            });
+            let batches = batches.await?;
             segment.events += batches.iter().map(|batch| batch.events.len() as u64).sum::<u64>();
             segment.recorded_at = batches.last().map_or(segment.recorded_at, |batch| batch.recorded_at);
             segment.groups.push(Group::of(&batches, extent).ok_or_else(|| damaged("a row group is empty"))?);
         }
         if segment.last() == last { Ok(segment) } else { Err(damaged("it does not end as the log does")) }
     }
+}
+
+/// Writes the batches until their sender is gone. It blocks, and keeps to one thread: each thread has a heap of
+/// its own, so a writer that moved between threads would leave its buffers in all of them.
+fn encode(mut chunks: mpsc::Receiver<Vec<Batch>>, file: &File) -> io::Result<()> {
+    let mut parquet = Parquet::new(BufWriter::new(file), Layout::Archive)?;
+    while let Some(batches) = chunks.blocking_recv() {
+        batches.into_iter().try_for_each(|batch| parquet.write(batch))?;
+    }
+    parquet.finish()
 }
 
 /// Reads a file by its own footer, a row group at a time.

@@ -9,13 +9,13 @@ use tokio::task::block_in_place;
 use super::location::Location;
 use super::meter::Meter;
 use super::parquet::damaged;
-use super::segment::{Reader, is_archived, manifest_of};
+use super::segment::{Reader, is_archived, manifest_of, wrong_size};
 use crate::error::{Error, Result};
 use crate::event::batch::Batch;
 use crate::event::chain::{self, Chain};
 use crate::event::decode::decode;
 use crate::event::limits::{FRAME_TEXT_BYTES, MIB};
-use crate::log::segment::{FORMAT, Segment};
+use crate::log::segment::{Group, Segment};
 
 const MANIFEST_BYTES: u64 = 64 * MIB as u64;
 
@@ -76,11 +76,7 @@ pub async fn archive(location: &Location, path: &str, chain: &mut Chain, reached
 }
 
 async fn read_manifest(location: &Location, path: &str) -> Result<Segment> {
-    let json = location.read(path, 0..location.size(path).await?.clamp(1, MANIFEST_BYTES)).await?;
-    match serde_json::from_slice(&json).map_err(damaged)? {
-        segment @ Segment { format: FORMAT, .. } => Ok(segment),
-        Segment { format, .. } => Err(Error::invalid(format!("is of format {format}: upgrade annals"))),
-    }
+    Segment::parse(&location.read(path, 0..location.entry(path).await?.bytes.min(MANIFEST_BYTES)).await?)
 }
 
 async fn file(
@@ -90,21 +86,30 @@ async fn file(
     chain: &mut Chain,
     reached: Reached<'_>,
 ) -> Result<()> {
-    let (meter, mut last, mut extents) = (Meter::default(), segment.after, Vec::new());
+    let meter = Meter::default();
+    let mut last = segment.after;
+    let mut groups = Vec::new();
+    let events_before = chain.events();
     let unreadable = |last: u64, error: Error| {
         if error.is_retryable() { error } else { error.about(format_args!("after position {last}")) }
     };
-    let opened = async { Reader::open(location, path, location.size(path).await?, &meter).await };
+    let opened = async {
+        match location.entry(path).await?.bytes {
+            bytes if bytes == segment.bytes => Reader::open(location, path, bytes, &meter).await,
+            bytes => Err(wrong_size(bytes, segment)),
+        }
+    };
     let mut reader = opened.await.map_err(|error| unreadable(last.position, error))?;
     while let Some((batches, extent)) = reader.next(last).await.map_err(|error| unreadable(last.position, error))? {
         block_in_place(|| batches.iter().try_for_each(|batch| chain.add(batch)))?;
         last = chain.last();
-        extents.push(extent);
+        groups.extend(Group::of(&batches, extent));
         reached(last.position);
     }
     if last.position < segment.last().position {
         return Err(chain::broken(last.position + 1, "it is missing"));
     }
-    let is_described = segment.groups.iter().map(|it| it.extent).eq(extents) && reader.tail == segment.tail;
-    if is_described && last == segment.last() { Ok(()) } else { Err(damaged("it is not what its manifest describes")) }
+    let is_described =
+        groups == segment.groups && reader.tail == segment.tail && chain.events() - events_before == segment.events;
+    if is_described { Ok(()) } else { Err(damaged("it is not what its manifest describes")) }
 }

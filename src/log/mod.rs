@@ -51,6 +51,7 @@ pub mod read;
 pub mod recorded;
 pub mod segment;
 pub mod update;
+pub mod uploads;
 pub mod write;
 
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::api::resource::id::ResourceId;
+use crate::error::{Error, Result};
 use crate::event::batch::{Batch, Cursor};
 use crate::event::hash::Hash;
 use crate::filter::{Filter, Mark};
@@ -34,7 +35,7 @@ pub struct Segment {
     pub tail: Extent,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Group {
     pub last: Cursor,
@@ -56,7 +57,7 @@ pub struct Extent {
 }
 
 /// The highest index that a group holds of one epoch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Reached {
     pub source: String,
@@ -65,6 +66,25 @@ pub struct Reached {
 }
 
 impl Segment {
+    /// Reads a manifest, and checks what its readers rely on: that positions rise, and pieces lie within the file.
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        let damaged = |cause: &dyn std::fmt::Display| Error::internal(format!("the manifest is damaged: {cause}"));
+        let segment: Self = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
+        if segment.format != FORMAT {
+            return Err(Error::internal(format!("the archive is of format {}: upgrade annals", segment.format)));
+        }
+        let rises = |(number, group): (usize, &Group)| segment.before(number).position < group.last.position;
+        let is_in_range = i64::try_from(segment.last().position).is_ok();
+        if segment.groups.is_empty() || !segment.groups.iter().enumerate().all(rises) || !is_in_range {
+            return Err(damaged(&"its positions do not rise"));
+        }
+        let fits = |extent: Extent| extent.offset.checked_add(extent.length).is_some_and(|end| end <= segment.bytes);
+        if !segment.groups.iter().map(|group| group.extent).chain([segment.tail]).all(fits) {
+            return Err(damaged(&"it names a piece beyond the end of the file"));
+        }
+        Ok(segment)
+    }
+
     pub fn last(&self) -> Cursor {
         self.groups.last().map_or(self.after, |group| group.last)
     }

@@ -40,6 +40,7 @@ pub fn of_leader(leader: &Leader, term: Term) -> Vec<Box<dyn Chore>> {
             engine.retention.clone().enforcement(term),
             engine.retention.row_cleanup(),
             engine.retention.partition_cleanup(),
+            engine.retention.upload_cleanup(term),
         ]),
         None => tracing::warn!("no ActionSet, Schedule, Sink or retention runs while a server with --no-upkeep leads"),
     }

@@ -179,7 +179,8 @@ async fn assemble(
     let key = key::load(&log, &config.key, data_dir).await?;
     let scratch_dir = data_dir.map_or_else(std::env::temp_dir, PathBuf::from);
     let resources = Arc::new(Resources::new(log.clone(), key.as_ref(), kinds::KINDS));
-    let profiles = Arc::new(Profiles { resources: resources.clone(), file_root: config.file_root.clone() });
+    let profiles =
+        Arc::new(Profiles { log: log.clone(), resources: resources.clone(), file_root: config.file_root.clone() });
     let archive = ArchiveReader::new(profiles.clone(), log.metrics().archive_bytes.clone());
     let log = log.with_archive(Arc::new(archive));
     let views = Views::new(log.clone(), config.projections.clone(), config.retention.object_limits());

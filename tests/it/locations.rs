@@ -16,11 +16,13 @@ use crate::support::*;
 const MODIFIED: &str = "Fri, 25 Dec 2026 05:00:00 GMT";
 
 #[derive(Default)]
-struct Bucket {
-    files: BTreeMap<String, Vec<u8>>,
+pub struct Bucket {
+    pub files: BTreeMap<String, Vec<u8>>,
     /// The parts so far of each unfinished upload.
-    uploads: HashMap<String, Vec<u8>>,
-    refuses_second_parts: bool,
+    pub uploads: HashMap<String, Vec<u8>>,
+    pub refuses_second_parts: bool,
+    /// The answer to every request, if it is set.
+    pub status: Option<StatusCode>,
 }
 
 fn name_in(path: &str) -> String {
@@ -33,7 +35,11 @@ async fn answer(
     Query(query): Query<HashMap<String, String>>,
     body: Bytes,
 ) -> Response {
-    let (Bucket { files, uploads, refuses_second_parts }, name) = (&mut *bucket.lock().unwrap(), name_in(uri.path()));
+    let Bucket { files, uploads, refuses_second_parts, status } = &mut *bucket.lock().unwrap();
+    if let Some(status) = status {
+        return status.into_response();
+    }
+    let name = name_in(uri.path());
     let (has, step) = (|key| query.contains_key(key), query.get("comp").map_or("", String::as_str));
     let tags = [("etag", "\"1\""), ("last-modified", MODIFIED)];
     let listed = || files.iter().filter(|(name, _)| name.starts_with(query.get("prefix").map_or("", String::as_str)));
@@ -64,10 +70,13 @@ async fn answer(
             let Some(bytes) = files.get(&name) else { return StatusCode::NOT_FOUND.into_response() };
             let Some(range) = headers.get("range") else { return (tags, bytes.clone()).into_response() };
             let (first, last) = range.to_str().unwrap()["bytes=".len()..].split_once('-').unwrap();
-            let (part, told) =
-                (first.parse().unwrap()..=last.parse().unwrap(), format!("bytes {first}-{last}/{}", bytes.len()));
-            return (StatusCode::PARTIAL_CONTENT, tags, [("content-range", told)], bytes[part].to_vec())
-                .into_response();
+            let [first, last] = [first, last].map(|number| number.parse::<usize>().unwrap());
+            if first >= bytes.len() {
+                return StatusCode::RANGE_NOT_SATISFIABLE.into_response();
+            }
+            let last = last.min(bytes.len() - 1);
+            let told = [("content-range", format!("bytes {first}-{last}/{}", bytes.len()))];
+            return (StatusCode::PARTIAL_CONTENT, tags, told, bytes[first..=last].to_vec()).into_response();
         }
         "POST" if has("uploads") => {
             "<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>".to_owned()
@@ -95,7 +104,7 @@ async fn answer(
     (tags, text).into_response()
 }
 
-async fn mock() -> (String, Arc<Mutex<Bucket>>) {
+pub async fn mock() -> (String, Arc<Mutex<Bucket>>) {
     let (listener, bucket) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::default());
     let router =
         axum::Router::new().fallback(answer).layer(DefaultBodyLimit::disable()).with_state(Arc::clone(&bucket));

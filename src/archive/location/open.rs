@@ -8,11 +8,13 @@ use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
+use object_store::multipart::MultipartStore;
+use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
-use super::{Location, parse};
+use super::{Location, Staging, parse};
 use crate::archive::profile::{Place, Store};
 use crate::error::{Error, Result, excerpt};
 
@@ -61,7 +63,7 @@ impl Location {
                 s3 = endpoint.into_iter().fold(s3, AmazonS3Builder::with_endpoint);
                 s3 = if region.is_empty() { s3 } else { s3.with_region(region) };
                 let s3 = s3.with_bucket_name(bucket).with_client_options(options).with_retry(retry);
-                Self::new(s3.build().map_err(unusable)?, &format!("s3://{bucket}"), &place.prefix)
+                Self::in_bucket(s3.build().map_err(unusable)?, &format!("s3://{bucket}"), &place.prefix)
             }
             Store::Gcs => {
                 let gcs = match keys {
@@ -71,7 +73,7 @@ impl Location {
                 // Else the service account's JSON could name any address.
                 let gcs = gcs.with_base_url(endpoint.as_deref().unwrap_or(GCS));
                 let gcs = gcs.with_bucket_name(bucket).with_client_options(options).with_retry(retry);
-                Self::new(gcs.build().map_err(unusable)?, &format!("gs://{bucket}"), &place.prefix)
+                Self::in_bucket(gcs.build().map_err(unusable)?, &format!("gs://{bucket}"), &place.prefix)
             }
             Store::Azure => {
                 let azure = match keys {
@@ -86,7 +88,7 @@ impl Location {
                 };
                 let azure = endpoint.into_iter().fold(azure, MicrosoftAzureBuilder::with_endpoint);
                 let azure = azure.with_container_name(bucket).with_client_options(options).with_retry(retry);
-                Self::new(azure.build().map_err(unusable)?, &format!("az://{bucket}"), &place.prefix)
+                Self::in_bucket(azure.build().map_err(unusable)?, &format!("az://{bucket}"), &place.prefix)
             }
             Store::File | Store::Kopia => Err(Error::invalid("location.type: must be s3Compliant, gcs or azure here")),
         }
@@ -94,16 +96,30 @@ impl Location {
 
     pub fn in_folder(root: &std::path::Path, Place { bucket, prefix, .. }: &Place) -> Result<Self> {
         let files = LocalFileSystem::new_with_prefix(root)
-            .map_err(|_| Error::conflict(format!("--file-root: {} is no folder", root.display())))?;
-        let prefix = format!("{}/{}", bucket.trim_matches('/'), prefix.trim_matches('/'));
-        Self::new(files.with_fsync(true), &root.display().to_string(), &prefix)
+            .map_err(|_| Error::internal(format!("--file-root: {} is no folder", root.display())))?;
+        let prefix = parse_prefix(&format!("{}/{}", bucket.trim_matches('/'), prefix.trim_matches('/')))?;
+        Ok(Self {
+            staging: Staging::Folder(root.join(prefix.as_ref())),
+            address: address(&root.display().to_string(), &prefix),
+            store: Arc::new(PrefixStore::new(files.with_fsync(true), prefix)),
+            owner: None,
+        })
     }
 
-    fn new(store: impl ObjectStore, address: &str, prefix: &str) -> Result<Self> {
-        let prefix = parse(prefix.trim_matches('/')).map_err(|error| error.about("location"))?;
-        let address = format!("{address}/{prefix}").trim_end_matches('/').to_owned();
-        Ok(Self { store: Arc::new(PrefixStore::new(store, prefix)), address })
+    fn in_bucket(store: impl ObjectStore + MultipartStore, bucket: &str, prefix: &str) -> Result<Self> {
+        let prefix = parse_prefix(prefix)?;
+        let address = address(bucket, &prefix);
+        let store = Arc::new(PrefixStore::new(store, prefix));
+        Ok(Self { staging: Staging::Parts(store.clone()), store, address, owner: None })
     }
+}
+
+fn parse_prefix(prefix: &str) -> Result<Path> {
+    parse(prefix.trim_matches('/')).map_err(|error| error.about("location"))
+}
+
+fn address(base: &str, prefix: &Path) -> String {
+    format!("{base}/{prefix}").trim_end_matches('/').to_owned()
 }
 
 fn is_plain(c: char) -> bool {

@@ -8,10 +8,13 @@ use crate::api::resource::Resource;
 use crate::api::resource::id::{ResourceId, SECRET};
 use crate::archive::profile::{Credential, CredentialType, Profile, Store};
 use crate::error::{Error, Result};
+use crate::log::Log;
 use crate::resources::Kind;
 use crate::resources::Resources;
 
 pub struct Profiles {
+    /// Holds the notes of unfinished uploads.
+    pub log: Log,
     pub resources: Arc<Resources>,
     /// Without one, the type `file` is off.
     pub file_root: Option<PathBuf>,
@@ -30,7 +33,8 @@ impl Profiles {
 
     pub async fn open(&self, id: &ResourceId) -> Result<Location> {
         let (profile, secret) = self.read(id).await?;
-        self.connect(&profile, secret.as_ref()).map_err(|error| error.about(id))
+        let location = self.connect(&profile, secret.as_ref()).map_err(|error| error.about(id))?;
+        Ok(Location { owner: Some((self.log.clone(), id.clone())), ..location })
     }
 
     fn connect(&self, profile: &Profile, secret: Option<&Resource>) -> Result<Location> {

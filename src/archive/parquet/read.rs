@@ -21,6 +21,9 @@ use crate::filter::Filter;
 use crate::filter::query::TopicFilter;
 use crate::json::payload::Payload;
 
+/// What a decoded value takes beside its text.
+const VALUE_OVERHEAD_BYTES: i64 = 32;
+
 /// Part of a file.
 #[derive(Clone)]
 pub struct Piece {
@@ -75,6 +78,25 @@ impl Footer {
         })
     }
 
+    /// About how much memory the footer takes.
+    pub fn size(&self) -> usize {
+        self.tail.bytes.len() + self.metadata.memory_size()
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.metadata.num_row_groups()
+    }
+
+    /// About how much memory a row group's batches take. A text that is stored once can be in every row.
+    pub fn decoded_bytes(&self, number: usize) -> usize {
+        let Some(group) = self.metadata.row_groups().get(number) else { return 0 };
+        let plain = |chunk: &ColumnChunkMetaData| {
+            let texts = chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.uncompressed_size());
+            texts.saturating_add(chunk.num_values().saturating_mul(VALUE_OVERHEAD_BYTES))
+        };
+        group.columns().iter().map(plain).fold(0, i64::saturating_add).try_into().unwrap_or(0)
+    }
+
     /// By each group's Bloom filters, which the tail must hold.
     pub fn may_match(&self, filter: &Filter) -> Result<Vec<bool>> {
         let may_match = |group: &RowGroupMetaData| {
@@ -113,7 +135,7 @@ impl Footer {
                 namespace: text(&namespaces[row])?,
                 filter_keys,
                 index,
-                payload: Payload::from_stored(text(&payloads[row])?)?,
+                payload: Payload::from_stored(text(&payloads[row])?).map_err(damaged)?,
             };
             let last = batches.last().map_or(before, Batch::cursor);
             match batches.last_mut() {

@@ -11,22 +11,25 @@ use crate::api::resource::id::ResourceId;
 use crate::error::{Error, Result};
 use crate::event::batch::{Batch, Cursor};
 use crate::filter::{Filter, Mark};
-use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::objects::ObjectId;
-use crate::log::segment::{self, Segment};
+use crate::log::segment::Segment;
 
 /// Of the objects that list the files. Their names are their last positions, and sort as those do.
 pub const SEGMENT_KIND: &str = "ArchivedFile";
 
 const FROM_POSITION: &str =
-    "SELECT value FROM annals.objects WHERE kind = $1 AND namespace = '' AND name >= $2 ORDER BY name LIMIT 1";
+    "SELECT name, value FROM annals.objects WHERE kind = $1 AND namespace = '' AND name >= $2 ORDER BY name LIMIT 1";
 
 pub trait Archive: Send + Sync {
+    /// Fails unless the store has the file at its full size. If the file has changed, what is cached of it
+    /// is dropped, so that a reader who then takes all of it has checked the file, and not a copy.
+    fn revalidate<'a>(&'a self, segment: &'a Segment) -> BoxFuture<'a, Result<()>>;
+
     /// For each of the file's groups, false if none of its topics, types and keys can pass.
     fn may_match<'a>(&'a self, segment: &'a Segment, filter: &'a Filter) -> BoxFuture<'a, Result<Vec<bool>>>;
 
-    /// All the batches of one group.
+    /// All the batches of one group: one for each of its positions.
     fn group<'a>(&'a self, segment: &'a Segment, number: usize) -> BoxFuture<'a, Result<Arc<[Batch]>>>;
 }
 
@@ -34,11 +37,13 @@ pub fn segment_id(last: u64) -> ObjectId {
     ObjectId::new(SEGMENT_KIND, format!("{last:020}"))
 }
 
-fn parse(json: String) -> Result<Segment> {
-    match Payload::from_stored(json)?.parse()? {
-        segment @ Segment { format: segment::FORMAT, .. } => Ok(segment),
-        Segment { format, .. } => Err(Error::internal(format!("the archive is of format {format}: upgrade annals"))),
-    }
+/// Takes an object's name and value.
+fn parse((name, json): (String, String)) -> Result<Segment> {
+    let segment = Segment::parse(json.as_bytes()).and_then(|segment| {
+        let is_its_own = segment_id(segment.last().position).name == name;
+        if is_its_own { Ok(segment) } else { Err(Error::internal("the manifest is damaged: it ends elsewhere")) }
+    });
+    segment.map_err(|error| error.about(format_args!("the log's entry for the archived file *-{name}-*.parquet")))
 }
 
 impl Log {
@@ -53,31 +58,40 @@ impl Log {
 
     /// The first file that ends at or after this position.
     pub(crate) async fn segment_from(&self, position: u64) -> Result<Option<Segment>> {
-        let query = sqlx::query_scalar(FROM_POSITION).bind(SEGMENT_KIND).bind(segment_id(position).name);
+        let query = sqlx::query_as(FROM_POSITION).bind(SEGMENT_KIND).bind(segment_id(position).name);
         timed(query.fetch_optional(&self.database.pool)).await?.map(parse).transpose()
     }
 
-    pub(crate) async fn last_segment(&self) -> Result<Option<Segment>> {
-        let sql = "SELECT value FROM annals.objects WHERE kind = $1 AND namespace = '' ORDER BY name DESC LIMIT 1";
-        let query = sqlx::query_scalar(sql).bind(SEGMENT_KIND);
-        timed(query.fetch_optional(&self.database.pool)).await?.map(parse).transpose()
+    /// The newest files, from the last backwards.
+    pub(crate) async fn last_segments(&self, count: u32) -> Result<Vec<Segment>> {
+        let sql =
+            "SELECT name, value FROM annals.objects WHERE kind = $1 AND namespace = '' ORDER BY name DESC LIMIT $2";
+        let query = sqlx::query_as(sql).bind(SEGMENT_KIND).bind(i64::from(count));
+        timed(query.fetch_all(&self.database.pool)).await?.into_iter().map(parse).collect()
     }
 
     /// The Profiles that lead to the files.
     pub(crate) async fn archive_profiles(&self) -> Result<Vec<ResourceId>> {
+        let damaged =
+            |cause: &dyn std::fmt::Display| Error::internal(format!("the list of archived files is damaged: {cause}"));
         let sql = "SELECT DISTINCT value::json ->> 'Profile' FROM annals.objects WHERE kind = $1";
-        let found = timed(sqlx::query_scalar(sql).bind(SEGMENT_KIND).fetch_all(&self.database.pool)).await?;
-        found.into_iter().map(|json| Payload::from_stored(json)?.parse()).collect()
+        let found = timed(sqlx::query_scalar(sql).bind(SEGMENT_KIND).fetch_all(&self.database.pool)).await;
+        let found: Vec<String> = found.map_err(|error| if error.is_retryable() { error } else { damaged(&error) })?;
+        found.iter().map(|json| serde_json::from_str(json).map_err(|error| damaged(&error))).collect()
     }
 
     /// The file with this position, which was in the archive when the caller last looked.
     async fn segment_with(&self, position: u64) -> Result<Segment> {
         let segment = self.segment_from(position).await?.filter(|it| it.after.position < position);
-        let horizon = meta::bounds(&self.database.pool).await?.horizon;
-        if position <= horizon {
-            return Err(meta::pruned(horizon));
+        let meta::Bounds { horizon, floor, .. } = meta::bounds(&self.database.pool).await?;
+        match segment {
+            _ if position <= horizon => Err(meta::pruned(horizon)),
+            Some(segment) => Ok(segment),
+            None if position > floor => Err(meta::replaced(position)),
+            None => {
+                Err(Error::internal(format!("the list of archived files is damaged: it lacks position {position}")))
+            }
         }
-        segment.ok_or_else(|| meta::replaced(position))
     }
 
     pub(super) async fn archived_cursor(&self, position: u64) -> Result<Cursor> {
@@ -134,6 +148,9 @@ impl Log {
         let mut numbers = Vec::from_iter(segment.group_of(after + 1)..=segment.group_of(last));
         numbers.retain(|number| segment.groups[*number].may_match(filter));
         if !numbers.is_empty() {
+            if after == segment.after.position && order == Order::Ascending {
+                self.archive()?.revalidate(segment).await?;
+            }
             let may_match = self.archive()?.may_match(segment, filter).await?;
             numbers.retain(|number| may_match[*number]);
         }
