@@ -20,11 +20,11 @@ use super::history::{Delivery, Fate, History, Request, Tail};
 use crate::support::*;
 
 /// A writer hangs up after this, so its retry can meet its first attempt.
-const PATIENCE: Duration = Duration::from_secs(3);
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
-const TOPICS: [&str; 2] = ["Odd", "Even"];
+pub const PATIENCE: Duration = Duration::from_secs(3);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
+pub const TOPICS: [&str; 2] = ["Odd", "Even"];
 /// The key of the event at which tails stop.
-const LAST: &str = "last";
+pub const LAST: &str = "last";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Style {
@@ -41,6 +41,26 @@ enum Style {
 const WRITERS: [Style; 7] =
     [Style::Plain, Style::Plain, Style::Keyed, Style::Keyed, Style::Indexed, Style::Indexed, Style::Declarative];
 
+/// The clients' secrets. All are empty for servers without access control.
+#[derive(Default)]
+pub struct Tokens {
+    management: String,
+    writer: String,
+    /// May read only the first of the topics.
+    reader: String,
+}
+
+impl Tokens {
+    pub async fn issue(server: &Server) -> Self {
+        let write = ["source", "topic", "namespace"].map(|block| format!("{block} \"*\" {{ policy = \"write\" }}\n"));
+        Self {
+            management: server.token.clone(),
+            writer: server.token_with(&write.concat()).await,
+            reader: server.token_with(&format!("topic \"{}\" {{ policy = \"read\" }}", TOPICS[0])).await,
+        }
+    }
+}
+
 pub struct Clients {
     shared: Arc<Shared>,
     writers: Vec<JoinHandle<()>>,
@@ -50,6 +70,7 @@ pub struct Clients {
 
 struct Shared {
     addresses: Vec<String>,
+    tokens: Tokens,
     http: reqwest::Client,
     requests: Mutex<Vec<Request>>,
     /// Makes keys.
@@ -68,9 +89,10 @@ struct Draft {
 }
 
 impl Clients {
-    pub fn start(addresses: Vec<String>, database: Url, mut random: Rng) -> Self {
+    pub fn start(addresses: Vec<String>, tokens: Tokens, database: Url, mut random: Rng) -> Self {
         let shared = Arc::new(Shared {
             addresses,
+            tokens,
             http: http_client(),
             requests: Mutex::default(),
             events: AtomicUsize::default(),
@@ -107,13 +129,16 @@ impl Clients {
     pub async fn leave_mid_request(&self, server: usize, random: &mut Rng) {
         let address = self.shared.addresses[server].trim_start_matches("http://");
         let send = async |text: &str| TcpStream::connect(address).await.unwrap().write_all(text.as_bytes()).await;
+        let Tokens { writer, management, .. } = &self.shared.tokens;
+        let start =
+            |line: &str, token: &str| format!("{line} HTTP/1.1\r\nHost: localhost\r\nX-Nomad-Token: {token}\r\n");
         for _ in 0..20 {
             let (Draft { body, request }, is_whole) = (self.shared.draft(random, None), random.bool());
-            let head = format!("POST /v1/events HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n", body.len());
+            let head = format!("{}Content-Length: {}\r\n\r\n", start("POST /v1/events", writer), body.len());
             // What lacks only its last newline would parse.
             send(&format!("{head}{}", if is_whole { &body } else { body.trim_end() })).await.unwrap();
             self.shared.note(Request { fate: if is_whole { Fate::Unknown } else { Fate::Refused }, ..request });
-            send("GET /v1/event/stream?source=*&namespace=* HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+            send(&format!("{}\r\n", start("GET /v1/event/stream?source=*&namespace=*", management))).await.unwrap();
         }
     }
 
@@ -123,11 +148,12 @@ impl Clients {
             writer.unwrap();
         }
         // What a client has given up on may still be in a queue, and is then ahead of these.
-        let (shared, client) = (self.shared, |address| Client::new(address).unwrap());
-        for address in &shared.addresses {
-            client(address).append(&annals::Append::new([annals::Event::new("Flush", "", "")])).await.unwrap();
+        let shared = self.shared;
+        let client = |server| shared.client(server, &shared.tokens.management);
+        for server in 0..shared.addresses.len() {
+            client(server).append(&annals::Append::new([annals::Event::new("Flush", "", "")])).await.unwrap();
         }
-        let client = client(&shared.addresses[0]);
+        let client = client(0);
         let last = client.append(&annals::Append::new([annals::Event::new(TOPICS[0], "", LAST)])).await.unwrap();
         let mut log: Vec<_> = client.replay(Query::new()).try_collect().await.unwrap();
         log.retain(|batch| batch.position <= last.position);
@@ -145,6 +171,11 @@ impl Clients {
 }
 
 impl Shared {
+    fn client(&self, server: usize, token: &str) -> Client {
+        let client = Client::new(&self.addresses[server]).unwrap();
+        if token.is_empty() { client } else { client.with_token(token).unwrap() }
+    }
+
     async fn write(self: Arc<Self>, number: usize, mut random: Rng) {
         let mut index = 0;
         while !self.stop.is_cancelled() {
@@ -210,6 +241,7 @@ impl Shared {
 
     async fn post(&self, server: usize, body: &str, source: &str, key: Option<&str>) -> Fate {
         let request = self.http.post(format!("{}/v1/events?source={source}", self.addresses[server]));
+        let request = request.header("X-Nomad-Token", &self.tokens.writer);
         let request = key.into_iter().fold(request, |request, key| request.header("Idempotency-Key", key));
         let answer = async {
             let response = request.body(body.to_owned()).timeout(PATIENCE).send().await?;
@@ -229,15 +261,21 @@ impl Shared {
 
     async fn declare(&self, server: usize) -> Fate {
         let name = self.key();
-        let applier = Client::new(&self.addresses[server]).unwrap().applier().apply(config_map(&name, json!({})));
+        let applier = self.client(server, &self.tokens.writer).applier().apply(config_map(&name, json!({})));
         let request = self.request(vec![(name, None)]);
         let is_applied = matches!(timeout(PATIENCE, applier.run()).await, Ok(Ok(_)));
         self.note(Request { fate: if is_applied { Fate::Acknowledged(None) } else { Fate::Unknown }, ..request })
     }
 
     async fn tail(self: Arc<Self>, server: usize, topic: Option<&'static str>) -> Tail {
-        let query = topic.into_iter().fold(Query::new(), Query::topic);
-        let (mut batches, mut deliveries) = (Client::new(&self.addresses[server]).unwrap().tail(query), Vec::new());
+        let Tokens { management, reader, .. } = &self.tokens;
+        let mut batches = match topic {
+            None => self.client(server, management).tail(Query::new()),
+            // Here it is the token's rights that leave out the other topics.
+            Some(_) if server > 0 && !reader.is_empty() => self.client(server, reader).tail(Query::new()),
+            Some(topic) => self.client(server, reader).tail(Query::new().topic(topic)),
+        };
+        let mut deliveries = Vec::new();
         loop {
             let batch = match batches.next().await.unwrap() {
                 Ok(batch) => batch,
@@ -253,7 +291,8 @@ impl Shared {
 
     /// Reads on from its highest position in SQL, as an analyst's job would.
     async fn watch(self: Arc<Self>, database: Url) -> Vec<u64> {
-        let sql = "SELECT count(*), coalesce(max(position), $1) FROM annals.events WHERE position > $1 AND ord = 0";
+        let sql = "SELECT count(*), coalesce(max(position), $1), (SELECT min(position) - 1 FROM annals.events)
+                   FROM annals.events WHERE position > $1 AND ord = 0";
         let (mut seen, mut holes) = (0_i64, Vec::new());
         while !self.stop.is_cancelled() {
             sleep(RETRY_PAUSE).await;
@@ -262,7 +301,9 @@ impl Shared {
                 && let Ok(row) = connection.query_one(sql, &[&seen]).await
             {
                 let (count, highest): (i64, i64) = (row.get(0), row.get(1));
-                holes.extend((seen + count != highest).then_some(highest.cast_unsigned()));
+                // Retention may have passed it by.
+                let start = seen.max(row.get::<_, Option<i64>>(2).unwrap_or(0));
+                holes.extend((start + count != highest).then_some(highest.cast_unsigned()));
                 seen = highest;
                 sleep(RETRY_PAUSE).await;
             }

@@ -24,6 +24,40 @@ pub enum Violation {
     StateApartFromEvent,
     /// Promise 7.
     ChainBroken,
+
+    /// A request got a status that no fault explains.
+    WrongAnswer,
+
+    TokenRefused,
+    RevocationLost,
+    RevokedTokenWrote,
+    /// Its tail was sent an event from after the revocation.
+    RevokedTokenRead,
+    TokenApartFromEvent,
+
+    /// The log lacks, repeats or reorders a frame of the cluster.
+    RecordingDiffers,
+    NeedlessGap,
+
+    /// A consumer's page is no unbroken run of the log's matches.
+    PageDiffers,
+    ConsumerSkipped,
+    AcknowledgementLost,
+    WebhookDiffers,
+    SinkSkipped,
+    /// A frame came under two ids, or an id with other frames.
+    WebhookIdDiffers,
+
+    StateDiffers,
+    ViewDiffers,
+    SetAside,
+
+    /// A file does not start where the one before ends, or does not end in a batch of the log.
+    ArchiveBroken,
+    PrunedUnarchived,
+    FloorApartFromEvent,
+    FileMissing,
+    FileLeftOver,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,7 +79,7 @@ pub struct Request {
     pub fate: Fate,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Delivery {
     pub position: u64,
     hash: Hash,
@@ -63,12 +97,14 @@ impl Delivery {
     }
 }
 
+#[derive(Clone)]
 pub struct Tail {
     pub topic: Option<&'static str>,
     pub deliveries: Vec<Delivery>,
     pub failure: Option<annals::Error>,
 }
 
+#[derive(Clone)]
 pub struct History {
     pub requests: Vec<Request>,
     pub tails: Vec<Tail>,
@@ -80,7 +116,13 @@ pub struct History {
     pub state: BTreeSet<String>,
 }
 
-type Finding = (Violation, String);
+pub type Finding = (Violation, String);
+
+/// The events of a topic, each with its batch.
+pub fn events_of<'a>(log: &'a [Batch], topic: &'a str) -> impl Iterator<Item = (&'a Batch, &'a Event)> {
+    let events = log.iter().flat_map(|batch| batch.events.iter().map(move |event| (batch, event)));
+    events.filter(move |(_, event)| event.topic == topic)
+}
 
 impl History {
     pub fn violations(&self) -> Vec<Finding> {
@@ -98,8 +140,10 @@ impl History {
     }
 
     fn state_apart(&self) -> Vec<Finding> {
-        let events = self.log.iter().flat_map(|batch| &batch.events).filter(|event| event.topic == "Resource");
-        let logged: BTreeSet<_> = events.map(|event| event.key.clone()).collect();
+        let is_config_map =
+            |event: &Event| event.filter_keys.iter().flatten().next().is_some_and(|it| it == "ConfigMap");
+        let events = events_of(&self.log, "Resource").filter(|(_, event)| is_config_map(event));
+        let logged: BTreeSet<_> = events.map(|(_, event)| event.key.clone()).collect();
         logged.symmetric_difference(&self.state).map(|name| (Violation::StateApartFromEvent, name.clone())).collect()
     }
 

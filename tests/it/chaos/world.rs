@@ -17,6 +17,8 @@ pub struct World {
     /// For each server, one before each Postgres.
     proxies: Vec<[Proxy; 2]>,
     first_port: u16,
+    /// For every server.
+    flags: Vec<String>,
     /// Its transaction stays open through the faults that follow.
     pub analyst: Option<Connection>,
     pub poolers: [Pooler; 2],
@@ -26,7 +28,7 @@ pub struct World {
 }
 
 impl World {
-    pub async fn start() -> Self {
+    pub async fn start(flags: Vec<String>) -> Self {
         let disks = [Disk::mount(), Disk::mount()];
         let pair = Pair::start_in(disks.each_ref().map(Disk::path), Replication::Synchronous).await;
         // The standby comes first, so that it has to be passed over.
@@ -38,7 +40,7 @@ impl World {
         }));
         let proxies = proxies.await;
         let mut world =
-            Self { servers: Vec::new(), proxies, first_port: free_ports(), analyst: None, poolers, pair, disks };
+            Self { servers: Vec::new(), proxies, first_port: free_ports(), flags, analyst: None, poolers, pair, disks };
         world.servers = join_all((0..SERVERS).map(|number| world.start_server(number))).await;
         world
     }
@@ -47,11 +49,10 @@ impl World {
         let url = any_of(self.proxies[number].each_ref().map(|proxy| &proxy.url));
         let mut arguments = vec![format!("--listen=127.0.0.1:{}", self.first_port + number as u16)];
         arguments.extend((number == READS_FROM_STANDBY).then(|| format!("--read-database-url={url}")));
-        Server::listed(&url, &Vec::from_iter(arguments.iter().map(String::as_str))).await
-    }
-
-    pub fn addresses(&self) -> Vec<String> {
-        self.servers.iter().map(|server| server.url.clone()).collect()
+        let arguments = Vec::from_iter(arguments.iter().chain(&self.flags).map(String::as_str));
+        let mut server = Server::listed(&url, &arguments).await;
+        server.token = self.servers.first().map(|it| it.token.clone()).unwrap_or_default();
+        server
     }
 
     /// The primary, whichever that is, with nothing between.
