@@ -8,4 +8,6 @@ SELECT position, source, index, time, topic, type, key, namespace,
        payload AS payload_text,
        encode(hash, 'hex') AS hash
 FROM annals.log
-WHERE position > (SELECT floor FROM annals.meta);
+-- The planner takes a plain comparison to keep a third of the rows, and would read the whole primary key for it in
+-- every query. Of this form it expects nearly all rows, so the plans stay those of the bare table.
+WHERE nullif(position > (SELECT floor FROM annals.meta), false) IS NOT NULL;

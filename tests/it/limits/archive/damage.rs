@@ -52,7 +52,7 @@ async fn a_read_from_the_middle_of_a_file_that_is_cut_short_is_not_tried_again()
     let file = &archived(&shelved, "parquet")[0];
     let on_disk = std::fs::read(file).unwrap();
     let (key, in_bucket) = bucket.lock().unwrap().files.pop_last().unwrap();
-    for (damage, _) in &DAMAGES[..3] {
+    for (damage, _) in DAMAGES[..3].iter().rev() {
         std::fs::write(file, damage(&on_disk).unwrap()).unwrap();
         bucket.lock().unwrap().files.insert(key.clone(), damage(&in_bucket).unwrap());
         for (after, name) in [(5, name_of(file)), (15, key.rsplit('/').next().unwrap())] {
