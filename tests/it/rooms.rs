@@ -76,7 +76,8 @@ fn an_import_that_points_down_or_across_is_found() {
 
 #[test]
 fn only_the_log_has_sql_on_its_tables() {
-    let tables = "log|kept|at_hand|objects|meta|sources|epochs|receipts|turn|lease|cursors|followers|checkpoints";
+    let tables = "log|kept|at_hand|objects|meta|sources|epochs|receipts|turn|lease|cursors|followers|checkpoints|\
+                  deleted_objects|uploads";
     let pattern = Regex::new(&format!(r"annals\.({tables})\b")).unwrap();
     let (inside, outside): (Vec<_>, Vec<_>) = sources()
         .into_iter()
