@@ -38,9 +38,11 @@ pub const ALL: &[Case] = cases! {
     "a table with one cell of 60 KB, and an error of 100 MB" => wide_answers,
     "100 unread pages and 100 stalled replays" => unread_answers,
     "20 readers of one event of 60 MB" => large_readers,
+    "10 readers of archived events of 24 MB" => archive_readers,
     "200 tails with one pattern, and 200 with their own" => patterned_tails,
     "templates that nest, double and recurse" => templates,
-    "100 Sinks whose receiver never answers" => stuck_sinks,
+    "100 Sinks with a backlog, whose receiver never answers" => sinks_with_backlog,
+    "100 such Sinks on one event of 30 MB" => sinks_on_large_event,
     "40 slow queries and searches" => slow_reads,
 };
 
@@ -166,6 +168,20 @@ async fn large_readers(server: &Server) -> String {
     tally(join_all(reading).await)
 }
 
+async fn archive_readers(server: &Server) -> String {
+    let profile =
+        "{apiVersion: cr.kanister.io/v1alpha1, kind: Profile, metadata: {name: disk}, location: {type: file}}";
+    server.apply(profile).await.ok();
+    let mut positions = Vec::new();
+    for key in 0..10 {
+        positions.push(server.append(large_event(key, 24_000_000)).await["Position"].as_u64().unwrap());
+    }
+    server.complete(&format!("log prune -p disk -o through={}", positions[9])).await;
+    let reads =
+        positions.iter().map(async |at| server.get(&format!("/v1/events?after={}&limit=1", at - 1)).await.status);
+    tally(join_all(reads).await)
+}
+
 async fn patterned_tails(server: &Server) -> String {
     let patterns = (0..400).map(|number| if number < 200 { String::new() } else { format!("|^{number}$") });
     let opening = patterns.map(|more| {
@@ -199,10 +215,19 @@ async fn templates(server: &Server) -> String {
     format!("applies {}, and {failing} Sinks show an error", tally(statuses))
 }
 
+async fn sinks_with_backlog(server: &Server) -> String {
+    server.append(String::from_iter((0..100).map(|number| large_event(number, 100_000)))).await;
+    stuck_sinks(server).await
+}
+
+async fn sinks_on_large_event(server: &Server) -> String {
+    server.append(large_event("large", 30_000_000)).await;
+    stuck_sinks(server).await
+}
+
 async fn stuck_sinks(server: &Server) -> String {
     // It accepts connections, through its backlog, and never reads.
     let receiver = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    server.append(large_event("large", 8_000_000)).await;
     let mut statuses = Vec::new();
     for number in 0..100 {
         let spec =

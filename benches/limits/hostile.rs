@@ -22,7 +22,9 @@ const CASE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Returns whether the targets are met.
 pub async fn run(case: &Case) -> bool {
     let folder = open_temp_dir();
-    let mut server = Server::in_directory(folder.path(), &["--acl"]).await;
+    let files = open_temp_dir();
+    let mut server =
+        Server::in_directory(folder.path(), &["--acl", &format!("--file-root={}", files.path().display())]).await;
     server.token = server.post("/v1/acl/bootstrap", "").await.ok()["SecretID"].as_str().unwrap().to_owned();
     let bystanders = Bystanders::start(&server).await;
     let attack = async {

@@ -358,16 +358,16 @@ async fn neither_a_cursor_nor_silence_hides_what_a_token_lacks() {
     server
         .append(
             (0..2500)
-                .map(|number| job(if number == 1500 { "prod" } else { "hidden" }, &format!("{number:04}")))
+                .map(|number| job(if number % 2 == 0 { "prod" } else { "hidden" }, &format!("{number:04}")))
                 .collect::<String>(),
         )
         .await;
     let token = token_with(&server, "prod", READ_PROD).await;
     let state = get_as(&server, &token, "/v1/state?topic=Job").await.ok();
-    assert_eq!(state["Objects"][0]["Version"]["Key"], "1500");
+    assert_eq!(state["Objects"][0]["Version"]["Key"], "0000");
     assert_contains(
         &String::from_utf8(hex::decode(state["Next"].as_str().unwrap()).unwrap()).unwrap(),
-        r#""Key":"1500""#,
+        r#""Key":"1998""#,
     );
     get_as(&server, &token, "/v1/event/stream").await.refused(403, r#"nothing in the namespace "default""#);
 }

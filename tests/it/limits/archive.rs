@@ -4,7 +4,6 @@ mod classes;
 mod damage;
 mod leftovers;
 #[cfg(target_os = "linux")]
-mod memory;
 mod pruning;
 
 use std::path::PathBuf;

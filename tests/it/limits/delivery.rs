@@ -48,10 +48,3 @@ async fn apply_all(server: &Server, manifests: impl Iterator<Item = String>) {
 fn process_file(server: &Server, name: &str) -> String {
     std::fs::read_to_string(format!("/proc/{}/{name}", server.pid().as_raw_nonzero())).unwrap()
 }
-
-/// The most memory that the server has had so far, in MB.
-fn peak_megabytes(server: &Server) -> u64 {
-    let status = process_file(server, "status");
-    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1000
-}

@@ -1,6 +1,8 @@
 //! Requests that are costly, slow or never finished.
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use reqwest::Method;
 use serde_json::json;
 
@@ -80,13 +82,14 @@ async fn unfinished_bodies_without_a_token_stop_neither_appends_nor_logins() {
 #[tokio::test]
 async fn unfinished_appends_stop_no_small_one_and_give_way_to_large_ones() {
     let (server, _database) = Server::fresh().await;
-    let mut unfinished = unfinished_bodies(&server, "/v1/events").await;
+    let unfinished = unfinished_bodies(&server, "/v1/events").await;
     for number in 0..10 {
         server.append(large_event(number, 3000)).await;
     }
     let large = large_event("large", 2_000_000);
     until("a large append is taken", async || server.post("/v1/events", large.clone()).await.status == 200).await;
-    assert_contains(&unfinished.remove(0).rest().await, "arrive as slowly as this one");
+    let mut answers = FuturesUnordered::from_iter(unfinished.into_iter().map(RawClient::rest));
+    while !answers.next().await.expect("none has given way").contains("arrive as slowly as this one") {}
 }
 
 #[tokio::test]

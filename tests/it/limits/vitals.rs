@@ -76,13 +76,14 @@ async fn a_deposed_leader_stores_no_resume_state() {
     let database = TestDatabase::new().await;
     let _server = Server::on(&database.url, &["--nomad", &format!("prod={}", nomad.url)]).await;
     let first = nomad.subscription(0).await;
-    first.job(10, "a");
+    first.job(10, "the-job");
     until("the namespaces are noted", async || database.bearings("prod").await.contains("first")).await;
+    until("the job is stored", async || database.log_keys().await.contains("the-job")).await;
 
     database.depose_unnoticed().await;
     nomad.set("namespaces", 20, namespaces(&["first", "second"]));
     let second = nomad.subscription(10).await;
-    second.job(10, "a");
+    second.job(10, "the-job");
     until("it has tried to note the new one", async || database.has_tried_to_change_epochs().await).await;
     assert!(!database.bearings("prod").await.contains("second"));
 }

@@ -1,14 +1,15 @@
-//! What many Sinks and consumers cost in queries and in memory.
+//! What many Sinks and consumers cost in queries, and how they share memory.
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::relay::Relay;
-use super::{apply_all, peak_megabytes, until_projected, until_sink};
+use super::{apply_all, until_projected, until_sink};
 use crate::support::*;
 
 /// Counts are taken over this long. It is longer than any interval at which a Sink could poll.
@@ -121,7 +122,7 @@ async fn the_leader_reads_only_the_objects_that_change() {
 }
 
 #[tokio::test]
-async fn a_hundred_sinks_whose_receivers_hang_fit_in_memory_and_delay_no_other() {
+async fn a_hundred_sinks_whose_receivers_hang_delay_no_other() {
     let (server, _database) = Server::fresh().await;
     let mut hanging = Receiver::start().await;
     let mut alive = Receiver::start().await;
@@ -138,8 +139,6 @@ async fn a_hundred_sinks_whose_receivers_hang_fit_in_memory_and_delay_no_other()
         frames.extend(alive.next().await.frames());
     }
     assert!(frames.iter().map(position).eq(1..=100));
-    println!("{} MB", peak_megabytes(&server));
-    assert!(peak_megabytes(&server) < 400, "{} MB", peak_megabytes(&server));
 }
 
 #[tokio::test]
@@ -159,6 +158,7 @@ async fn large_batches_share_one_budget() {
     server.append(event("small")).await;
     assert_eq!(keys(&alive.next().await.frames()), ["small"]);
     until_sink(&server, "alive", |it| it["Lag"] == 0).await;
-    println!("{} MB", peak_megabytes(&server));
-    assert!(peak_megabytes(&server) < 400, "{} MB", peak_megabytes(&server));
+    let _first = in_time("a large delivery", deaf.accept()).await.unwrap();
+    let others = std::iter::from_fn(|| deaf.accept().now_or_never()).collect::<Vec<_>>();
+    assert!(others.len() < (64 << 20) / 6_000_000, "{} more deliveries are in memory", others.len());
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{peak_megabytes, process_file, until_error, until_sink};
+use super::{process_file, until_error, until_sink};
 use crate::support::*;
 
 fn chain() -> String {
@@ -71,7 +71,6 @@ async fn a_database_that_holds_such_templates_starts_and_names_the_limits() {
     until_error(&server, "chain", "over 1000 of else if").await;
     until_error(&server, "doubling", "print works on over 4 MiB").await;
     assert_contains(&server.fail("b a").await, "over 1000 of else if");
-    assert!(peak_megabytes(&server) < 300, "{} MB", peak_megabytes(&server));
 }
 
 #[tokio::test]
@@ -182,5 +181,4 @@ async fn an_event_that_is_too_much_alone_is_shortened_marked_and_counted() {
         );
     }
     server.until_metric("annals_sink_shortened_events_total", 2.0).await;
-    assert!(peak_megabytes(&server) < 300, "{} MB", peak_megabytes(&server));
 }
