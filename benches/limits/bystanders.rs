@@ -34,9 +34,9 @@ impl Bystanders {
     pub async fn start(server: &Server) -> Self {
         let stop = CancellationToken::new();
         let (opened, is_open) = tokio::sync::oneshot::channel();
-        let work = watch(server.url.clone(), server.token.clone(), opened, stop.clone());
+        let (url, token, stopped) = (server.url.clone(), server.token.clone(), stop.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let thread = std::thread::spawn(move || runtime.block_on(work));
+        let thread = std::thread::spawn(move || runtime.block_on(watch(url, token, opened, stopped)));
         is_open.await.unwrap();
         Self { stop, thread }
     }

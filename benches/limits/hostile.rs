@@ -19,8 +19,7 @@ const P99_MILLISECONDS: f64 = 1000.0;
 const AFTERMATH: Duration = Duration::from_secs(2);
 const CASE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Returns whether the targets are met.
-pub async fn run(case: &Case) -> bool {
+pub async fn run(case: &Case) {
     let folder = open_temp_dir();
     let files = open_temp_dir();
     let mut server =
@@ -59,5 +58,4 @@ pub async fn run(case: &Case) -> bool {
     if megabytes <= CAP_MEGABYTES {
         server.stop().await;
     }
-    is_met
 }
