@@ -40,6 +40,9 @@ pub const ALL: &[Case] = cases! {
     "20 readers of one event of 60 MB" => large_readers,
     "10 readers of archived events of 24 MB" => archive_readers,
     "200 tails with one pattern, and 200 with their own" => patterned_tails,
+    "1,000 tails that loop over one event of 400 KB" => looping_tails,
+    "100 unread tails that each get a part of 12 MB" => partial_tails,
+    "3,000 tails with filters of 4 KB" => wordy_tails,
     "templates that nest, double and recurse" => templates,
     "100 Sinks with a backlog, whose receiver never answers" => sinks_with_backlog,
     "100 such Sinks on one event of 30 MB" => sinks_on_large_event,
@@ -192,6 +195,35 @@ async fn patterned_tails(server: &Server) -> String {
     server.append(event("name")).await;
     sleep(SIEGE).await;
     tally(tails.iter().map(|tail| tail.status().as_u16()))
+}
+
+/// Opens tails that are never read, appends, and lets them sit.
+async fn besiege(server: &Server, count: usize, expression: &str, body: String) -> String {
+    let path = format!("/v1/event/stream?after=now&{}", filter_parameter(expression));
+    let mut tails = Vec::new();
+    for _ in 0..count {
+        let tail = RawClient::get(server, &path).await;
+        tail.until_answered().await;
+        tails.push(tail);
+    }
+    let open = server.metric("annals_tails").await - 1.0;
+    server.append(body).await;
+    sleep(SIEGE).await;
+    format!("{open} were let in")
+}
+
+async fn looping_tails(server: &Server) -> String {
+    let event = json!({"Topic": "List", "Payload": {"List": vec![1; 200_000]}});
+    besiege(server, 1000, "any Payload.List as x { x == 2 }", event.to_string()).await
+}
+
+async fn partial_tails(server: &Server) -> String {
+    let frame = format!(r#"{{"Events":[{},{}]}}"#, large_event("a", 12_000_000), event("b"));
+    besiege(server, 100, "Payload contains zz or Key == a", frame).await
+}
+
+async fn wordy_tails(server: &Server) -> String {
+    besiege(server, 3000, &vec!["Key==a"; 409].join(" or "), event("b")).await
 }
 
 async fn templates(server: &Server) -> String {

@@ -44,7 +44,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a server, with a private Postgres or on your own
-    Serve(serve::Options),
+    Serve(Box<serve::Options>),
     /// Append the frames in files or standard input; safe to run again
     Import(import::Options),
     /// Print the stored events that match, and end
@@ -169,7 +169,7 @@ async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
             .init();
     }
     match command {
-        Command::Serve(options) => serve::run(options, matches.subcommand_matches("serve").unwrap_or(matches)).await,
+        Command::Serve(options) => serve::run(*options, matches.subcommand_matches("serve").unwrap_or(matches)).await,
         Command::Import(options) => import::run(options).await,
         Command::Replay(options) => read::replay(options).await,
         Command::Tail(options) => read::tail(options).await,

@@ -8,6 +8,7 @@ use super::spec::Spec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Cursor;
 use crate::event::limits::{DELIVERY_BYTES, PAGE_DEFAULT_BATCHES, PAGE_SEARCH};
+use crate::filter::query::Query;
 use crate::log::Log;
 use crate::log::read::subscription::{Line, Subscription};
 
@@ -26,7 +27,8 @@ pub struct Backlog {
 
 impl Backlog {
     pub async fn after(log: &Log, spec: &Spec, position: u64) -> Result<Self> {
-        let selection = log.select(spec.filter()?.or_everything().after(position), None).await.map_err(explain)?;
+        let query = Query::from_stored_filter(spec.query.trim()).await.map_err(|error| error.about("spec.query"))?;
+        let selection = log.select(query.or_everything().after(position), None).await.map_err(explain)?;
         Ok(Self { tail: log.follow(selection), lines: Vec::new(), is_cut: false, found_at: Instant::now() })
     }
 

@@ -137,7 +137,7 @@ impl<'a> Consumer<'a> {
     pub async fn rewind(&self, start: Query) -> Result<()> {
         self.change("ConsumerRewound", async |before: Option<Definition>| {
             let before = before.ok_or_else(|| self.missing())?;
-            let own = Query::from_filter(&before.query)?.source.filter(|source| source != ANY);
+            let own = Query::from_stored_filter(&before.query).await?.source.filter(|source| source != ANY);
             let start = self.position_before(Query { source: start.source.clone().or(own), ..start.clone() }).await?;
             Ok(Some(Definition { start, cursor: uuid::Uuid::new_v4(), ..before }))
         })
@@ -219,7 +219,7 @@ impl<'a> Consumer<'a> {
         let mut long_lease = LongLease((!left().is_zero()).then(|| (self.log.clone(), cursor.clone(), claim.clone())));
         let leased = self.log.lease_cursor(&cursor, &waiting_claim()).await;
         let mut position = leased.map_err(|error| self.about(error))?;
-        let query = Query::from_filter(&definition.query)?.or_everything().after(position);
+        let query = Query::from_stored_filter(&definition.query).await?.or_everything().after(position);
         let selection = self.log.select(query, self.caller.gate()).await.map_err(|error| self.about(error))?;
         let mut tail = if left().is_zero() { self.log.replay(selection) } else { self.log.follow(selection) };
         loop {

@@ -57,8 +57,9 @@ impl Batch {
         Cursor { position: self.position, hash: self.hash }
     }
 
-    /// A copy with other events.
-    pub(crate) fn with_events(&self, events: Vec<Event>) -> Self {
+    /// A copy with only the events at these places.
+    pub(crate) fn part(&self, places: &[usize]) -> Self {
+        let events = places.iter().map(|place| self.events[*place].clone()).collect();
         Self { events, source: self.source.clone(), actor: self.actor.clone(), ..*self }
     }
 }

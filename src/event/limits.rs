@@ -30,6 +30,8 @@ pub const EXPRESSION_BYTES: usize = 4096;
 pub const EXPRESSION_DEPTH: usize = 32;
 /// All of an expression's regular expressions, compiled.
 pub const PATTERN_BYTES: usize = 4 * MIB;
+/// Classes such as `\pL` in those of an expression's patterns that ignore case.
+pub const FOLDED_CLASSES: usize = 32;
 /// The regular expressions of all of a server's readers. One that several use counts once.
 pub const ALL_PATTERN_BYTES: usize = 48 * MIB;
 

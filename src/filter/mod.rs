@@ -14,7 +14,7 @@ use self::query::TopicFilter;
 use crate::error::Result;
 use crate::event::Event;
 use crate::event::batch::Batch;
-use crate::work::{OutOfSteps, Steps};
+use crate::work::{OutOfSteps, Steps, Workers};
 
 /// What a reader may see. Access control implements it, so that the code which reads knows nothing of policies.
 pub trait ReadRights: Debug + Send + Sync {
@@ -68,7 +68,20 @@ pub struct Filter {
 pub enum FilterMatch {
     Nothing,
     Whole,
-    Part(Batch),
+    /// The events at these places.
+    Part(Vec<usize>),
+}
+
+/// Runs work that parses a query string. If that may compile patterns, which can take a tenth of a second, it runs off
+/// the async threads.
+pub async fn parse_aside<T: Send + 'static>(
+    query: &str,
+    parse: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    static COMPILERS: Workers = Workers::new(2);
+    let mut given = url::form_urlencoded::parse(query.as_bytes());
+    let has_patterns = given.any(|(name, value)| name == "filter" && value.contains("matches"));
+    if has_patterns { COMPILERS.run(|_| parse()).await } else { parse() }
 }
 
 impl Filter {
@@ -77,25 +90,17 @@ impl Filter {
             return Ok(FilterMatch::Nothing);
         }
         let mut passed = Vec::new();
-        for event in &batch.events {
+        for (place, event) in batch.events.iter().enumerate() {
             let is_allowed = self.rights.as_ref().is_none_or(|rights| rights.may_read_event(&batch.source, event));
             if is_allowed && self.matches(event, steps)? {
-                passed.push(event);
+                passed.push(place);
             }
         }
         Ok(match passed.len() {
             0 => FilterMatch::Nothing,
             all if all == batch.events.len() => FilterMatch::Whole,
-            _ => FilterMatch::Part(batch.with_events(passed.into_iter().cloned().collect())),
+            _ => FilterMatch::Part(passed),
         })
-    }
-
-    /// A cheap look, which goes by the batch's header and its topics alone.
-    pub fn may_match(&self, batch: &Batch) -> bool {
-        let is_wanted =
-            |event: &Event| self.topics.iter().any(|it| it.topic.as_ref().is_none_or(|it| *it == event.topic));
-        // A batch of many events is not searched.
-        self.admits(batch) && (self.topics.is_empty() || batch.events.len() > 64 || batch.events.iter().any(is_wanted))
     }
 
     /// Whether the batch shows that its source has gone past `last`, so that nothing more can match.

@@ -141,6 +141,12 @@ impl Query {
         Ok(query)
     }
 
+    /// As [`from_filter`](Self::from_filter), for a server, whose async threads must not wait for it.
+    pub(crate) async fn from_stored_filter(text: &str) -> Result<Self> {
+        let own = text.to_owned();
+        super::parse_aside(text, move || Self::from_filter(&own)).await
+    }
+
     /// Its [`FILTERS`](Self::FILTERS) as a query string, escaped no more than it must be.
     pub(crate) fn to_filter(&self) -> String {
         const SPECIAL: &AsciiSet = &CONTROLS.add(b'&').add(b'%').add(b'+');

@@ -11,7 +11,7 @@ use axum::http::header::ACCEPT_ENCODING;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::body::Received;
@@ -20,14 +20,19 @@ use super::connections::Connection;
 use super::error::Failure;
 use super::outgoing::{self, Using};
 use super::{App, Finite, access};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::MIB;
 use crate::log::read::budget::Seats;
 
 const PUBLIC_BODY_BYTES: usize = MIB;
 const PUBLIC_BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// What the requests in progress may hold together for their URLs and headers.
+const HEAD_BYTES: usize = 64 * MIB;
+/// One that holds no more for them takes none of that.
+const FREE_HEAD_BYTES: usize = 8 * 1024;
 
 pub struct Admission {
+    head_bytes: Arc<Semaphore>,
     /// With HTTP/2, the limit of connections does not bound them.
     requests: Seats,
     public_requests: Seats,
@@ -43,6 +48,7 @@ pub struct Admission {
 impl Default for Admission {
     fn default() -> Self {
         Self {
+            head_bytes: Arc::new(Semaphore::new(HEAD_BYTES)),
             requests: Seats::new(40_000, "requests"),
             public_requests: Seats::new(8192, "requests without a token"),
             public_bodies: Budget::new("requests without a token", PUBLIC_BODY_BYTES, 4 * MIB),
@@ -68,7 +74,7 @@ pub async fn admit(
     let caller = access::identify(&app, request.headers()).await?;
     request.extensions_mut().insert(caller);
     let _request = app.admission.requests.try_take()?;
-    let using = Using::start(&connection);
+    let using = Using::start(&connection, head_share(&app, &request)?);
     let _seat = seat(&app, request.method(), route.as_str()).await?;
     let takes_compression = request.headers().contains_key(ACCEPT_ENCODING);
     let mut response = next.run(request).await;
@@ -82,6 +88,22 @@ pub async fn admit(
     }
     response.extensions_mut().insert(using);
     Ok(response)
+}
+
+/// A stream holds its request's head for as long as it lasts: in the connection's buffer, and parsed. The tree of an
+/// expression takes many times its text.
+fn head_share(app: &App, request: &Request) -> Result<Option<OwnedSemaphorePermit>> {
+    let query = request.uri().query().unwrap_or_default();
+    let filters = url::form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| name == "filter");
+    let filter_bytes: usize = filters.map(|(_, value)| value.len()).sum();
+    let header_bytes: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    let bytes = header_bytes + 3 * query.len() + 16 * filter_bytes;
+    let share =
+        (bytes > FREE_HEAD_BYTES).then(|| app.admission.head_bytes.clone().try_acquire_many_owned(bytes as u32));
+    share.transpose().map_err(|_| {
+        let limit = HEAD_BYTES / MIB;
+        Error::new(ErrorKind::Busy, format!("the requests with long URLs or headers have their limit of {limit} MiB"))
+    })
 }
 
 /// Waits until there is memory for the answer. A read of the log does that itself, before each of its steps.

@@ -7,11 +7,8 @@ use axum::http::request::Parts;
 
 use super::error::Failure;
 use crate::error::{Error, Result};
+use crate::filter::parse_aside;
 use crate::filter::query::read_parameters;
-use crate::work::Workers;
-
-/// To compile the patterns of a filter can take a tenth of a second.
-static COMPILERS: Workers = Workers::new(1);
 
 /// The query parameters of one route.
 pub trait QueryParameters: Default + Send + 'static {
@@ -48,12 +45,8 @@ impl<T: QueryParameters, S: Sync> FromRequestParts<S> for Params<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
-        let mut given = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        if !given.any(|(name, value)| name == "filter" && value.contains("matches")) {
-            return Ok(Self(T::read(&parts.uri)?));
-        }
         let uri = parts.uri.clone();
-        Ok(Self(COMPILERS.run(move |_| T::read(&uri)).await?))
+        Ok(Self(parse_aside(parts.uri.query().unwrap_or_default(), move || T::read(&uri)).await?))
     }
 }
 

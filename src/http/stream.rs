@@ -3,6 +3,7 @@
 //! Nomad's clients parse every line as a frame or `{}`, and take a clean end for completeness. So
 //! no other line is sent unless the client asks, and a stream that fails is cut.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ use crate::api::answers::{End, Progress};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Batch;
 use crate::filter::query::{After, Query, switch};
+use crate::log::read::budget::SHARED_LINE_BYTES;
 use crate::log::read::subscription::{Line, Subscription};
 
 /// Open streams and waiting pages together.
@@ -92,6 +94,7 @@ async fn open(app: &App, caller: &Caller, parameters: StreamParameters, headers:
         progress: progress.unwrap_or(false),
         next_heartbeat: Instant::now(),
         phase: Phase::Open,
+        queued: VecDeque::new(),
         stopping: app.stopping.clone(),
         _permit: permit,
     };
@@ -123,6 +126,8 @@ struct Sender {
     progress: bool,
     next_heartbeat: Instant,
     phase: Phase,
+    /// Chunks that go out before anything else.
+    queued: VecDeque<Bytes>,
     stopping: CancellationToken,
     _permit: OwnedSemaphorePermit,
 }
@@ -135,6 +140,9 @@ enum Phase {
 
 impl Sender {
     async fn next(&mut self) -> Option<Result<Bytes>> {
+        if let Some(chunk) = self.queued.pop_front() {
+            return Some(Ok(chunk));
+        }
         loop {
             let (end, phase) = match &self.phase {
                 Phase::Complete => return None,
@@ -171,9 +179,15 @@ impl Sender {
         }
     }
 
-    fn frames(&self, lines: Vec<Line>) -> Bytes {
-        if let ([line], false) = (&lines[..], self.sse) {
-            return line.text.clone();
+    fn frames(&mut self, mut lines: Vec<Line>) -> Bytes {
+        // A line that other tails share is not copied.
+        match (&mut lines[..], self.sse) {
+            ([line], false) => return std::mem::take(&mut line.text),
+            ([Line { position, text }], true) if text.len() > SHARED_LINE_BYTES && !text.is_unique() => {
+                self.queued.extend([std::mem::take(text), Bytes::from_static(b"\n")]);
+                return format!("id: {position}\ndata: ").into();
+            }
+            _ => {}
         }
         let mut chunk = Vec::with_capacity(lines.iter().map(|line| line.text.len() + 32).sum());
         for Line { position, text } in lines {

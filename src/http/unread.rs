@@ -26,12 +26,26 @@ pub async fn discard<F: Future<Output = Response>>(request: Request, next: impl 
     }
     let patience = if request.body().size_hint().exact().is_some() { PATIENCE } else { PAUSE };
     let is_coming = !request.headers().contains_key(EXPECT);
+    // These take no body, and may wait for minutes, during which it would fill the connection's buffers.
+    let is_fetch = request.uri().path().strip_prefix("/v1/consumers/").is_some_and(|rest| rest.ends_with("/fetch"));
+    if request.method().is_safe() || is_fetch {
+        let (head, body) = request.into_parts();
+        if is_coming {
+            drain(body, patience).await;
+        }
+        return next(Request::from_parts(head, Body::empty())).await;
+    }
     let (owner, mut returned) = oneshot::channel();
     let response = next(request.map(|body| Body::new(Lent { body, is_coming, owner: Some(owner) }))).await;
-    if let Ok(mut rest) = returned.try_recv().map(Body::into_data_stream) {
-        _ = timeout(patience, async { while let Ok(Some(Ok(_))) = timeout(PAUSE, rest.next()).await {} }).await;
+    if let Ok(rest) = returned.try_recv() {
+        drain(rest, patience).await;
     }
     response
+}
+
+async fn drain(body: Body, patience: Duration) {
+    let mut rest = body.into_data_stream();
+    _ = timeout(patience, async { while let Ok(Some(Ok(_))) = timeout(PAUSE, rest.next()).await {} }).await;
 }
 
 /// A body that goes back to its owner if it is dropped while more is coming.

@@ -5,7 +5,7 @@
 //! the error, and the others go on.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::metrics::Metrics;
+use super::read::budget::{Charge, ReadBudget, SHARED_LINE_BYTES};
 use super::read::meta;
 use super::read::scan::{self, Order};
 use crate::error::{Error, ErrorKind, Result};
@@ -38,9 +39,40 @@ const PAUSE_PER_TAIL: Duration = Duration::from_micros(25);
 pub struct Entry {
     pub batch: Batch,
     pub line: Bytes,
+    /// Present if the line is long.
+    pinned: Option<Pinned>,
+}
+
+/// What a line counts against the budget for reads, from when the ring drops it until its last reader does.
+type Pinned = Arc<OnceLock<Charge>>;
+
+struct LongLine {
+    text: Bytes,
+    _pinned: Pinned,
+}
+
+impl AsRef<[u8]> for LongLine {
+    fn as_ref(&self) -> &[u8] {
+        &self.text
+    }
 }
 
 impl Entry {
+    fn new(batch: Batch) -> Self {
+        let text = batch.to_line();
+        if text.len() <= SHARED_LINE_BYTES {
+            return Self { batch, line: text, pinned: None };
+        }
+        let pinned = Pinned::default();
+        Self { batch, line: Bytes::from_owner(LongLine { text, _pinned: pinned.clone() }), pinned: Some(pinned) }
+    }
+
+    fn leave_ring(&self, budget: &Arc<ReadBudget>) {
+        if let Some(pinned) = &self.pinned {
+            pinned.get_or_init(|| budget.charge(self.line.len()));
+        }
+    }
+
     fn size(&self) -> usize {
         self.batch.size() + self.line.len()
     }
@@ -64,13 +96,17 @@ impl Ring {
         Some(self.entries.range(self.entries.len().checked_sub(count)?..))
     }
 
-    fn push(&mut self, entry: Entry) {
+    fn push(&mut self, entry: Entry, budget: &Arc<ReadBudget>) {
         self.head = entry.batch.cursor();
         self.bytes += entry.size();
         self.entries.push_back(Arc::new(entry));
         // The newest stays however large it is, or every tail would fetch its own copy.
-        while self.bytes > RING_BYTES && self.entries.len() > 1 {
-            self.bytes -= self.entries.pop_front().map_or(0, |oldest| oldest.size());
+        while self.bytes > RING_BYTES
+            && self.entries.len() > 1
+            && let Some(oldest) = self.entries.pop_front()
+        {
+            self.bytes -= oldest.size();
+            oldest.leave_ring(budget);
         }
     }
 }
@@ -83,11 +119,12 @@ pub struct Feed {
     failure: watch::Sender<Option<Error>>,
     woken: Notify,
     subscribed: Notify,
+    budget: Arc<ReadBudget>,
     metrics: Arc<Metrics>,
 }
 
 impl Feed {
-    pub fn new(head: Cursor, metrics: Arc<Metrics>) -> Self {
+    pub fn new(head: Cursor, budget: Arc<ReadBudget>, metrics: Arc<Metrics>) -> Self {
         metrics.head.set(head.position.cast_signed());
         let ring = watch::Sender::new(Ring { head, ..Ring::default() });
         Self {
@@ -96,6 +133,7 @@ impl Feed {
             failure: watch::Sender::default(),
             woken: Notify::new(),
             subscribed: Notify::new(),
+            budget,
             metrics,
         }
     }
@@ -203,9 +241,8 @@ impl Feed {
                     read => read?,
                 };
                 if continues(cursor, &read.batches) {
-                    let entries: Vec<_> =
-                        read.batches.into_iter().map(|batch| Entry { line: batch.to_line(), batch }).collect();
-                    self.ring.send_modify(|ring| entries.into_iter().for_each(|entry| ring.push(entry)));
+                    let entries: Vec<_> = read.batches.into_iter().map(Entry::new).collect();
+                    self.ring.send_modify(|ring| entries.into_iter().for_each(|entry| ring.push(entry, &self.budget)));
                     if read.complete {
                         return Ok(());
                     }
@@ -229,6 +266,7 @@ impl Feed {
     }
 
     fn start_anew(&self, head: Cursor) {
+        self.ring.borrow().entries.iter().for_each(|entry| entry.leave_ring(&self.budget));
         self.ring.send_modify(|ring| *ring = Ring { head, generation: ring.generation + 1, ..Ring::default() });
     }
 

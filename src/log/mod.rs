@@ -96,7 +96,9 @@ impl Log {
     pub async fn open(settings: &Settings, poll_interval: Duration) -> Result<Self> {
         let database = Database::open(settings).await?;
         let (metrics, tasks, closing) = (Arc::new(Metrics::new()), TaskTracker::new(), CancellationToken::new());
-        let feed = Arc::new(Feed::new(read::meta::bounds(&database.pool).await?.head, metrics.clone()));
+        let read_budget = Arc::<ReadBudget>::default();
+        let head = read::meta::bounds(&database.pool).await?.head;
+        let feed = Arc::new(Feed::new(head, read_budget.clone(), metrics.clone()));
         let (writer, queue, commits) = write::Writer::new(database.clone(), feed.clone(), metrics.clone());
         let vitals = Vitals::default();
         tasks.spawn(vitals.spawn("writer", writer.run(closing.clone()))?);
@@ -111,7 +113,7 @@ impl Log {
             archive: None,
             standby: None,
             reads_ahead: Arc::new(Semaphore::new(read::subscription::READS_AHEAD)),
-            read_budget: Arc::default(),
+            read_budget,
             vitals,
             metrics,
             tasks,

@@ -2,6 +2,7 @@
 //! reference.
 
 mod eval;
+mod folding;
 mod lex;
 mod parse;
 mod pattern;
@@ -288,6 +289,8 @@ mod tests {
         }
         let large = |count| vec![r"Key matches `\w{20}`"; count].join(" or ").parse::<Expression>();
         assert!(large(1).is_ok() && large(100).unwrap_err().to_string().contains("past the limit of 4 MiB"));
+        let folded = format!("Key matches `(?i){}`", r"\p{Any}".repeat(570)).parse::<Expression>().unwrap_err();
+        assert!(folded.to_string().contains("the limit of 32 wide classes"), "{folded}");
         let deep = "(".repeat(2000).parse::<Expression>().unwrap_err();
         assert!(deep.to_string().contains("deeper than the limit of 32"), "{deep}");
     }

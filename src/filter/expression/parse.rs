@@ -14,6 +14,7 @@
 
 use std::sync::Arc;
 
+use super::folding::folded_classes;
 use super::lex::{self, Token};
 use super::pattern::Pattern;
 use super::{Binding, Literal, Node, Root, Selector, Test};
@@ -43,23 +44,30 @@ struct Parser<'a> {
     scopes: Vec<Vec<(&'a str, Binding)>>,
     pattern_bytes: usize,
     new_pattern_bytes: usize,
+    folded_classes: usize,
 }
 
 impl<'a> Parser<'a> {
     fn or(&mut self) -> Result<Node> {
-        self.list("or", Self::and).map(Node::Or)
+        self.list("or", Self::and, Node::Or)
     }
 
     fn and(&mut self) -> Result<Node> {
-        self.list("and", Self::unary).map(Node::And)
+        self.list("and", Self::unary, Node::And)
     }
 
-    fn list(&mut self, separator: &str, item: fn(&mut Self) -> Result<Node>) -> Result<Vec<Node>> {
+    fn list(
+        &mut self,
+        separator: &str,
+        item: fn(&mut Self) -> Result<Node>,
+        join: fn(Vec<Node>) -> Node,
+    ) -> Result<Node> {
         let mut nodes = vec![item(self)?];
         while self.take(separator) {
             nodes.push(item(self)?);
         }
-        Ok(nodes)
+        nodes.shrink_to_fit();
+        Ok(if nodes.len() == 1 { nodes.remove(0) } else { join(nodes) })
     }
 
     fn unary(&mut self) -> Result<Node> {
@@ -206,7 +214,15 @@ impl<'a> Parser<'a> {
 
     fn pattern(&mut self) -> Result<Arc<Pattern>> {
         let start = self.next;
-        let pattern = Pattern::shared(&self.literal()?.text, limits::PATTERN_BYTES.saturating_sub(self.pattern_bytes));
+        let text = self.literal()?.text;
+        self.folded_classes += folded_classes(&text);
+        if self.folded_classes > limits::FOLDED_CLASSES {
+            let limit = limits::FOLDED_CLASSES;
+            return Err(
+                self.error(start, format_args!("the patterns are past the limit of {limit} wide classes with (?i)"))
+            );
+        }
+        let pattern = Pattern::shared(&text, limits::PATTERN_BYTES.saturating_sub(self.pattern_bytes));
         let pattern = pattern.map_err(|cause| self.error(start, format_args!("the pattern is invalid: {cause}")))?;
         self.pattern_bytes += pattern.size();
         if Arc::strong_count(&pattern) == 1 {

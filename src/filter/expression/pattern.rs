@@ -9,8 +9,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
 use regex_automata::Input;
 use regex_automata::hybrid::dfa::{Cache, DFA};
-use regex_automata::nfa::thompson::pikevm::PikeVM;
-use regex_automata::nfa::thompson::{NFA, WhichCaptures};
+use regex_automata::nfa::thompson::{NFA, State, WhichCaptures};
 use regex_syntax::hir::{Hir, HirKind};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -20,7 +19,7 @@ use crate::work::{OutOfSteps, Steps};
 /// The states that one search keeps. Past this, it forgets them and builds them again.
 const CACHE_BYTES: usize = MIB;
 /// What it costs to follow one place in a pattern over one byte, where reading a byte costs 1.
-const STEPS_PER_PLACE: usize = 8;
+const STEPS_PER_PLACE: usize = 6;
 
 /// The patterns that are in use, by their text.
 static COMPILED: LazyLock<Mutex<HashMap<String, Weak<Pattern>>>> = LazyLock::new(Mutex::default);
@@ -63,7 +62,7 @@ impl Pattern {
             // A syntax error comes as a drawing, whose last line is the cause.
             error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
         })?;
-        let config = NFA::config().nfa_size_limit(Some(max_bytes)).which_captures(WhichCaptures::Implicit);
+        let config = NFA::config().nfa_size_limit(Some(max_bytes)).which_captures(WhichCaptures::None);
         let nfa = NFA::compiler().configure(config).build_from_hir(&syntax);
         let nfa = nfa.map_err(|error| error.size_limit().map_or_else(|| error.to_string(), |_| too_large()))?;
         let config = DFA::config().cache_capacity(CACHE_BYTES).skip_cache_capacity_check(true);
@@ -124,12 +123,39 @@ impl Pattern {
         Ok(self.dfa.next_eoi_state(cache, state).ok().map(|last| last.is_match()))
     }
 
-    /// The slow way, which cannot be stopped, and so is paid for in advance.
+    /// Follows every place in the pattern that the text has reached, byte by byte. It is some times slower than a DFA.
     fn simulate(&self, text: &str, steps: &mut Steps) -> Result<bool, OutOfSteps> {
         let nfa = self.dfa.get_nfa();
-        steps.take((text.len() * STEPS_PER_PLACE).saturating_mul(self.places).saturating_add(nfa.states().len()))?;
-        let machine = PikeVM::new_from_nfa(nfa.clone()).expect("the tables of Unicode are built in");
-        Ok(machine.is_match(&mut machine.create_cache(), text))
+        steps.take(nfa.states().len())?;
+        let mut visited_at = vec![usize::MAX; nfa.states().len()];
+        let mut current = vec![nfa.start_unanchored()];
+        let mut next = Vec::new();
+        for at in 0..=text.len() {
+            let byte = text.as_bytes().get(at).copied();
+            while let Some(id) = current.pop() {
+                if std::mem::replace(&mut visited_at[id.as_usize()], at) == at {
+                    continue;
+                }
+                steps.take(STEPS_PER_PLACE)?;
+                match nfa.state(id) {
+                    State::ByteRange { trans } => {
+                        next.extend(byte.filter(|it| trans.matches_byte(*it)).map(|_| trans.next))
+                    }
+                    State::Sparse(ranges) => next.extend(byte.and_then(|it| ranges.matches_byte(it))),
+                    State::Dense(table) => next.extend(byte.and_then(|it| table.matches_byte(it))),
+                    State::Look { look, next: after } => {
+                        current.extend(nfa.look_matcher().matches(*look, text.as_bytes(), at).then_some(*after));
+                    }
+                    State::Union { alternates } => current.extend(alternates),
+                    State::BinaryUnion { alt1, alt2 } => current.extend([alt1, alt2]),
+                    State::Capture { next: after, .. } => current.push(*after),
+                    State::Match { .. } if text.is_char_boundary(at) => return Ok(true),
+                    State::Match { .. } | State::Fail => {}
+                }
+            }
+            std::mem::swap(&mut current, &mut next);
+        }
+        Ok(false)
     }
 }
 
@@ -187,6 +213,13 @@ mod tests {
             |pattern| Pattern::shared(pattern, PATTERN_BYTES).unwrap().is_match(&text, &mut Steps::new(1_000_000));
         assert_eq!(search(r"\w{1,63}@example"), Ok(false));
         assert_eq!(search("a[ab]{5000}c"), Err(OutOfSteps));
+    }
+
+    #[test]
+    fn a_word_boundary_beside_other_than_ascii_costs_by_the_places_that_are_reached() {
+        let text = format!("é {}{}", "some words ".repeat(10_000), "a".repeat(64));
+        let pattern = Pattern::shared(r"\b[0-9a-f]{64}\b", PATTERN_BYTES).unwrap();
+        assert_eq!(pattern.is_match(&text, &mut Steps::new(40 * text.len() as u64)), Ok(true));
     }
 
     proptest! {

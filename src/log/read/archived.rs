@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::scan::{Order, READ_BYTES, Read};
+use super::scan::{Order, Read};
 use super::{meta, timed};
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, Result};
@@ -164,7 +164,7 @@ impl Log {
         }
         let mut bytes = 0;
         let fitting = wanted.iter().take_while(|batch| {
-            let fits = bytes < READ_BYTES;
+            let fits = bytes < self.read_budget.step_bytes();
             bytes += batch.size();
             fits
         });

@@ -11,11 +11,16 @@ use std::time::Duration;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::scan::Read;
+use super::scan::{READ_BYTES, Read};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::MIB;
 
 const BYTES: usize = 96 * MIB;
+/// While no more than this is used, readers take full steps.
+const EASY_BYTES: usize = 16 * MIB;
+pub(super) const MIN_STEP_BYTES: usize = 16 * 1024;
+/// Readers may share a line of the feed that is longer than this. It is charged for once, and not to each of them.
+pub const SHARED_LINE_BYTES: usize = 64 * 1024;
 /// Long enough for the clients that take nothing to be cut.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -75,6 +80,12 @@ impl ReadBudget {
     /// Whether a reader that has something to answer with should leave the rest to others.
     pub fn is_tight(&self) -> bool {
         self.used() >= BYTES / 2
+    }
+
+    /// How much one step should read. It shrinks as the budget fills, so that hundreds of slow readers fit.
+    pub(super) fn step_bytes(&self) -> usize {
+        let left = BYTES.saturating_sub(self.used().max(EASY_BYTES)) as f64 / (BYTES - EASY_BYTES) as f64;
+        MIN_STEP_BYTES.max((READ_BYTES as f64 * left * left) as usize)
     }
 
     /// Waits until the budget is not full.

@@ -15,7 +15,7 @@ use crate::event::limits::MIB;
 use crate::filter::Filter;
 use crate::json::payload::Payload;
 
-/// A read ends with the batch that crosses this. A batch that crosses it alone is large.
+/// The size of a full read. A batch that crosses it alone is large.
 pub(super) const READ_BYTES: usize = 2 * MIB;
 const MAX_ROWS: usize = 4096;
 
@@ -35,19 +35,21 @@ impl Order {
 #[derive(Clone, Copy)]
 pub struct Pace {
     rows: usize,
+    /// A read ends with the batch that crosses this.
+    pub(super) bytes: usize,
     /// Without this, a read ends before a large batch.
     takes_large: bool,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { rows: 128, takes_large: false }
+        Self { rows: 128, bytes: READ_BYTES, takes_large: false }
     }
 }
 
 impl Pace {
     /// For a read of one batch, however large.
-    pub const LARGE: Self = Self { rows: 1, takes_large: true };
+    pub const LARGE: Self = Self { rows: 1, bytes: READ_BYTES, takes_large: true };
 
     /// For the feed, which is a single reader.
     pub fn taking_large(self) -> Self {
@@ -130,7 +132,7 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
         while let Some(row) = stream.try_next().await? {
             let position = row.try_get::<i64, _>(0)?.cast_unsigned();
             if batches.last().is_none_or(|(batch, _)| batch.position != position) {
-                if bytes >= READ_BYTES {
+                if bytes >= pace.bytes {
                     return Ok(false);
                 }
                 batches.push((header(&row).map_err(|error| damaged(position, error))?, Vec::new()));
@@ -157,7 +159,7 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
     let complete = drained && rows < pace.rows;
     if !complete {
         // Aim below the limit in bytes: the rows past it are sent for nothing.
-        pace.rows = (rows * (READ_BYTES / 4 * 3) / bytes.max(1)).clamp(1, MAX_ROWS.min(pace.rows * 4));
+        pace.rows = (rows * (pace.bytes / 4 * 3) / bytes.max(1)).clamp(1, MAX_ROWS.min(pace.rows * 4));
     }
     let batches = batches.into_iter().map(|(batch, mut events)| {
         events.sort_unstable_by_key(|(ord, _)| *ord);

@@ -76,6 +76,7 @@ impl Log {
         order: Order,
         window: &mut Window,
     ) -> Result<(Read, (u64, u64))> {
+        window.read_at_most(self.read_budget.step_bytes());
         let (read, part) = self.scan_window(filter, range, order, window).await?;
         if !read.is_before_large() {
             return Ok((read, part));

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::budget::{Charged, Reader};
+use super::budget::{Charged, MIN_STEP_BYTES, Reader};
 use super::filtering;
 use super::meta::{self, Confirmed};
 use super::scan::{self, Order};
@@ -26,8 +26,6 @@ use crate::log::metrics::Counted;
 
 /// What one step takes from the feed. A stalled client pins no more than this, or one batch.
 const STEP_BYTES: usize = MIB / 4;
-/// What it takes while the budget for reads is full. Only for a batch that is larger does it wait.
-const SMALL_STEP_BYTES: usize = 16 * 1024;
 /// How many readers of a server may hold a second read.
 pub(in crate::log) const READS_AHEAD: usize = 4;
 
@@ -59,7 +57,7 @@ impl Line {
         let text = match passed {
             FilterMatch::Nothing => return None,
             FilterMatch::Whole => whole(),
-            FilterMatch::Part(part) => part.to_line(),
+            FilterMatch::Part(places) => batch.part(&places).to_line(),
         };
         Some(Self { position: batch.position, text })
     }
@@ -270,7 +268,7 @@ impl Subscription {
         let passed = filtered.into_iter().filter_map(|(batch, passed)| match passed {
             FilterMatch::Nothing => None,
             FilterMatch::Whole => Some(batch),
-            FilterMatch::Part(part) => Some(part),
+            FilterMatch::Part(places) => Some(batch.part(&places)),
         });
         Ok(passed.collect())
     }
@@ -328,14 +326,9 @@ impl Subscription {
             return Ok(Vec::new());
         };
         let entries = loop {
-            let is_full = self.log.read_budget.is_full();
-            let most_bytes = if is_full { SMALL_STEP_BYTES } else { STEP_BYTES };
+            let most_bytes = STEP_BYTES.min(self.log.read_budget.step_bytes());
             match following.entries_after(self.cursor, most_bytes, &mut self.head) {
                 None => return Box::pin(self.ask_database()).await.map(|()| Vec::new()),
-                Some(entries) if is_full && entries.first().is_some_and(|next| is_long_for(&self.filter, next)) => {
-                    drop(entries);
-                    return Box::pin(self.log.read_budget.room()).await.map(|()| Vec::new());
-                }
                 Some(entries) if !entries.is_empty() => break entries,
                 Some(_) if tokio::time::timeout_at(deadline, following.ring.changed()).await.is_err() => {
                     // A token can expire while nothing happens.
@@ -345,10 +338,14 @@ impl Subscription {
             }
         };
         self.authorize(self.head).await?;
-        let mut lines = Vec::new();
         // At least one, so that a reader who wants no line still learns that its selection has ended.
-        for (entry, passed) in filtering::apply(&self.filter, entries, limit.max(1)).await? {
-            let Entry { batch, line } = &*entry;
+        let filtered = filtering::apply(&self.filter, entries, limit.max(1)).await?;
+        if limit > 0 && filtered.iter().any(needs_large_copy) {
+            Box::pin(self.log.read_budget.room()).await?;
+        }
+        let mut lines = Vec::new();
+        for (entry, passed) in filtered {
+            let Entry { batch, line, .. } = &*entry;
             if self.filter.ends_at(batch) {
                 self.end = Some((self.cursor.position, End::UntilIndex));
             }
@@ -392,9 +389,10 @@ impl Subscription {
     }
 }
 
-/// Whether the entry may give the reader a line that is too long for a full budget.
-fn is_long_for(filter: &Filter, entry: &Entry) -> bool {
-    entry.line.len() > SMALL_STEP_BYTES && filter.may_match(&entry.batch)
+/// A reader that gets all of an entry shares its line with the others. For a part, it needs a line of its own.
+fn needs_large_copy((entry, passed): &(Arc<Entry>, FilterMatch)) -> bool {
+    let FilterMatch::Part(places) = passed else { return false };
+    places.iter().map(|place| entry.batch.events[*place].size()).sum::<usize>() > MIN_STEP_BYTES
 }
 
 impl Following {

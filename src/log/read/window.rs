@@ -43,6 +43,11 @@ impl Window {
         }
     }
 
+    /// Makes the next read end with the batch that crosses this size.
+    pub fn read_at_most(&mut self, bytes: usize) {
+        self.pace.bytes = bytes;
+    }
+
     /// The same positions, of which only the first batch is read, however large.
     pub fn for_large_batch(self) -> Self {
         Self { pace: Pace::LARGE, ..self }

@@ -211,3 +211,53 @@ async fn a_dry_run_lists_only_so_many_changes() {
     apply(1, 1, true).await.ok();
     apply(10, 1, true).await.refused(413, "the dry run's changes are past the limit of 48 MiB");
 }
+
+#[tokio::test]
+async fn many_pages_at_once_with_an_ordinary_pattern_are_all_served() {
+    let (server, _database) = Server::fresh().await;
+    let message = |number| json!({"Topic": "Log", "Key": format!("{number}"), "Payload": format!("café {}timeout", "word ".repeat(120))});
+    server.append(String::from_iter((0..100).map(|number| message(number).to_string()))).await;
+    let path = format!("/v1/events?{}", filter_parameter(r"Payload matches `\b(timeout|refused)\b`"));
+    for answer in join_all((0..30).map(|_| server.get(&path))).await {
+        assert_eq!(answer.ok()["Batches"][0]["Events"][0]["Key"], "0");
+    }
+}
+
+#[tokio::test]
+async fn tails_that_share_a_long_line_are_charged_for_it_once_the_feed_has_dropped_it() {
+    const BYTES: usize = 12_000_000;
+    let (server, _database) = Server::fresh().await;
+    let sse = "GET /v1/event/stream?topic=Test&until_index=1 HTTP/1.1\r\nAccept: text/event-stream\r\nConnection: close\r\n\r\n";
+    let mut paused = vec![RawClient::send(&server, sse.as_bytes()).await];
+    paused
+        .extend(join_all((0..10).map(|_| RawClient::get(&server, "/v1/event/stream?topic=Test&until_index=1"))).await);
+    let mut tail = server.stream("after=now").await;
+    server.until_metric("annals_tails", 12.0).await;
+    server.until_metric("annals_tails_behind", 0.0).await;
+    for key in ["shared", "next"] {
+        server.append(large_event(key, BYTES)).await;
+        tail.frames(1).await;
+    }
+    let used = server.metric("annals_read_budget_bytes").await as usize;
+    assert!((BYTES..2 * BYTES).contains(&used), "{used}");
+    for answer in join_all(paused.into_iter().map(RawClient::rest)).await {
+        assert!(answer.len() > BYTES);
+    }
+    server.until_metric("annals_read_budget_bytes", 0.0).await;
+}
+
+#[tokio::test]
+async fn tails_with_long_urls_have_a_limit_together() {
+    let (server, _database) = Server::fresh().await;
+    let topics = String::from_iter((0..250).map(|number| format!("&topic=T:{number:0230}")));
+    let mut tails = Vec::new();
+    let refusal = loop {
+        assert!(tails.len() < 400, "there is no limit");
+        match server.request(Method::GET, &format!("/v1/event/stream?after=now{topics}")).send().await.unwrap() {
+            opened if opened.status() == 200 => tails.push(opened),
+            refusal => break refusal,
+        }
+    };
+    assert_contains(&refusal.text().await.unwrap(), "their limit of 64 MiB");
+    server.stream("after=now&topic=Job").await;
+}
