@@ -6,13 +6,13 @@
 
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use sqlx::PgConnection;
 
 use super::{ObjectId, Objects, READ_IN_INDEX_ORDER, Row, named};
 use crate::error::{Error, Result};
 use crate::event::source::LOCAL;
 use crate::log::Log;
-use crate::log::read::timed;
 use crate::postgres::within;
 
 /// Requests wait behind an urgent read, whose connection may have gone silent.
@@ -55,7 +55,7 @@ impl Log {
         let query = sqlx::query_as(sql).bind(&id.kind).bind(&id.namespace).bind(&id.name);
         let query = query.bind(self.head().position.cast_signed());
         let (value, position, hash, term): (Option<String>, Option<i64>, Option<Vec<u8>>, i64) =
-            within(URGENT_TIMEOUT, query.fetch_one(&self.database.reserve)).await?;
+            urgently(query.fetch_one(&self.database.reserve)).await?;
         Ok((value, position.zip(hash).map(|(position, hash)| Bookmark { position, hash, term })))
     }
 
@@ -72,25 +72,31 @@ impl Log {
     ) -> Result<Update> {
         let head = "SELECT position, hash, term FROM annals.lease,
                     (SELECT position, hash FROM annals.log ORDER BY position DESC LIMIT 1) head";
-        timed(async {
-            let mut transaction = self.database.reserve.begin_with(READ_IN_INDEX_ORDER).await?;
-            let bookmark: Option<Bookmark> = sqlx::query_as(head).fetch_optional(&mut *transaction).await?;
-            let changed = match since.filter(|since| bookmark.as_ref().is_some_and(|now| now.term == since.term)) {
-                Some(since) => changed_ids(kinds, since, &mut transaction).await?,
-                None => Vec::new(),
-            };
-            let outdated = (!changed.is_empty()).then(|| [&changed, unlogged].concat());
-            let query = match &outdated {
-                Some(ids) => named(ids),
-                None => sqlx::query_as("SELECT * FROM annals.objects WHERE kind = ANY ($1)").bind(kinds),
-            };
-            let rows: Vec<Row> = query.fetch_all(&mut *transaction).await?;
-            transaction.commit().await?;
-            let objects = rows.into_iter().map(|row| (row.id, row.object)).collect();
-            Ok::<_, Error>(Update { outdated, objects, bookmark })
-        })
-        .await
+        let mut transaction = urgently(self.database.reserve.begin_with(READ_IN_INDEX_ORDER)).await?;
+        let bookmark: Option<Bookmark> = urgently(sqlx::query_as(head).fetch_optional(&mut *transaction)).await?;
+        let changed = match since.filter(|since| bookmark.as_ref().is_some_and(|now| now.term == since.term)) {
+            Some(since) => urgently(changed_ids(kinds, since, &mut transaction)).await?,
+            None => Vec::new(),
+        };
+        let outdated = (!changed.is_empty()).then(|| [&changed, unlogged].concat());
+        let query = match &outdated {
+            Some(ids) => named(ids),
+            None => sqlx::query_as::<_, Row>("SELECT * FROM annals.objects WHERE kind = ANY ($1)").bind(kinds),
+        };
+        // All objects together may take longer, so each row has the time anew.
+        let mut rows = query.fetch(&mut *transaction);
+        let mut objects = Objects::new();
+        while let Some(row) = urgently(rows.try_next()).await? {
+            objects.insert(row.id, row.object);
+        }
+        drop(rows);
+        urgently(transaction.commit()).await?;
+        Ok(Update { outdated, objects, bookmark })
     }
+}
+
+async fn urgently<T, E: Into<Error>>(read: impl Future<Output = Result<T, E>>) -> Result<T> {
+    within(URGENT_TIMEOUT, read).await
 }
 
 /// Returns none unless the log has the bookmark's batch, and all after it.
