@@ -1,8 +1,8 @@
 //! The newest batches, read once and encoded once for all of this server's tails.
 //!
 //! The feed never waits for a tail. One that falls out of the ring reads Postgres by itself until
-//! it has caught up. So does every tail at a batch that the feed cannot read: those that want the batch then get
-//! the error, and the others go on.
+//! it has caught up. So does every tail at a batch that is larger than the ring, or that the feed cannot read.
+//! In that case those that want the batch get the error, and the others go on.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -100,7 +100,7 @@ impl Ring {
         self.head = entry.batch.cursor();
         self.bytes += entry.size();
         self.entries.push_back(Arc::new(entry));
-        // The newest stays however large it is, or every tail would fetch its own copy.
+        // The newest stays even if it alone overfills the ring, or every tail would fetch its own copy.
         while self.bytes > RING_BYTES
             && self.entries.len() > 1
             && let Some(oldest) = self.entries.pop_front()
@@ -170,7 +170,7 @@ impl Feed {
     }
 
     async fn follow(&self, pool: &Pool, poll_interval: Duration) {
-        let mut pace = scan::Pace::default().taking_large();
+        let mut pace = scan::Pace::default().taking_batches_up_to(RING_BYTES);
         loop {
             _ = tokio::time::timeout(poll_interval, self.woken.notified()).await;
             self.catch_up(pool, &mut pace).await;

@@ -37,23 +37,23 @@ pub struct Pace {
     rows: usize,
     /// A read ends with the batch that crosses this.
     pub(super) bytes: usize,
-    /// Without this, a read ends before a large batch.
-    takes_large: bool,
+    /// A read ends before a batch that is larger than this.
+    batch_bytes: usize,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { rows: 128, bytes: READ_BYTES, takes_large: false }
+        Self { rows: 128, bytes: READ_BYTES, batch_bytes: READ_BYTES }
     }
 }
 
 impl Pace {
     /// For a read of one batch, however large.
-    pub const LARGE: Self = Self { rows: 1, bytes: READ_BYTES, takes_large: true };
+    pub const LARGE: Self = Self { rows: 1, bytes: READ_BYTES, batch_bytes: i32::MAX as usize };
 
     /// For the feed, which is a single reader.
-    pub fn taking_large(self) -> Self {
-        Self { takes_large: true, ..self }
+    pub fn taking_batches_up_to(self, batch_bytes: usize) -> Self {
+        Self { batch_bytes, ..self }
     }
 }
 
@@ -114,11 +114,8 @@ fn select(query: &mut QueryBuilder<Postgres>, filter: &Filter, (after, last): (u
         "SELECT position, ord, index, source, epoch, time, recorded_at, system, actor, prev_hash, hash,
                 topic, type, key, namespace, filter_keys, ",
     );
-    match pace.takes_large {
-        true => query.push("payload"),
-        // Postgres knows the length of a payload without reading it.
-        false => query.push(format_args!("CASE WHEN octet_length(payload) <= {READ_BYTES} THEN payload END")),
-    };
+    // Postgres knows the length of a payload without reading it.
+    query.push(format_args!("CASE WHEN octet_length(payload) <= {} THEN payload END", pace.batch_bytes));
     query.push(" FROM annals.log WHERE position > ");
     query.push_bind(after.cast_signed()).push(" AND position <= ").push_bind(i64::try_from(last).unwrap_or(i64::MAX));
     narrow(query, filter);
@@ -138,7 +135,7 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
                 batches.push((header(&row).map_err(|error| damaged(position, error))?, Vec::new()));
                 batch_bytes = 0;
             }
-            if !pace.takes_large && (batch_bytes > READ_BYTES || row.try_get_raw(16)?.is_null()) {
+            if batch_bytes > pace.batch_bytes || row.try_get_raw(16)?.is_null() {
                 batches.pop();
                 return Ok(false);
             }

@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const TIME_PER_MIB: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// The kind of error for a commit whose fate can no longer be learnt. Another try could store it twice.
+const UNKNOWABLE: ErrorKind = ErrorKind::NotFound;
 
 pub struct Committer {
     database: Database,
@@ -83,7 +85,7 @@ impl Committer {
             }
             // A connection that had gone stale deserves one more try, and a database that is down none.
             let hopeful = !in_doubt.is_empty() || was_connected || error.kind() == ErrorKind::Busy;
-            if !hopeful || Instant::now() > deadline {
+            if !hopeful || error.kind() == UNKNOWABLE || Instant::now() > deadline {
                 let fate = match in_doubt[..] {
                     [] => "nothing was stored",
                     _ => "the request may have been stored, so repeat it only with an Index or an Idempotency-Key",
@@ -202,11 +204,16 @@ fn size(requests: &[&Request]) -> usize {
 /// Which commit in doubt went through, if one did. With the turn ours, none is still under way,
 /// and one that arrives late will find that the head has moved.
 async fn settle(txn: &AppendTxn<'_>, in_doubt: &[Outcome]) -> Result<Option<usize>> {
-    for (number, outcome) in in_doubt.iter().enumerate() {
-        // One without batches changed nothing that a second try would change again.
-        if outcome.batches > 0 && txn.holds(outcome.head.cursor).await? {
-            return Ok(Some(number));
+    let mut fate = Ok(None);
+    // One without batches changed nothing that a second try would change again.
+    for (number, outcome) in in_doubt.iter().enumerate().filter(|(_, outcome)| outcome.batches > 0) {
+        match txn.holds(outcome.head.cursor).await? {
+            Some(true) => return Ok(Some(number)),
+            Some(false) => {}
+            None => {
+                fate = Err(Error::new(UNKNOWABLE, "the answer to a commit was lost, and retention has taken its place"))
+            }
         }
     }
-    Ok(None)
+    fate
 }

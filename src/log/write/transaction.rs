@@ -33,10 +33,14 @@ pub struct AppendTxn<'s> {
 
 impl AppendTxn<'_> {
     /// Whether the log holds this very batch.
-    pub async fn holds(&self, Cursor { position, hash }: Cursor) -> Result<bool> {
-        let sql = "SELECT FROM annals.log WHERE position = $1 AND ord = 0 AND hash = $2";
+    /// Returns `None` if retention has taken that position, so that nobody can tell.
+    pub async fn holds(&self, Cursor { position, hash }: Cursor) -> Result<Option<bool>> {
+        let sql =
+            "SELECT CASE WHEN EXISTS (SELECT FROM annals.log WHERE position = $1 AND ord = 0 AND hash = $2) THEN true
+                               WHEN $1 > floor THEN false END
+                   FROM annals.meta";
         let parameters: [Parameter; _] = [(&position.cast_signed(), Type::INT8), (&hash.as_bytes(), Type::BYTEA)];
-        Ok(self.session.client.query_typed_opt(sql, &parameters).await?.is_some())
+        Ok(self.session.client.query_typed_one(sql, &parameters).await?.try_get(0)?)
     }
 
     /// Ends the turn with no change, once all that it could see is as durable as a commit. After a

@@ -87,3 +87,29 @@ async fn a_deposed_leader_stores_no_resume_state() {
     until("it has tried to note the new one", async || database.has_tried_to_change_epochs().await).await;
     assert!(!database.bearings("prod").await.contains("second"));
 }
+
+#[tokio::test]
+async fn a_commit_in_doubt_is_not_repeated_once_retention_has_taken_its_place() {
+    let (other, database) = Server::fresh().await;
+    let proxy = Proxy::before(&database.url).await;
+    let server = Server::on(&proxy.url, &[]).await;
+    proxy.set(Fault::MuteAnswer);
+    let prune = async {
+        until("it is stored", async || database.log_keys().await == "once").await;
+        other.append(event("later")).await;
+        database.prune(1).await;
+    };
+    let (answer, ()) = tokio::join!(server.post("/v1/events", event("once")), prune);
+    answer.refused(503, "may have been stored");
+    server.append(event("last")).await;
+    assert_eq!(database.log_keys().await, "later\nlast");
+}
+
+#[tokio::test]
+async fn a_tail_gets_a_batch_that_is_larger_than_the_feeds_ring() {
+    let (server, _database) = Server::fresh().await;
+    let mut tail = server.stream("after=now&filter=Key+!=+large").await;
+    let large = format!(r#"{{"Events":[{},{}]}}"#, large_event("large", 34_000_000), event("beside"));
+    server.append([event("before"), large, event("after")].concat()).await;
+    assert_eq!(keys(&tail.frames(3).await), ["before", "beside", "after"]);
+}
