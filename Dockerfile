@@ -7,7 +7,8 @@ WORKDIR /src
 # The dependencies get a layer of their own, which a change to the source leaves as it is.
 COPY Cargo.toml Cargo.lock ./
 RUN mkdir -p src benches tests/it \
-    && touch src/lib.rs tests/it/main.rs benches/archive.rs benches/compare.rs benches/page.rs benches/questions.rs \
+    && touch src/lib.rs tests/it/main.rs \
+        benches/archive.rs benches/compare.rs benches/limits.rs benches/page.rs benches/questions.rs \
     && echo 'fn main() {}' >src/main.rs \
     && cargo build --release --locked
 COPY . .
