@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// Waits until the status of a Sink is as wanted, and gives it.
-async fn until_sink(server: &Server, name: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+pub async fn until_sink(server: &Server, name: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
     let mut found = None;
     until(&format!("the status of {name}"), async || {
         let all = server.get("/v1/sinks").await.ok();
@@ -18,7 +18,7 @@ async fn until_sink(server: &Server, name: &str, is_wanted: impl Fn(&Value) -> b
     found.unwrap()
 }
 
-async fn until_error(server: &Server, name: &str, part: &str) -> Value {
+pub async fn until_error(server: &Server, name: &str, part: &str) -> Value {
     until_sink(server, name, |it| it["Error"].as_str().is_some_and(|error| error.contains(part))).await
 }
 

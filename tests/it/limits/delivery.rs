@@ -9,23 +9,8 @@ mod templates;
 
 use serde_json::{Value, json};
 
+use crate::sinks::{until_error, until_sink};
 use crate::support::*;
-
-/// Waits until the status of a Sink is as wanted, and gives it.
-async fn until_sink(server: &Server, name: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
-    let mut found = None;
-    until(&format!("the status of {name}"), async || {
-        let all = server.get("/v1/sinks").await.ok();
-        found = all.as_array().unwrap().iter().find(|it| it["Name"] == name && is_wanted(it)).cloned();
-        found.is_some()
-    })
-    .await;
-    found.unwrap()
-}
-
-async fn until_error(server: &Server, name: &str, part: &str) -> Value {
-    until_sink(server, name, |it| it["Error"].as_str().is_some_and(|error| error.contains(part))).await
-}
 
 /// Waits until the views have read all. It asks as release 0.1.0 does, so that these tests also run against that.
 async fn until_projected(database: &TestDatabase) {
