@@ -53,6 +53,7 @@ mod kubernetes;
 mod leader;
 #[cfg(feature = "server")]
 mod log;
+mod mutex;
 #[cfg(feature = "server")]
 mod nomad;
 #[cfg(feature = "server")]

@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::event::limits::MIB;
 use crate::log::read::budget::ReadBudget;
+use crate::mutex::lock;
 
 const MAX_OPEN: usize = 24_000;
 const MAX_SPARE: usize = 4096;
@@ -94,10 +95,6 @@ pub struct InUse(Arc<Connection>);
 pub struct Ticket {
     connection: Arc<Connection>,
     id: u64,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Reason {

@@ -1,7 +1,7 @@
 //! Reads the log for the projections, so that those which are level share one read and one parse.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{OnceCell, watch};
@@ -12,6 +12,7 @@ use crate::event::batch::{Batch, Cursor};
 use crate::filter::Filter;
 use crate::log::Log;
 use crate::log::read::subscription::Subscription;
+use crate::mutex::lock;
 
 /// How long a projection waits for the others that are applying the same block. One that takes longer falls behind,
 /// and reads for itself until it has caught up.
@@ -179,8 +180,4 @@ impl Drop for Reader {
     fn drop(&mut self) {
         self.stand_at(None);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,7 +8,7 @@ use crate::support::files_in;
 
 /// A room may import from its own row and from the rows above it.
 const ROWS: [&[&str]; 11] = [
-    &["error", "backoff", "tls", "process", "work", "json", "event", "filter", "template"],
+    &["error", "backoff", "tls", "process", "mutex", "work", "json", "event", "filter", "template"],
     &["api"],
     &["client", "postgres", "secrets"],
     &["log"],

@@ -7,7 +7,7 @@
 mod poller;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures_util::stream::{self, Stream, StreamExt};
 use tokio::sync::broadcast::error::RecvError;
@@ -22,6 +22,7 @@ use crate::api::resource::change::ChangeKind;
 use crate::api::resource::id::{ResourceId, SECRET};
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
+use crate::mutex::lock;
 
 /// A reader of the errors that falls further behind loses the oldest.
 const KEPT_ERRORS: usize = 64;
@@ -251,8 +252,4 @@ impl std::fmt::Debug for Synchronizer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Synchronizer").field(&self.id).finish()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use regex_automata::Input;
 use regex_automata::hybrid::dfa::{Cache, DFA};
@@ -14,6 +14,7 @@ use regex_syntax::hir::{Hir, HirKind};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::event::limits::{MIB, PATTERN_BYTES};
+use crate::mutex::lock;
 use crate::work::{OutOfSteps, Steps};
 
 /// The states that one search keeps. Past this, it forgets them and builds them again.
@@ -39,10 +40,6 @@ pub struct Pattern {
 /// The memory of all the patterns that are in use.
 pub fn compiled_bytes() -> usize {
     COMPILED_BYTES.load(Ordering::Relaxed)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Pattern {
