@@ -238,8 +238,9 @@ async fn tails_that_share_a_long_line_are_charged_for_it_once_the_feed_has_dropp
         server.append(large_event(key, BYTES)).await;
         tail.frames(1).await;
     }
-    let used = server.metric("annals_read_budget_bytes").await as usize;
-    assert!((BYTES..2 * BYTES).contains(&used), "{used}");
+    // The projections read the same batches, and are charged for them meanwhile.
+    let used = async || server.metric("annals_read_budget_bytes").await as usize;
+    until("one line is charged for", async || (BYTES..2 * BYTES).contains(&used().await)).await;
     for answer in join_all(paused.into_iter().map(RawClient::rest)).await {
         assert!(answer.len() > BYTES);
     }
