@@ -20,7 +20,7 @@ run:
 	cargo run --release --locked -- serve $(ARGS)
 
 test:
-	@scripts/install cc postgres
+	@scripts/install cc postgres openssl git
 	cargo test --locked $(ARGS)
 
 # The tests that need other real programs. A plain `cargo test` lists them as ignored.

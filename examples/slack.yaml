@@ -11,7 +11,7 @@ kind: Sink
 metadata:
   name: slack
 spec:
-  query: topic=Allocation&filter=Payload.Allocation.ClientStatus == "failed"
+  query: topic=Allocation&type=AllocationUpdated&filter=Payload.Allocation.ClientStatus == "failed"
   secret: slack
   batchSize: 10
   template:

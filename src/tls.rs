@@ -1,5 +1,7 @@
 //! The TLS of every connection, in and out.
 
+pub mod identity;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -59,7 +61,7 @@ pub fn trust_system(roots: &mut RootCertStore) {
 
 /// `identity` is a client certificate and its key.
 pub fn client_config(check: Check, roots: RootCertStore, identity: Option<(Pem<'_>, Pem<'_>)>) -> Result<ClientConfig> {
-    let provider = Arc::new(provider());
+    let provider = Arc::new(identity::provider());
     let verifier = Verifier { check, roots, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
@@ -69,7 +71,10 @@ pub fn client_config(check: Check, roots: RootCertStore, identity: Option<(Pem<'
     let Some((certificate, key)) = identity else {
         return Ok(builder.with_no_client_auth());
     };
-    builder.with_client_auth_cert(certificate.certificates()?, key.secret()?).map_err(|error| key.unusable(error))
+    let chain = certificate.certificates()?;
+    let secret = key.secret()?;
+    identity::check(&chain, &secret).map_err(|error| key.unusable(error))?;
+    builder.with_client_auth_cert(chain, secret).map_err(|error| key.unusable(error))
 }
 
 pub fn server_config(certificate: Pem<'_>, key: Pem<'_>) -> Result<ServerConfig> {

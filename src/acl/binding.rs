@@ -8,9 +8,9 @@ use regex::Regex;
 use serde::Serialize;
 
 use super::Stored;
-use super::items::NAME_CHARACTERS;
+use super::items::{DESCRIPTION_CHARACTERS, NAME_CHARACTERS};
 use super::jwt::refused;
-use crate::api::acl::{BindingRule, JwtConfig};
+use crate::api::acl::{AuthMethod, BindingRule, JwtConfig};
 use crate::error::{Error, Result, excerpt};
 use crate::event::Event;
 use crate::event::limits::MIB;
@@ -27,6 +27,14 @@ const IDENTITY_BYTES: usize = MIB;
 
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{\s*value\.([\w-]+)\s*\}").expect("a valid pattern"));
+/// Any variable in a `TokenNameFormat`.
+static ANY_VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{([^{}]*)\}").expect("a valid pattern"));
+
+/// What the claims of one login earn.
+pub struct Earned {
+    pub token_name: String,
+    pub bindings: Vec<Binding>,
+}
 
 /// What a rule that has matched gives.
 pub struct Binding {
@@ -55,15 +63,26 @@ pub fn check_bind_name(name: &str) -> Result<()> {
     Ok(())
 }
 
+/// The variables in the method's `TokenNameFormat` that no login can fill in.
+pub fn unknown_in_token_name(method: &AuthMethod) -> impl Iterator<Item = &str> {
+    let mapped = method.config.iter().flat_map(|config| config.claim_mappings.iter().flatten());
+    let identity =
+        Identity { value: mapped.map(|(_, name)| (name.clone(), String::new())).collect(), ..Identity::default() };
+    let variables = ANY_VARIABLE.captures_iter(&method.token_name_format);
+    variables
+        .filter(move |found| identity.variable(method, &found[1]).is_none())
+        .map(|found| found.get_match().as_str())
+}
+
 /// Tries each rule on the claims. It can take seconds, so it must not run on an async thread.
 pub fn bind(
-    config: &JwtConfig,
+    method: &AuthMethod,
     claims: Json<'_>,
     rules: &[Arc<Stored<BindingRule>>],
     abandoned: &Abandoned,
-) -> Result<Vec<Binding>> {
+) -> Result<Earned> {
     let started = Instant::now();
-    let identity = Identity::of(config, claims, started)?;
+    let identity = Identity::of(&method.config.clone().unwrap_or_default(), claims, started)?;
     let subject = Event::new("", "", "").with_payload(Payload::new(&identity)?);
     let mut bindings = Vec::new();
     for rule in rules.iter().map(|rule| &rule.value) {
@@ -77,7 +96,7 @@ pub fn bind(
                 .extend(identity.fill_in(&rule.bind_name).map(|name| Binding { kind: rule.bind_type.clone(), name }));
         }
     }
-    Ok(bindings)
+    Ok(Earned { token_name: identity.token_name(method), bindings })
 }
 
 fn check_time(started: Instant) -> Result<()> {
@@ -120,6 +139,30 @@ impl Identity {
             *list = texts(found).ok_or_else(|| refused(&format!("the claim {} {misshapen}", excerpt(claim))))?;
         }
         Ok(identity)
+    }
+
+    /// Fills in the method's `TokenNameFormat`. A name that would be too long is cut.
+    fn token_name(&self, method: &AuthMethod) -> String {
+        let format = match method.token_name_format.as_str() {
+            "" => "${auth_method_type}-${auth_method_name}",
+            format => format,
+        };
+        let mut parts = Vec::new();
+        let mut end = 0;
+        for found in ANY_VARIABLE.captures_iter(format) {
+            let whole = found.get_match();
+            parts.extend([&format[end..whole.start()], self.variable(method, &found[1]).unwrap_or(whole.as_str())]);
+            end = whole.end();
+        }
+        parts.into_iter().chain([&format[end..]]).flat_map(str::chars).take(DESCRIPTION_CHARACTERS).collect()
+    }
+
+    fn variable<'a>(&'a self, method: &'a AuthMethod, name: &str) -> Option<&'a str> {
+        match name.trim() {
+            "auth_method_type" => Some(&method.kind),
+            "auth_method_name" => Some(&method.name),
+            name => self.value.get(name.strip_prefix("value.")?).map(String::as_str),
+        }
     }
 
     /// Puts in the values, in lower case as Nomad does. Only ASCII is lowered, so that no other letter can turn

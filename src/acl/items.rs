@@ -9,15 +9,16 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::state::Table;
-use super::{State, binding, jwt, login, rules};
+use super::{State, binding, jwt, login, rules, warnings};
 use crate::api::acl::{AuthMethod, BindingRule, CLIENT, MANAGEMENT, Policy, Role, RoleLink, Token};
 use crate::api::go::GoDuration;
+use crate::api::warning::Warning;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::names::topics;
 use crate::event::time;
 
 pub const NAME_CHARACTERS: usize = 128;
-const DESCRIPTION_CHARACTERS: usize = 256;
+pub const DESCRIPTION_CHARACTERS: usize = 256;
 /// The longest life of a token that expires.
 const LONGEST_TTL: GoDuration = GoDuration(Duration::from_hours(24));
 
@@ -41,6 +42,9 @@ pub trait Item: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
 
     /// Makes what a client sent into what is stored, if it is valid. An empty id asks for a new object.
     fn checked(self, state: &State) -> Result<Self>;
+
+    /// What its author should know of a valid one.
+    fn warnings(&self, state: &State) -> Vec<Warning>;
 
     fn filter_key(&self) -> Option<&str> {
         None
@@ -129,10 +133,14 @@ impl Item for Policy {
         &state.policies
     }
 
+    fn warnings(&self, _: &State) -> Vec<Warning> {
+        warnings::of_policy(self)
+    }
+
     fn checked(self, _: &State) -> Result<Self> {
         let mut faults = Faults::default();
         faults.name(&self.name);
-        faults.of("failed to parse rules", rules::parse(&self.rules));
+        faults.of("failed to parse rules", rules::check(&self.rules));
         faults.short("description", &self.description);
         faults.finish(Self::NOUN).map(|()| self)
     }
@@ -154,6 +162,10 @@ impl Item for Token {
 
     fn table(state: &State) -> &Table<Self> {
         &state.tokens
+    }
+
+    fn warnings(&self, state: &State) -> Vec<Warning> {
+        warnings::of_token(self, state)
     }
 
     fn checked(mut self, state: &State) -> Result<Self> {
@@ -240,6 +252,10 @@ impl Item for Role {
         &state.roles
     }
 
+    fn warnings(&self, state: &State) -> Vec<Warning> {
+        warnings::of_role(self, state)
+    }
+
     fn checked(mut self, state: &State) -> Result<Self> {
         earlier::<Self>(&mut self.id, state)?;
         let mut faults = Faults::default();
@@ -270,7 +286,8 @@ impl Item for AuthMethod {
     const PAYLOAD_KEY: &str = "AuthMethod";
     const NOUN: &str = "auth-method";
     const ID_NAME: &str = "name";
-    const UNLISTED: &[&str] = &["Config", "TokenLocality", "MaxTokenTTL", "CreateTime", "ModifyTime"];
+    const UNLISTED: &[&str] =
+        &["Config", "TokenLocality", "TokenNameFormat", "MaxTokenTTL", "CreateTime", "ModifyTime"];
 
     fn id(&self) -> &str {
         &self.name
@@ -278,6 +295,10 @@ impl Item for AuthMethod {
 
     fn table(state: &State) -> &Table<Self> {
         &state.auth_methods
+    }
+
+    fn warnings(&self, _: &State) -> Vec<Warning> {
+        warnings::of_auth_method(self)
     }
 
     fn checked(self, state: &State) -> Result<Self> {
@@ -317,6 +338,10 @@ impl Item for BindingRule {
 
     fn table(state: &State) -> &Table<Self> {
         &state.binding_rules
+    }
+
+    fn warnings(&self, state: &State) -> Vec<Warning> {
+        warnings::of_binding_rule(self, state)
     }
 
     fn checked(mut self, state: &State) -> Result<Self> {

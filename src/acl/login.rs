@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
-use super::binding::{self, Binding};
+use super::binding::{self, Binding, Earned};
 use super::{Acl, Issued, State};
 use crate::api::acl::{AuthMethod, CLIENT, Login, MANAGEMENT, RoleLink, Token};
 use crate::error::{Error, ErrorKind, Result, excerpt};
@@ -39,7 +39,8 @@ impl Acl {
         // The rules are tried before the change begins, so that no revocation waits for them.
         let rules = Vec::from_iter(self.current().await?.binding_rules_of(name).cloned());
         let tried = rules.clone();
-        let bindings = BINDERS.run(move |abandoned| binding::bind(&config, claims.json(), &tried, abandoned)).await?;
+        let used = method.clone();
+        let earned = BINDERS.run(move |abandoned| binding::bind(&used.value, claims.json(), &tried, abandoned)).await?;
 
         self.issue_with(None, Uuid::new_v4().to_string(), |state, change| {
             let is_current = state.auth_methods.get(name).is_some_and(|now| now.object == method.object)
@@ -47,7 +48,7 @@ impl Acl {
             if !is_current {
                 return Err(Error::unavailable("the auth method has just changed: log in again"));
             }
-            make_room(state, change).and(token(&method.value, &bindings, state))
+            make_room(state, change).and(token(&method.value, &earned, state))
         })
         .await
     }
@@ -67,9 +68,9 @@ fn make_room(state: &State, change: &mut Change) -> Result<()> {
 }
 
 /// A binding to a role or policy which does not exist grants nothing.
-fn token(method: &AuthMethod, bindings: &[Binding], state: &State) -> Result<Token> {
+fn token(method: &AuthMethod, Earned { token_name, bindings }: &Earned, state: &State) -> Result<Token> {
     let token = Token {
-        name: format!("JWT-{}", method.name),
+        name: token_name.clone(),
         global: method.token_locality == "global",
         expiration_ttl: method.max_token_ttl,
         ..Token::default()

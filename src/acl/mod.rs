@@ -10,6 +10,7 @@
 
 mod binding;
 mod caller;
+mod hcl;
 mod items;
 mod jwt;
 mod login;
@@ -17,6 +18,7 @@ pub mod rights;
 pub mod rules;
 mod scopes;
 mod state;
+mod warnings;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -96,6 +98,11 @@ impl Acl {
     /// The state as of now, or later. Callers that wait together share one query.
     pub async fn current(&self) -> Result<Arc<State>> {
         self.as_of(u64::MAX).await
+    }
+
+    /// The state that was read last. It asks nothing of the database, so it cannot fail a change that has committed.
+    pub async fn last_known(&self) -> Arc<State> {
+        self.checked.lock().await.state.clone()
     }
 
     /// The state as of this position, or later.

@@ -53,7 +53,7 @@ impl ReadRights for Reader {
             return true;
         }
         let family = self.families.of(event);
-        self.may_read_version(family.name(), source, family.topic(event), &event.namespace, &event.key)
+        self.may_read_version(family.name(), source, family.topic(event), family.namespace(event), family.key(event))
     }
 
     fn may_read_object(&self, family: &str, source: &str, topic: &str, namespace: &str) -> bool {
@@ -63,6 +63,10 @@ impl ReadRights for Reader {
     fn may_read_version(&self, family: &str, source: &str, topic: &str, namespace: &str, key: &str) -> bool {
         self.rights.may_read_object(family, source, topic, namespace)
             && self.rights.passes_guard(source, topic, Some(key))
+    }
+
+    fn may_read_everywhere(&self, family: &str, source: &str, topic: &str) -> bool {
+        self.sees_all() || self.rights.may_read_everywhere(family, source, topic)
     }
 
     fn require_for(&self, filter: &Filter) -> Result<()> {
@@ -105,7 +109,7 @@ fn need(topic: &str) -> Need {
 fn guard(source: &str, topic: &str) -> Option<Scope> {
     match (source, topic) {
         (ANNALS, notices::CONSUMER) => Some(Scope::Consumer),
-        (ANNALS, notices::PROJECTION) => Some(Scope::Operator),
+        (ANNALS, notices::PROJECTION | notices::RETIREMENT) => Some(Scope::Operator),
         _ => None,
     }
 }
@@ -181,6 +185,22 @@ impl Rights {
             }
             _ => self.may_read(source, topic, namespace),
         }
+    }
+
+    /// Whether [`may_read_object`](Self::may_read_object) holds in every possible namespace, and for every key.
+    fn may_read_everywhere(&self, family: &str, source: &str, topic: &str) -> bool {
+        let everywhere = |scope, capability| scopes::grants_everywhere(self.policies(), scope, capability);
+        let is_granted = match (family, need(topic)) {
+            (family_names::RESOURCE, _) => everywhere(Scope::Namespace, READ_RESOURCE),
+            (family_names::KUBERNETES, _) => everywhere(Scope::Kubernetes, READ),
+            (_, Need::InNamespace(capability)) => everywhere(Scope::Namespace, capability),
+            (_, Need::Nothing) => return self.sees_source(source),
+            _ => true,
+        };
+        is_granted
+            && self.may_read_object(family, source, topic, "")
+            && self.passes_guard(source, topic, None)
+            && !scopes::denies_somewhere(self.policies(), Scope::Namespace)
     }
 
     /// Whether it passes the topic's [`guard`], if there is one. A consumer's events have its name as their key.
@@ -306,7 +326,7 @@ impl Rights {
         {
             let is_servers = !may_be_a_kind(topic) && source == LOCAL;
             let is_granted = self.has(Scope::Source, source, WRITE) && self.has(Scope::Topic, topic, WRITE);
-            if is_servers || !is_granted || self.is_barred(source, topic, &event.namespace) {
+            if is_servers || !is_granted || self.is_barred(source, topic, families.of(event).namespace(event)) {
                 let needs = if is_servers { "a management token" } else { "write on both" };
                 return Err(denied_because(format!(
                     "the topic {} in the source {source} needs {needs}",

@@ -4,171 +4,126 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use hcl::Structure;
-use regex::{Captures, Regex};
-use serde::Deserialize;
+use regex::Regex;
 
+use super::hcl::{self, Item, Repeats, Value};
 use super::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, WRITE, WRITE_RESOURCE};
 use super::scopes::{Rules, Scope};
 use crate::error::{Error, Result, excerpt};
-use crate::json::payload::Payload;
-use crate::json::{Json, Kind};
 
 const RULES_BYTES: usize = 64 * 1024;
-/// The parser calls itself at each bracket and operator.
-const NESTING: usize = 16;
 
 /// Blocks of Nomad's that mean nothing here. They are taken, so that one policy can serve both.
 const IGNORED: [&str; 6] = ["agent", "quota", "plugin", "host_volume", "node_pool", "sentinel"];
 /// What the policy `write` gives in a namespace, as far as it matters here. `read` gives all but the first.
-const WRITING: [&str; 5] = [WRITE_RESOURCE, READ_RESOURCE, "read-job", "csi-read-volume", "host-volume-read"];
+pub(super) const WRITING: [&str; 5] =
+    [WRITE_RESOURCE, READ_RESOURCE, "read-job", "csi-read-volume", "host-volume-read"];
 
-/// Texts and comments, with the tokens between them that the first HCL allows on one line.
-static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r#"(?s)(?:,\s*)?"?(?<name>[\w-]+)"?\s*=\s*(?<opens>\{)?|"(?:[^"\\]|\\.)*"|#[^\n]*|//[^\n]*|/\*.*?\*/|(?<brace>[{}])"#;
-    Regex::new(pattern).expect("a valid pattern")
-});
+/// The name of an attribute, which release 0.1.0 took with a quote on only one side too.
+static QUOTED_NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""?([\w-]+)"?(\s*=)"#).expect("a valid pattern"));
 
-/// Texts, comments and names, exactly as the parser sees them. [`TOKEN`] takes `"a=` for a quoted name, and from
-/// there on mistakes what is inside quotes for what is outside.
-static TEXT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|#[^\n]*|//[^\n]*|/\*.*?\*/|\d+|\w[\w-]*"#).expect("a valid pattern")
-});
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Block {
-    policy: Option<String>,
-    capabilities: Option<Vec<String>>,
-    #[serde(rename = "variables")]
-    _variables: Option<serde::de::IgnoredAny>,
+/// One block of a policy, as it is written.
+pub(super) struct Block {
+    pub scope: Scope,
+    /// It is empty in the scopes that have no names.
+    pub name: String,
+    pub line: usize,
+    /// Each value of `policy`. As in Nomad, the last counts.
+    pub policies: Vec<String>,
+    /// What `capabilities` lists.
+    pub listed: Vec<String>,
+    /// The capabilities that both come to.
+    pub given: BTreeSet<String>,
 }
 
-/// Both forms are walked item by item. Read into a map, blocks of one name would overwrite each
-/// other, and a deny could be lost.
+/// Reads a policy that is stored.
 pub fn parse(text: &str) -> Result<Rules> {
-    let text = text.trim_start_matches('\u{feff}');
-    let mut rules = Rules::default();
-    check_size(text)?;
-    if text.trim_start().starts_with('{') {
-        for (name, value) in text.parse::<Payload>()?.json().members() {
-            add(&name, &mut rules, |scope, rules| from_json(scope, None, value, rules))?;
-        }
-        return Ok(rules);
-    }
-    let body = hcl::parse(text).or_else(|error| {
-        let second = as_second_hcl(text);
-        check_shape(&second, &TEXT).ok().and_then(|()| hcl::parse(&second).ok()).ok_or(error)
-    });
-    let body = body.map_err(|error| match error {
-        hcl::Error::Parse(error) => Error::invalid(format!("line {}: {}", error.location().line(), error.message())),
-        other => Error::invalid(other.to_string()),
-    })?;
-    for structure in body {
-        match structure {
-            Structure::Attribute(it) => {
-                add(it.key(), &mut rules, |scope, rules| from_json(scope, None, to_json(it.expr())?.json(), rules))?;
-            }
-            Structure::Block(it) => add(it.identifier(), &mut rules, |scope, rules| from_hcl(scope, &it, rules))?,
-        }
-    }
-    Ok(rules)
+    let read = |text: &str| blocks(text, Repeats::LastCounts);
+    let blocks = read(text).or_else(|error| read(&QUOTED_NAME.replace_all(text, "$1$2")).map_err(|_| error))?;
+    Ok(merge(&blocks))
 }
 
-fn add(name: &str, rules: &mut Rules, read: impl FnOnce(Scope, &mut Rules) -> Result<()>) -> Result<()> {
-    let scope = match name {
-        "namespace" => Scope::Namespace,
-        "node" => Scope::Node,
-        "operator" => Scope::Operator,
-        "source" => Scope::Source,
-        "topic" => Scope::Topic,
-        "kubernetes" => Scope::Kubernetes,
-        "consumer" => Scope::Consumer,
-        _ if IGNORED.contains(&name) => return Ok(()),
-        // To pass over a misspelt deny would grant what it was to refuse.
-        _ => {
-            return Err(Error::invalid(format!(
-                "{} is not namespace, node, operator, source, topic, kubernetes or consumer",
-                excerpt(name)
-            )));
-        }
+/// Reads a policy that is to be stored. It refuses too what would not do what its author meant.
+pub(super) fn check(text: &str) -> Result<Vec<Block>> {
+    let hides_lines = |line: &str| {
+        let comment = line.find('#').into_iter().chain(line.find("//")).min();
+        comment.is_some_and(|start| line[start..].trim_end().contains('\r'))
     };
-    read(scope, rules).map_err(|error| error.about(name))
-}
-
-fn to_json(expression: &hcl::Expression) -> Result<Payload> {
-    Payload::new(&hcl::Value::from(expression.clone()))
-}
-
-fn from_hcl(scope: Scope, block: &hcl::Block, rules: &mut Rules) -> Result<()> {
-    let mut read = Block::default();
-    for structure in block.body() {
-        match structure {
-            Structure::Attribute(it) if it.key() == "policy" => read.policy = to_json(it.expr())?.parse()?,
-            Structure::Attribute(it) if it.key() == "capabilities" => {
-                read.capabilities = to_json(it.expr())?.parse()?
-            }
-            Structure::Block(it) if it.identifier() == "variables" => {}
-            _ => return Err(Error::invalid("may hold only policy, capabilities and variables")),
-        }
+    if text.lines().any(hides_lines) {
+        return Err(Error::invalid("a carriage return alone does not end a comment: save the file with LF or CRLF"));
     }
-    match block.labels() {
-        [_, _, ..] => Err(Error::invalid("has a name too many")),
-        label => rule(scope, label.first().map(hcl::BlockLabel::as_str), read, rules),
+    let blocks = blocks(text, Repeats::Refused)?;
+    let is_odd = |name: &str| name.contains("${") || name.contains("%{") || name.contains('\n');
+    match blocks.iter().find(|block| is_odd(&block.name)) {
+        Some(Block { name, line, .. }) => Err(Error::invalid(format!(
+            "line {line}: the name {} must be plain text on one line: no template is filled in",
+            excerpt(name)
+        ))),
+        None => Ok(blocks),
     }
 }
 
-/// Blocks may stand in lists, and their names as keys.
-fn from_json(scope: Scope, label: Option<&str>, value: Json<'_>, rules: &mut Rules) -> Result<()> {
-    let holds_blocks = |(_, inner): (_, Json<'_>)| inner.elements().next().unwrap_or(inner).kind() == Kind::Object;
-    if value.kind() == Kind::Array {
-        value.elements().try_for_each(|element| from_json(scope, label, element, rules))
-    } else if label.is_none() && value.members().next().is_some() && value.members().all(holds_blocks) {
-        value.members().try_for_each(|(name, inner)| from_json(scope, Some(&name), inner, rules))
-    } else {
-        rule(scope, label, Payload::from(value).parse()?, rules)
-    }
+/// Blocks of the same name add up, so that no deny is lost.
+pub(super) fn merge(blocks: &[Block]) -> Rules {
+    let mut rules = Rules::default();
+    blocks.iter().for_each(|block| rules.add(block.scope, &block.name, block.given.clone()));
+    rules
 }
 
-fn check_size(text: &str) -> Result<()> {
+fn blocks(text: &str, repeats: Repeats) -> Result<Vec<Block>> {
+    let text = text.trim_start_matches('\u{feff}');
     if text.len() > RULES_BYTES {
         return Err(Error::invalid(format!("they are past the limit of {} KiB", RULES_BYTES / 1024)));
     }
-    // Earlier releases check with `TOKEN` alone, and must be able to read whatever is stored beside them.
-    check_shape(text, &TOKEN).and(check_shape(text, &TEXT))
-}
-
-/// Refuses what would take the parser too deep. `skipped` finds the parts in which signs mean nothing.
-fn check_shape(text: &str, skipped: &Regex) -> Result<()> {
-    let bare = skipped.replace_all(text, "$opens$brace");
-    let depths = bare.bytes().scan(0_usize, |depth, byte| {
-        *depth = (*depth + usize::from(b"{[(".contains(&byte))).saturating_sub(b"}])".contains(&byte).into());
-        Some(*depth)
-    });
-    let is_template = |token: &str| token.starts_with('"') && (token.contains("${") || token.contains("%{"));
-    let has_template = skipped.find_iter(text).any(|token| is_template(token.as_str()));
-    if depths.max().unwrap_or(0) > NESTING || bare.contains(['!', '?', '-', '<', '+', '*', '$', '%']) || has_template {
-        return Err(Error::invalid(format!(
-            "they may hold only blocks, plain texts and lists, at most {NESTING} levels deep"
-        )));
+    let mut blocks = Vec::new();
+    for Item { key, labels, value, line } in hcl::parse(text, repeats)? {
+        let at_line = |error: Error| error.about(format_args!("line {line}"));
+        let Some(scope) = scope(&key).map_err(at_line)? else { continue };
+        let read = match labels.as_slice() {
+            [_, _, ..] => Err(Error::invalid("has a name too many")),
+            label => collect(scope, label.first().map(String::as_str), &value, line, &mut blocks),
+        };
+        read.map_err(|error| at_line(error.about(key)))?;
     }
-    Ok(())
+    Ok(blocks)
 }
 
-/// Nomad reads the first HCL, which has quoted names, and several items on a line.
-fn as_second_hcl(text: &str) -> String {
-    let rewrite = |found: &Captures<'_>| match (found.name("name"), found.name("brace")) {
-        (Some(name), _) if found.name("opens").is_some() => format!("\n{} {{\n", name.as_str()),
-        (Some(name), _) => format!("\n{} = ", name.as_str()),
-        (_, Some(brace)) if brace.as_str() == "{" => "{\n".to_owned(),
-        (_, Some(_)) => "\n}\n".to_owned(),
-        _ => found[0].to_owned(),
-    };
-    TOKEN.replace_all(text, rewrite).into_owned()
+/// Returns `None` for a block that is ignored. As in Nomad, keys match in any case.
+fn scope(key: &str) -> Result<Option<Scope>> {
+    let key = key.to_ascii_lowercase();
+    match Scope::ALL.into_iter().find(|scope| scope.keyword() == key) {
+        // To pass over a misspelt deny would grant what it was to refuse.
+        None if !IGNORED.contains(&key.as_str()) => Err(Error::invalid(format!(
+            "{} is not namespace, node, operator, source, topic, kubernetes or consumer",
+            excerpt(&key)
+        ))),
+        scope => Ok(scope),
+    }
 }
 
-fn rule(scope: Scope, label: Option<&str>, block: Block, rules: &mut Rules) -> Result<()> {
-    let pattern = match (scope, label) {
+/// After `=` and in JSON, blocks may stand in lists, and their names as keys.
+fn collect(scope: Scope, label: Option<&str>, value: &Value, line: usize, blocks: &mut Vec<Block>) -> Result<()> {
+    match value {
+        Value::List(values) => values.iter().try_for_each(|value| collect(scope, label, value, line, blocks)),
+        Value::Object(items) if label.is_none() && !items.is_empty() && items.iter().all(is_named_block) => {
+            items.iter().try_for_each(|item| collect(scope, Some(&item.key), &item.value, item.line, blocks))
+        }
+        Value::Object(items) | Value::Block(items) => block(scope, label, items, line).map(|it| blocks.push(it)),
+        _ => Err(Error::invalid("must be a block in braces")),
+    }
+}
+
+fn is_named_block(Item { key, labels, value, .. }: &Item) -> bool {
+    let first = if let Value::List(values) = value { values.first() } else { Some(value) };
+    let Some(Value::Object(items) | Value::Block(items)) = first else { return false };
+    // A namespace may be called `variables` too.
+    let is_field =
+        |item: &Item| ["policy", "capabilities", "variables"].iter().any(|it| it.eq_ignore_ascii_case(&item.key));
+    labels.is_empty() && (key != "variables" || items.iter().all(is_field))
+}
+
+fn block(scope: Scope, label: Option<&str>, items: &[Item], line: usize) -> Result<Block> {
+    let name = match (scope, label) {
         (Scope::Node | Scope::Operator, Some(_)) => return Err(Error::invalid("takes no name")),
         (Scope::Node | Scope::Operator, None) => "",
         (_, Some(label)) => label,
@@ -177,28 +132,50 @@ fn rule(scope: Scope, label: Option<&str>, block: Block, rules: &mut Rules) -> R
             return Err(Error::invalid("needs a name, such as \"*\""));
         }
     };
-    rules.add(scope, pattern, capabilities(scope, block)?);
-    Ok(())
+    let mut policies = Vec::new();
+    let mut listed = Vec::new();
+    for Item { key, value, .. } in items {
+        match (key.to_ascii_lowercase().as_str(), value) {
+            ("variables", _) | ("policy" | "capabilities", Value::Null) => {}
+            ("policy", Value::Text(policy)) => policies.push(policy.clone()),
+            ("policy", _) => return Err(Error::invalid("policy must be in double quotes, as in policy = \"read\"")),
+            ("capabilities", value) => listed.extend(capabilities(value)?),
+            _ => {
+                let key = excerpt(key);
+                return Err(Error::invalid(format!("may hold only policy, capabilities and variables, not {key}")));
+            }
+        }
+    }
+    let given = given(scope, policies.last().map_or("", String::as_str), &listed)?;
+    Ok(Block { scope, name: name.to_owned(), line, policies, listed, given })
 }
 
-fn capabilities(scope: Scope, Block { policy, capabilities, .. }: Block) -> Result<BTreeSet<String>> {
+fn capabilities(list: &Value) -> Result<Vec<String>> {
+    let misshapen = || Error::invalid("capabilities must be a list of texts, such as [\"read-job\"]");
+    let Value::List(values) = list else { return Err(misshapen()) };
+    let capability = |value: &Value| match value {
+        Value::Text(name) if name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-') => Ok(name.clone()),
+        Value::Text(odd) => Err(Error::invalid(format!("{} is no capability, such as read-job or deny", excerpt(odd)))),
+        _ => Err(misshapen()),
+    };
+    values.iter().map(capability).collect()
+}
+
+fn given(scope: Scope, policy: &str, listed: &[String]) -> Result<BTreeSet<String>> {
     let is_namespace = scope == Scope::Namespace;
-    let given: &[&str] = match policy.as_deref().unwrap_or_default() {
+    let of_policy: &[&str] = match policy {
         DENY => &[DENY],
         READ if is_namespace => &WRITING[1..],
         WRITE if is_namespace => &WRITING,
         "" | "scale" if is_namespace => &[],
+        "" if scope == Scope::Operator && !listed.is_empty() => &[],
         READ => &[READ],
         WRITE => &[READ, WRITE],
         other => return Err(Error::invalid(format!("policy must be read, write or deny, not {}", excerpt(other)))),
     };
-    let is_plain = |name: &&String| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
-    if let Some(odd) = capabilities.iter().flatten().find(|name| !is_plain(name)) {
-        return Err(Error::invalid(format!("{} is no capability, such as read-job or deny", excerpt(odd))));
-    }
     // Nomad's list grows with each version, and those that mean nothing here grant nothing.
-    let listed = capabilities.into_iter().flatten().filter(|capability| is_namespace || capability == DENY);
-    let mut all: BTreeSet<_> = given.iter().map(|capability| (*capability).to_owned()).chain(listed).collect();
+    let listed = listed.iter().map(String::as_str).filter(|capability| is_namespace || *capability == DENY);
+    let mut all: BTreeSet<_> = of_policy.iter().copied().chain(listed).map(str::to_owned).collect();
     // The answer to either shows the resource.
     if all.contains(WRITE_RESOURCE) || all.contains(READ_SECRET) {
         all.insert(READ_RESOURCE.to_owned());

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::rights::DENY;
+use crate::event::pattern::fits;
 
 type Capabilities = BTreeSet<String>;
 
@@ -17,6 +18,24 @@ pub enum Scope {
     /// Named by the namespaces of a Kubernetes cluster. Its own objects, such as Nodes, have none.
     Kubernetes,
     Consumer,
+}
+
+impl Scope {
+    pub const ALL: [Self; 7] =
+        [Self::Namespace, Self::Node, Self::Operator, Self::Source, Self::Topic, Self::Kubernetes, Self::Consumer];
+
+    /// What its blocks start with.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Namespace => "namespace",
+            Self::Node => "node",
+            Self::Operator => "operator",
+            Self::Source => "source",
+            Self::Topic => "topic",
+            Self::Kubernetes => "kubernetes",
+            Self::Consumer => "consumer",
+        }
+    }
 }
 
 /// What one policy says.
@@ -75,13 +94,23 @@ pub fn grants_somewhere(policies: &[Arc<Rules>], scope: Scope, capability: &str)
     rules().any(|(name, given)| given.contains(capability) && !denied.contains(name))
 }
 
-fn closeness(pattern: &str) -> usize {
-    pattern.bytes().filter(|byte| *byte != b'*').count()
+/// Whether every possible name has the capability: a rule for `*` gives it, and so does each closer one.
+pub fn grants_everywhere(policies: &[Arc<Rules>], scope: Scope, capability: &str) -> bool {
+    let rules = || of_scope(policies, scope).flat_map(|named| &named.capabilities);
+    let granted: HashSet<_> =
+        rules().filter(|(_, given)| given.contains(capability)).map(|(name, _)| name.as_str()).collect();
+    granted.contains("*") && rules().all(|(name, given)| granted.contains(name.as_str()) && !given.contains(DENY))
 }
 
-fn fits(pattern: &str, name: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
-    inner.and_then(|inner| middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+pub fn denies_somewhere(policies: &[Arc<Rules>], scope: Scope) -> bool {
+    of_scope(policies, scope).flat_map(|named| named.capabilities.values()).any(|given| given.contains(DENY))
+}
+
+/// The rules whose name has a star.
+pub fn patterns(policies: &[Arc<Rules>], scope: Scope) -> impl Iterator<Item = (&str, &Capabilities)> {
+    of_scope(policies, scope).flat_map(|named| named.patterns.iter().map(|it| (it.as_str(), &named.capabilities[it])))
+}
+
+pub fn closeness(pattern: &str) -> usize {
+    pattern.bytes().filter(|byte| *byte != b'*').count()
 }

@@ -197,7 +197,11 @@ impl State {
         if token.kind == MANAGEMENT {
             return Ok(Rights::Management);
         }
-        Rights::of(self.policies_of(token).into_iter().filter_map(|name| self.rules.get(name).cloned()).collect())
+        Rights::of(self.policies_of(token).into_iter().filter_map(|name| self.rules_of(name)).collect())
+    }
+
+    pub(super) fn rules_of(&self, policy: &str) -> Option<Arc<Rules>> {
+        self.rules.get(policy).cloned()
     }
 
     pub(super) fn anonymous_rights(&self) -> Option<Result<Rights>> {

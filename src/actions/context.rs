@@ -12,14 +12,13 @@ use super::Engine;
 use super::kanister::action_set::{ActionSpec, LOG, Output, SOURCE};
 use super::kanister::blueprint::{Action, Phase};
 use crate::api::resource::Resource;
-use crate::api::resource::id::{ResourceId, SECRET};
+use crate::api::resource::id::{CONFIG_MAP, ResourceId, SECRET};
 use crate::archive::profile::{CredentialType, Store};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::limits::MIB;
 use crate::resources::{Kind, Reference};
 use crate::template::{self, Parameters};
 
-pub const CONFIG_MAP: &str = "ConfigMap";
 /// The Secrets and ConfigMaps of one action. Each counts as often as it is named.
 const MAX_DATA_BYTES: usize = 16 * MIB;
 /// To redact anything shorter would only garble a message.

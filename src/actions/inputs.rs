@@ -10,14 +10,13 @@ use regex::{Captures, Regex};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use super::context::CONFIG_MAP;
 use super::kanister::action_set::{ActionSet, ActionSpec, State};
 use super::kanister::blueprint::{Action, Blueprint, Phase};
 use super::kanister::call::Call;
 use super::kanister::schedule::Schedule;
 use super::schedule::LABEL;
 use crate::api::resource::Resource;
-use crate::api::resource::id::{ResourceId, SECRET};
+use crate::api::resource::id::{CONFIG_MAP, ResourceId, SECRET};
 use crate::error::Result;
 use crate::log::Log;
 use crate::log::mirror::Mirror;

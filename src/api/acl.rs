@@ -73,6 +73,9 @@ pub struct AuthMethod {
     pub kind: String,
     /// `local` or `global`.
     pub token_locality: String,
+    /// The name of its tokens. It may hold `${auth_method_type}`, `${auth_method_name}` and `${value.NAME}`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub token_name_format: String,
     #[serde(rename = "MaxTokenTTL")]
     pub max_token_ttl: GoDuration,
     pub default: bool,

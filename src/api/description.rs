@@ -1,13 +1,16 @@
 //! The answer to `describe`.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::state::Version;
+use super::warning::Warning;
 use crate::json::payload::Payload;
 
-/// A resource or a recorded object of Kubernetes's, with how it is doing and what has happened to it.
+/// A resource or a recorded object, with how it is doing and what has happened to it.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 #[non_exhaustive]
@@ -18,8 +21,11 @@ pub struct Description {
     pub object: Payload,
     /// Worked out from that version.
     pub status: ComputedStatus,
-    /// The newest 100, oldest first: a resource's changes, or Kubernetes's Events about an object.
+    /// The newest 100, oldest first: a resource's changes, or what its cluster has reported of an object.
     pub events: Vec<Happening>,
+    /// What the description may lack, and why.
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
 }
 
 /// Something that has happened to an object, once or repeatedly.
@@ -57,11 +63,18 @@ pub struct ComputedStatus {
     pub message: String,
     /// Since when. If the object does not say, the time of its last version.
     pub since: DateTime<Utc>,
+    /// The columns of `kubectl get`, such as `Status` and `Ready`, for the kinds of Kubernetes's that annals knows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kubectl: BTreeMap<String, String>,
 }
 
 impl ComputedStatus {
+    pub(crate) fn new(status: Phase, message: String, since: DateTime<Utc>) -> Self {
+        Self { status, message, since, kubectl: BTreeMap::new() }
+    }
+
     pub(crate) fn deleted(since: DateTime<Utc>) -> Self {
-        Self { status: Phase::Terminated, message: "deleted".to_owned(), since }
+        Self::new(Phase::Terminated, "deleted".to_owned(), since)
     }
 }
 
@@ -72,7 +85,7 @@ impl ComputedStatus {
 pub enum Phase {
     /// It is as it should be.
     Active,
-    /// A Pod that is ready.
+    /// A Pod that is ready, or an allocation that runs.
     Running,
     /// Not all of it is ready.
     Waiting,

@@ -1,5 +1,6 @@
 //! JSON and durations as Nomad's API reads and writes them, which is as Go does.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::time::Duration;
 
@@ -9,28 +10,60 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use super::warning::{self, Warning, WarningCode};
+use crate::error::excerpt;
 use crate::event::time;
+
+/// The fields that answers have beside an object's own. Clients send them back with a change.
+const OF_ANSWERS: [&str; 4] = ["CreateIndex", "ModifyIndex", "Hash", "RulesJSON"];
 
 /// Field names match in any case, and null is as good as absent. Else `ExpirationTtl` would give a
 /// token that never expires.
-pub fn from_json<T: de::DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
-    T::deserialize(Lenient(serde_json::from_slice(json)?))
+///
+/// Returns a warning too for each field that is set, and that `T` has no place for.
+pub fn from_json<T: de::DeserializeOwned>(json: &[u8]) -> serde_json::Result<(T, Vec<Warning>)> {
+    let dropped = RefCell::default();
+    let value = T::deserialize(Lenient { value: serde_json::from_slice(json)?, dropped: &dropped })?;
+    let warn = |name: String| {
+        let message = format!("the field {} is not stored, and has no effect in annals", excerpt(&name));
+        Warning::new(WarningCode::Ignored, message)
+    };
+    Ok((value, warning::limited(dropped.into_inner().into_iter().map(warn))))
 }
 
-struct Lenient(Value);
+struct Lenient<'a> {
+    value: Value,
+    /// The names of the unknown fields that are set.
+    dropped: &'a RefCell<Vec<String>>,
+}
 
-impl<'de> Deserializer<'de> for Lenient {
+/// Whether Go would write this for a field that nobody has set.
+fn is_unset(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(is_set) => !is_set,
+        Value::Number(number) => number.as_u64() == Some(0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(elements) => elements.is_empty(),
+        Value::Object(members) => members.values().all(is_unset),
+    }
+}
+
+impl<'de> Deserializer<'de> for Lenient<'_> {
     type Error = serde_json::Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
-        match self.0 {
-            Value::Array(elements) => visitor.visit_seq(SeqDeserializer::new(elements.into_iter().map(Self))),
+        let Self { value, dropped } = self;
+        match value {
+            Value::Array(elements) => {
+                visitor.visit_seq(SeqDeserializer::new(elements.into_iter().map(|value| Self { value, dropped })))
+            }
             other => other.deserialize_any(visitor),
         }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
-        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.value.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -39,13 +72,21 @@ impl<'de> Deserializer<'de> for Lenient {
         fields: &'static [&'static str],
         visitor: V,
     ) -> serde_json::Result<V::Value> {
-        let Value::Object(members) = self.0 else { return Err(de::Error::custom("expected an object")) };
+        let Self { value, dropped } = self;
+        let Value::Object(members) = value else { return Err(de::Error::custom("expected an object")) };
         let known = |(name, value): (String, Value)| match fields.iter().find(|field| field.eq_ignore_ascii_case(&name))
         {
             _ if value.is_null() => None,
-            Some(field) => Some(((*field).to_owned(), Self(value))),
+            Some(field) => Some(((*field).to_owned(), Self { value, dropped })),
             // Newer clients send their newer fields, unset.
-            None => (value != false && value != "" && value != Value::Array(Vec::new())).then_some((name, Self(value))),
+            None if is_unset(&value) => None,
+            None => {
+                if !OF_ANSWERS.iter().any(|field| field.eq_ignore_ascii_case(&name)) {
+                    dropped.borrow_mut().push(name.clone());
+                }
+                // It is passed on, since some types refuse it.
+                Some((name, Self { value, dropped }))
+            }
         };
         visitor.visit_map(MapDeserializer::new(members.into_iter().filter_map(known)))
     }
@@ -56,7 +97,7 @@ impl<'de> Deserializer<'de> for Lenient {
     }
 }
 
-impl IntoDeserializer<'_, serde_json::Error> for Lenient {
+impl IntoDeserializer<'_, serde_json::Error> for Lenient<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {

@@ -16,3 +16,4 @@ pub mod status;
 pub mod table;
 pub mod timeline;
 pub mod views;
+pub mod warning;

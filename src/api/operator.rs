@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::go::GoDuration;
 
 /// A value with the indexes of its first and last change, which are 0 until it is first set.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Versioned<T> {
     #[serde(flatten)]
@@ -28,6 +28,13 @@ pub struct Scheduler {
     pub memory_oversubscription_enabled: bool,
     pub reject_job_registration: bool,
     pub pause_eval_broker: bool,
+    /// It is left out while it is 0.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub node_limit_for_feasibility_checks: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -59,6 +66,26 @@ pub struct Autopilot {
     pub enable_custom_upgrades: bool,
 }
 
+/// The answer to reading the scheduler's configuration.
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct SchedulerRead {
+    pub index: u64,
+    pub known_leader: bool,
+    pub last_contact: u64,
+    pub next_token: String,
+    pub scheduler_config: Versioned<Scheduler>,
+}
+
+/// The answer to replacing it.
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct SchedulerWritten {
+    pub index: u64,
+    /// False if `cas` was not its `ModifyIndex`.
+    pub updated: bool,
+}
+
 impl Scheduler {
     pub fn initial() -> Self {
         let preemption_config = Preemption { system_scheduler_enabled: true, ..Preemption::default() };
@@ -85,6 +112,12 @@ pub struct Health {
     pub healthy: bool,
     /// How many servers can fail before none is healthy.
     pub failure_tolerance: usize,
+    /// The ID of the server that holds the lease, or empty if no listed one does.
+    #[serde(default)]
+    pub leader: String,
+    /// The IDs of the servers that count as voters.
+    #[serde(default)]
+    pub voters: Vec<String>,
     pub servers: Vec<ServerHealth>,
 }
 
@@ -108,4 +141,24 @@ pub struct ServerHealth {
     pub healthy: bool,
     pub voter: bool,
     pub stable_since: DateTime<Utc>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct RaftConfiguration {
+    pub index: u64,
+    pub servers: Vec<RaftServer>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct RaftServer {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub node: String,
+    pub address: String,
+    pub leader: bool,
+    pub voter: bool,
+    /// Nomad's clients expect one.
+    pub raft_protocol: &'static str,
 }

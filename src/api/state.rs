@@ -11,6 +11,8 @@ use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::resource::id::ResourceId;
+use super::timeline::Span;
+use super::warning::Warning;
 use crate::error::{Error, Result, excerpt};
 use crate::event::{limits, source, time};
 use crate::filter::query::{ANY, once};
@@ -54,6 +56,36 @@ pub struct Name {
     pub key: String,
     #[schema(value_type = FamilySchema)]
     pub family: String,
+    /// The API group of a kind of Kubernetes's, if that has a dot in it. Else it is left out.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub group: String,
+}
+
+impl Name {
+    /// The topic and any group, as in `Certificate.cert-manager.io`.
+    pub fn kind(&self) -> String {
+        qualified(&self.topic, &self.group)
+    }
+
+    /// Its family and group as the column `family` of the versions has them.
+    pub fn stored_family(&self) -> String {
+        stored_family(&self.family, &self.group)
+    }
+}
+
+/// A topic, and after a dot its group, unless that is empty.
+pub fn qualified(topic: &str, group: &str) -> String {
+    if group.is_empty() { topic.to_owned() } else { format!("{topic}.{group}") }
+}
+
+/// A [`qualified`] topic that cannot be taken for all groups' kinds of that name: `Service` is `Service.core`.
+pub fn explicit_kind(kind: &str) -> String {
+    if kind.contains('.') { kind.to_owned() } else { qualified(kind, "core") }
+}
+
+/// A family, and after a slash an object's group, unless that is empty.
+pub fn stored_family(family: &str, group: &str) -> String {
+    if group.is_empty() { family.to_owned() } else { format!("{family}/{group}") }
 }
 
 /// An object, as one event left it.
@@ -89,6 +121,9 @@ pub struct State {
     pub objects: Vec<Found>,
     /// The `next` parameter of the next page, if there may be one.
     pub next: Option<String>,
+    /// Why the answer may be incomplete.
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -102,12 +137,18 @@ pub struct Step {
 }
 
 /// Versions, oldest first. Events that changed nothing are left out.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct History {
     pub steps: Vec<Step>,
     /// The `next` parameter of the next page, if there may be one.
     pub next: Option<String>,
+    /// The newest 100 gaps among these steps, oldest first. Their positions place them.
+    #[serde(default)]
+    pub gaps: Vec<Span>,
+    /// Why the answer may be incomplete.
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
 }
 
 /// The parameters that say which objects are meant. What is absent matches all.
@@ -119,6 +160,8 @@ pub struct Selector {
     pub namespace: Option<String>,
     /// Any name. The server checks it against its families.
     pub family: Option<String>,
+    /// It is no parameter: the server takes it from the end of the topic, and sets the family too.
+    pub group: Option<String>,
 }
 
 impl Selector {
@@ -141,11 +184,24 @@ impl Selector {
     pub fn of_resource(id: &ResourceId) -> Self {
         let [topic, key, source, namespace] =
             [id.kind(), id.name(), source::LOCAL, id.namespace()].map(|text| Some(text.to_owned()));
-        Self { topic, key, source, namespace, family: Some(family_names::RESOURCE.to_owned()) }
+        Self { topic, key, source, namespace, family: Some(family_names::RESOURCE.to_owned()), group: None }
+    }
+
+    /// One that means just this object.
+    pub fn of_name(name: &Name) -> Self {
+        let [topic, key, source, namespace, family] =
+            [&name.topic, &name.key, &name.source, &name.namespace, &name.family].map(|text| Some(text.clone()));
+        Self { topic, key, source, namespace, family, group: Some(name.group.clone()) }
     }
 
     pub fn topic(&self) -> Result<&str> {
         self.topic.as_deref().ok_or_else(|| Error::invalid("parameter \"topic\": is required"))
+    }
+
+    /// Whether it means objects of a kind that is written as [`Name::kind`] writes it.
+    pub fn means_kind(&self, kind: &str) -> bool {
+        let (topic, group) = kind.split_once('.').unwrap_or((kind, ""));
+        self.topic.as_deref() == Some(topic) && self.group.as_deref().is_none_or(|wanted| wanted == group)
     }
 
     pub fn to_parameters(&self) -> Vec<(&'static str, String)> {
@@ -168,8 +224,10 @@ impl FromStr for Moment {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let time = || time::parse_moment(text, time::now()).map(Self::Time);
-        text.parse().map(Self::Position).or_else(|_| time()).map_err(|_| {
+        if let Ok(position) = text.strip_prefix('@').unwrap_or(text).parse() {
+            return Ok(Self::Position(position));
+        }
+        time::read_moment(text, time::now())?.map(Self::Time).ok_or_else(|| {
             let forms = "a position, a time such as 2026-12-25T03:00:00Z, a date, or an age such as 2h";
             Error::invalid(format!("must be {forms}, not {}", excerpt(text)))
         })

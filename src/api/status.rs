@@ -37,6 +37,37 @@ pub struct Status {
     /// For each projection that lacks the rows of some events, how many those are.
     #[serde(default)]
     pub set_aside: BTreeMap<String, u64>,
+    /// What is wrong apart from appends, such as `prod disconnected`, as far as the token may know. The wording may
+    /// change.
+    #[serde(default)]
+    pub degraded: Vec<String>,
+    /// Null until the leader has measured it, and for a token that may not read the operator scope.
+    #[serde(default)]
+    pub disk: Option<Disk>,
+}
+
+/// The size of the log's database.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+#[non_exhaustive]
+pub struct Disk {
+    /// All of the database, with its indexes and views, but without Postgres's write-ahead log.
+    pub bytes: u64,
+    /// When the leader measured it.
+    pub measured_at: DateTime<Utc>,
+    /// Null until the measurements span an hour.
+    pub growth: Option<Growth>,
+}
+
+/// How fast the database has grown, over at most a week.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+#[non_exhaustive]
+pub struct Growth {
+    /// Negative if it has shrunk.
+    pub bytes_per_day: i64,
+    /// The time of the measurement with which the last one is compared.
+    pub since: DateTime<Utc>,
 }
 
 /// A background job of the leader whose last three rounds, or more, have failed. The leader keeps trying.
@@ -73,7 +104,7 @@ pub struct SourceStatus {
     pub time: Option<DateTime<Utc>>,
     /// The latest time among its batches that have left Postgres, if any have.
     pub pruned_until: Option<DateTime<Utc>>,
-    /// How many events of the topic `Source` say that its recording may be incomplete.
+    /// How many events of the topic `Source` say that its recording may be incomplete, the pruned ones too.
     #[serde(default)]
     pub gaps: u64,
     /// What its follower is doing. Null for a source that takes appends.
@@ -89,6 +120,12 @@ pub struct SourceStatus {
     /// What cannot be recorded at present, although the stream can.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// The kinds that its recorder follows, or last followed, as topics of `/v1/state`. Empty if that is not known.
+    #[serde(default)]
+    pub kinds: Vec<String>,
+    /// Whether it was retired. Its events stay, but names are looked up in it only when it is asked for.
+    #[serde(default)]
+    pub retired: bool,
 }
 
 /// What a source's follower is doing.

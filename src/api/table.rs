@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+use super::warning::Warning;
 use crate::event::limits::SQL_ANSWER_BYTES;
 use crate::event::text::{csv_cell, harmless};
 use crate::json::payload::Payload;
@@ -55,6 +56,9 @@ pub struct Table {
     pub truncated: bool,
     /// How many batches the typed views had yet to take in when the query began. Mostly 0.
     pub behind: u64,
+    /// Why the answer may be incomplete.
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::state::FamilySchema;
+use super::warning::Warning;
 use crate::event::text::shorten;
 use crate::event::time;
 
@@ -49,6 +50,10 @@ pub struct EntryEvent {
     pub namespace: String,
     /// With the family, what `/v1/history` knows its object by.
     pub object_topic: String,
+    /// The API group of that object's kind. It is left out if that has no dot in it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schema(required = false)]
+    pub object_group: String,
     #[schema(value_type = FamilySchema)]
     pub family: &'static str,
     pub words: Words,
@@ -111,6 +116,8 @@ pub struct Histogram {
     pub more: bool,
     /// The positions up to this have left Postgres, and are not counted.
     pub floor: u64,
+    /// Why the counts may be too low. They hold for all pieces together.
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -124,11 +131,13 @@ pub struct Count {
 }
 
 /// A time in which a source's events may be missing.
-#[derive(Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 #[schema(as = GapSpan)]
 pub struct Span {
     pub source: String,
+    /// That of the event which tells of the gap, at its end.
+    pub position: u64,
     pub since: DateTime<Utc>,
     pub until: DateTime<Utc>,
     pub reason: String,

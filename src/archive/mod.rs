@@ -4,6 +4,7 @@ pub mod export;
 pub mod location;
 pub mod meter;
 mod parquet;
+pub mod presence;
 pub mod profile;
 pub mod reader;
 pub mod retention;

@@ -186,7 +186,7 @@ impl Retention {
 
     async fn enforce(&self, term: Term) -> Result<()> {
         let by_age = self.policy.age.map(|age| {
-            let reason = format!("--retain {}", humantime::format_duration(age));
+            let reason = format!("--retain {}", time::duration(age));
             ([age.saturating_add(age / STEPS_PER_AGE), age].map(Cut::OlderThan), reason)
         });
         let by_size = self.policy.bytes.map(|bytes| {

@@ -34,7 +34,7 @@ pub fn frames(input: impl Read + Send, chain: &mut Chain, reached: Reached<'_>) 
         }
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         match serde_json::from_slice::<Batch>(text) {
-            Ok(batch) => chain.add(&batch).map_err(|error| error.at_line(number))?,
+            Ok(batch) => chain.add_exported(&batch).map_err(|error| error.at_line(number))?,
             Err(_) if text.is_empty() || is_heartbeat(text) => {}
             Err(_) if chain.events() == before => {
                 let formats = "an export as NDJSON, a snapshot or an archive: CSV and Parquet exports lack parts";

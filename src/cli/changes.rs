@@ -3,8 +3,34 @@
 use std::io::{self, Write};
 
 use crate::event::text::{harmless, shorten};
+use crate::history::family::Family;
 use crate::json::diff::FieldChange;
-use crate::json::{Json, Kind};
+use crate::json::payload::Payload;
+use crate::json::{Json, Kind, encoded};
+
+/// No bookkeeping field has a longer path, and the path is copied for each member.
+const MAX_THINNED_PATH_BYTES: usize = 512;
+
+/// The change without the family's bookkeeping fields. Returns `None` if it is itself one.
+pub fn without_bookkeeping(family: &dyn Family, change: &FieldChange) -> Option<FieldChange> {
+    let is_bookkeeping = |path: &str| {
+        family.bookkeeping_fields().iter().any(|field| match field.split_once('*') {
+            Some((start, end)) => path.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+            None => path == *field,
+        })
+    };
+    // An element that is added to a list, or removed from it, comes whole.
+    let thinned = |value: &Payload| {
+        if value.json().kind() != Kind::Object || change.path.len() > MAX_THINNED_PATH_BYTES {
+            return value.clone();
+        }
+        let members = value.json().members().filter(|(name, _)| !is_bookkeeping(&format!("{}.{name}", change.path)));
+        let text = encoded::object_text(members.map(|(name, value)| (name, value.text())));
+        Payload::from_stored(text).unwrap_or_else(|_| value.clone())
+    };
+    let FieldChange { path, before, after } = change;
+    (!is_bookkeeping(path)).then(|| FieldChange { path: path.clone(), before: thinned(before), after: thinned(after) })
+}
 
 /// Writes one change. A value with one of the `message_fields` is shown by that field alone, and each value is
 /// cut after so many `characters`.

@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::read::{Filters, warn_of_silence};
+use super::read::Filters;
 use super::{Connection, count, stop_on_signal};
 use crate::Batches;
 use crate::archive::export::{Export, Format};
@@ -40,8 +40,7 @@ pub async fn run(Options { format, output, filters, connection }: Options) -> Re
     if format == Format::Parquet && output.is_none() && io::stdout().is_terminal() {
         bail!("Parquet is not text: give --output, or redirect standard output");
     }
-    let (client, status) = connection.open().await?;
-    warn_of_silence(&query, &status);
+    let (client, _) = connection.open().await?;
     let batches = client.replay(query);
     match output {
         None => write(batches, format, io::stdout(), !io::stdout().is_terminal()).await.map(drop),

@@ -9,10 +9,13 @@ mod lines;
 mod read;
 mod resources;
 mod serve;
+mod short_ids;
+mod source;
 mod sql;
 pub mod status;
 mod travel;
 mod view;
+mod yaml;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -29,6 +32,7 @@ pub use self::serve::start_server;
 use crate::acl::rights;
 use crate::client::{Client, DEFAULT_ADDRESS};
 use crate::event::text::{harmless, shorten};
+use crate::event::time::Zone;
 
 /// The longest error that is printed: a few screens.
 const ERROR_CHARACTERS: usize = 32_000;
@@ -39,6 +43,10 @@ const ERROR_CHARACTERS: usize = 32_000;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Show and read times in this zone: local, or one such as Europe/Berlin; JSON, CSV and servers stay in UTC [default: UTC]
+    #[arg(long, global = true, env = "ANNALS_TIME_ZONE", value_name = "ZONE", value_parser = parse_zone)]
+    #[arg(help_heading = "Times", allow_hyphen_values = true, hide_env_values = true)]
+    time_zone: Option<Zone>,
 }
 
 #[derive(Subcommand)]
@@ -93,6 +101,8 @@ enum Command {
     Checkpoint(admin::verify::Sign),
     /// Show the server, its log and its sources; fails if appends cannot succeed
     Status(status::Options),
+    /// List the sources, retire one, or bring one back
+    Source(source::Options),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -134,10 +144,12 @@ impl Connection {
 
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
+    // Libraries that set up their own TLS take the process's provider.
+    _ = crate::tls::identity::provider().install_default();
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run(cli.command, &matches));
+        let result = runtime.block_on(run(cli, &matches));
         // A thread that still waits for standard input must not keep the process.
         runtime.shutdown_background();
         result
@@ -160,8 +172,9 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
+async fn run(Cli { command, time_zone }: Cli, matches: &ArgMatches) -> Result<()> {
     if !matches!(command, Command::Serve(_)) {
+        time_zone.unwrap_or(Zone::UTC).choose();
         // The client says when it retries.
         logs("annals=warn,annals::cli=info,annals::client=info,annals::archive=off")?
             .without_time()
@@ -194,11 +207,20 @@ async fn run(command: Command, matches: &ArgMatches) -> Result<()> {
         Command::Verify(options) => admin::verify::verify(options).await,
         Command::Checkpoint(options) => admin::verify::checkpoint(options).await,
         Command::Status(options) => status::run(options).await,
+        Command::Source(options) => source::run(options).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "annals", &mut script);
             Ok(io::stdout().write_all(&script)?)
         }
+    }
+}
+
+fn parse_zone(text: &str) -> crate::Result<Zone> {
+    match text.to_ascii_lowercase().as_str() {
+        "" => Ok(Zone::UTC),
+        "local" => Ok(Zone::Local),
+        _ => text.parse(),
     }
 }
 
@@ -255,7 +277,8 @@ mod tests {
     fn every_serve_flag_has_its_variable() {
         let cli = Cli::command();
         cli.clone().debug_assert();
-        for flag in cli.find_subcommand("serve").unwrap().get_arguments() {
+        // A stray variable must not keep a server from starting.
+        for flag in cli.find_subcommand("serve").unwrap().get_arguments().filter(|flag| flag.get_id() != "check") {
             let expected = format!("ANNALS_{}", flag.get_long().unwrap().to_uppercase().replace('-', "_"));
             assert_eq!(flag.get_env().and_then(|name| name.to_str()), Some(expected.as_str()));
         }

@@ -8,12 +8,9 @@ use futures_util::{FutureExt, TryStreamExt};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::lines::Style;
-use super::{Connection, delivery, stop_on_signal};
+use super::{Connection, delivery, short_ids, stop_on_signal};
 use crate::api::resource::id::parse_name;
-use crate::api::status::SourceStatus;
-use crate::event::{source, time};
-use crate::filter::query::ANY;
-use crate::{Batches, Query, Status};
+use crate::{Batches, Query};
 
 #[derive(Args)]
 pub struct Options {
@@ -39,7 +36,7 @@ pub struct Tail {
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
-    /// Topic, Topic:key or *:key; the key matches Key or any of FilterKeys (repeatable)
+    /// Topic, Topic:key or *:key; the key, or the start of a UUID, matches Key or any of FilterKeys (repeatable)
     #[arg(long, short)]
     topic: Vec<String>,
     /// An event type (repeatable)
@@ -66,7 +63,7 @@ pub struct Filters {
     /// Fail unless the batch at --after has this hash
     #[arg(long, value_name = "HASH", requires = "after")]
     after_hash: Option<String>,
-    /// From this time on: RFC 3339, a date, or an age such as 2h
+    /// From this time on: '2026-12-27 13:04', 13:04, a date, or an age such as 2h
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
     /// Before this time
@@ -107,14 +104,14 @@ impl Filters {
 pub async fn replay(options: Options) -> Result<()> {
     let query = options.filters.query()?;
     let (client, status) = options.connection.open().await?;
-    warn_of_silence(&query, &status);
+    let query = short_ids::resolve(&client, query).await?;
     print(client.replay(query), &Style::new(&status, options.json)).await
 }
 
 pub async fn tail(Tail { consumer, options }: Tail) -> Result<()> {
     let mut query = options.filters.query()?;
     let (client, status) = options.connection.open().await?;
-    warn_of_silence(&query, &status);
+    query = short_ids::resolve(&client, query).await?;
     let style = Style::new(&status, options.json);
     if let Some(consumer) = consumer {
         let stop = stop_on_signal()?;
@@ -132,38 +129,6 @@ pub async fn tail(Tail { consumer, options }: Tail) -> Result<()> {
         result = print(client.tail(query), &style) => result,
         () = output_closed() => Ok(()),
     }
-}
-
-/// An empty answer should not be mistaken for "nothing happened" when it is the source that is wrong.
-fn warn_of_empty_source(query: &Query, status: &Status) {
-    let name = match query.source.as_deref() {
-        None if query.counts_indexes() => &status.default_source,
-        None | Some(ANY | source::GLOBAL) => return,
-        Some(name) => name,
-    };
-    let used: Vec<_> =
-        status.sources.iter().filter(|source| source.index > 0).map(|source| source.name.as_str()).collect();
-    if used.iter().any(|name| *name != source::ANNALS) && !used.contains(&name) {
-        tracing::warn!("the source {name} has no events yet; --source takes {}", used.join(", "));
-    }
-}
-
-/// Times are no cursors, so the server does not refuse those that reach back beyond what it has.
-fn warn_of_pruned_times(query: &Query, status: &Status) {
-    let is_asked = |it: &&SourceStatus| query.source.as_deref().is_none_or(|name| [ANY, &it.name].contains(&name));
-    let pruned_until = status.sources.iter().filter(is_asked).filter_map(|it| it.pruned_until).max();
-    if let Some((asked, pruned_until)) = query.since.or(query.until).zip(pruned_until)
-        && status.oldest > 1
-        && asked <= pruned_until
-    {
-        tracing::warn!("events up to {} may be missing: the log is pruned", time::seconds(pruned_until));
-    }
-}
-
-/// Says why a read may give less than was expected.
-pub fn warn_of_silence(query: &Query, status: &Status) {
-    warn_of_empty_source(query, status);
-    warn_of_pruned_times(query, status);
 }
 
 async fn print(mut batches: Batches, style: &Style) -> Result<()> {

@@ -68,9 +68,7 @@ pub async fn sql(Sql { query, format, limit, timeout, connection }: Sql) -> Resu
         let rows = count(table.rows.len() as u64, "row");
         tracing::warn!("the answer is cut after {rows}: narrow the query, raise --limit, or use annals export");
     }
-    if table.behind > 0 {
-        tracing::warn!("the typed views were still {} behind the log", count(table.behind, "position"));
-    }
+    client.warn(&table.warnings);
     Ok(printed?)
 }
 

@@ -1,27 +1,29 @@
 //! `annals get` and `annals history`.
 
+mod listing;
+
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result, bail, ensure};
-use chrono::SecondsFormat;
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 
+use self::listing::Listing;
 use super::{Connection, changes};
-use crate::api::resource::id::parse_kind;
-use crate::api::state::{Found, Moment, Name, Selector, Step, Version, family_names};
+use crate::api::resource::id::{is_capitalized, parse_kind};
+use crate::api::state::{Moment, Name, Selector, Step, Version, family_names};
 use crate::api::table;
+use crate::api::timeline::Span;
+use crate::api::warning::{self, Warning, WarningCode};
 use crate::event::source::LOCAL;
 use crate::event::text::harmless;
 use crate::event::{notices, time};
-use crate::history::family::{Families, Family};
-use crate::json::diff::FieldChange;
+use crate::history::family::Families;
 use crate::json::{self, Kind};
 use crate::server::families::built_in;
 use crate::{Client, Payload};
 
 const VALUE_CHARACTERS: usize = 120;
-const SPELLING: &str = "topics are spelt as in events, such as Job or ConfigMap";
 
 #[derive(Args)]
 pub struct Get {
@@ -29,7 +31,7 @@ pub struct Get {
     topic: String,
     /// Its name, or the start of its UUID [default: list all]
     key: Option<String>,
-    /// As it was then: a position, RFC 3339, a date, or an age such as 2h [default: now]
+    /// As it was then: a position, '2026-12-27 13:04', 13:04, a date, or an age such as 2h [default: now]
     #[arg(long, value_name = "MOMENT")]
     at: Option<String>,
     /// Only those with these labels, such as app=web,tier!=db
@@ -51,7 +53,7 @@ pub struct History {
     /// Also its evaluations, allocations and deployments, or its Pods and Events
     #[arg(long, short)]
     related: bool,
-    /// From this time on: RFC 3339, a date, or an age such as 2h
+    /// From this time on: '2026-12-27 13:04', 13:04, a date, or an age such as 2h
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
     /// Before this time
@@ -83,7 +85,8 @@ pub(super) struct Common {
 impl Common {
     /// Without a key, the topic may be `KIND/NAME`.
     pub fn selector(&self, topic: &str, key: Option<&str>) -> Result<Selector> {
-        let joined = topic.split_once('/').filter(|(kind, _)| key.is_none() && parse_kind(kind).is_ok());
+        let is_kind = |name: &str| parse_kind(name).is_ok() && is_capitalized(name) || built_in().knows_kind(name);
+        let joined = topic.split_once('/').filter(|(kind, _)| key.is_none() && is_kind(kind));
         let (topic, key) = joined.map_or((topic, key), |(kind, name)| (kind, Some(name)));
         let mut selector = Selector { family: self.family.clone(), ..Selector::default() };
         let values = [Some(topic), key, self.source.as_deref(), self.namespace.as_deref()];
@@ -91,6 +94,13 @@ impl Common {
             value.into_iter().try_for_each(|value| selector.set(name, value)).context(name)?;
         }
         Ok(selector)
+    }
+
+    /// For a command that needs a name. Without a key, any topic is read as `KIND/NAME`.
+    pub fn selector_of_one(&self, topic: &str, key: Option<&str>) -> Result<Selector> {
+        let parts = key.map(|key| (topic, key)).or(topic.split_once('/'));
+        let (topic, key) = parts.context("give a kind and a name, as in Job web")?;
+        self.selector(topic, Some(key))
     }
 }
 
@@ -108,11 +118,13 @@ pub async fn get(Get { topic, key, at, labels, reveal, common }: Get) -> Result<
     }
     let mut out = BufWriter::new(io::stdout());
     let families = built_in();
-    let mut list = table::plain(["SOURCE", "NAMESPACE", "KEY", "UPDATED", "POSITION", "SUMMARY"]);
     let (mut next, mut count, mut last) = (None, 0, None);
+    let mut warnings = Vec::new();
+    let mut list = Listing::default();
     loop {
         let more = [("at", moment.map(|it| it.to_string())), ("labels", labels.clone()), ("next", next)];
         let state = client.state(&selector, &more).await?;
+        warnings = warning::limited(warnings.into_iter().chain(state.warnings));
         for mut found in state.objects {
             if reveal {
                 let Name { source, family, .. } = &found.version.name;
@@ -125,7 +137,7 @@ pub async fn get(Get { topic, key, at, labels, reveal, common }: Get) -> Result<
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(&found)?)?;
             } else {
-                list.add_row(row(&families, &found));
+                list.add(&families, &found);
             }
             (count, last) = (count + 1, Some(found));
         }
@@ -140,21 +152,33 @@ pub async fn get(Get { topic, key, at, labels, reveal, common }: Get) -> Result<
         Some(Moment::Position(position)) => format!("at position {position}"),
         Some(Moment::Time(time)) => format!("at {}", time::seconds(time)),
     };
+    let shows_values = !reveal && (common.json || key.is_some() && count == 1);
+    warnings.retain(|warning| shows_values || warning.code != WarningCode::Redacted);
+    client.warn(&warnings);
+    let is_misspelt = warnings.iter().any(|warning| warning.code == WarningCode::UnknownName);
+    let is_certain = !warnings.iter().any(Warning::casts_doubt);
+    let spelt = families.standard_topic(topic);
+    let topic = spelt.unwrap_or(topic);
     match (key, last) {
-        (Some(key), None) if topic.starts_with(char::is_lowercase) => {
-            bail!("there is no {topic} {key:?} {when}; {SPELLING}")
-        }
+        (Some(key), None) if !is_certain => bail!("whether there is a {topic} {key:?} {when} is not known"),
+        (Some(key), None) if is_misspelt => bail!("there is no {topic} {key:?} {when}"),
         (Some(key), None) => bail!(
             "there is no {topic} {key:?} {when}: `annals get {topic}` lists those that are, and `annals history` shows those that were"
         ),
-        (None, None) => tracing::warn!("there is no {topic} {when}; {SPELLING}"),
+        (None, None) if is_certain => tracing::warn!("there is no {topic} {when}"),
+        (None, None) => tracing::warn!("no {topic} is known {when}"),
         _ if common.json => {}
         (Some(_), Some(only)) if count == 1 => writeln!(out, "{}", json::indented(only.object.json()))?,
         (key, _) => {
-            writeln!(out, "{}", list.trim_fmt())?;
+            writeln!(out, "{}", list.to_text())?;
             out.flush()?;
             if key.is_some() {
-                tracing::warn!("{count} objects have this name: choose one with --source, --namespace or --family");
+                let kinds = list.kinds();
+                let way = match kinds.len() {
+                    1 => "with --source, --namespace or --family".to_owned(),
+                    _ => format!("as {}", Vec::from_iter(kinds).join(" or ")),
+                };
+                tracing::warn!("{count} objects have this name: choose one {way}");
             }
         }
     }
@@ -177,22 +201,15 @@ async fn list_resources(client: &Client, common: &Common, labels: &str) -> Resul
     Ok(out.flush()?)
 }
 
-fn row(families: &Families, Found { version: Version { name, time, position, .. }, object }: &Found) -> [String; 6] {
-    let time = time::seconds(*time);
-    let summary = families.summarize_object(families.named(&name.family), object.json(), &name.key);
-    [&name.source, &name.namespace, &name.key, &time, &position.to_string(), &summary]
-        .map(|it| harmless(it).into_owned())
-}
-
 pub async fn history(History { topic, key, related, since, until, common }: History) -> Result<()> {
-    let selector = common.selector(&topic, key.as_deref())?;
-    selector.key.as_ref().context("give a kind and a name, as in Job web")?;
+    let selector = common.selector_of_one(&topic, key.as_deref())?;
     let fixed =
         |text: Option<String>| text.map(|text| time::parse_moment(&text, time::now()).map(time::format)).transpose();
     let (since, until) = (fixed(since).context("--since")?, fixed(until).context("--until")?);
     let (client, status) = common.connection.open().await?;
     let families = built_in();
     let (mut out, colour, mut next) = (BufWriter::new(io::stdout()), super::has_colour(&io::stdout()), None);
+    let mut warnings = Vec::new();
     loop {
         let more = [
             ("related", Some(related.to_string())),
@@ -201,30 +218,36 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
             ("next", next),
         ];
         let page = client.history(&selector, &more).await?;
+        let mut gaps = page.gaps.iter().filter(|_| !common.json).peekable();
         for step in &page.steps {
+            while let Some(gap) = gaps.next_if(|gap| gap.position <= step.version.position) {
+                write_gap(&mut out, gap, colour)?;
+            }
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(step)?)?;
-            } else if step.version.name.topic == selector.topic()? || says_something(&families, step) {
+            } else {
                 write_step(&mut out, &families, step, status.floor, colour)?;
             }
         }
+        gaps.try_for_each(|gap| write_gap(&mut out, gap, colour))?;
+        warnings = warning::limited(warnings.into_iter().chain(page.warnings));
         next = page.next;
         if next.is_none() {
-            return Ok(out.flush()?);
+            out.flush()?;
+            client.warn(&warnings);
+            return Ok(());
         }
     }
 }
 
-/// Returns `false` for a step that has changed only bookkeeping fields.
-fn says_something(families: &Families, step: &Step) -> bool {
-    let family = families.named(&step.version.name.family);
-    step.changes.is_empty() || !step.changes.iter().all(|change| is_bookkeeping(family, change))
+fn write_gap(out: &mut impl Write, Span { position, since, until, reason, .. }: &Span, colour: bool) -> io::Result<()> {
+    let [yellow, reset] = ["\x1b[33m", "\x1b[0m"].map(|code| if colour { code } else { "" });
+    let [since, until] = [since, until].map(|it| time::millis(*it));
+    writeln!(out, "{yellow}{since} @{position}  gap until {until}: changes may be missing{reset}")?;
+    if reason.is_empty() { Ok(()) } else { writeln!(out, "    {}", harmless(reason)) }
 }
 
-fn is_bookkeeping(family: &dyn Family, change: &FieldChange) -> bool {
-    family.bookkeeping_fields().iter().any(|field| change.path.ends_with(field))
-}
-
+/// Writes nothing for a step that has changed only bookkeeping fields.
 fn write_step(
     out: &mut impl Write,
     families: &Families,
@@ -236,7 +259,11 @@ fn write_step(
         ["\x1b[2m", "\x1b[1m", "\x1b[31m", "\x1b[32m", "\x1b[0m"].map(|code| if colour { code } else { "" });
     let Version { name, kind, position, time, deleted, .. } = version;
     let family = families.named(&name.family);
-    let time = time.to_rfc3339_opts(SecondsFormat::Millis, true);
+    let shown = Vec::from_iter(changes.iter().filter_map(|change| changes::without_bookkeeping(family, change)));
+    if shown.is_empty() && !changes.is_empty() {
+        return Ok(());
+    }
+    let time = time::millis(*time);
     let (topic, key, kind) = (harmless(&name.topic), harmless(&name.key), harmless(kind));
     writeln!(out, "{dim}{time} @{position}{reset}  {bold}{topic} {key}{reset}  {kind}")?;
     if *deleted {
@@ -246,6 +273,5 @@ fn write_step(
         let summary = families.summarize_object(family, object.json(), &name.key);
         writeln!(out, "    {green}{word}{reset}  {}", harmless(&summary))?;
     }
-    let mut shown = changes.iter().filter(|change| !is_bookkeeping(family, change));
-    shown.try_for_each(|change| changes::write(out, change, family.message_fields(), VALUE_CHARACTERS, colour))
+    shown.iter().try_for_each(|change| changes::write(out, change, family.message_fields(), VALUE_CHARACTERS, colour))
 }

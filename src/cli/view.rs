@@ -13,6 +13,7 @@ use crate::api::table;
 use crate::api::views::{ProjectionStatus, Rebuild};
 use crate::backoff::Backoff;
 use crate::event::text::harmless;
+use crate::event::time;
 
 /// How often a rebuild's progress is asked for.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -115,7 +116,7 @@ fn print(out: &mut impl Write, projections: &[ProjectionStatus]) -> io::Result<(
             state(it),
             it.position.to_string(),
             HumanCount(it.lag).to_string(),
-            humantime::format_duration(Duration::from_secs(it.lag_seconds)).to_string(),
+            time::duration(Duration::from_secs(it.lag_seconds)),
             HumanCount(it.set_aside).to_string(),
             it.views.join(", "),
         ]);

@@ -51,6 +51,7 @@ impl Client {
             .query(&[("source", &append.source)])
             .query(&[("epoch", append.epoch)])
             .query(&[("cas", append.cas)])
+            .query(&[("fill_namespaces", append.fill_namespaces.then_some(true))])
             .query(&[("redact", append.redact.then_some(true))]);
         append.idempotency_key.iter().fold(request, |request, key| request.header(IDEMPOTENCY_HEADER, key))
     }

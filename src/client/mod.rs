@@ -7,11 +7,14 @@ mod batches;
 mod consumers;
 mod questions;
 mod resources;
+mod sources;
 pub mod sync;
 pub(crate) mod transport;
 mod views;
 
+use std::collections::HashSet;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, HeaderValue};
@@ -24,10 +27,12 @@ pub use self::batches::Batches;
 use crate::api::answers::Receipt;
 use crate::api::problem::{self, Problem};
 use crate::api::status::Status;
+use crate::api::warning::{self, Warning};
 use crate::error::{Error, Result, excerpt, root_cause};
 use crate::event::frame::Append;
 use crate::event::limits::REQUEST_BYTES;
 use crate::filter::query::Query;
+use crate::mutex::lock;
 use crate::tls::Pem;
 
 pub(crate) const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4650";
@@ -36,6 +41,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 /// Of an answer that is not a stream. A page of history can end with two of the largest payloads.
 const ANSWER_BYTES: usize = 3 * REQUEST_BYTES;
+/// How many warnings a client remembers having logged, before it forgets them all.
+const MAX_LOGGED_WARNINGS: usize = 1000;
 /// What the cause of a failed request says, and what to do about that. The first that fits counts.
 const TLS_MISTAKES: [(&str, &str); 6] = [
     ("CaUsedAsEndEntity", "it shows an authority's certificate, and needs one with CA:FALSE"),
@@ -47,11 +54,15 @@ const TLS_MISTAKES: [(&str, &str); 6] = [
 ];
 
 /// A client of one annals server, or of a proxy before several. It is cheap to clone.
+///
+/// It logs each [`Warning`] that a response's header carries once, through `tracing`.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     address: Url,
     token: Option<HeaderValue>,
+    /// Absent if it logs none.
+    logged: Option<Arc<Mutex<HashSet<Warning>>>>,
 }
 
 impl Client {
@@ -62,7 +73,7 @@ impl Client {
             .ok_or_else(|| Error::invalid(format!("the server's address must be a URL such as {DEFAULT_ADDRESS}")))?;
         // Loading the system's roots takes time, and fails where it has none.
         let http = connector((address.scheme() == "http").then(Vec::new))?;
-        Ok(Self { http, address, token: None })
+        Ok(Self { http, address, token: None, logged: Some(Arc::default()) })
     }
 
     /// Trusts only the authorities in this file of PEM, and not the system's.
@@ -125,6 +136,20 @@ impl Client {
         self.address.origin().ascii_serialization()
     }
 
+    /// For requests that the user has not asked for.
+    pub(crate) fn without_warnings(&self) -> Self {
+        Self { logged: None, ..self.clone() }
+    }
+
+    /// Logs those of the warnings that this client has not logged yet, since each page and each retry repeats them.
+    pub(crate) fn warn(&self, warnings: &[Warning]) {
+        let Some(mut logged) = self.logged.as_deref().map(lock) else { return };
+        if logged.len() > MAX_LOGGED_WARNINGS {
+            logged.clear();
+        }
+        warnings.iter().filter(|&warning| logged.insert(warning.clone())).for_each(Warning::log);
+    }
+
     fn request(&self, method: Method, route: &str) -> RequestBuilder {
         let mut url = self.address.clone();
         url.set_path(&format!("{}/v1/{route}", self.address.path().trim_end_matches('/')));
@@ -144,6 +169,10 @@ impl Client {
     }
 
     async fn accept(&self, response: Response) -> Result<Response> {
+        if let Some(header) = response.headers().get(warning::HEADER) {
+            // The request has had its effect, so a header that a proxy has mangled must not fail it.
+            self.warn(&serde_json::from_slice::<Vec<_>>(header.as_bytes()).unwrap_or_default());
+        }
         let status = response.status();
         if status.is_success() {
             return Ok(response);

@@ -5,10 +5,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use chrono::DateTime;
 use reqwest::Certificate;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use ring::hmac;
 use url::Url;
 
@@ -104,7 +103,7 @@ impl Endpoint {
             true => Error::unavailable("the receiver has not answered in time"),
             false => Error::unavailable(format!("cannot reach the receiver: {}", root_cause(&error.without_url()))),
         })?;
-        let (status, retry_after, mut read) = (response.status(), retry_after(response.headers()), 0);
+        let (status, retry_after, mut read) = (response.status(), transport::retry_after(response.headers()), 0);
         while read < ANSWER_BYTES
             && let Ok(Some(chunk)) = response.chunk().await
         {
@@ -155,13 +154,6 @@ fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
     Ok((name, value))
 }
 
-/// In seconds, or as a date.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let until_date = || (DateTime::parse_from_rfc2822(text).ok()?.to_utc() - time::now()).to_std().ok();
-    text.parse().ok().map(Duration::from_secs).or_else(until_date)
-}
-
 /// Checks the very addresses that are then dialled, so that a name cannot change in between.
 struct Checked;
 
@@ -178,7 +170,10 @@ fn admit(addresses: Vec<SocketAddr>) -> Result<Addrs> {
 
 #[cfg(test)]
 mod tests {
+    use reqwest::header::RETRY_AFTER;
+
     use super::*;
+    use crate::client::transport::retry_after;
 
     #[test]
     fn a_name_with_one_link_local_address_is_refused() {

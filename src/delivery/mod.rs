@@ -118,6 +118,13 @@ impl Delivery {
         self.statuses(&self.targets().await?).await
     }
 
+    /// While there are none, this costs one small query.
+    pub async fn failing_sinks(&self) -> Result<Vec<SinkStatus>> {
+        let mut sinks = if self.log.has_failing_cursor().await? { self.sinks().await? } else { Vec::new() };
+        sinks.retain(|sink| sink.error.is_some() && !sink.suspended);
+        Ok(sinks)
+    }
+
     async fn statuses(&self, targets: &[Arc<Target>]) -> Result<Vec<SinkStatus>> {
         if targets.is_empty() {
             return Ok(Vec::new());

@@ -19,8 +19,11 @@ const DEFAULT_BATCHES: usize = 100;
 const MAX_BATCHES: usize = 1000;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub const SINK: KindRules =
-    KindRules { secret: Some(secret_of), ..KindRules::new(Kind::Sink, |it| Kind::Sink.read::<Sink>(it)?.spec.check()) };
+pub const SINK: KindRules = KindRules {
+    secret: Some(secret_of),
+    query: Some(|it| Kind::Sink.read::<Sink>(it).ok()?.spec.filter().ok()),
+    ..KindRules::new(Kind::Sink, |it| Kind::Sink.read::<Sink>(it)?.spec.check())
+};
 
 /// Returns the Secret that a Sink names.
 fn secret_of(sink: &Resource) -> Option<ResourceId> {

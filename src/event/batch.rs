@@ -37,6 +37,9 @@ pub struct Batch {
     pub prev_hash: Hash,
     /// The SHA-256 of the whole batch, before any filter.
     pub hash: Hash,
+    /// Whether a filter, or the reader's rights, have left out some of its events. JSON has the key only if so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
 }
 
 impl Batch {
@@ -60,7 +63,7 @@ impl Batch {
     /// A copy with only the events at these places.
     pub(crate) fn part(&self, places: &[usize]) -> Self {
         let events = places.iter().map(|place| self.events[*place].clone()).collect();
-        Self { events, source: self.source.clone(), actor: self.actor.clone(), ..*self }
+        Self { events, source: self.source.clone(), actor: self.actor.clone(), partial: true, ..*self }
     }
 }
 

@@ -18,6 +18,16 @@ pub struct Chain {
     checkpoints: Vec<Checkpoint>,
     /// The position of the last one that agreed.
     vouched: u64,
+    /// What an export has left out.
+    omitted: Omitted,
+}
+
+#[derive(Default)]
+struct Omitted {
+    /// The first position that is absent or partial.
+    first: Option<u64>,
+    absent: u64,
+    partial: u64,
 }
 
 /// Names the first position that is wrong.
@@ -71,6 +81,32 @@ impl Chain {
         Err(broken(expected, cause))
     }
 
+    /// Like [`add`](Self::add), for a frame of an export, which a filter may have thinned out. What can still be
+    /// checked is, so that tampering is told from filtering. [`finish`](Self::finish) then fails.
+    pub fn add_exported(&mut self, batch: &Batch) -> Result<()> {
+        let expected = self.last().position.saturating_add(1);
+        if self.ends.is_some() && batch.position > expected {
+            self.omitted.first.get_or_insert(expected);
+            self.omitted.absent += batch.position - expected;
+            self.skip_to(Cursor { position: batch.position - 1, hash: batch.prev_hash })?;
+        }
+        let follows =
+            self.ends.is_none() || (batch.position, batch.prev_hash) == (self.last().position + 1, self.last().hash);
+        if !batch.partial || !follows {
+            return self.add(batch);
+        }
+        self.omitted.first.get_or_insert(batch.position);
+        self.omitted.partial += 1;
+        self.events += batch.events.len() as u64;
+        self.skip_to(batch.cursor())
+    }
+
+    fn skip_to(&mut self, cursor: Cursor) -> Result<()> {
+        self.checkpoints.retain(|it| it.position >= cursor.position);
+        self.ends = Some((self.start(), cursor));
+        self.compare()
+    }
+
     fn compare(&mut self) -> Result<()> {
         let last = self.last();
         while let Some(checkpoint) = self.checkpoints.pop_if(|it| it.position == last.position) {
@@ -88,8 +124,22 @@ impl Chain {
         Ok(())
     }
 
-    /// Fails if a checkpoint tells of more.
+    /// Fails if anything was left out, or if a checkpoint tells of more.
     pub fn finish(&self) -> Result<()> {
+        if let Omitted { first: Some(first), absent, partial } = self.omitted {
+            let finding = match partial {
+                0 => format!(
+                    "position {first} is missing ({absent} in all), and every frame that is there is intact: \
+                     either frames were removed, or this is a partial export"
+                ),
+                _ => format!(
+                    "this is a partial export, whose whole frames are intact: from position {first} on, \
+                     it has frames marked Partial ({partial}) and lacks others ({absent})"
+                ),
+            };
+            let advice = "Only an export with no filter, by a token that sees all, can prove the log";
+            return Err(Error::invalid(format!("{finding}. {advice}")));
+        }
         let Some(furthest) = self.checkpoints.first().filter(|it| it.position > self.last().position) else {
             return Ok(());
         };

@@ -133,6 +133,8 @@ pub struct Append {
     pub(crate) cas: Option<u64>,
     pub(crate) idempotency_key: Option<String>,
     pub(crate) redact: bool,
+    /// Has the server give each event the namespace that its family finds in the payload.
+    pub(crate) fill_namespaces: bool,
 }
 
 impl Append {

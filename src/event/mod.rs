@@ -10,6 +10,7 @@ pub mod limits;
 pub mod names;
 pub mod notices;
 pub mod parse;
+pub mod pattern;
 pub mod source;
 pub mod text;
 pub mod time;

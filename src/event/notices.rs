@@ -16,6 +16,17 @@ pub const POSSIBLE_GAP: &str = "PossibleGap";
 pub const FRAME_LOST: &str = "FrameLost";
 pub const SOURCE_RESET: &str = "SourceReset";
 
+/// Says that a recorder has begun, or ceased, to follow one kind of a cluster. The key is the topic of that kind's
+/// objects. A kind that a release without these events began to follow has no `RecordingStarted`.
+pub const RECORDING: &str = "Recording";
+pub const RECORDING_STARTED: &str = "RecordingStarted";
+pub const RECORDING_ENDED: &str = "RecordingEnded";
+/// Follows the findings of the first comparison with the cluster's list of that kind after the recording's start,
+/// and after each gap. From here on, the recorded objects are the cluster's.
+pub const RECORDING_COMPLETE: &str = "RecordingComplete";
+/// Precedes versions that were read late, and so have its time in place of their own. The payload is a [`Resumed`].
+pub const RECORDING_RESUMED: &str = "RecordingResumed";
+
 /// Says what was found by asking the cluster. The type is the object's topic and one of the two
 /// endings below, and the payload holds the object under that topic.
 pub const RECONCILE: &str = "Reconcile";
@@ -42,6 +53,11 @@ pub const CONSUMER: &str = "Consumer";
 pub const PROJECTION: &str = "Projection";
 pub const REBUILD_REQUESTED: &str = "RebuildRequested";
 pub const REBUILD_CANCELLED: &str = "RebuildCancelled";
+
+/// The topic of the next two types, in the source `annals`. The key is the name of the source that they are about.
+pub const RETIREMENT: &str = "Retirement";
+pub const SOURCE_RETIRED: &str = "SourceRetired";
+pub const SOURCE_REINSTATED: &str = "SourceReinstated";
 
 /// The topic of the two types below, in the source `annals`.
 pub const RETENTION: &str = "Retention";
@@ -85,6 +101,13 @@ pub struct Gap {
     /// The time of the last frame before.
     pub since: Option<DateTime<Utc>>,
     pub reason: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Resumed {
+    /// When the kind was last heard before.
+    pub since: DateTime<Utc>,
 }
 
 /// The payload of a change of configuration, whose topic is `Operator`.

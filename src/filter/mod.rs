@@ -34,6 +34,12 @@ pub trait ReadRights: Debug + Send + Sync {
         self.may_read_object(family, source, topic, namespace)
     }
 
+    /// Whether the reader may see the versions of all such objects, in every namespace that may exist. It must not
+    /// depend on which do exist, since the reader is told the answer.
+    fn may_read_everywhere(&self, _family: &str, _source: &str, _topic: &str) -> bool {
+        self.sees_all()
+    }
+
     /// Refuses a filter that names what the reader cannot see, so that the answer does not look like silence.
     fn require_for(&self, filter: &Filter) -> Result<()>;
 
@@ -52,6 +58,8 @@ pub struct Mark {
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub source: Option<String>,
+    /// Nothing of these passes.
+    pub hidden_sources: Vec<String>,
     pub first: Option<Mark>,
     pub last: Option<Mark>,
     pub since: Option<DateTime<Utc>>,
@@ -110,6 +118,7 @@ impl Filter {
 
     fn admits(&self, batch: &Batch) -> bool {
         self.source.as_ref().is_none_or(|source| *source == batch.source)
+            && !self.hidden_sources.contains(&batch.source)
             && self.first.is_none_or(|first| mark(batch) >= first)
             && self.last.is_none_or(|last| mark(batch) <= last)
             && self.since.is_none_or(|since| batch.time >= since)

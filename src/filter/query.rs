@@ -37,6 +37,8 @@ pub struct Query {
     pub(crate) since: Option<DateTime<Utc>>,
     pub(crate) until: Option<DateTime<Utc>>,
     pub(crate) expression: Option<Expression>,
+    /// It is no parameter: a route decides it.
+    pub(crate) hides_retired: bool,
 }
 
 impl Query {
@@ -213,6 +215,11 @@ impl Query {
     /// Whether the query counts in a source's own numbers, and so needs one source.
     pub(crate) fn counts_indexes(&self) -> bool {
         self.index.is_some() || self.epoch.is_some() || self.until_index.is_some()
+    }
+
+    /// Leaves out the retired sources, unless the query names a source or `*`.
+    pub(crate) fn without_retired(self) -> Self {
+        Self { hides_retired: self.source.is_none(), ..self }
     }
 
     /// Fills in the defaults of everything but Nomad's route: all namespaces, and all sources

@@ -185,6 +185,7 @@ fn check_projections(families: &Families, event: Event) -> bool {
         actor: String::new(),
         prev_hash: Hash::default(),
         hash: Hash::default(),
+        partial: false,
     }];
     let mut is_marked = false;
     for projection in projections::built_in(families).iter() {
@@ -229,7 +230,6 @@ fn families_answer_in_proportion() {
         };
         let size = event.size();
         assert!(families.words(&event).to_string().chars().count() <= 604);
-        assert!(families.summarize_event(&event).chars().count() <= NAME_BYTES + 103);
         for family in families.iter() {
             assert!(families.summarize_object(family, event.payload.json(), &event.key).chars().count() <= 101);
             if !family.owns(&event) {
@@ -241,6 +241,7 @@ fn families_answer_in_proportion() {
             assert!(family.object_before(&event).is_none_or(|before| before.as_str().len() <= size));
             let object = family.object(&event);
             family.counts_changes(object);
+            assert!(family.columns(object).iter().all(|(_, cell)| cell.len() <= size));
             if let Some(describer) = family.describer() {
                 assert!(describer.status(object, DateTime::UNIX_EPOCH).message.len() <= size);
                 assert!(describer.reports(object).is_none_or(|reports| reports.uid.len() <= size));

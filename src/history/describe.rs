@@ -3,11 +3,13 @@
 use chrono::{DateTime, Utc};
 use sqlx::AssertSqlSafe;
 
-use super::family::{Families, Reports};
+use super::coverage::moment::Answer;
+use super::family::{Describer, Families, Family, Reports};
 use super::state::READERS;
 use super::versions::{self, COLUMNS, Row};
 use crate::api::description::{ComputedStatus, Description, Happening, Phase};
-use crate::api::state::{Found, Name, Selector, Version};
+use crate::api::state::{Found, Name, Selector, Version, family_names};
+use crate::api::warning::{self, WarningCode};
 use crate::error::{Error, Result};
 use crate::event::notices::SOURCE_RESET;
 use crate::filter::ReadRights;
@@ -17,14 +19,11 @@ use crate::postgres::Pool;
 use crate::views::Views;
 
 const MAX_EVENTS: i64 = 100;
-
-/// The columns of a [`HappeningRow`], from a version `v` and its event `e`.
-const CHANGE_COLUMNS: &str =
-    "v.namespace, 'Normal' AS kind, e.type AS reason, 'resourceVersion ' || v.index AS message,
-    e.actor AS reporter, 1 AS count, v.time AS first_time, v.time AS last_time";
+const ANY_VERSION: &str = "true";
 
 #[derive(sqlx::FromRow)]
 struct HappeningRow {
+    topic: String,
     namespace: String,
     #[sqlx(flatten)]
     happening: Happening,
@@ -39,38 +38,80 @@ pub async fn read(
     let pool = views.pool();
     versions::check(families, rights, selector)?;
     let head = versions::reach(views, families, selector, None).await?;
-    let name = versions::resolve(pool, families, rights, selector, |family| family.describer().is_some()).await?;
-    let Some(name) = &name else {
-        let searched: Vec<_> = families.iter().rev().filter_map(|it| Some(it.describer()?.plural())).collect();
-        return Err(versions::not_found(selector).about(format!("among {}", searched.join(" and "))));
+    let answer = Answer::now(views, families, rights, selector, head);
+    let Some(name) = &resolve(pool, families, rights, selector).await? else { return Err(answer.not_found().await?) };
+    let Some(last) = newest_versions::<Row>(pool, COLUMNS, name, ANY_VERSION, 1).await?.pop() else {
+        return Err(answer.not_found().await?);
     };
-    let last: Option<Row> = newest_versions(pool, COLUMNS, name, 1).await?.pop();
-    let last = last.ok_or_else(|| versions::not_found(selector))?;
+    let describer = describer_of(families, name)?;
+    let alive = match last.deleted && !describer.deletions_hold_the_object() {
+        true => newest_versions(pool, COLUMNS, name, "NOT deleted", 1).await?.pop(),
+        false => None,
+    };
     let owned = families.clone();
-    let (Found { version, object }, status, reports) = READERS.run(move |_| examine(&owned, last)).await?;
+    let (Found { version, object }, status, reports) = READERS.run(move |_| examine(&owned, last, alive)).await?;
+
+    let warnings = warning::limited(Answer { found: vec![&version], ..answer }.warnings().await?);
+    let unrecorded = warnings.iter().find(|warning| warning.code == WarningCode::KindNotRecorded);
     let ended_at = if version.deleted { Some(version.time) } else { reset_after(pool, &version).await? };
-    let status = ended_at.map_or(status, ComputedStatus::deleted);
+    let status = match (ended_at, unrecorded) {
+        (Some(time), _) => ComputedStatus::deleted(time),
+        (None, Some(warning)) => ComputedStatus::new(Phase::Unknown, warning.message.clone(), version.time),
+        (None, None) => status,
+    };
     let events = match reports {
         Some(reports) => {
             views.reach(families.named(&name.family).projection().as_slice(), Some(head)).await?;
             read_reports(pool, rights, name, reports).await?
         }
-        None => newest_versions(pool, CHANGE_COLUMNS, name, MAX_EVENTS).await?,
+        None => newest_versions(pool, &change_columns(describer), name, ANY_VERSION, MAX_EVENTS).await?,
     };
-    Ok(Description { version, object, status, events: events.into_iter().map(|row| row.happening).collect() })
+    let events = events.into_iter().map(|row| row.happening).collect();
+    Ok(Description { version, object, status, events, warnings })
 }
 
-/// The object, how it is doing if it still exists, and where to find the reports about it.
-fn examine(families: &Families, row: Row) -> Result<(Found, ComputedStatus, Option<Reports>)> {
-    let found = row.into_found(families)?;
+/// An object of the family `plain` is meant only if no other has the name, so that Nomad's `Job web` does not make
+/// Kubernetes's ambiguous.
+async fn resolve(
+    pool: &Pool,
+    families: &Families,
+    rights: &dyn ReadRights,
+    selector: &Selector,
+) -> Result<Option<Name>> {
+    let is_preferred = |family: &dyn Family| family.describer().is_some() && family.name() != family_names::PLAIN;
+    match versions::resolve(pool, families, rights, selector, is_preferred).await? {
+        None => versions::resolve(pool, families, rights, selector, |family| family.describer().is_some()).await,
+        name => Ok(name),
+    }
+}
+
+fn describer_of<'a>(families: &'a Families, name: &Name) -> Result<&'a dyn Describer> {
+    families.named(&name.family).describer().ok_or_else(|| Error::internal("the object's family describes nothing"))
+}
+
+/// The columns of a [`HappeningRow`], from a version `v` and its event `e`.
+fn change_columns(describer: &dyn Describer) -> String {
+    format!(
+        "v.topic, v.namespace, 'Normal' AS kind, e.type AS reason, '{} ' || v.index AS message,
+         e.actor AS reporter, 1 AS count, v.time AS first_time, v.time AS last_time",
+        describer.index_name()
+    )
+}
+
+/// The object, how it is doing if it still exists, and where to find the reports about it. If `alive` is given, the
+/// object is taken from that version.
+fn examine(families: &Families, last: Row, alive: Option<Row>) -> Result<(Found, ComputedStatus, Option<Reports>)> {
+    let mut found = last.into_found(families)?;
+    if let Some(alive) = alive {
+        found.object = alive.into_found(families)?.object;
+    }
     let Version { name, time, .. } = &found.version;
     let object = found.object.json();
-    let describer = families.named(&name.family).describer();
-    let describer = describer.ok_or_else(|| Error::internal("the object's family describes nothing"))?;
+    let describer = describer_of(families, name)?;
     let (status, reports) = match object.too_large_to_type() {
         Some(limit) => {
             let message = format!("the object is not examined, since {limit}");
-            (ComputedStatus { status: Phase::Unknown, message, since: *time }, describer.reports(Json::NULL))
+            (ComputedStatus::new(Phase::Unknown, message, *time), describer.reports(Json::NULL))
         }
         None => (describer.status(object, *time), describer.reports(object)),
     };
@@ -84,24 +125,24 @@ async fn reset_after(pool: &Pool, version: &Version) -> Result<Option<DateTime<U
     timed(query.bind(version.position.cast_signed()).fetch_one(pool)).await
 }
 
-/// The object's newest versions, oldest first. `columns` selects from a version `v` and its event `e`. The limit is
-/// hidden from the planner for the reason that `steps.sql` gives.
-async fn newest_versions<R>(pool: &Pool, columns: &str, name: &Name, limit: i64) -> Result<Vec<R>>
+/// The object's newest versions for which `condition` holds, oldest first. `columns` selects from a version `v` and its
+/// event `e`. The limit is hidden from the planner for the reason that `steps.sql` gives.
+async fn newest_versions<R>(pool: &Pool, columns: &str, name: &Name, condition: &str, limit: i64) -> Result<Vec<R>>
 where
     R: for<'r> sqlx::FromRow<'r, sqlx::postgres::PgRow> + Send + Unpin,
 {
     let sql = format!(
         "SELECT {columns}
          FROM (SELECT * FROM annals.projected_versions
-               WHERE source = $1 AND topic = $2 AND key = $4 AND family = $5
+               WHERE source = $1 AND topic = $2 AND key = $4 AND family = $5 AND {condition}
                  AND annals.namespace_key(namespace) = annals.namespace_key($3)
                ORDER BY position DESC, ord DESC LIMIT (SELECT $6)) v
          JOIN {event} ORDER BY v.position, v.ord",
         event = event_of("v", "e")
     );
-    let Name { source, topic, namespace, key, family } = name;
+    let Name { source, topic, namespace, key, .. } = name;
     let query = sqlx::query_as(AssertSqlSafe(sql)).bind(source).bind(topic).bind(namespace).bind(key);
-    timed(query.bind(family).bind(limit).fetch_all(pool)).await
+    timed(query.bind(name.stored_family()).bind(limit).fetch_all(pool)).await
 }
 
 async fn read_reports(
@@ -110,11 +151,11 @@ async fn read_reports(
     name: &Name,
     reports: Reports,
 ) -> Result<Vec<HappeningRow>> {
-    let Name { source, topic, namespace, key, family } = name;
+    let Name { source, topic, namespace, key, family, .. } = name;
     let query = sqlx::query_as(reports.sql).bind(source).bind(topic).bind(namespace).bind(key);
     // Postgres's text cannot hold a NUL.
     let query = query.bind(reports.uid.replace('\0', " ")).bind(MAX_EVENTS);
     let mut rows: Vec<HappeningRow> = timed(query.fetch_all(pool)).await?;
-    rows.retain(|row| rights.may_read_object(family, source, reports.topic, &row.namespace));
+    rows.retain(|row| rights.may_read_object(family, source, &row.topic, &row.namespace));
     Ok(rows)
 }

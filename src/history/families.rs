@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::family::Family;
 use crate::error::{Error, Result, excerpt};
 use crate::event::Event;
+use crate::event::frame::Frame;
 use crate::secrets::{SecretPath, SecretPaths};
 
 /// The families that a program knows. It is cheap to clone.
@@ -59,6 +60,20 @@ impl Families {
     /// The family that the event belongs to.
     pub fn of(&self, event: &Event) -> &dyn Family {
         &*self.owner(event).unwrap_or(&self.0.fallback).family
+    }
+
+    /// Gives each event the namespace of its object. Returns the frame as it was, if that has changed it.
+    ///
+    /// A frame that is known again by a key stays as it is, since its key was given to it as it was.
+    pub(crate) fn fill_namespaces(&self, frame: &mut Frame) -> Option<Frame> {
+        let namespace = |event: &Event| self.of(event).namespace(event).to_owned();
+        let is_known_by_index = frame.index.is_some() && frame.dedupe_key.is_none();
+        let is_lacking = is_known_by_index && frame.events.iter().any(|event| namespace(event) != event.namespace);
+        let original = is_lacking.then(|| frame.clone())?;
+        for event in &mut frame.events {
+            event.namespace = namespace(event);
+        }
+        Some(original)
     }
 
     /// The family of a stored version. Returns the fallback if only another program knows the name.

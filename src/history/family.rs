@@ -1,11 +1,14 @@
 //! The trait that says what one kind of producer's events mean.
 
+use std::borrow::Cow;
+
 use chrono::{DateTime, Utc};
 
 pub use super::families::Families;
 use crate::api::description::ComputedStatus;
 use crate::api::resource::change::ChangeKind;
 use crate::api::state::Version;
+use crate::api::status::SourceStatus;
 use crate::api::timeline::Words;
 use crate::event::Event;
 use crate::json::Json;
@@ -15,7 +18,7 @@ use crate::secrets::SecretPath;
 /// What the events of one kind of producer mean.
 ///
 /// Each event belongs to one family, and is a version of one object. An object is named by its source,
-/// family, topic, namespace and key, so two families can each have a `Job` called `web`.
+/// family, topic, group, namespace and key, so two families can each have a `Job` called `web`.
 ///
 /// Only [`name`](Self::name) and [`owns`](Self::owns) are required. By default the payload is the object,
 /// and an event of the type `Deleted` ends it.
@@ -27,8 +30,8 @@ use crate::secrets::SecretPath;
 /// - A method takes time and memory in proportion to its arguments. Those that give words or a status are not called
 ///   with a value that is too large to be read into structs. The others should walk the text with [`Json`].
 /// - Except for `owns`, a method that takes an event is called only with the family's own events.
-/// - `owns` and `topic` run for each event that is sent to a reader with a token, so they must be cheap.
-///   Test the topic or the type before you look into the payload.
+/// - `owns`, `topic` and `namespace` run for each event that is sent to a reader with a token, so they must
+///   be cheap. Test the topic or the type before you look into the payload.
 pub trait Family: Send + Sync + 'static {
     /// The name that is stored with each version, and that the parameter `family` takes. It must never change.
     fn name(&self) -> &'static str;
@@ -40,6 +43,36 @@ pub trait Family: Send + Sync + 'static {
     /// The topic of the object that the event is a version of.
     fn topic<'e>(&self, event: &'e Event) -> &'e str {
         &event.topic
+    }
+
+    /// The namespace of the object that the event is a version of. A reader needs its rights there.
+    fn namespace<'e>(&self, event: &'e Event) -> &'e str {
+        &event.namespace
+    }
+
+    /// The key of the object that the event is a version of. With an empty one, the event is no version.
+    fn key<'e>(&self, event: &'e Event) -> &'e str {
+        &event.key
+    }
+
+    /// What tells the object's kind from others of the same topic. It is at most 253 bytes long, and empty for most.
+    fn group<'e>(&self, _event: &'e Event) -> Cow<'e, str> {
+        Cow::Borrowed("")
+    }
+
+    /// The [`group`](Self::group) as an SQL expression on `e.payload`, for versions that were stored without it.
+    fn group_sql(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The group that a user means by what follows a topic and a dot. Returns `None` if that cannot be a group.
+    fn parse_group(&self, _text: &str) -> Option<String> {
+        None
+    }
+
+    /// The topics that users may name in other ways even before the log has any such object.
+    fn standard_topics(&self) -> &'static [StandardTopic] {
+        &[]
     }
 
     /// The object as the event left it. Only the event's topic, type and payload are sure to be set.
@@ -72,13 +105,19 @@ pub trait Family: Send + Sync + 'static {
         "false"
     }
 
+    /// Whether the source's recorder takes objects of this topic. Returns `None` unless that recorder is the family's.
+    fn intake(&self, _source: &SourceStatus, _topic: &str) -> Option<Intake> {
+        None
+    }
+
     /// Whether the object records each of its own changes, for example in a counter. If so, a history leaves
     /// out an event that repeats the object, even when the event has a new type.
     fn counts_changes(&self, _object: Json<'_>) -> bool {
         false
     }
 
-    /// The endings of the paths of fields that move with every change. `annals history` hides them.
+    /// The paths of the fields that move by themselves, such as indexes and heartbeats, which `annals history` hides.
+    /// One `*` in a path stands for any text.
     fn bookkeeping_fields(&self) -> &'static [&'static str] {
         &[]
     }
@@ -94,7 +133,7 @@ pub trait Family: Send + Sync + 'static {
     }
 
     /// An SQL query for the topic, namespace and key of each object that belongs to another. The other's
-    /// source, topic, namespace and key are `$1` to `$4`.
+    /// source, topic, namespace and key are `$1` to `$4`. A fourth column may give each object's group.
     fn related_sql(&self) -> Option<&'static str> {
         None
     }
@@ -119,15 +158,15 @@ pub trait Family: Send + Sync + 'static {
         None
     }
 
-    /// A few words on the event, if they should differ from the summary of its object.
-    fn summarize_event(&self, _event: &Event) -> Option<String> {
-        None
-    }
-
     /// A few words on an object. Returns `None` unless the object has this family's shape: it is also
     /// called with objects that their own family could not summarize.
     fn summarize_object(&self, _object: Json<'_>, _key: &str) -> Option<String> {
         None
+    }
+
+    /// The names and values of the columns that a list of objects has beside their summaries.
+    fn columns(&self, _object: Json<'_>) -> Vec<(&'static str, String)> {
+        Vec::new()
     }
 
     /// What `describe` says of the family's objects. With `None`, it does not find them.
@@ -136,11 +175,34 @@ pub trait Family: Send + Sync + 'static {
     }
 }
 
+/// A topic and its short names, which are in lower case.
+pub type StandardTopic = (&'static str, &'static [&'static str]);
+
+/// What a recorder does with one topic.
+pub enum Intake {
+    /// It takes such objects.
+    Recorded,
+    /// It takes their events, but never compares them with the cluster's list.
+    Unlisted,
+    /// Its cluster has none.
+    Foreign,
+    /// It was not asked to take them.
+    NotChosen {
+        /// How to ask, such as "add --kubernetes-kind ConfigMap".
+        advice: String,
+        /// Whether every such cluster has the kind.
+        is_standard: bool,
+    },
+}
+
+impl Intake {
+    pub(super) fn is_taken(&self) -> bool {
+        matches!(self, Self::Recorded | Self::Unlisted)
+    }
+}
+
 /// The part of a [`Family`] that answers `describe`.
 pub trait Describer: Send + Sync {
-    /// What error messages call the family's objects, such as "resources".
-    fn plural(&self) -> &'static str;
-
     /// How an object that exists is doing. `time` is that of this version.
     fn status(&self, object: Json<'_>, time: DateTime<Utc>) -> ComputedStatus;
 
@@ -151,15 +213,24 @@ pub trait Describer: Send + Sync {
     fn reports(&self, _object: Json<'_>) -> Option<Reports> {
         None
     }
+
+    /// What the list of an object's own versions calls their indexes.
+    fn index_name(&self) -> &'static str {
+        "resourceVersion"
+    }
+
+    /// Whether the event that ends an object always holds it. If not, a deleted object is described by the version before.
+    fn deletions_hold_the_object(&self) -> bool {
+        true
+    }
 }
 
 /// A query for the reports about one object.
 pub struct Reports {
     /// Selects the newest `$6` reports, oldest first, about the object whose source, topic, namespace, key and
-    /// uid are `$1` to `$5`. Its columns are `namespace` and the fields of a `Happening`.
+    /// uid are `$1` to `$5`. Its columns are the fields of a `Happening`, and the report's own `topic` and
+    /// `namespace`: a reader gets only those that it may read.
     pub sql: &'static str,
     /// Tells the object from an earlier one of the same name.
     pub uid: String,
-    /// The reports' own topic. A reader gets only those that it may read.
-    pub topic: &'static str,
 }

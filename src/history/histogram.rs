@@ -4,16 +4,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use tokio::time::Instant;
 
-use crate::api::timeline::{Count, Histogram, Span};
+use super::coverage::gaps::{self, Range};
+use super::coverage::range;
+use super::family::Families;
+use crate::api::timeline::{Count, Histogram};
+use crate::api::warning;
 use crate::error::Result;
-use crate::filter::Filter;
 use crate::log::read::count::Counter;
 use crate::log::read::select::Selection;
-use crate::log::read::timed;
-use crate::postgres::Pool;
 use crate::views::Views;
 
 /// An answer takes no further step after this long.
@@ -30,16 +30,8 @@ struct Buckets {
     counts: BTreeMap<(i64, String), u64>,
 }
 
-#[derive(sqlx::FromRow)]
-struct GapRow {
-    source: String,
-    since: DateTime<Utc>,
-    until: DateTime<Utc>,
-    reason: String,
-}
-
 /// Counts the start of the selection, without the archive. `min_step` is rounded up to a step that can occur.
-pub async fn read(views: &Views, selection: Selection, min_step: i64) -> Result<Histogram> {
+pub async fn read(views: &Views, families: &Families, selection: Selection, min_step: i64) -> Result<Histogram> {
     let log = views.log();
     let Selection { start, head, floor, end, .. } = selection;
     let filter = selection.filter.clone();
@@ -68,19 +60,12 @@ pub async fn read(views: &Views, selection: Selection, min_step: i64) -> Result<
         }
     }
     let counts = buckets.counts.into_iter().map(|((time, topic), count)| Count { time, topic, count }).collect();
-    let gaps = gaps(views.pool(), &filter).await?;
-    Ok(Histogram { step: buckets.step, counts, gaps, next: after, head, more: after < last, floor })
-}
-
-async fn gaps(pool: &Pool, filter: &Filter) -> Result<Vec<Span>> {
-    let sql = "SELECT source, least(since, time) AS since, time AS until, left(reason, 1024) AS reason
-               FROM annals.projected_gaps
-               WHERE source = coalesce($1, source) AND time >= coalesce($2, time)
-                 AND least(since, time) <= coalesce($3, time) ORDER BY position DESC LIMIT $4";
-    let query = sqlx::query_as(sql).bind(&filter.source).bind(filter.since).bind(filter.until).bind(MAX_GAPS);
-    let mut gaps: Vec<GapRow> = timed(query.fetch_all(pool)).await?;
+    let times = Range { since: filter.since, until: filter.until, ..Range::ALL };
+    let mut gaps = gaps::within(views.pool(), filter.source.as_deref(), None, times, MAX_GAPS).await?;
     gaps.retain(|gap| filter.rights.as_ref().is_none_or(|rights| rights.sees_source(&gap.source)));
-    Ok(gaps.into_iter().map(|GapRow { source, since, until, reason }| Span { source, since, until, reason }).collect())
+    gaps.retain(|gap| !filter.hidden_sources.contains(&gap.source));
+    let warnings = warning::limited(range::of_histogram(views, families, &filter).await?);
+    Ok(Histogram { step: buckets.step, counts, gaps, next: after, head, more: after < last, floor, warnings })
 }
 
 fn step_from(least: i64) -> i64 {

@@ -5,10 +5,13 @@ use std::collections::{HashMap, VecDeque};
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
+use super::coverage::moment::Answer;
+use super::coverage::redacted;
 use super::family::Families;
 use super::versions;
 use super::walk::{Cutoff, LastVersion, Stop, Walk};
 use crate::api::state::{Found, Moment, Name, Selector, State, Version, decode_next, encode_next};
+use crate::api::warning;
 use crate::error::Result;
 use crate::event::{limits, notices};
 use crate::filter::ReadRights;
@@ -71,7 +74,7 @@ pub async fn read(
 
     let mut walk = Walk::start(pool, families, selector, Some(cutoff), next.as_ref().map(|it| &it.1)).await?;
     let mut waiting = VecDeque::new();
-    let mut state = State { objects: Vec::new(), next: None };
+    let mut state = State { objects: Vec::new(), next: None, warnings: Vec::new() };
     for _ in 0..MAX_SEARCHED_PAGES {
         while waiting.len() < limits::PAGE_OBJECTS
             && let Some(stops) = walk.next().await?
@@ -84,7 +87,11 @@ pub async fn read(
         state.next = page.last().filter(|_| is_full).map(|(name, ..)| encode_next(&Next(position, name.clone())));
         let families = families.clone();
         let labels = labels.cloned();
-        state.objects = READERS.run(move |abandoned| unwrap(page, &families, labels.as_ref(), abandoned)).await?;
+        let unwrapping = READERS.run(move |abandoned| {
+            let objects = unwrap(page, &families, labels.as_ref(), abandoned)?;
+            Ok((redacted::warnings(&objects), objects))
+        });
+        (state.warnings, state.objects) = unwrapping.await?;
         if !state.objects.is_empty() || !is_full {
             break;
         }
@@ -93,7 +100,10 @@ pub async fn read(
     if let Some(time) = time {
         views.log().require_kept(selector.source.as_deref(), Past::Time(time)).await?;
     }
-    Ok(state)
+    let found = state.objects.iter().map(|found| &found.version).collect();
+    let answer = Answer { views, families, rights, selector, cutoff, is_past: at.is_some(), found };
+    let warnings = warning::limited(answer.warnings().await?.into_iter().chain(state.warnings));
+    Ok(State { warnings, ..state })
 }
 
 /// The epoch with which each source was last found to be rebuilt.

@@ -3,6 +3,9 @@
 use chrono::{DateTime, Utc};
 use sqlx::AssertSqlSafe;
 
+use super::coverage::gaps::Range;
+use super::coverage::lifetime;
+use super::coverage::moment::Answer;
 use super::family::{Families, Family};
 use super::versions::{self, COLUMNS, Row};
 use crate::api::state::{History, Selector, Step, decode_next, encode_next};
@@ -22,6 +25,9 @@ const MAX_COMPARED_BYTES: usize = 32 * limits::MIB;
 const CHANGE_BYTES: usize = 32;
 
 static COMPARERS: Workers = Workers::new(2);
+
+/// An event's position and ord.
+type Place = (u64, i32);
 
 #[derive(Default)]
 pub struct Scope {
@@ -59,7 +65,7 @@ pub async fn read(
     versions::check(families, rights, selector)?;
     let head = versions::reach(views, families, selector, None).await?;
     let name = versions::resolve(pool, families, rights, selector, |_| true).await?;
-    let name = name.ok_or_else(|| versions::not_found(selector))?;
+    let Some(name) = name else { return Err(Answer::now(views, families, rights, selector, head).not_found().await?) };
     if let Some(until) = scope.until {
         views.log().require_kept(Some(&name.source), Past::Time(until)).await?;
     }
@@ -70,7 +76,7 @@ pub async fn read(
     }
     let sql = format!(
         include_str!("steps.sql"),
-        union_related = related.map(|sql| format!("UNION {sql}")).unwrap_or_default(),
+        union_related = related.map(union_with).unwrap_or_default(),
         columns = COLUMNS,
         event_e = event_of("v", "e"),
         event_b = event_of("last", "b"),
@@ -79,17 +85,31 @@ pub async fn read(
     );
     let query = sqlx::query_as::<_, Pair>(AssertSqlSafe(sql));
     let family_name = name.family.clone();
-    let query = query.bind(name.source).bind(name.topic).bind(name.namespace).bind(name.key).bind(name.family);
+    let query =
+        query.bind(&name.source).bind(&name.topic).bind(&name.namespace).bind(&name.key).bind(name.stored_family());
     let query = query.bind(position).bind(ord).bind(scope.since).bind(scope.until).bind(limits::PAGE_OBJECTS as i64);
     let pairs = timed(query.fetch_all(pool)).await?;
-    let families = families.clone();
-    let mut history = COMPARERS.run(move |abandoned| compare(pairs, families.named(&family_name), abandoned)).await?;
+    let owned = families.clone();
+    let (steps, reached) = COMPARERS.run(move |abandoned| compare(pairs, owned.named(&family_name), abandoned)).await?;
+    let mut history = History { steps, next: reached.as_ref().map(encode_next), ..History::default() };
     history.steps.retain(|step| versions::is_visible(&step.version.name, rights));
+    let last = reached.map_or(head, |(position, _)| position);
+    let page = Range { after: position.cast_unsigned(), last, since: scope.since, until: scope.until };
+    lifetime::annotate(views, families, rights, &name, page, &mut history).await?;
     Ok(history)
 }
 
-/// Changes can be larger than their versions, so the page may end before the pairs do.
-fn compare(pairs: Vec<Pair>, family: &dyn Family, abandoned: &Abandoned) -> Result<History> {
+/// A family's query for related objects as a part of `steps.sql`. Where it has no fourth column, the group is empty.
+fn union_with(related: &str) -> String {
+    format!(
+        r#"UNION SELECT topic, namespace, key, (split_part($5, '/', 1) || rtrim('/' || of_group, '/')) COLLATE "default"
+           FROM (SELECT found.*, '' FROM ({related}) found) related (topic, namespace, key, of_group)"#
+    )
+}
+
+/// Changes can be larger than their versions, so the page may end before the pairs do. If it is full, this also
+/// returns the place at which it ends.
+fn compare(pairs: Vec<Pair>, family: &dyn Family, abandoned: &Abandoned) -> Result<(Vec<Step>, Option<Place>)> {
     let size = |it: &FieldChange| CHANGE_BYTES + it.path.len() + it.before.as_str().len() + it.after.as_str().len();
     let mut steps = Vec::new();
     let mut bytes = 0;
@@ -101,10 +121,10 @@ fn compare(pairs: Vec<Pair>, family: &dyn Family, abandoned: &Abandoned) -> Resu
             steps.push(step);
         }
         if fills_page || bytes >= limits::PAGE_BYTES || abandoned.is_set() {
-            return Ok(History { steps, next: Some(encode_next(&reached)) });
+            return Ok((steps, Some(reached)));
         }
     }
-    Ok(History { steps, next: None })
+    Ok((steps, None))
 }
 
 impl Pair {

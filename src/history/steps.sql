@@ -3,13 +3,13 @@
 -- ord $7, keeps the times from $8 to before $9, and has at most $10 rows. It ends with the row that fills its bytes.
 --
 -- This is a format string: steps.rs fills in the names in braces.
-WITH objects (topic, namespace, key) AS (
-    SELECT $2::text COLLATE "C", $3::text COLLATE "C", $4::text COLLATE "C"
+WITH objects (topic, namespace, key, family) AS (
+    SELECT $2::text COLLATE "C", $3::text COLLATE "C", $4::text COLLATE "C", $5::text
     {union_related}
 ), page AS (
     SELECT v.* FROM objects, LATERAL (
         SELECT * FROM annals.projected_versions
-        WHERE topic = objects.topic AND key = objects.key AND source = $1 AND family = $5
+        WHERE topic = objects.topic AND key = objects.key AND source = $1 AND family = objects.family
           AND annals.namespace_key(namespace) = annals.namespace_key(objects.namespace) AND (position, ord) > ($6, $7)
           AND time >= coalesce($8::timestamptz, '-infinity') AND time < coalesce($9::timestamptz, 'infinity')
         -- A planner that expects fewer versions than the limit would read and sort them all. So it is not told the limit.

@@ -4,8 +4,8 @@ use chrono::{DateTime, Utc};
 
 use super::family::{Families, Family};
 use super::walk::Walk;
-use crate::api::state::{Found, Name, Selector, Version};
-use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::api::state::{Found, Name, Selector, Version, qualified};
+use crate::error::{Error, Result, excerpt};
 use crate::event::Event;
 use crate::filter::ReadRights;
 use crate::json::payload::Payload;
@@ -30,7 +30,8 @@ pub struct NameRow {
 
 impl From<NameRow> for Name {
     fn from(NameRow { source, topic, namespace, key, family }: NameRow) -> Self {
-        Self { source, topic, namespace, key, family }
+        let (family, group) = family.split_once('/').unwrap_or((&family, ""));
+        Self { source, topic, namespace, key, family: family.to_owned(), group: group.to_owned() }
     }
 }
 
@@ -44,7 +45,7 @@ pub struct Row {
     #[sqlx(try_from = "i64")]
     index: u64,
     time: DateTime<Utc>,
-    deleted: bool,
+    pub deleted: bool,
     event_topic: String,
     event_type: String,
     payload: String,
@@ -99,28 +100,28 @@ pub async fn resolve(
     {
         names.extend(stops.into_iter().map(|stop| stop.name).filter(is_candidate));
     }
+    // As for kubectl, a kind without a group means Kubernetes's own before a custom one.
+    let own = Vec::from_iter(names.iter().filter(|name| name.group.is_empty()).cloned());
+    names.retain(|name| name.group.is_empty() || !own.contains(&Name { group: String::new(), ..name.clone() }));
     names.truncate(MAX_LISTED);
     names.sort_by(|a, b| (&a.source, &a.namespace).cmp(&(&b.source, &b.namespace)));
     if names.len() <= 1 {
         return Ok(names.pop());
     }
-    let place = |Name { key, source, namespace, family, .. }: &Name| {
-        format!("{key:?} in source {source}, namespace {namespace:?}, family {family}")
+    let place = |name @ Name { key, source, namespace, family, group, .. }: &Name| {
+        let kind = if group.is_empty() { String::new() } else { format!("{} ", name.kind()) };
+        format!("{kind}{key:?} in source {source}, namespace {namespace:?}, family {family}")
     };
     let places = names.iter().map(place).collect::<Vec<_>>().join("; ");
     Err(Error::conflict(format!(
-        "{} names several objects: {places}. Give a source, namespace or family",
+        "{} names several objects: {places}. Give a source, namespace or family, or the kind with its group",
         topic_and_key(selector)
     )))
 }
 
-pub fn not_found(selector: &Selector) -> Error {
-    let message = format!("no {} was recorded; topics are spelt as in events, such as Job", topic_and_key(selector));
-    Error::new(ErrorKind::NotFound, message)
-}
-
-fn topic_and_key(Selector { topic, key, .. }: &Selector) -> String {
-    format!("{} {}", topic.as_deref().unwrap_or_default(), excerpt(key.as_deref().unwrap_or_default()))
+pub fn topic_and_key(Selector { topic, key, group, .. }: &Selector) -> String {
+    let kind = qualified(topic.as_deref().unwrap_or_default(), group.as_deref().unwrap_or_default());
+    format!("{kind} {}", excerpt(key.as_deref().unwrap_or_default()))
 }
 
 /// Waits until the tables that the selector needs hold the log up to `position`, or else up to its head, and

@@ -8,10 +8,11 @@ use sqlx::{AssertSqlSafe, FromRow, Row};
 
 use super::family::Families;
 use super::versions::NameRow;
-use crate::api::state::{Name, Selector};
+use crate::api::state::{Name, Selector, stored_family};
 use crate::error::Result;
 use crate::event::limits::PAGE_OBJECTS;
 use crate::log::read::timed;
+use crate::log::retirement;
 use crate::postgres::Pool;
 
 /// The fewest digits that count as the start of a UUID.
@@ -52,7 +53,7 @@ pub struct LastVersion {
     pub deleted: bool,
 }
 
-/// A key, source, namespace and family. It need not be an object's.
+/// A key, source, namespace and stored family. It need not be an object's.
 type Place = [String; 4];
 
 /// The objects after a place, up to and with a key.
@@ -65,6 +66,8 @@ pub struct Walk<'a> {
     pool: &'a Pool,
     selector: &'a Selector,
     cutoff: Option<Cutoff>,
+    /// The retired sources, unless the selector names a source.
+    hidden_sources: Vec<String>,
     /// What is yet to be walked, with the next stretch last.
     stretches: Vec<Stretch>,
 }
@@ -85,13 +88,15 @@ impl<'a> Walk<'a> {
             stretches.retain(|it| it.last_key.as_ref().is_none_or(|last| *last >= name.key));
             stretches.iter_mut().filter(|it| it.after[0] <= name.key).for_each(|it| it.after = place_of(name));
         }
-        Ok(Self { pool, selector, cutoff, stretches })
+        let hidden_sources = if selector.source.is_none() { retirement::retired(pool).await? } else { Vec::new() };
+        Ok(Self { pool, selector, cutoff, hidden_sources, stretches })
     }
 
     /// Runs one query. It may find no object although more follow. Returns `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<Stop>>> {
         let Some(Stretch { after, last_key }) = self.stretches.pop() else { return Ok(None) };
-        let Selector { key, source, namespace, family, .. } = self.selector;
+        let Selector { key, source, namespace, family, group, .. } = self.selector;
+        let family = family.as_ref().map(|family| stored_family(family, group.as_deref().unwrap_or_default()));
         let steps = if key.is_some() { KEYED_STEPS } else { PAGE_OBJECTS };
         let query = sqlx::query_as::<_, Stop>(AssertSqlSafe(self.sql())).bind(self.selector.topic()?);
         let query = after.into_iter().fold(query, |query, part| query.bind(part));
@@ -101,19 +106,20 @@ impl<'a> Walk<'a> {
         if let Some(last) = stops.last().filter(|stop| stop.is_last_step) {
             self.stretches.push(Stretch { after: self.place_after(&last.name), last_key });
         }
-        stops.retain(|stop| self.means(&stop.name));
+        stops.retain(|stop| self.means(&stop.name) && !self.hidden_sources.contains(&stop.name.source));
         Ok(Some(stops))
     }
 
     /// A list takes each object's last version in the step that finds the object. For a key, that step would pass
     /// over all versions that are too new or of another namespace, so there the version gets a descent of its own.
     fn sql(&self) -> String {
-        let Selector { key, source, namespace, family, .. } = self.selector;
+        let Selector { key, source, namespace, family, group, .. } = self.selector;
         let conditions = [
             (key.is_some(), "AND key <= $7"),
             (source.is_some(), "AND source = $8"),
             (namespace.is_some() && key.is_none(), "AND namespace IN ('', $9)"),
-            (family.is_some(), "AND family = $10"),
+            (group.is_some(), "AND family = $10"),
+            (family.is_some() && group.is_none(), "AND split_part(family, '/', 1) = $10"),
             (key.is_none(), IN_CUTOFF),
         ];
         let conditions = Vec::from_iter(conditions.into_iter().filter_map(|(applies, sql)| applies.then_some(sql)));
@@ -163,8 +169,8 @@ impl FromRow<'_, PgRow> for Stop {
     }
 }
 
-fn place_of(Name { key, source, namespace, family, .. }: &Name) -> Place {
-    [key, source, namespace, family].map(String::clone)
+fn place_of(name: &Name) -> Place {
+    [name.key.clone(), name.source.clone(), name.namespace.clone(), name.stored_family()]
 }
 
 /// What the user gave may be a key, the start of a UUID, or a name that stands for keys. The highest come first.
@@ -187,7 +193,8 @@ async fn stretches(pool: &Pool, families: &Families, topic: &str, given: &str) -
     Ok(keys.iter().rev().map(|key| stretch(key, key.clone())).collect())
 }
 
-fn is_short_id(key: &str) -> bool {
+/// Whether the key may be the start of a UUID.
+pub fn is_short_id(key: &str) -> bool {
     key.len() >= MIN_ID_DIGITS && key.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
 }
 

@@ -2,10 +2,10 @@
 
 use super::family::{Families, Family};
 use crate::api::timeline::{Entry, EntryEvent, Tone, Words};
-use crate::event::Event;
 use crate::event::batch::Batch;
-use crate::event::notices::{self, Gap};
+use crate::event::notices::{self, Gap, Resumed};
 use crate::event::text::shorten;
+use crate::event::{Event, time};
 use crate::json::{Json, Kind};
 
 /// The longest summary.
@@ -14,23 +14,14 @@ pub const SUMMARY_CHARACTERS: usize = 100;
 const MAX_TIMELINE_EVENTS: usize = 200;
 
 impl Families {
-    /// The event as a sentence.
+    /// The event as a sentence: the same for `replay`, `tail`, the web UI and Sinks.
     pub fn words(&self, event: &Event) -> Words {
         let family = self.of(event);
-        let own = || gap(event).or_else(|| family.words(event));
+        let own = || gap(event).or_else(|| recording(event)).or_else(|| family.words(event));
         is_typed(event.payload.json()).then(own).flatten().unwrap_or_else(|| {
-            let text = joined([&verb(family, event), &self.summarize_event(event)]);
-            Words::new(&event.key, text, Tone::Plain)
+            let summary = self.summarize_object(family, family.object(event), &event.key);
+            Words::new(&event.key, joined([&verb(family, event), &summary]), Tone::Plain)
         })
-    }
-
-    /// A few words on the event, to print after its topic, type and key.
-    pub(crate) fn summarize_event(&self, event: &Event) -> String {
-        let family = self.of(event);
-        if !is_typed(event.payload.json()) {
-            return summary_or_json(None, family.object(event));
-        }
-        family.summarize_event(event).unwrap_or_else(|| self.summarize_object(family, family.object(event), &event.key))
     }
 
     /// A few words on an object of `family`. A producer may send objects in another's style, so if its own
@@ -54,9 +45,12 @@ impl Families {
     fn timeline_event(&self, event: Event) -> EntryEvent {
         let family = self.of(&event);
         let object_topic = family.topic(&event).to_owned();
+        let object_group = family.group(&event).into_owned();
         let words = self.words(&event);
-        let Event { topic, kind, key, namespace, .. } = event;
-        EntryEvent { topic, r#type: kind, key, namespace, object_topic, family: family.name(), words }
+        let key = family.key(&event).to_owned();
+        let namespace = family.namespace(&event).to_owned();
+        let Event { topic, kind, .. } = event;
+        EntryEvent { topic, r#type: kind, key, namespace, object_topic, object_group, family: family.name(), words }
     }
 }
 
@@ -74,6 +68,11 @@ pub fn summary_or_json(summary: Option<String>, object: Json<'_>) -> String {
 /// Joins the parts that are not empty with commas.
 pub fn joined<const N: usize>(parts: [&str; N]) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+/// A number with its noun: "1 node", "2 nodes".
+pub fn counted(count: i64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The event's type in lower-case words, without its topic: `NodePoolUpserted` is "upserted".
@@ -103,4 +102,26 @@ fn gap(event: &Event) -> Option<Words> {
         _ => return None,
     };
     Some(Words::new(&event.key, joined([&what, &reason]), Tone::Gap))
+}
+
+/// Words for annals's own notices on the recording of one kind. Returns `None` for any other event.
+fn recording(event: &Event) -> Option<Words> {
+    let (text, tone) = match (event.topic == notices::RECORDING).then_some(event.kind.as_str())? {
+        notices::RECORDING_STARTED => ("this kind is recorded from here on".to_owned(), Tone::Plain),
+        notices::RECORDING_COMPLETE => {
+            ("the recorded objects of this kind are now the cluster's".to_owned(), Tone::Plain)
+        }
+        notices::RECORDING_RESUMED => {
+            let Resumed { since } = event.payload.parse().ok()?;
+            (
+                format!("recording resumed, and the next changes may date back to {}", time::utc_seconds(since)),
+                Tone::Plain,
+            )
+        }
+        notices::RECORDING_ENDED => {
+            ("this kind is no longer recorded, so later changes to its objects are not known".to_owned(), Tone::Gap)
+        }
+        _ => return None,
+    };
+    Some(Words::new(&event.key, text, tone))
 }

@@ -14,13 +14,17 @@ use super::budget::SMALL_BYTES;
 use super::error::Failure;
 use super::openapi::{AppendBody, Failed};
 use super::parameters::{Deferred, parameters};
+use super::warned::Warned;
 use crate::acl::Caller;
 use crate::api::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
+use crate::api::warning::{Warning, WarningCode};
 use crate::error::{Error, Result};
-use crate::event::frame::Append;
+use crate::event::frame::{Append, Frame};
+use crate::event::hash::Hash;
 use crate::event::parse::BodyParser;
 use crate::event::{limits, source};
 use crate::filter::query::switch;
+use crate::history::family::Families;
 use crate::log::write::RequestBuilder;
 use crate::secrets::Redactor;
 use crate::work::Workers;
@@ -44,6 +48,8 @@ parameters! {
         cas: u64 = |text| limits::whole_number(text, 0..=limits::INDEX),
         /// Replaces the secrets in Nomad's payloads before storing
         redact: bool = switch,
+        /// Gives a Nomad event that has an Index but no Namespace the namespace in its payload
+        fill_namespaces: bool = switch,
     }
 }
 
@@ -58,7 +64,10 @@ parameters! {
     ),
     responses(
         (status = 200, description = "Stored, now or before", body = Receipt,
-            headers(("Idempotent-Replayed" = bool, description = "Present if this repeats an earlier answer"))),
+            headers(
+                ("Idempotent-Replayed" = bool, description = "Present if this repeats an earlier answer"),
+                ("Annals-Warnings" = String, description = "A JSON array of warnings, if unknown keys were left out"),
+            )),
         (status = "default", response = Failed),
     ),
 )]
@@ -83,12 +92,13 @@ pub async fn append(
         share.grow_to(intake.request.size())?;
         let request = intake.request.finish()?;
         request.check_rights(|source, index, events| rights.require_append(&families, source, index, events))?;
-        Ok(request.by(caller.actor).holding(share.into_permit()))
+        Ok((request.by(caller.actor).holding(share.into_permit()), intake.parser.take_warnings()))
     };
-    let request = if inline { finish()? } else { PARSERS.run(|_| finish()).await? };
+    let (request, left_out) = if inline { finish()? } else { PARSERS.run(|_| finish()).await? };
 
     let receipt = app.log.submit(request).await?;
-    let mut response = Json(&receipt).into_response();
+    let warnings = left_out.into_iter().map(|text| Warning::new(WarningCode::Ignored, text));
+    let mut response = (Warned(warnings.collect()), Json(&receipt)).into_response();
     if receipt.replayed {
         response.headers_mut().insert(REPLAYED_HEADER, HeaderValue::from_static("true"));
     }
@@ -99,6 +109,8 @@ pub async fn append(
 struct Intake {
     parser: BodyParser,
     redactor: Option<Arc<Redactor>>,
+    /// Given if they are to fill in namespaces.
+    families: Option<Families>,
     request: RequestBuilder,
 }
 
@@ -111,19 +123,30 @@ impl Intake {
             *bytes = rest.to_vec();
         }
         for mut frame in frames {
-            if let Some(redactor) = &self.redactor {
-                redactor.redact(&mut frame.events);
+            let unfilled = self.families.as_ref().and_then(|families| families.fill_namespaces(&mut frame));
+            let mut earlier_digests = self.redact(&mut frame);
+            // It may be stored already as it came.
+            if let Some(mut unfilled) = unfilled {
+                earlier_digests.extend(self.redact(&mut unfilled));
+                earlier_digests.push(unfilled.digest());
             }
-            self.request.push(frame)?;
+            self.request.push_or_repeat(frame, earlier_digests)?;
         }
         Ok(())
+    }
+
+    /// Returns the digests that the frame would have had under earlier rules of redaction.
+    fn redact(&self, frame: &mut Frame) -> Vec<Hash> {
+        self.redactor.as_ref().map(|redactor| redactor.redact_frame(frame)).unwrap_or_default()
     }
 }
 
 /// Reads to the end of the body, and parses meanwhile all but its last part.
 async fn read_ahead(app: &App, options: Append, incoming: &mut Incoming) -> Result<Intake> {
     let redactor = options.redact.then(|| app.redactor.clone());
-    let mut intake = Intake { parser: BodyParser::default(), redactor, request: RequestBuilder::new(options) };
+    let families = options.fill_namespaces.then(|| app.families.clone());
+    let mut intake =
+        Intake { parser: BodyParser::default(), redactor, families, request: RequestBuilder::new(options) };
     let mut wanted = PART_BYTES;
     while incoming.fill(wanted).await? {
         let received = &mut incoming.received;
@@ -143,11 +166,12 @@ async fn read_ahead(app: &App, options: Append, incoming: &mut Incoming) -> Resu
 }
 
 fn options(parameters: AppendParameters, headers: &HeaderMap) -> Result<Append> {
-    let AppendParameters { source, epoch, cas, redact } = parameters;
+    let AppendParameters { source, epoch, cas, redact, fill_namespaces } = parameters;
     let key = headers.get(IDEMPOTENCY_HEADER).map(|key| match str::from_utf8(key.as_bytes()) {
         Ok(key) if !key.is_empty() => limits::check_name(key).map(|()| key.to_owned()),
         _ => Err(Error::invalid("must be UTF-8 text, and not empty")),
     });
     let idempotency_key = key.transpose().map_err(|error| error.about("Idempotency-Key"))?;
-    Ok(Append { frames: Vec::new(), source, epoch, cas, idempotency_key, redact: redact.unwrap_or(false) })
+    let [redact, fill_namespaces] = [redact, fill_namespaces].map(|switch| switch.unwrap_or(false));
+    Ok(Append { frames: Vec::new(), source, epoch, cas, idempotency_key, redact, fill_namespaces })
 }

@@ -13,6 +13,7 @@ use axum::{Extension, Json};
 use super::error::Failure;
 use super::openapi::{self, Failed, Filtering, Starting};
 use super::parameters::{Deferred, NoParameters, Params, parameters};
+use super::warned::Warned;
 use super::{App, page, stream};
 use crate::acl::Caller;
 use crate::acl::rights::READ;
@@ -22,6 +23,7 @@ use crate::delivery::consumers::{self, Consumer};
 use crate::error::{Error, Result};
 use crate::event::{limits, time};
 use crate::filter::query::{Query, switch};
+use crate::history::coverage::range;
 use crate::log::cursors::Claim;
 use crate::log::read::page::Paging;
 use crate::log::read::scan::Order;
@@ -80,7 +82,7 @@ pub async fn set(
     path: Named,
     parameters: Deferred<SetParameters>,
     body: Body,
-) -> Result<Json<ConsumerStatus>, Failure> {
+) -> Result<(Warned, Json<ConsumerStatus>), Failure> {
     let name = name(path)?;
     let consumer = Consumer::to_write(&app.log, &caller, &name)?;
     // A filter in a body would be passed over, and the consumer would get everything.
@@ -90,8 +92,9 @@ pub async fn set(
         );
     }
     let Params(SetParameters { query, hold_retention }) = parameters?;
+    let warnings = range::of_names(&app.log, &app.families, Arc::new(caller.reader()), &query).await?;
     consumer.set(query, hold_retention).await?;
-    Ok(Json(consumer.status().await?))
+    Ok((Warned(warnings), Json(consumer.status().await?)))
 }
 
 /// Delete a consumer

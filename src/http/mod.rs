@@ -17,6 +17,7 @@ mod outgoing;
 mod page;
 mod parameters;
 mod resources;
+mod retirement;
 mod serve;
 mod sql;
 mod state;
@@ -26,6 +27,7 @@ mod timeline;
 mod ui;
 mod unread;
 mod views;
+mod warned;
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -147,6 +149,7 @@ fn router(services: Services, connections: &Connections, stopping: CancellationT
         .routes(routes!(views::list))
         .routes(routes!(views::rebuild, views::cancel_rebuild))
         .routes(routes!(status::sources))
+        .routes(routes!(retirement::retire, retirement::reinstate))
         .routes(routes!(status::status))
         .routes(routes!(status::health))
         .routes(routes!(ui::home))
@@ -164,7 +167,7 @@ fn router(services: Services, connections: &Connections, stopping: CancellationT
         readers: Seats::new(stream::MAX_READERS.min(connections.max_open / 8 * 7), "open readers"),
         services,
         snapshots: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
-        openapi: serde_json::to_vec(&openapi).expect("only string keys").into(),
+        openapi: openapi::finish(openapi).into(),
         stopping,
     });
     let finite =

@@ -12,11 +12,13 @@ use serde_json::json;
 use super::error::Failure;
 use super::openapi::{self, Failed, Selecting};
 use super::parameters::{Params, parameters};
+use super::warned::Warned;
 use super::{App, Finite, stream};
 use crate::acl::Caller;
 use crate::error::{Error, Result, excerpt};
 use crate::event::{limits, time};
-use crate::filter::query::Query;
+use crate::filter::query::{After, Query};
+use crate::history::coverage::range;
 use crate::json::encoded;
 use crate::log::read::page::{Page, Paging};
 use crate::log::read::scan::Order;
@@ -54,10 +56,11 @@ pub async fn page(
     Extension(caller): Extension<Caller>,
     Params(parameters): Params<PageParameters>,
 ) -> Result<Response, Failure> {
-    Ok(render(read(&app, &caller, parameters).await?))
+    let (page, warned) = read(&app, &caller, parameters).await?;
+    Ok((warned, render(page)).into_response())
 }
 
-pub(super) async fn read(app: &App, caller: &Caller, parameters: PageParameters) -> Result<Page> {
+pub(super) async fn read(app: &App, caller: &Caller, parameters: PageParameters) -> Result<(Page, Warned)> {
     let PageParameters { query, limit, order, before, wait } = parameters;
     let paging = Paging {
         limit: limit.unwrap_or(limits::PAGE_DEFAULT_BATCHES),
@@ -69,8 +72,14 @@ pub(super) async fn read(app: &App, caller: &Caller, parameters: PageParameters)
         return Err(Error::invalid("wait needs order=asc: nothing new comes before a position"));
     }
     let _permit = (!paging.wait.is_zero()).then(|| stream::reader_permit(app)).transpose()?;
+    let is_first = before.is_none() && matches!(query.after, None | Some(After::Position(0)));
     let selection = app.log.select(query.or_everything(), caller.gate()).await?;
-    app.log.page(selection, &paging, &app.stopping).await
+    // The first page's warnings hold for all.
+    let warnings = match is_first {
+        true => range::of_replay(&app.views, &app.families, &selection).await,
+        false => Vec::from_iter(range::of_rights(&selection.filter)),
+    };
+    Ok((app.log.page(selection, &paging, &app.stopping).await?, Warned(warnings)))
 }
 
 pub fn parse_limit(text: &str) -> Result<usize> {

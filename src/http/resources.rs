@@ -19,16 +19,16 @@ use crate::api::operator::Scheduler;
 use crate::api::profile::ProfileCheck;
 use crate::api::resource::Resource;
 use crate::api::resource::apply::{Applied, ApplyRequest, Deletion, Listing, Operation};
-use crate::api::resource::id::{ResourceId, parse_kind, parse_name};
+use crate::api::resource::id::{ResourceId, parse_any_name, parse_kind, parse_name};
 use crate::api::state::{Moment, Selector};
+use crate::api::warning;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits;
 use crate::filter::labels::LabelSelector;
 use crate::filter::query::{ANY, switch};
 use crate::history::state;
 use crate::operator::config;
-use crate::resources::Kind;
-use crate::resources::Wanted;
+use crate::resources::{Caveats, Kind, Wanted};
 
 type Named = Result<Path<(String, String, String)>, PathRejection>;
 
@@ -99,7 +99,7 @@ parameters! {
         kind: String | ANY = parse_kind,
         /// All by default
         namespace: String | ANY = parse_name,
-        name: String = parse_name,
+        name: String = parse_any_name,
         /// A label selector, as in Kubernetes
         #[param(value_type = Option<String>, example = "app=web,tier!=db")]
         labels: LabelSelector = str::parse,
@@ -129,7 +129,7 @@ pub async fn list(
 
 parameters! {
     pub struct GetParameters {
-        /// A position, RFC 3339, a date, or an age such as 2h
+        /// A position, a time, a date, or an age such as 2h
         #[param(value_type = Option<String>)]
         at: Moment = str::parse,
         /// One of its resourceVersions
@@ -212,7 +212,10 @@ async fn run(app: &App, caller: &Caller, request: ApplyRequest) -> Result<Respon
     let may_be_rejected =
         app.acl.is_none() && request.operations.iter().any(|it| it.id().kind() == Kind::ActionSet.as_str());
     let is_rejected = may_be_rejected && config::read::<Scheduler>(&app.log).await?.value.reject_job_registration;
-    let applied = app.resources.apply(&caller.actor, &*caller.current_rights().await?, request, is_rejected).await?;
+    let mut applied =
+        app.resources.apply(&caller.actor, &*caller.current_rights().await?, request, is_rejected).await?;
+    let caveats = Caveats { resources: &app.resources, views: &app.views, families: &app.families, caller };
+    applied.warnings = warning::limited(caveats.of(&applied.results).await);
     let status = if applied.failure.is_some() { StatusCode::MULTI_STATUS } else { StatusCode::OK };
     Ok((status, Extension(Finite), Json(applied)).into_response())
 }

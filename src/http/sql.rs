@@ -11,11 +11,14 @@ use super::body::Received;
 use super::error::Failure;
 use super::openapi::Failed;
 use super::parameters::{NoParameters, QueryParameters};
+use super::warned::Warned;
 use super::{App, Finite, accepts};
 use crate::acl::Caller;
 use crate::api::table::{Format, Question, Table};
+use crate::api::warning;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::SQL_QUESTION_BYTES;
+use crate::history::coverage::range;
 use crate::work::Workers;
 
 const TRUNCATED_HEADER: &str = "annals-truncated";
@@ -51,13 +54,15 @@ pub async fn sql(
         read(&Received::read_at_most(SQL_QUESTION_BYTES, &head.headers, body, &app.budget).await?.decode()?)?;
     NoParameters::read(&head.uri)?;
     let console = app.console.as_ref().ok_or_else(|| Error::new(ErrorKind::Forbidden, HOW_TO_ENABLE))?;
-    let table = console.ask(&question).await?;
+    let (mut table, views) = console.ask(&question).await?;
+    table.warnings = warning::limited(range::of_sql(&app.views, &app.families, &views, table.behind).await?);
     caller.current_rights().await?.require_management()?;
 
     let format = question.format.unwrap_or(if accepts(&head.headers, "text/csv") { Format::Csv } else { Format::Json });
     let about = [(TRUNCATED_HEADER, table.truncated.to_string()), (BEHIND_HEADER, table.behind.to_string())];
+    let warned = Warned(table.warnings.clone());
     let (content_type, body) = RENDERERS.run(move |_| Ok(render(&table, format))).await?;
-    Ok((Extension(Finite), [(CONTENT_TYPE, content_type)], about, body).into_response())
+    Ok((Extension(Finite), [(CONTENT_TYPE, content_type)], about, warned, body).into_response())
 }
 
 fn read(body: &Received) -> Result<Question> {

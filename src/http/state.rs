@@ -18,11 +18,12 @@ use crate::event::time;
 use crate::filter::labels::LabelSelector;
 use crate::filter::query::switch;
 use crate::history::steps::{self, Scope};
-use crate::history::{describe, state};
+use crate::history::{describe, names, state};
 
 parameters! {
     pub struct StateParameters {
         ..selector: Selector {
+            /// Also a plural or a short name, in any case, and with an API group, as in `ksvc.serving.knative.dev`
             #[param(example = "Job")]
             topic: String,
             /// Only objects of this name. The start of a UUID will do
@@ -37,7 +38,7 @@ parameters! {
         /// A label selector, as in Kubernetes
         #[param(value_type = Option<String>, example = "app=web")]
         labels: LabelSelector = str::parse,
-        /// A position, RFC 3339, a date, or an age such as 2h. Now by default
+        /// A position, a time, a date, or an age such as 2h. Now by default
         #[param(value_type = Option<String>)]
         at: Moment = str::parse,
         /// The Next of the page before
@@ -58,6 +59,7 @@ pub async fn state(
     Extension(caller): Extension<Caller>,
     Params(StateParameters { selector, labels, at, next }): Params<StateParameters>,
 ) -> Result<Response, Failure> {
+    let selector = names::resolve(&app.views, &app.families, &caller.reader(), selector).await?;
     let state =
         state::read(&app.views, &app.families, &caller.reader(), &selector, at, labels.as_ref(), next.as_deref())
             .await?;
@@ -103,6 +105,7 @@ pub async fn history(
     Params(HistoryParameters { selector, related, since, until, next }): Params<HistoryParameters>,
 ) -> Result<Response, Failure> {
     let scope = Scope { related: related.unwrap_or(false), since, until, next };
+    let selector = names::resolve(&app.views, &app.families, &caller.reader(), selector).await?;
     let history = steps::read(&app.views, &app.families, &caller.reader(), &selector, &scope).await?;
     Ok((Extension(Finite), Json(history)).into_response())
 }
@@ -124,7 +127,7 @@ parameters! {
 
 /// An object's status and events
 ///
-/// For a resource or a recorded object of Kubernetes's, even one that has been deleted.
+/// For a resource or a recorded object, even one that has been deleted.
 #[utoipa::path(get, path = "/v1/describe", tag = "Questions",
     params(DescribeParameters),
     responses((status = 200, description = "Its last version", body = Description), (status = "default", response = Failed)),
@@ -134,6 +137,7 @@ pub async fn describe(
     Extension(caller): Extension<Caller>,
     Params(DescribeParameters { selector }): Params<DescribeParameters>,
 ) -> Result<Response, Failure> {
+    let selector = names::resolve(&app.views, &app.families, &caller.reader(), selector).await?;
     let description = describe::read(&app.views, &app.families, &caller.reader(), &selector).await?;
     Ok((Extension(Finite), Json(description)).into_response())
 }

@@ -1,5 +1,7 @@
 //! Routes that say how the server is.
 
+mod degraded;
+
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -32,7 +34,7 @@ pub async fn health(State(app): State<Arc<App>>) -> Result<Json<Health>, Failure
     Ok(Json(Health { healthy: true }))
 }
 
-/// The log's ends and its sources
+/// The log's ends, its sources, and what is wrong
 #[utoipa::path(get, path = "/v1/status", tag = "Operations", responses(
     (status = 200, description = "The state of the server and its log", body = Status),
     (status = "default", response = Failed),
@@ -45,8 +47,14 @@ pub async fn status(
     let mut status = app.log.status().await?;
     if caller.rights.require_operator(READ).is_err() {
         status.failing.iter_mut().for_each(|chore| chore.error = None);
+        status.disk = None;
     }
-    Ok(Json(Status { sources: seen(&caller, status.sources), set_aside: app.views.set_aside().await?, ..status }))
+    status.sources = seen(&caller, status.sources);
+    status.set_aside = app.views.set_aside().await?;
+    let mut sinks = app.delivery.failing_sinks().await?;
+    sinks.retain(|sink| caller.rights.require_resource_reader(&sink.namespace).is_ok());
+    status.degraded = degraded::reasons(&status, sinks.len(), app.views.furthest_behind(status.head).await?);
+    Ok(Json(status))
 }
 
 /// Each source, and how its recording is doing
@@ -64,5 +72,10 @@ pub async fn sources(
 
 fn seen(caller: &Caller, mut sources: Vec<SourceStatus>) -> Vec<SourceStatus> {
     sources.retain(|source| caller.rights.sees_source(&source.name));
+    // Rules name a kind without its API group.
+    let may_read = |kind: &String| caller.rights.require_topic(kind.split('.').next().unwrap_or(kind), None).is_ok();
+    for source in &mut sources {
+        source.kinds.retain(may_read);
+    }
     sources
 }

@@ -22,12 +22,14 @@ use tokio_util::sync::CancellationToken;
 use super::error::Failure;
 use super::openapi::Selecting;
 use super::parameters::{Params, parameters};
+use super::warned::Warned;
 use super::{App, Finite};
 use crate::acl::Caller;
 use crate::api::answers::{End, Progress};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Batch;
 use crate::filter::query::{After, Query, switch};
+use crate::history::coverage::range;
 use crate::log::read::budget::SHARED_LINE_BYTES;
 use crate::log::read::subscription::{Line, Subscription};
 
@@ -84,7 +86,13 @@ async fn open(app: &App, caller: &Caller, parameters: StreamParameters, headers:
     let permit = reader_permit(app)?;
     let follow = follow.unwrap_or(true);
     let (sse, from_now) = (super::accepts(headers, EVENT_STREAM), query.after == Some(After::Now));
+    // A client that resumes has had its warnings, and thousands may do so at once.
+    let is_resumed = query.after_hash.is_some() || headers.contains_key("last-event-id");
     let selection = app.log.select(query, caller.gate()).await?;
+    let warnings = match is_resumed {
+        true => Vec::from_iter(range::of_rights(&selection.filter)),
+        false => Box::pin(range::of_replay(&app.views, &app.families, &selection)).await,
+    };
     // An EventSource that lost its connection before any frame would otherwise start at a later now.
     let first_id = (sse && from_now).then(|| Ok(format!("id: {}\n\n", selection.start.position).into()));
     let sender = Sender {
@@ -106,7 +114,8 @@ async fn open(app: &App, caller: &Caller, parameters: StreamParameters, headers:
     ];
     let chunks = futures_util::stream::unfold(sender, async |mut sender| Some((sender.next().await?, sender)));
     let mut response =
-        (headers, Body::from_stream(futures_util::stream::iter(first_id).chain(chunks).fuse())).into_response();
+        (headers, Warned(warnings), Body::from_stream(futures_util::stream::iter(first_id).chain(chunks).fuse()))
+            .into_response();
     if !follow {
         response.extensions_mut().insert(Finite);
     }

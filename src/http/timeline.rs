@@ -29,7 +29,7 @@ static WORDERS: Workers = Workers::new(2);
 
 /// Read a page in words
 ///
-/// Like `GET /v1/events`, with a sentence in the place of each payload.
+/// Like `GET /v1/events`, with a sentence in the place of each payload. Without `source`, it leaves out retired sources.
 #[utoipa::path(get, path = "/v1/timeline", tag = "Questions", params(PageParameters),
     responses((status = 200, description = "A page", body = Timeline), (status = "default", response = Failed)),
 )]
@@ -38,7 +38,8 @@ pub async fn timeline(
     Extension(caller): Extension<Caller>,
     Params(parameters): Params<PageParameters>,
 ) -> Result<Response, Failure> {
-    let page = page::read(&app, &caller, parameters).await?;
+    let parameters = PageParameters { query: parameters.query.without_retired(), ..parameters };
+    let (page, warned) = page::read(&app, &caller, parameters).await?;
     let Page { next, head, more, .. } = page;
     let batches = WORDERS.run(move |abandoned| {
         // All of it, so that it counts against the budget while it waits.
@@ -49,7 +50,7 @@ pub async fn timeline(
         told.collect::<Result<_, _>>().map_err(|error| Error::internal(format!("reading a frame back: {error}")))
     });
     let batches = batches.await?;
-    Ok((Extension(Finite), Json(Timeline { batches, next, head, more })).into_response())
+    Ok((Extension(Finite), warned, Json(Timeline { batches, next, head, more })).into_response())
 }
 
 parameters! {
@@ -64,7 +65,7 @@ parameters! {
 /// Count events by time and topic
 ///
 /// An answer covers as many positions as about 0.3 s allow. Continue with `after=Next` and
-/// `step=Step` while `More` is true. The archive is not counted.
+/// `step=Step` while `More` is true. The archive is not counted. Without `source`, nor are retired sources.
 #[utoipa::path(get, path = "/v1/histogram", tag = "Questions",
     params(HistogramParameters),
     responses((status = 200, description = "The counts", body = Histogram), (status = "default", response = Failed)),
@@ -74,6 +75,7 @@ pub async fn histogram(
     Extension(caller): Extension<Caller>,
     Params(HistogramParameters { query, step }): Params<HistogramParameters>,
 ) -> Result<Response, Failure> {
-    let selection = app.log.select(query.or_everything(), caller.gate()).await?;
-    Ok((Extension(Finite), Json(histogram::read(&app.views, selection, step.unwrap_or(1)).await?)).into_response())
+    let selection = app.log.select(query.without_retired().or_everything(), caller.gate()).await?;
+    Ok((Extension(Finite), Json(histogram::read(&app.views, &app.families, selection, step.unwrap_or(1)).await?))
+        .into_response())
 }

@@ -1,10 +1,18 @@
-//! Frames from what `kubectl get -o json` prints, and from captures of a watch.
+//! Frames from what kubectl prints, from captures of a watch, and from the programs that export Events.
 
-use super::ChangeKind;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
 use super::record::{Notice, Record, Type};
-use crate::error::{Result, excerpt};
+use super::{ChangeKind, EVENT};
+use crate::error::{Error, Result, excerpt};
 use crate::event::frame::{Frame, Item, VERSION_KEY_PREFIX};
 use crate::json::Json;
+
+/// The start of a line in the log of a Kubernetes program.
+static LOG_HEADER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?-u)^[IWEF]\d{4} [\d:.]+ +\d+ [\w.-]+:\d+\] ").expect("a valid pattern"));
 
 /// Takes one JSON value of the input, which starts on `line`.
 pub fn read(json: Json<'_>, line: u64, items: &mut Vec<Item>) -> Result<()> {
@@ -14,7 +22,12 @@ pub fn read(json: Json<'_>, line: u64, items: &mut Vec<Item>) -> Result<()> {
         items.extend(frame.map(|frame| Item::Frame(Frame { line: Some(line), ..frame })));
         Ok(())
     };
-    match (Notice::read(json), text(json, "kind").strip_suffix("List").zip(json.get("items"))) {
+    if text(json, "apiVersion").starts_with("audit.k8s.io/") {
+        let cause = "this is an audit log, which import does not read: give it objects, Events or a watch";
+        return Err(Error::invalid(cause).at_line(line));
+    }
+    match (Notice::read(json).or_else(|| routed(json)), text(json, "kind").strip_suffix("List").zip(json.get("items")))
+    {
         (Some((Notice::Error, status)), _) => {
             let cause = excerpt(&text(status, "message"));
             items.push(Item::Warning(format!(
@@ -22,16 +35,54 @@ pub fn read(json: Json<'_>, line: u64, items: &mut Vec<Item>) -> Result<()> {
             )));
             Ok(())
         }
-        (Some((notice, object)), _) => notice.change().map_or(Ok(()), |change| add(object, &Type::default(), change)),
+        (Some((notice, object)), _) => {
+            notice.change().map_or(Ok(()), |change| add(object, &type_by_shape(object), change))
+        }
         (None, Some((kind, objects))) => {
             let listed_as = Type { api_version: text(json, "apiVersion"), kind: kind.to_owned() };
             objects.elements().enumerate().try_for_each(|(number, object)| {
                 add(object, &listed_as, ChangeKind::Added)
-                    .map_err(|error: crate::Error| error.about(format!("items[{number}]")))
+                    .map_err(|error: Error| error.about(format!("items[{number}]")))
             })
         }
-        (None, None) => add(json, &Type::default(), ChangeKind::Added),
+        (None, None) => add(json, &type_by_shape(json), ChangeKind::Added),
     }
+}
+
+/// Takes a line of eventrouter's apart. Its `old_event` has had a line of its own.
+fn routed(line: Json<'_>) -> Option<(Notice, Json<'_>)> {
+    let notice = match &*line.get("verb")?.as_str()? {
+        "ADDED" => Notice::Added,
+        "UPDATED" => Notice::Modified,
+        "DELETED" => Notice::Deleted,
+        _ => return None,
+    };
+    Some((notice, line.get("event")?))
+}
+
+/// Kubernetes's Go client drops an object's type, so exporters write Events without it.
+fn type_by_shape(object: Json<'_>) -> Type {
+    let shapes = [("involvedObject", "v1"), ("regarding", "events.k8s.io/v1")];
+    let shape = shapes.into_iter().find(|(field, _)| object.get("kind").is_none() && object.get(field).is_some());
+    shape.map(|(_, version)| Type { api_version: version.to_owned(), kind: EVENT.to_owned() }).unwrap_or_default()
+}
+
+/// The text that ends a container's log in `kubectl cluster-info dump`, if this line starts one. It stands at the
+/// start of a line only if the log ends in a newline.
+pub fn end_of_container_log(line: &[u8]) -> Option<Vec<u8>> {
+    let container = line.trim_ascii_end().strip_prefix(b"==== START logs for ")?;
+    Some([b"==== END logs for ", container].concat())
+}
+
+/// Whether this is the line with which some versions of kubectl end a dump.
+pub fn is_end_of_dump(line: &[u8]) -> bool {
+    line.starts_with(b"Cluster info dumped to ")
+}
+
+/// If this line is from a program's own log, how much of it is no Event. eventrouter writes Events there by default.
+pub fn log_text_length(line: &[u8]) -> Option<usize> {
+    let header = LOG_HEADER.find(line)?.end();
+    Some(if line[header..].starts_with(br#"{"verb""#) { header } else { line.len() })
 }
 
 /// Whether [`read`] made the frame. Such frames are always redacted, as a recording is.

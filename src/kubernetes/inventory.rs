@@ -49,7 +49,7 @@ impl<'a> Inventory<'a> {
             tables.backlog(Filter { source: Some(source.to_owned()), topics, ..Filter::default() }).await?;
         let mut inventory = Self { tables, source, epoch, of, recent: HashMap::new() };
         while backlog.ended().is_none() {
-            Logged::all(&backlog.next_batches().await?).for_each(|at| inventory.add(at));
+            Logged::all(&Box::pin(backlog.next_batches()).await?).for_each(|at| inventory.add(at));
         }
         Ok(inventory)
     }

@@ -2,13 +2,16 @@
 //!
 //! An event's payload is the object itself, so its shape shows that it is Kubernetes's, whatever its source.
 
+mod columns;
 pub mod family;
 pub mod import;
 pub mod inventory;
+pub mod kinds;
 pub mod object;
 pub mod occurrence;
 pub mod record;
 pub mod recorder;
+mod secrets;
 pub mod status;
 pub mod views;
 mod words;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -55,6 +55,31 @@ pub struct Reference {
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub node_name: Option<String>,
+    #[serde(deserialize_with = "lenient")]
+    pub containers: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "lenient")]
+    pub init_containers: Vec<InitContainer>,
+    #[serde(deserialize_with = "lenient")]
+    pub replicas: Option<i64>,
+    #[serde(deserialize_with = "lenient")]
+    pub completions: Option<i64>,
+    #[serde(deserialize_with = "lenient")]
+    pub parallelism: Option<i64>,
+    #[serde(deserialize_with = "lenient")]
+    pub schedule: String,
+    #[serde(deserialize_with = "lenient")]
+    pub time_zone: Option<String>,
+    #[serde(deserialize_with = "lenient")]
+    pub suspend: bool,
+    #[serde(deserialize_with = "lenient")]
+    pub unschedulable: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InitContainer {
+    name: String,
+    restart_policy: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -75,6 +100,31 @@ pub struct ObjectStatus {
     pub desired_number_scheduled: i64,
     pub init_container_statuses: Vec<Container>,
     pub container_statuses: Vec<Container>,
+    #[serde(deserialize_with = "lenient")]
+    pub reason: String,
+    #[serde(deserialize_with = "lenient")]
+    pub updated_replicas: i64,
+    #[serde(deserialize_with = "lenient")]
+    pub available_replicas: i64,
+    #[serde(deserialize_with = "lenient")]
+    pub current_number_scheduled: i64,
+    #[serde(deserialize_with = "lenient")]
+    pub updated_number_scheduled: i64,
+    #[serde(deserialize_with = "lenient")]
+    pub number_available: i64,
+    #[serde(deserialize_with = "lenient")]
+    pub succeeded: i64,
+    /// A CronJob's Jobs. A Job has a number here.
+    #[serde(deserialize_with = "lenient")]
+    pub active: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "lenient")]
+    pub node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub kubelet_version: String,
 }
 
 /// Why an ActionSet has failed.
@@ -102,16 +152,25 @@ pub struct Condition {
 pub struct Container {
     pub name: String,
     pub restart_count: i32,
+    pub ready: bool,
+    pub started: bool,
     pub state: ContainerState,
     pub last_state: ContainerState,
 }
 
-/// Without either, the container is running.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ContainerState {
     pub waiting: Option<Halt>,
+    pub running: Option<Running>,
     pub terminated: Option<Halt>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Running {
+    #[serde(deserialize_with = "moment")]
+    pub started_at: Time,
 }
 
 #[derive(Default, Deserialize)]
@@ -120,6 +179,7 @@ pub struct Halt {
     pub reason: String,
     pub message: String,
     pub exit_code: Option<i32>,
+    pub signal: i32,
     #[serde(deserialize_with = "moment")]
     pub finished_at: Time,
 }
@@ -133,6 +193,11 @@ impl Object {
         super::is_event(&self.api_version, &self.kind)
     }
 
+    /// The names of a Pod's init containers that go on running beside the others.
+    pub fn sidecars(&self) -> impl Iterator<Item = &str> {
+        self.spec.init_containers.iter().filter(|it| it.restart_policy == "Always").map(|it| it.name.as_str())
+    }
+
     /// The Deployment behind a Pod, whose own owner is only a ReplicaSet.
     pub fn deployment(&self) -> Option<&str> {
         let hash = self.metadata.labels.get("pod-template-hash")?;
@@ -144,6 +209,16 @@ impl Object {
 impl ObjectStatus {
     pub fn condition(&self, name: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.r#type == name)
+    }
+
+    pub fn is_true(&self, condition: &str) -> bool {
+        self.condition(condition).is_some_and(|it| it.status == "True")
+    }
+}
+
+impl Halt {
+    pub fn code(&self) -> i32 {
+        self.exit_code.unwrap_or(0)
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::ChangeKind;
+use super::kinds::cron_job_of;
 use super::object::{Object, Reference};
 use super::occurrence::Occurrence;
 use crate::error::{Error, Result};
@@ -69,6 +70,11 @@ impl Record {
     fn rewrite(object: Json<'_>, listed_as: &Type, version: Option<Json<'_>>) -> Result<Self> {
         let metadata = object.get("metadata").filter(|it| it.kind() == Kind::Object);
         let metadata = metadata.ok_or_else(|| Error::invalid("metadata: must be an object"))?;
+        for field in ["name", "namespace", "uid", "resourceVersion"] {
+            if metadata.get(field).is_some_and(|value| !matches!(value.kind(), Kind::String | Kind::Null)) {
+                return Err(Error::invalid(format!("metadata.{field}: must be a string: put it in quotes")));
+            }
+        }
         let metadata = metadata
             .members()
             .filter(|(name, _)| name != "managedFields")
@@ -122,7 +128,10 @@ impl Record {
         let mut all = vec![metadata.uid.as_str()];
         all.extend(metadata.owner_references.iter().flat_map(both));
         all.extend(self.object.deployment().into_iter().chain(spec.node_name.as_deref()));
+        let jobs = metadata.owner_references.iter().chain(self.occurrence.as_ref().map(|it| &it.involved_object));
+        all.extend(jobs.filter(|it| it.kind == "Job").filter_map(|job| cron_job_of(&job.name)));
         if let Some(it) = &self.occurrence {
+            all.extend(it.likely_owners().filter_map(cron_job_of));
             all.extend(both(&it.involved_object).into_iter().chain(it.likely_owners()));
             all.extend(both(&it.related).into_iter().chain([it.node()]));
         }

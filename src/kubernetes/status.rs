@@ -1,9 +1,13 @@
-//! How an object is doing, by the rules that Juju applies to each kind. `docs/guides/resources.md` has them.
+//! How an object is doing, by rules that start from Juju's. `docs/guides/resources.md` has them.
+
+use std::collections::HashSet;
 
 use chrono::{DateTime, Utc};
 
-use super::object::{Condition, Container, Object, ObjectStatus, Time};
+use super::columns;
+use super::object::{Condition, Container, Halt, Object, ObjectStatus, Time};
 use crate::api::description::{ComputedStatus, Phase};
+use crate::history::words::joined;
 
 type Verdict = (Phase, String, Time);
 
@@ -11,26 +15,43 @@ impl ComputedStatus {
     /// `now` is the time of this version of the object.
     pub(crate) fn of(object: &Object, now: DateTime<Utc>) -> Self {
         let (status, message, since) = judge(object);
-        Self { status, message, since: since.unwrap_or(now) }
+        let kubectl = columns::of(object).into_iter().map(|(name, cell)| (name.to_owned(), cell.to_string()));
+        Self { kubectl: kubectl.collect(), ..Self::new(status, message, since.unwrap_or(now)) }
     }
 }
 
-fn judge(Object { kind, metadata, status, .. }: &Object) -> Verdict {
+/// The message of the object's status, without a workload's count of replicas.
+pub fn cause(object: &Object) -> String {
+    if replicas(object).is_some() { obstacle(&object.status) } else { judge(object).1 }
+}
+
+/// How many of a workload's Pods are ready, and how many it wants or still has. Returns `None` for other kinds.
+pub fn replicas(Object { kind, spec, status, .. }: &Object) -> Option<(i64, i64)> {
+    match kind.as_str() {
+        "Deployment" | "StatefulSet" | "ReplicaSet" | "ReplicationController" => {
+            Some((status.ready_replicas, status.replicas.max(spec.replicas.unwrap_or(0))))
+        }
+        "DaemonSet" => Some((status.number_ready, status.desired_number_scheduled)),
+        _ => None,
+    }
+}
+
+fn judge(object @ Object { kind, metadata, status, .. }: &Object) -> Verdict {
     let active_if = |holds, message| (if holds { Phase::Active } else { Phase::Waiting }, message, None);
-    let counted = |ready: i64, all: i64| active_if(ready == all, format!("{ready} of {all} ready"));
-    let is_true = |name| status.condition(name).filter(|condition| condition.status == "True");
+    let if_true = |name| status.condition(name).filter(|condition| condition.status == "True");
     match kind.as_str() {
         // A Pod's timestamp is when its grace period will end.
         _ if metadata.deletion_timestamp.is_some() => {
             (Phase::Terminated, String::new(), metadata.deletion_timestamp.filter(|_| kind != super::POD))
         }
-        super::POD => judge_pod(status),
-        "Deployment" | "StatefulSet" | "ReplicaSet" => counted(status.ready_replicas, status.replicas),
-        "DaemonSet" => counted(status.number_ready, status.desired_number_scheduled),
+        super::POD => judge_pod(object),
+        _ if let Some((ready, all)) = replicas(object) => {
+            active_if(ready == all, joined([&format!("{ready} of {all} ready"), &obstacle(status)]))
+        }
         "PersistentVolumeClaim" => active_if(status.phase == "Bound", status.phase.clone()),
         "PersistentVolume" => active_if(matches!(&*status.phase, "Bound" | "Available"), status.phase.clone()),
-        "Job" if let Some(failed) = is_true("Failed") => failed.verdict(Phase::Error),
-        "Job" if let Some(complete) = is_true("Complete") => complete.verdict(Phase::Terminated),
+        "Job" if let Some(failed) = if_true("Failed") => failed.verdict(Phase::Error),
+        "Job" if let Some(complete) = if_true("Complete") => complete.verdict(Phase::Terminated),
         "ActionSet" => match status.state.as_str() {
             "running" => (Phase::Active, "running".to_owned(), None),
             "complete" => (Phase::Terminated, "complete".to_owned(), None),
@@ -47,13 +68,48 @@ fn judge(Object { kind, metadata, status, .. }: &Object) -> Verdict {
     }
 }
 
+/// What keeps a workload from getting its Pods, if it says.
+fn obstacle(status: &ObjectStatus) -> String {
+    let when = |name, value| status.condition(name).filter(|condition| condition.status == value);
+    let condition = when("ReplicaFailure", "True").or_else(|| when("Progressing", "False"));
+    condition.map(|it| explained(&it.reason, &it.message)).unwrap_or_default()
+}
+
+/// A Pod that has ended goes by its phase, and any other by its conditions and containers.
+fn judge_pod(pod: &Object) -> Verdict {
+    let status = &pod.status;
+    let containers = || status.init_container_statuses.iter().chain(&status.container_statuses);
+    let unready_since = status.condition("ContainersReady").and_then(Condition::since);
+    let is_looping = |it: &&Container| it.state.waiting.as_ref().is_some_and(|it| it.reason == "CrashLoopBackOff");
+    match status.phase.as_str() {
+        "Succeeded" => (Phase::Terminated, String::new(), unready_since),
+        "Failed" => {
+            let own = Some(explained(&status.reason, &status.message)).filter(|own| !own.is_empty());
+            (Phase::Error, own.or_else(|| containers().find_map(failure)).unwrap_or_default(), unready_since)
+        }
+        _ if let Some(failure) = containers().find(is_looping).and_then(failure) => {
+            (Phase::Error, failure, unready_since)
+        }
+        _ => match judge_conditions(pod) {
+            (phase @ (Phase::Running | Phase::Maintenance), message, since) => {
+                (phase, joined([&last_crash(containers()).unwrap_or_default(), &message]), since)
+            }
+            verdict => verdict,
+        },
+    }
+}
+
 /// The first condition that is not true decides.
-fn judge_pod(status: &ObjectStatus) -> Verdict {
-    let steps: [(_, &[Container]); _] = [
-        ("PodScheduled", &[]),
-        ("Initialized", &status.init_container_statuses),
-        ("ContainersReady", &status.container_statuses),
-        ("Ready", &[]),
+fn judge_conditions(pod: &Object) -> Verdict {
+    let status = &pod.status;
+    let sidecars: HashSet<&str> = pod.sidecars().collect();
+    let inits = status.init_container_statuses.iter();
+    let serving = status.container_statuses.iter().chain(inits.clone().filter(|it| sidecars.contains(&*it.name)));
+    let steps: [(_, Vec<&Container>); _] = [
+        ("PodScheduled", Vec::new()),
+        ("Initialized", inits.collect()),
+        ("ContainersReady", serving.collect()),
+        ("Ready", Vec::new()),
     ];
     let mut verdict = (Phase::Unknown, String::new(), None);
     for (name, containers) in steps {
@@ -71,26 +127,62 @@ fn judge_pod(status: &ObjectStatus) -> Verdict {
         });
         match verdict.0 {
             Phase::Running => {}
-            Phase::Maintenance if let Some(failure) = failure(containers) => return (Phase::Error, failure, verdict.2),
+            Phase::Maintenance if let Some(failure) = containers.into_iter().find_map(failure) => {
+                return (Phase::Error, failure, verdict.2);
+            }
             _ => break,
         }
     }
     verdict
 }
 
-/// Why the first container that is not running has stopped, unless the reason is a normal one.
-fn failure(containers: &[Container]) -> Option<String> {
-    let (name, halt) = containers
-        .iter()
-        .find_map(|it| Some((&it.name, it.state.waiting.as_ref().or(it.state.terminated.as_ref())?)))?;
-    let is_usual = matches!(halt.reason.as_str(), "ContainerCreating" | "PodInitializing" | "Completed");
-    let colon = if halt.message.is_empty() { "" } else { ": " };
-    (!is_usual).then(|| format!("container {name}: {}{colon}{}", halt.reason, halt.message))
+/// Why a container does not run, unless the reason is a normal one.
+fn failure(Container { name, state, last_state, .. }: &Container) -> Option<String> {
+    let cause = match (&state.waiting, &state.terminated) {
+        (Some(wait), _) if matches!(wait.reason.as_str(), "" | "ContainerCreating" | "PodInitializing") => return None,
+        // The message of a back-off says only how long it lasts.
+        (Some(wait), _) => match last_state.terminated.as_ref().filter(|_| wait.reason == "CrashLoopBackOff") {
+            Some(end) => explained(&format!("{}, last ended with {}", wait.reason, end.outcome()), &end.message),
+            None => explained(&wait.reason, &wait.message),
+        },
+        (None, Some(end)) if !end.is_success() => explained(&end.outcome(), &end.message),
+        (None, _) => return None,
+    };
+    Some(format!("container {name}: {cause}"))
+}
+
+/// The newest failure from which a container has been restarted.
+fn last_crash<'a>(containers: impl Iterator<Item = &'a Container>) -> Option<String> {
+    let ends = containers.filter_map(|it| Some((&it.name, it.last_state.terminated.as_ref()?)));
+    let (name, end) = ends.filter(|(_, end)| !end.is_success()).max_by_key(|(_, end)| end.finished_at)?;
+    Some(format!("container {name} last ended with {}", end.outcome()))
+}
+
+fn explained(reason: &str, message: &str) -> String {
+    let colon = if reason.is_empty() || message.is_empty() { "" } else { ": " };
+    format!("{reason}{colon}{}", message.trim())
+}
+
+impl Halt {
+    /// How a container has ended, such as "OOMKilled, exit code 137".
+    pub fn outcome(&self) -> String {
+        let code = self.exit_code.map(|code| format!("exit code {code}")).unwrap_or_default();
+        let signal = if self.signal == 0 { String::new() } else { format!("signal {}", self.signal) };
+        joined([&self.reason, &code, &signal])
+    }
+
+    fn is_success(&self) -> bool {
+        self.code() == 0 && matches!(self.reason.as_str(), "" | "Completed")
+    }
 }
 
 impl Condition {
     fn verdict(&self, phase: Phase) -> Verdict {
-        (phase, self.message.clone(), self.last_probe_time.or(self.last_transition_time))
+        (phase, self.message.clone(), self.since())
+    }
+
+    fn since(&self) -> Time {
+        self.last_probe_time.or(self.last_transition_time)
     }
 }
 

@@ -141,6 +141,12 @@ impl Log {
         timed(sqlx::query_as(READ).bind(ids).bind(starts).fetch_all(&self.database.pool)).await
     }
 
+    /// Whether any owner's last attempt has failed.
+    pub(crate) async fn has_failing_cursor(&self) -> Result<bool> {
+        let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM annals.cursors WHERE error IS NOT NULL)");
+        timed(query.fetch_one(&self.database.pool)).await
+    }
+
     /// Gives each a row, so that its start need not be known later.
     pub(crate) async fn pin_cursors(&self, wanted: &[CursorId]) -> Result<()> {
         let (ids, starts) = columns(wanted);

@@ -36,6 +36,7 @@ pub struct EpochRow {
     pruned_index: i64,
     pruned_until: Option<DateTime<Utc>>,
     bearings: Option<String>,
+    pruned_gaps: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize, sqlx::FromRow)]
@@ -103,8 +104,7 @@ impl StateRow for SourceRow {
 
 impl StateRow for EpochRow {
     const TABLE: &str = "epochs";
-    const SELECT: &str =
-        "SELECT source, epoch, pruned_index, pruned_until, bearings FROM annals.epochs ORDER BY source, epoch";
+    const SELECT: &str = "SELECT source, epoch, pruned_index, pruned_until, bearings, pruned_gaps FROM annals.epochs ORDER BY source, epoch";
 }
 
 impl StateRow for ObjectRow {

@@ -20,7 +20,7 @@ use super::write::Request;
 use super::write::rewrite::Rewriter;
 use super::{Log, partitions};
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::{Event, notices, source};
+use crate::event::{Event, notices, source, time};
 use crate::postgres::{Canceller, within};
 
 /// A frozen leader must not keep the next from these rows.
@@ -81,11 +81,13 @@ impl PruneTxn {
         let keep = format!(include_str!("keep.sql"), referenced = String::from_iter(referenced.iter().map(union)));
         client.execute(&keep, &[&earlier, &floor, &notices::FRAME_LOST]).await?;
         // A time in the future must not hide the present.
-        let sql = "UPDATE annals.epochs e SET pruned_until = greatest(pruned_until, time) FROM (
-                       SELECT source, epoch, max(least(time, recorded_at)) AS time FROM annals.log
-                       WHERE position > $1 AND position <= $2 GROUP BY source, epoch
+        let sql = "UPDATE annals.epochs e SET pruned_until = greatest(pruned_until, time),
+                                              pruned_gaps = coalesce(pruned_gaps, 0) + gaps FROM (
+                       SELECT source, epoch, max(least(time, recorded_at)) AS time,
+                              count(*) FILTER (WHERE topic = $3 AND system) AS gaps
+                       FROM annals.log WHERE position > $1 AND position <= $2 GROUP BY source, epoch
                    ) pruned WHERE (e.source, e.epoch) = (pruned.source, pruned.epoch)";
-        client.execute(sql, &[&earlier, &floor]).await?;
+        client.execute(sql, &[&earlier, &floor, &notices::SOURCE]).await?;
         let sql =
             "DELETE FROM annals.receipts WHERE position <= $1 AND recorded_at < now() - make_interval(secs => $2)";
         client.execute(sql, &[&floor, &RECEIPT_LIFETIME.as_secs_f64()]).await?;
@@ -196,7 +198,8 @@ impl Log {
     /// Refuses a moment whose state is gone, since only each object's last version outlives the floor.
     /// It must come after the read.
     pub(crate) async fn require_kept(&self, source: Option<&str>, moment: Past) -> Result<()> {
-        let sql = "SELECT floor FROM annals.meta WHERE floor > $1
+        let sql = "SELECT floor, (SELECT max(pruned_until) FROM annals.epochs WHERE source = coalesce($4, source) AND pruned_until > $3)
+                   FROM annals.meta WHERE floor > $1
                   OR EXISTS (SELECT FROM annals.kept WHERE source = $4 AND ord = 0 AND index > $2)
                   OR EXISTS (SELECT FROM annals.epochs WHERE source = coalesce($4, source) AND pruned_until > $3)";
         let (position, index, time) = match moment {
@@ -204,14 +207,14 @@ impl Log {
             Past::Index(index) => (None, Some(index.cast_signed()), None),
             Past::Time(time) => (None, None, Some(time)),
         };
-        let query = sqlx::query_scalar::<_, i64>(sql).bind(position).bind(index).bind(time).bind(source);
-        match timed(query.fetch_optional(&self.database.pool)).await?.map(i64::cast_unsigned) {
-            None => Ok(()),
-            Some(floor) => Err(Error::new(
-                ErrorKind::Pruned { oldest: floor + 1 },
-                format!("that moment is below retention: the earliest state kept is that at position {floor}"),
-            )),
-        }
+        let query = sqlx::query_as(sql).bind(position).bind(index).bind(time).bind(source);
+        let pruned: Option<(i64, Option<DateTime<Utc>>)> = timed(query.fetch_optional(&self.database.pool)).await?;
+        let Some((floor, until)) = pruned else { return Ok(()) };
+        let time = until.map(|until| format!(", from {} on", time::format(until))).unwrap_or_default();
+        Err(Error::new(
+            ErrorKind::Pruned { oldest: floor.cast_unsigned() + 1 },
+            format!("that moment is below retention: the earliest state kept is that at position {floor}{time}"),
+        ))
     }
 }
 

@@ -1,12 +1,14 @@
 //! What the log keeps for the sources that the leader records: where to resume, and how they are doing.
 
+use std::collections::HashMap;
+
 use chrono::{DateTime, Utc};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::lease::Term;
 use super::read::timed;
-use super::{Log, epochs};
+use super::{Log, epochs, retirement};
 use crate::api::status::{SourceState, SourceStatus};
 use crate::error::{Error, Result};
 use crate::event::notices;
@@ -40,6 +42,12 @@ impl Resume {
     }
 }
 
+/// The one field of a resume state that others than its recorder read.
+#[derive(Deserialize)]
+struct RecordedKinds {
+    recorded: Vec<String>,
+}
+
 /// Topic, type, namespace and key: what is the same of an event on every read from every server.
 pub type Identity = (String, String, String, String);
 
@@ -47,6 +55,7 @@ pub type Identity = (String, String, String, String);
 struct SourceRow {
     name: String,
     gaps: i64,
+    retired: bool,
     state: Option<String>,
     address: Option<String>,
     lag_seconds: Option<i64>,
@@ -149,11 +158,22 @@ impl Log {
         timed(query.bind(error).bind(error_at).bind(warnings).execute(&self.database.pool)).await.map(drop)
     }
 
+    /// For each recorded source, the kinds that its last resume state lists as recorded.
+    pub(crate) async fn recorded_kinds(&self) -> Result<HashMap<String, Vec<String>>> {
+        let sql = "SELECT DISTINCT ON (source) source, bearings FROM annals.epochs
+                   WHERE bearings IS NOT NULL ORDER BY source, epoch DESC";
+        let query = sqlx::query_as::<_, (String, String)>(sql);
+        let kinds = |json: &str| serde_json::from_str::<RecordedKinds>(json).ok().map(|state| state.recorded);
+        let rows = timed(query.fetch_all(&self.database.pool)).await?;
+        Ok(rows.into_iter().filter_map(|(source, json)| Some((source, kinds(&json)?))).collect())
+    }
+
     /// Every source, by name.
     pub(crate) async fn sources(&self) -> Result<Vec<SourceStatus>> {
         let epochs = epochs::load(&self.database.pool, None).await?;
-        let query = sqlx::query_as(include_str!("sources.sql")).bind(notices::SOURCE);
+        let query = sqlx::query_as(include_str!("sources.sql")).bind(notices::SOURCE).bind(retirement::KIND);
         let rows: Vec<SourceRow> = timed(query.fetch_all(&self.database.pool)).await?;
+        let kinds = self.recorded_kinds().await?;
         let status = |row: SourceRow| {
             let epoch = epochs.iter().rfind(|epoch| epoch.name == row.name)?;
             Some(SourceStatus {
@@ -171,6 +191,8 @@ impl Log {
                 last_error: row.last_error,
                 last_error_at: row.last_error_at,
                 warnings: row.warnings.unwrap_or_default(),
+                kinds: kinds.get(&epoch.name).cloned().unwrap_or_default(),
+                retired: row.retired,
             })
         };
         Ok(rows.into_iter().filter_map(status).collect())

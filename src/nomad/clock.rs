@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 
 use super::family::wrapped;
 use crate::event::frame::Frame;
-use crate::event::names::topics;
+use crate::event::names::{topics, types};
 use crate::event::{Event, time};
 use crate::json::Json;
 
@@ -34,6 +34,24 @@ impl Clock {
         self.reached = news.or(self.reached.max(arrived));
         self.reached
     }
+
+    /// Whether the frame is a stop, a scale or a revert, none of which gives its job a new `SubmitTime`.
+    pub fn is_undated_job_change(&self, frame: &Frame) -> bool {
+        frame.events.iter().all(|event| {
+            event.topic == topics::JOB
+                && matches!(event.kind.as_str(), types::JOB_REGISTERED | types::JOB_DEREGISTERED)
+                && updated_at(event).is_some_and(|told| Some(told) <= self.told)
+        })
+    }
+}
+
+/// The time of a job's change, if the next frame has the evaluation that the change has caused.
+pub fn time_of_evaluation(change: &Frame, next: &Frame) -> Option<DateTime<Utc>> {
+    let job = change.events.first()?;
+    let is_its = |event: &&Event| {
+        event.topic == topics::EVALUATION && event.namespace == job.namespace && event.keys().nth(1) == Some(&job.key)
+    };
+    next.events.iter().filter(is_its).filter_map(updated_at).max().map(|told| told.min(time::now()))
 }
 
 /// Whether the frame has the shape of Nomad's. Other producers' are not dated by their payloads.

@@ -1,13 +1,15 @@
 //! What Nomad's events mean. The family also takes the events of every producer that has no family of its own.
 
-use super::{secrets, words};
+use super::{identity, secrets, words};
 use crate::api::resource::change::ChangeKind;
 use crate::api::state::family_names;
+use crate::api::status::SourceStatus;
 use crate::api::timeline::Words;
 use crate::event::Event;
-use crate::event::names::{topics, types};
+use crate::event::names::topics;
 use crate::event::notices::{ConfigChange, MEMBER, OBSERVED, RECONCILE, VANISHED};
-use crate::history::family::Family;
+use crate::event::source::SourceKind;
+use crate::history::family::{Describer, Family, Intake, StandardTopic};
 use crate::json::payload::Payload;
 use crate::json::{Json, Kind};
 use crate::secrets::SecretPath;
@@ -32,36 +34,38 @@ impl Family for Nomad {
         (event.topic == RECONCILE).then(found).flatten().unwrap_or(&event.topic)
     }
 
-    /// For other producers than Nomad, the object is the whole payload.
+    fn namespace<'e>(&self, event: &'e Event) -> &'e str {
+        identity::namespace(event)
+    }
+
+    fn key<'e>(&self, event: &'e Event) -> &'e str {
+        identity::key(event)
+    }
+
+    /// For a variable, and for other producers than Nomad, the object is the whole payload.
     fn object<'e>(&self, event: &'e Event) -> Json<'e> {
         let after = || (event.topic == topics::OPERATOR).then(|| event.payload.json().get("After"))?;
-        wrapped(event).or_else(after).unwrap_or(event.payload.json())
+        wrapped(event).filter(|_| event.topic != topics::VARIABLE).or_else(after).unwrap_or(event.payload.json())
     }
 
     fn object_before(&self, event: &Event) -> Option<Payload> {
         ConfigChange::of(event).map(|change| change.before)
     }
 
-    /// A job that is deregistered has only stopped, unless Nomad also flags it as deleted.
     fn is_deletion(&self, event: &Event) -> bool {
-        let flagged = || event.payload.json().get("Deleted").is_some_and(|flag| flag.text() == "true");
         match event.topic.as_str() {
             _ if let Some(change) = ChangeKind::of(event) => change == ChangeKind::Deleted,
             RECONCILE => event.kind.ends_with(VANISHED),
             MEMBER => event.payload.json().get("After").is_some_and(|after| after.kind() == Kind::Null),
-            topics::JOB | topics::VARIABLE if flagged() => true,
-            // The type names the command, which may have touched objects of other topics too.
-            topic => event.kind.strip_prefix(topic).is_some_and(|verb| {
-                matches!(verb, "Deleted" | "Deregistration") || event.kind == types::CSI_VOLUME_DEREGISTERED
-            }),
+            _ => identity::is_removal(event),
         }
     }
 
-    /// Before 1.11.3, Nomad sends only an evaluation when a job is purged or collected. A job that is only
+    /// Before 1.7.5, Nomad sends only an evaluation when a job is purged or collected. A job that is only
     /// stopped has an event of its own at the same index.
     fn implied_deletion<'e>(&self, event: &'e Event) -> Option<(&'static str, &'e str)> {
-        let deregisters = matches!(event.kind.as_str(), types::JOB_DEREGISTERED | types::JOB_BATCH_DEREGISTERED);
-        let job = event.keys().nth(1).filter(|_| event.topic == topics::EVALUATION && deregisters)?;
+        let job =
+            event.keys().nth(1).filter(|_| event.topic == topics::EVALUATION && identity::is_deregistration(event))?;
         Some((topics::JOB, job))
     }
 
@@ -69,12 +73,32 @@ impl Family for Nomad {
         "kind = 'nomad' AND topic IN ('Job', 'Node', 'Allocation', 'Operator')"
     }
 
+    fn intake(&self, source: &SourceStatus, topic: &str) -> Option<Intake> {
+        (source.kind == SourceKind::Nomad).then(|| super::intake::of(&source.kinds, topic))
+    }
+
+    fn standard_topics(&self) -> &'static [StandardTopic] {
+        &[
+            (topics::ALLOCATION, &["alloc", "allocs"]),
+            (topics::CSI_PLUGIN, &[]),
+            (topics::CSI_VOLUME, &[]),
+            (topics::DEPLOYMENT, &[]),
+            (topics::EVALUATION, &["eval", "evals"]),
+            (topics::HOST_VOLUME, &[]),
+            (topics::JOB, &[]),
+            (topics::NODE, &[]),
+            (topics::NODE_POOL, &[]),
+            (topics::SERVICE, &[]),
+            (topics::VARIABLE, &["var", "vars"]),
+        ]
+    }
+
     fn counts_changes(&self, object: Json<'_>) -> bool {
         object.get("ModifyIndex").is_some()
     }
 
     fn bookkeeping_fields(&self) -> &'static [&'static str] {
-        &["ModifyIndex", "ModifyTime", "SubmitTime"]
+        words::BOOKKEEPING_FIELDS
     }
 
     /// Those of a task's events, and of a node's.
@@ -107,19 +131,20 @@ impl Family for Nomad {
         words::words(event)
     }
 
-    fn summarize_event(&self, event: &Event) -> Option<String> {
-        words::summarize_event(event)
-    }
-
     fn summarize_object(&self, object: Json<'_>, key: &str) -> Option<String> {
         words::summarize_object(object, key)
+    }
+
+    fn describer(&self) -> Option<&dyn Describer> {
+        Some(self)
     }
 }
 
 /// The object in one of Nomad's payloads. It stands under its topic's name, or under the end of that name:
-/// a `CSIVolume` is under `Volume`. Returns `None` for a payload of another shape.
+/// a `CSIVolume` is under `Volume`. Of a variable there is only its `Metadata`. Returns `None` for a payload of
+/// another shape.
 pub fn wrapped(event: &Event) -> Option<Json<'_>> {
-    let topic = Nomad.topic(event);
+    let topic = if event.topic == topics::VARIABLE { "Metadata" } else { Nomad.topic(event) };
     let is_it = |name: &str, value: Json<'_>| {
         value.kind() == Kind::Object && name.starts_with(char::is_uppercase) && topic.ends_with(name)
     };

@@ -1,4 +1,12 @@
-//! What a capture of Nomad's event stream holds beside its frames.
+//! What a capture of Nomad's event stream holds beside its frames, and what it may lack.
+
+use super::identity;
+use crate::event::frame::Frame;
+
+/// Whether an event of the frame has its namespace only in its payload, as `nomad operator debug` writes it.
+pub fn lacks_namespace(frame: &Frame) -> bool {
+    frame.events.iter().any(|event| identity::namespace(event) != event.namespace)
+}
 
 /// How the messages start that Nomad writes, bare and with no newline, before it ends a stream.
 const ERRORS: [&str; 5] = [

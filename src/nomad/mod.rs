@@ -2,7 +2,9 @@
 
 pub mod clock;
 pub mod family;
+mod identity;
 pub mod import;
+mod intake;
 pub mod recorder;
 mod secrets;
 pub mod survey;

@@ -2,6 +2,7 @@
 
 use crate::secrets::SecretPath;
 
+/// Those of release 0.1.0. A new path goes in [`WHOLE_LATER`], or that release's imports would not be recognised.
 const WHOLE: [&str; 14] = [
     "**.Tasks.*.Env",
     "**.SidecarTask.Env",
@@ -18,12 +19,21 @@ const WHOLE: [&str; 14] = [
     "**.SignedIdentities",
     "Volume.Secrets",
 ];
+const WHOLE_LATER: [&str; 6] = [
+    "**.Tasks.*.Secrets.*.Env",
+    "**.Tasks.*.Secrets.*.Config",
+    "**.MountFlags",
+    "**.Checks.*.Header",
+    "**.Lock.ID",
+    "**.OIDCClientAssertion.ClientSecret",
+];
 /// A task's events quote the URL of an artifact that could not be fetched.
 const IN_URLS: [&str; 2] = ["**.GetterSource", "**.TaskStates"];
 
 pub fn paths() -> Vec<SecretPath> {
     let in_urls = IN_URLS.map(|path| SecretPath::new(path).only_in_urls());
-    WHOLE.map(SecretPath::new).into_iter().chain(in_urls).collect()
+    let released = WHOLE.map(SecretPath::new).into_iter().chain(in_urls).map(SecretPath::in_first_release);
+    released.chain(WHOLE_LATER.map(SecretPath::new)).collect()
 }
 
 #[cfg(test)]

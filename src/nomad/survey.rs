@@ -56,10 +56,13 @@ pub async fn believed(tables: &LaggingTables, source: &str, epoch: u32, kind: Li
     let evaluations = (kind == Listed::Jobs).then_some(topics::EVALUATION);
     let topics = [kind.topic(), RECONCILE].into_iter().chain(evaluations);
     let topics = topics.map(|topic| TopicFilter { topic: Some(topic.to_owned()), key: None }).collect();
-    let mut backlog = tables.backlog(Filter { source: Some(source.to_owned()), topics, ..Filter::default() }).await?;
+    let mut backlog =
+        Box::pin(tables.backlog(Filter { source: Some(source.to_owned()), topics, ..Filter::default() })).await?;
     let mut survey = projected(tables, source, epoch, kind).await?;
     while backlog.ended().is_none() {
-        Logged::all(&backlog.next_batches().await?).for_each(|at| update(&mut survey, epoch, kind, at));
+        // This future is large, and unboxed it would be part of each caller's, and of each of their stack frames.
+        let batches = Box::pin(backlog.next_batches()).await?;
+        Logged::all(&batches).for_each(|at| update(&mut survey, epoch, kind, at));
     }
     Ok(survey)
 }

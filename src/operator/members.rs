@@ -155,7 +155,13 @@ pub async fn health(log: &Log) -> Result<Health> {
     };
     let servers = rows.into_iter().map(describe).collect::<Result<Vec<_>>>()?;
     let healthy = servers.iter().filter(|server| server.healthy).count();
-    Ok(Health { healthy: healthy == servers.len(), failure_tolerance: healthy.saturating_sub(1), servers })
+    Ok(Health {
+        healthy: healthy == servers.len(),
+        failure_tolerance: healthy.saturating_sub(1),
+        leader: servers.iter().find(|server| server.leader).map(|server| server.id.clone()).unwrap_or_default(),
+        voters: servers.iter().filter(|server| server.voter).map(|server| server.id.clone()).collect(),
+        servers,
+    })
 }
 
 /// Takes a server off the list, by its `id` or `address`. One that is alive comes back.

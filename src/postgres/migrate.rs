@@ -6,8 +6,9 @@
 
 use std::time::Duration;
 
+use ring::digest::{SHA384, digest};
 use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::{Connection, Executor};
+use sqlx::{Connection, Executor, PgConnection};
 use tokio::time::Instant;
 
 use super::Pool;
@@ -59,8 +60,23 @@ async fn attempt(migrator: &Migrator, pool: &Pool) -> Result<(), MigrateError> {
     let mut connection = pool.acquire().await?;
     let mut transaction = connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
     transaction.execute(BEGIN).await?;
+    mend_checksums(migrator, &mut transaction).await?;
     migrator.run_direct(None, &mut *transaction, false).await?;
     Ok(transaction.commit().await?)
+}
+
+/// Release 0.1.0, if it was built from a checkout with `core.autocrlf`, stored the checksums of texts with CRLF.
+async fn mend_checksums(migrator: &Migrator, connection: &mut PgConnection) -> sqlx::Result<()> {
+    let exists = sqlx::query_scalar::<_, bool>("SELECT to_regclass('annals.migrations') IS NOT NULL");
+    if !exists.fetch_one(&mut *connection).await? {
+        return Ok(());
+    }
+    let with_crlf = |text: &str| digest(&SHA384, text.replace('\n', "\r\n").as_bytes()).as_ref().to_vec();
+    let (wrong, right): (Vec<_>, Vec<_>) =
+        migrator.iter().map(|it| (with_crlf(it.sql.as_str()), it.checksum.to_vec())).unzip();
+    let sql = "UPDATE annals.migrations SET checksum = it.mended
+               FROM unnest($1::bytea[], $2::bytea[]) it (stored, mended) WHERE checksum = it.stored";
+    sqlx::query(sql).bind(wrong).bind(right).execute(connection).await.map(drop)
 }
 
 fn sqlstate(error: &MigrateError) -> Option<String> {

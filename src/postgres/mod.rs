@@ -3,6 +3,8 @@
 pub mod errors;
 pub mod managed;
 mod migrate;
+mod parameters;
+mod passfile;
 mod pool;
 mod route;
 mod settings;

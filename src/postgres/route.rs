@@ -20,6 +20,15 @@ use crate::error::{Error, Result};
 const HEAD_START: Duration = Duration::from_millis(200);
 /// Postgres keeps this for the session. A pooler, which has no session to keep it in, refuses or drops it.
 const MARK: &str = "-c annals.direct=on";
+/// What the cause of a failed connection says, and what to do about that. The first that fits counts.
+const MISTAKES: [(&str, &str); 6] = [
+    ("no encryption", "if the database takes only TLS, give sslmode=require"),
+    ("UnknownIssuer", "name the file of its authority's certificate in sslrootcert"),
+    ("CaUsedAsEndEntity", "it shows an authority's certificate: name a copy of that one in sslrootcert"),
+    ("not valid for name", "use a name that its certificate has, or sslmode=verify-ca"),
+    ("did not use channel binding", "channel_binding=require needs TLS, and a password that is checked with SCRAM"),
+    ("SCRAM channel binding check failed", "if a proxy of yours ends the TLS, give channel_binding=disable"),
+];
 
 pub trait Notified: Fn(Notification) + Clone + Send + Sync + 'static {}
 impl<F: Fn(Notification) + Clone + Send + Sync + 'static> Notified for F {}
@@ -110,7 +119,9 @@ impl Route {
             }
         }
         // Whatever keeps the server out, a wrong password too, is no fault of a client's request.
-        Err(Error::unavailable(format!("cannot connect to {}: {}", self.address, causes.join("; "))))
+        let causes = causes.join("; ");
+        let advice = MISTAKES.iter().find(|(sign, _)| causes.contains(sign)).map(|(_, advice)| format!(": {advice}"));
+        Err(Error::unavailable(format!("cannot connect to {}: {causes}{}", self.address, advice.unwrap_or_default())))
     }
 
     async fn try_host(&self, host: &Host, notified: impl Notified) -> Result<Connection> {

@@ -1,45 +1,27 @@
 //! Reads a database URL once, and configures both drivers alike. Left to themselves they disagree
 //! about parameters, variables and TLS.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{ChannelBinding, SslMode};
 
+use super::parameters::{self, Values};
+use super::passfile;
 use super::tls::{Connector, Tls, TlsMode};
 use crate::error::{Error, Result, excerpt};
 use crate::event::limits;
 
-/// The parameters of a URL, and the libpq variables that stand in for missing ones.
-const PARAMETERS: [(&str, &str); 16] = [
-    ("host", "PGHOST"),
-    ("hostaddr", "PGHOSTADDR"),
-    ("port", "PGPORT"),
-    ("user", "PGUSER"),
-    ("password", "PGPASSWORD"),
-    ("dbname", "PGDATABASE"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-    ("options", "PGOPTIONS"),
-    ("application_name", "PGAPPNAME"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
-    ("gssencmode", "PGGSSENCMODE"),
-];
 const MAX_HOSTS: usize = 16;
 const DEFAULT_PORT: u16 = 5432;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(15);
 
 /// Where a database is and how to log in. It has no `Debug`, and prints without its password.
 #[derive(Clone)]
@@ -50,11 +32,60 @@ pub struct Settings {
     pub(super) takes_standby: bool,
     user: String,
     password: Option<String>,
+    /// The text of a password file, which counts if there is no password.
+    passfile: String,
     dbname: String,
     options: Option<String>,
     application_name: String,
     pub(super) connect_timeout: Duration,
+    keepalive: Keepalive,
     pub(super) tls: Tls,
+}
+
+/// How TCP finds that a peer is gone. What is absent is left to the system. sqlx has no such settings, so its pool
+/// asks a connection for an answer instead.
+#[derive(Clone)]
+struct Keepalive {
+    is_on: bool,
+    idle: Duration,
+    interval: Option<Duration>,
+    count: Option<u32>,
+    user_timeout: Option<Duration>,
+}
+
+impl Keepalive {
+    fn take(values: &mut Values) -> Result<Self> {
+        let is_on = values.remove("keepalives").is_none_or(|value| value != "0");
+        let mut number = |name| take_number(values, name);
+        let seconds = |number: u32| Duration::from_secs(number.into());
+        Ok(Self {
+            is_on,
+            idle: number("keepalives_idle")?.map_or(KEEPALIVE_IDLE, seconds),
+            interval: number("keepalives_interval")?.map(seconds),
+            count: number("keepalives_count")?,
+            user_timeout: number("tcp_user_timeout")?.map(|millis| Duration::from_millis(millis.into())),
+        })
+    }
+
+    fn configure(&self, config: &mut tokio_postgres::Config) {
+        config.keepalives(self.is_on).keepalives_idle(self.idle);
+        if let Some(interval) = self.interval {
+            config.keepalives_interval(interval);
+        }
+        if let Some(count) = self.count {
+            config.keepalives_retries(count);
+        }
+        if let Some(timeout) = self.user_timeout {
+            config.tcp_user_timeout(timeout);
+        }
+    }
+}
+
+/// As in libpq, 0 stands for the default.
+fn take_number(values: &mut Values, name: &str) -> Result<Option<u32>> {
+    let text = values.remove(name).filter(|text| !text.is_empty());
+    let number = text.map(|text| limits::whole_number(&text, 0..=i32::MAX.cast_unsigned())).transpose();
+    Ok(number.map_err(|error| error.about(name))?.filter(|number| *number > 0))
 }
 
 #[derive(Clone)]
@@ -98,16 +129,19 @@ impl Host {
 }
 
 impl Settings {
-    /// Reads a `postgres://` URL. Errors never quote it, since it may hold a password.
+    /// Reads a `postgres://` URL, or libpq's `NAME=VALUE` pairs. Errors never quote it, since it may hold a password.
     pub fn from_url(url: &str) -> Result<Self> {
-        let variables = PARAMETERS.iter().filter_map(|(name, variable)| Some((*name, std::env::var(variable).ok()?)));
-        let mut values: BTreeMap<_, _> = variables.collect();
-        url_values(url)
-            .and_then(|given| {
-                values.extend(given);
-                Self::from_values(values)
-            })
-            .map_err(|error| error.about("the database URL"))
+        let read = || {
+            let mut values = parameters::from_environment();
+            values.extend(parameters::parse(url)?);
+            let named = values.remove("passfile").filter(|path| !path.is_empty());
+            let mut settings = Self::from_values(values)?;
+            if settings.password.is_none() {
+                settings.passfile = passfile::read(named.as_deref());
+            }
+            Ok(settings)
+        };
+        read().map_err(|error: Error| error.about("the database URL"))
     }
 
     /// A database behind the socket in `directory`, which needs no password.
@@ -127,15 +161,21 @@ impl Settings {
         Self { hosts: other.hosts.clone(), takes_standby: other.takes_standby, tls, ..self.clone() }
     }
 
-    fn from_values(mut values: BTreeMap<&str, String>) -> Result<Self> {
+    fn from_values(mut values: Values) -> Result<Self> {
+        let keepalive = Keepalive::take(&mut values)?;
+        let connect_timeout = take_number(&mut values, "connect_timeout")?;
         let mut take = |name| values.remove(name).filter(|value| !value.is_empty());
         let mut only = |name, allowed: &[&str]| match take(name) {
             Some(value) if !allowed.contains(&value.as_str()) => {
                 Err(Error::invalid(format!("{name}={value} is not supported: use {}", allowed.join(" or "))))
             }
-            _ => Ok(()),
+            value => Ok(value),
         };
-        only("channel_binding", &["prefer", "disable"])?;
+        let channel_binding = match only("channel_binding", &["prefer", "disable", "require"])?.as_deref() {
+            Some("disable") => ChannelBinding::Disable,
+            Some("require") => ChannelBinding::Require,
+            _ => ChannelBinding::Prefer,
+        };
         only("gssencmode", &["prefer", "disable"])?;
         only("target_session_attrs", &["any", "read-write", "primary"])?;
 
@@ -144,9 +184,6 @@ impl Settings {
         let names = take("host").unwrap_or_else(|| defaults.get_host().to_owned());
         let hosts = Host::list(&names, take("hostaddr").as_deref(), &take("port").unwrap_or_default())?;
         let user = take("user").unwrap_or_else(|| defaults.get_username().to_owned());
-        let number = |name: &str, text: Option<String>| {
-            text.map(|text| limits::whole_number(&text, 1..=u16::MAX).map_err(|error| error.about(name))).transpose()
-        };
         let root = take("sslrootcert");
         let mode = match take("sslmode").as_deref() {
             _ if hosts.iter().all(Host::is_socket) => TlsMode::Disable,
@@ -163,6 +200,13 @@ impl Settings {
                 return Err(Error::invalid(format!("sslmode must be {modes}, not {}", excerpt(other))));
             }
         };
+        if channel_binding == ChannelBinding::Require && (mode == TlsMode::Disable || hosts.iter().any(Host::is_socket))
+        {
+            return Err(Error::invalid(
+                "channel_binding=require needs TLS: give sslmode=require, and no socket as host",
+            ));
+        }
+        let sends_name = take("sslsni").is_none_or(|value| value != "0");
         let identity = match (take("sslcert"), take("sslkey")) {
             (Some(certificate), Some(key)) => Some((certificate.into(), key.into())),
             (None, None) => None,
@@ -171,12 +215,21 @@ impl Settings {
         Ok(Self {
             takes_standby: false,
             password: take("password"),
+            passfile: String::new(),
             dbname: take("dbname").unwrap_or_else(|| user.clone()),
             options: take("options"),
-            application_name: take("application_name").unwrap_or_else(|| "annals".to_owned()),
-            connect_timeout: number("connect_timeout", take("connect_timeout").filter(|seconds| seconds != "0"))?
-                .map_or(CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
-            tls: Tls { mode, root: root.filter(|root| root != "system").map(PathBuf::from), identity },
+            application_name: take("application_name")
+                .or(take("fallback_application_name"))
+                .unwrap_or_else(|| "annals".to_owned()),
+            connect_timeout: connect_timeout.map_or(CONNECT_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
+            keepalive,
+            tls: Tls {
+                mode,
+                root: root.filter(|root| root != "system").map(PathBuf::from),
+                identity,
+                channel_binding,
+                sends_name,
+            },
             hosts,
             user,
         })
@@ -186,11 +239,18 @@ impl Settings {
         if host.is_socket() { TlsMode::Disable } else { self.tls.mode }
     }
 
+    fn password_at(&self, host: &Host) -> Option<String> {
+        let port = host.port.to_string();
+        let find = |name: &str| passfile::find(&self.passfile, [name, &port, &self.dbname, &self.user]);
+        self.password.clone().or_else(|| find(&host.name)).or_else(|| find("localhost").filter(|_| host.is_socket()))
+    }
+
     pub(super) fn for_tokio_postgres(&self, host: &Host) -> tokio_postgres::Config {
         let mut config = tokio_postgres::Config::new();
         config.host(&host.name).port(host.port).user(&self.user).dbname(&self.dbname);
         config.application_name(&self.application_name).connect_timeout(self.connect_timeout);
-        config.keepalives_idle(Duration::from_secs(15)).ssl_mode(match self.tls_mode(host) {
+        self.keepalive.configure(&mut config);
+        config.channel_binding(self.tls.channel_binding).ssl_mode(match self.tls_mode(host) {
             TlsMode::Disable => SslMode::Disable,
             TlsMode::Prefer => SslMode::Prefer,
             TlsMode::Require | TlsMode::VerifyCa | TlsMode::VerifyFull => SslMode::Require,
@@ -198,7 +258,7 @@ impl Settings {
         if let Some(address) = host.address {
             config.hostaddr(address);
         }
-        if let Some(password) = &self.password {
+        if let Some(password) = self.password_at(host) {
             config.password(password);
         }
         if let Some(options) = &self.options {
@@ -214,7 +274,8 @@ impl Settings {
         url.query_pairs_mut().extend_pairs(self.options.iter().map(|options| ("options", options)));
         let mut options = PgConnectOptions::from_url(&url).expect("only known parameters");
         options = options.host(&host.name).port(host.port).username(&self.user).database(&self.dbname);
-        options = options.password(self.password.as_deref().unwrap_or_default());
+        let password = self.password_at(host).unwrap_or_default();
+        options = options.password(&password);
         options = options.application_name(&self.application_name).extra_float_digits(None).disable_statement_logging();
         options = options.ssl_mode(match self.tls_mode(host) {
             TlsMode::Disable => PgSslMode::Disable,
@@ -231,62 +292,14 @@ impl Settings {
         if let Some((certificate, key)) = &self.tls.identity {
             options = options.ssl_client_cert(certificate).ssl_client_key(key);
         }
-        let has_own_roots =
-            self.tls.root.is_some() && matches!(self.tls_mode(host), TlsMode::VerifyCa | TlsMode::VerifyFull);
-        Connector { options, tls: has_own_roots.then(|| Arc::new(tls.clone())), address: host.address }
+        let bound_login = (self.tls.channel_binding == ChannelBinding::Require).then_some(password);
+        let mode = self.tls_mode(host);
+        let needs_relay = bound_login.is_some()
+            || self.tls.root.is_some() && mode.checks_issuer()
+            || !self.tls.sends_name && !matches!(mode, TlsMode::Disable | TlsMode::Prefer);
+        let needs_relay = Arc::new(needs_relay.into());
+        Connector { options, tls: Arc::new(tls.clone()), needs_relay, bound_login, address: host.address }
     }
-}
-
-fn url_values(url: &str) -> Result<Vec<(&'static str, String)>> {
-    let url = url.trim();
-    let rest = url.strip_prefix("postgres://").or(url.strip_prefix("postgresql://"));
-    let rest = rest.ok_or_else(|| Error::invalid("must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE"))?;
-    // Taken apart as libpq does. A web URL's rules would refuse `user@/db`, and cut a password at `#`.
-    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (authority, dbname) = rest.split_once('/').unwrap_or((rest, ""));
-    let (login, address) = authority.rsplit_once('@').unwrap_or(("", authority));
-    let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let (hosts, ports): (Vec<_>, Vec<_>) = address.split(',').map(host_and_port).unzip();
-    let (host, port) = (hosts.join(","), if ports.concat().is_empty() { String::new() } else { ports.join(",") });
-    let unencoded = "the password has a '/' or '?' that is not percent-encoded";
-    if dbname.contains('@') || !port.bytes().all(|byte| byte.is_ascii_digit() || byte == b',') {
-        return Err(Error::invalid(format!("the port is no number, or {unencoded}")));
-    }
-    let mut values =
-        vec![("host", &*host), ("port", &port), ("user", user), ("password", password), ("dbname", dbname)];
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        let Some((name, _)) = PARAMETERS.iter().find(|(known, _)| *known == name) else {
-            // What looks like a parameter may be the rest of a password.
-            let name = if query.contains('@') || query.contains("password=") {
-                "a parameter".to_owned()
-            } else {
-                excerpt(name)
-            };
-            let known: Vec<_> = PARAMETERS.iter().map(|(name, _)| *name).collect();
-            return Err(Error::invalid(format!("{name} is not one of {}", known.join(", "))));
-        };
-        if value.contains('@') && !is_free_text(name, value) {
-            return Err(Error::invalid(format!("a parameter has an '@': perhaps {unencoded}")));
-        }
-        values.push((name, value));
-    }
-    (values.into_iter().filter(|(_, value)| !value.is_empty()))
-        .map(|(name, value)| match percent_decode_str(value).decode_utf8() {
-            Ok(value) => Ok((name, value.into_owned())),
-            Err(_) => Err(Error::invalid(format!("{name} is not UTF-8"))),
-        })
-        .collect()
-}
-
-fn is_free_text(name: &str, value: &str) -> bool {
-    ["user", "password", "dbname", "options", "application_name", "sslrootcert", "sslcert", "sslkey"].contains(&name)
-        || name == "host" && value.starts_with('/')
-}
-
-fn host_and_port(address: &str) -> (&str, &str) {
-    let (host, port) = address.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((address, ""));
-    (host.trim_start_matches('[').trim_end_matches(']'), port)
 }
 
 impl fmt::Display for Host {
@@ -316,7 +329,7 @@ mod tests {
     use super::*;
 
     fn parse(url: &str) -> Result<Settings> {
-        Settings::from_values(url_values(url)?.into_iter().collect())
+        Settings::from_values(parameters::parse(url)?)
     }
 
     #[test]
@@ -328,6 +341,9 @@ mod tests {
             ("postgres://u:p@a:1,[::1],c:3/log", "postgres://u@a:1,[::1]:5432,c:3/log", Some("p")),
             ("postgres://u@/log?host=a,/run/pg&port=7", "postgres://u@a:7,%2Frun%2Fpg:7/log", None),
             ("postgres:///log?host=/pg@17&user=u@corp", "postgres://u@corp@:5432/log?host=/pg@17", None),
+            ("postgres://u:a?b@db/log?port=1", "postgres://u@db:1/log", Some("a?b")),
+            ("postgres://db?user=u@corp&dbname=log", "postgres://u@corp@db:5432/log", None),
+            (r"host = db user=u password='a \' b\\' dbname=a\ b options=", "postgres://u@db:5432/a b", Some(r"a ' b\")),
             ("postgres://u@%2Frun%2Fpg:5433", "postgres://u@:5433/u?host=/run/pg", None),
         ] {
             let settings = parse(url).unwrap();
@@ -366,10 +382,14 @@ mod tests {
             ("postgres://u@db/log?password=a&hunter2=b", "a parameter is not one of"),
             ("postgres://u:?host=hunter2@db", "percent-encoded"),
             ("postgres://u:1?sslmode=hunter2@db/log", "percent-encoded"),
-            ("postgres://u:1?hunter2@db/log", "a parameter is not one of"),
+            ("postgres://u:1?hunter2=@db/log", "a parameter is not one of"),
+            ("host=db password=a hunter2=b", "a parameter is not one of"),
+            ("host=db password=a hunter2", "single quotes"),
+            ("host=db password='hunter2", "single quotes"),
+            ("host=db sslpassword=hunter2", "openssl pkey"),
             ("postgres://u:hunter2@db/log?sslmod=require", "\"sslmod\" is not one of"),
             ("postgres://u:hunter2@db/log?sslmode=on", "sslmode must be"),
-            ("postgres://u:hunter2@db/log?channel_binding=require", "not supported"),
+            ("postgres://u:hunter2@db/log?channel_binding=require&sslmode=disable", "needs TLS"),
         ] {
             let message = parse(url).err().unwrap().to_string();
             assert!(message.contains(cause) && !message.contains("hunter2"), "{url}: {message}");

@@ -10,6 +10,7 @@ use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result};
+use crate::filter::query::Query;
 use crate::log::Log;
 
 /// The rules that are particular to one of the leader's kinds. The room that owns the kind defines them.
@@ -23,6 +24,8 @@ pub struct KindRules {
     pub secret: Option<fn(&Resource) -> Option<ResourceId>>,
     /// Makes what finds the resources whose values reach a function of the leader. Only management may write those.
     pub inputs: Option<fn() -> Box<dyn Inputs>>,
+    /// Finds the query by which a resource reads the log. An apply warns of names in it that have never occurred.
+    pub query: Option<fn(&Resource) -> Option<Query>>,
 }
 
 /// Given a resource, returns one that has the leader act on its values, if there is any.
@@ -37,7 +40,7 @@ pub trait Inputs: Send + Sync {
 impl KindRules {
     /// Makes the rules of a kind that names no Secret, and may change at any time.
     pub const fn new(kind: Kind, check: fn(&Resource) -> Result<()>) -> Self {
-        Self { kind, check, check_change: |_, _| Ok(()), secret: None, inputs: None }
+        Self { kind, check, check_change: |_, _| Ok(()), secret: None, inputs: None, query: None }
     }
 }
 

@@ -9,7 +9,6 @@ use crate::api::timeline::Words;
 use crate::event::Event;
 use crate::event::notices::RESOURCE;
 use crate::history::family::{Describer, Family};
-use crate::history::words::summary_or_json;
 use crate::json::Json;
 
 /// The family of resources. Their events all have the topic `Resource`, and the payload is the resource.
@@ -44,16 +43,6 @@ impl<S: Family + Describer> Family for ResourceFamily<S> {
         self.style.words(event)
     }
 
-    /// Starts with the kind, since the event's topic does not show it.
-    fn summarize_event(&self, event: &Event) -> Option<String> {
-        let kind = self.topic(event);
-        if self.is_deletion(event) {
-            return Some(kind.to_owned());
-        }
-        let object = self.object(event);
-        Some(format!("{kind}, {}", summary_or_json(self.summarize_object(object, &event.key), object)))
-    }
-
     fn summarize_object(&self, object: Json<'_>, key: &str) -> Option<String> {
         self.style.summarize_object(object, key)
     }
@@ -64,10 +53,6 @@ impl<S: Family + Describer> Family for ResourceFamily<S> {
 }
 
 impl<S: Describer> Describer for ResourceFamily<S> {
-    fn plural(&self) -> &'static str {
-        "resources"
-    }
-
     fn status(&self, object: Json<'_>, time: DateTime<Utc>) -> ComputedStatus {
         self.style.status(object, time)
     }

@@ -10,8 +10,13 @@ use crate::error::{Error, Result};
 
 pub const API_VERSION: &str = "cr.kanister.io/v1alpha1";
 pub const OWN_API_VERSION: &str = "annals/v1";
-pub const GROUP: &str = "cr.kanister.io";
-pub const OWN_GROUP: &str = "annals";
+const GROUP: &str = "cr.kanister.io";
+const OWN_GROUP: &str = "annals";
+
+/// Whether annals acts on kinds of this API group.
+pub fn is_own_group(group: &str) -> bool {
+    [GROUP, OWN_GROUP].contains(&group)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -28,11 +33,11 @@ impl Kind {
     /// A kind of the same name in another API group is a plain resource.
     pub fn of(resource: &Resource) -> Option<Self> {
         let kind = Self::resembling(resource).filter(|kind| kind.as_str() == resource.id().kind());
-        kind.filter(|_| [GROUP, OWN_GROUP].contains(&resource.group()))
+        kind.filter(|_| is_own_group(resource.group()))
     }
 
     /// The kind that its author may have meant.
-    pub fn resembling(resource: &Resource) -> Option<Self> {
+    pub(super) fn resembling(resource: &Resource) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.as_str().eq_ignore_ascii_case(resource.id().kind()))
     }
 

@@ -6,6 +6,7 @@
 //! The leader acts on a few [kinds](Kind). The rooms that own them supply their [rules](KindRules).
 
 mod admit;
+mod caveats;
 mod expiry;
 pub mod family;
 mod kind;
@@ -20,6 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::admit::Restrictions;
 pub use self::admit::{Inputs, KindRules, UserOf};
+pub use self::caveats::Caveats;
 pub use self::expiry::value_expiry;
 pub use self::kind::{API_VERSION, Kind, Reference, typed};
 pub use self::lead::{edits, mirror};
@@ -152,10 +154,11 @@ impl Resources {
 
         let mut change = Change::by(actor);
         plan.write(&mut change, &ids)?;
+        let applied = |results| Applied { results, failure, position, warnings: Vec::new() };
         if request.dry_run {
-            return Ok((Change::by(actor), Applied { results: plan.into_effects(None), failure, position }));
+            return Ok((Change::by(actor), applied(plan.into_effects(None))));
         }
-        Ok((change, Applied { results: plan.into_effects(Some(OWN_INDEX)), failure, position }))
+        Ok((change, applied(plan.into_effects(Some(OWN_INDEX)))))
     }
 }
 

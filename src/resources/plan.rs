@@ -167,7 +167,7 @@ impl<'a> Plan<'a> {
 /// Fills in the fields that are the server's.
 pub fn succeed(earlier: Option<&Resource>, resource: Resource) -> Resource {
     let mut resource = resource.with_version(earlier.and_then(Resource::version));
-    let fresh = [("uid", uuid::Uuid::new_v4().to_string()), ("creationTimestamp", time::seconds(time::now()))];
+    let fresh = [("uid", uuid::Uuid::new_v4().to_string()), ("creationTimestamp", time::utc_seconds(time::now()))];
     for (field, fresh) in fresh {
         let kept = earlier.and_then(|earlier| earlier.metadata.get(field)).cloned();
         resource.metadata.insert(field.to_owned(), kept.unwrap_or(fresh.into()));

@@ -36,7 +36,7 @@ impl Wanted {
     /// The rows to look at. It leaves the labels to the caller.
     pub(super) fn range(&self) -> Result<ObjectRange<'_>> {
         let after = self.next.as_deref().map(decode_next::<ResourceId>).transpose()?.as_ref().map(object_id);
-        // Kinds are letters and digits, which all come before the tilde.
+        // Kinds are letters, digits and hyphens, which all come before the tilde.
         let [first, last] = ["", "~"].map(|bound| format!("{KIND_PREFIX}{}", self.kind.as_deref().unwrap_or(bound)));
         let start = ObjectId::new(&first, "");
         Ok(ObjectRange {

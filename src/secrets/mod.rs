@@ -4,6 +4,7 @@
 
 mod key;
 mod path;
+mod place;
 mod redact;
 mod signer;
 mod vault;

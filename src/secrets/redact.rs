@@ -7,9 +7,12 @@ use regex::{Captures, Regex};
 use ring::hmac;
 
 use super::MasterKey;
-use super::path::{Extent, SecretPath, Step};
+use super::path::{Extent, SecretPath};
+use super::place::Place;
 use crate::api::marker::{Marker, PLAIN};
 use crate::event::Event;
+use crate::event::frame::Frame;
+use crate::event::hash::Hash;
 use crate::json::payload::Payload;
 use crate::json::{self, Kind, Tokens};
 
@@ -38,17 +41,18 @@ pub trait SecretPaths: Send + Sync + 'static {
 
 pub struct Redactor {
     built_in: Box<dyn SecretPaths>,
-    /// The user's paths, which apply to every event.
+    /// The user's paths, to redact and to keep. They apply to every event.
     configured: Vec<SecretPath>,
     /// The key of the digests, and the master key's id.
     key: Option<(hmac::Key, String)>,
 }
 
-/// How far the paths have come at one value.
-struct Place<'r> {
-    /// The steps that remain of each path that may yet match further down.
-    open: Vec<(&'r [Step], Extent)>,
-    extent: Extent,
+/// Which of the paths are applied.
+#[derive(Clone, Copy, PartialEq)]
+enum Rules {
+    All,
+    WithoutKept,
+    OfFirstRelease,
 }
 
 /// An object or array that the walk is inside.
@@ -65,19 +69,39 @@ impl Redactor {
     }
 
     pub fn redact(&self, events: &mut [Event]) {
+        self.redact_by(Rules::All, events);
+    }
+
+    /// Redacts a frame that may have been sent before. Returns the digests that it got then, if that was before the
+    /// user exempted values, or under release 0.1.0.
+    pub fn redact_frame(&self, frame: &mut Frame) -> Vec<Hash> {
+        // Only a frame with an index is looked up by its digest.
+        let original = frame.index.map(|_| frame.events.clone());
+        self.redact(&mut frame.events);
+        let Some(original) = original else { return Vec::new() };
+        let without_kept = self.configured.iter().any(SecretPath::is_kept).then_some(Rules::WithoutKept);
+        let digest = |rules| {
+            let mut events = original.clone();
+            self.redact_by(rules, &mut events);
+            (events != frame.events).then(|| Frame::new(events).digest())
+        };
+        without_kept.into_iter().chain([Rules::OfFirstRelease]).filter_map(digest).collect()
+    }
+
+    fn redact_by(&self, rules: Rules, events: &mut [Event]) {
         for event in events {
-            let paths = self.built_in.secret_paths(event).into_iter().flatten().chain(&self.configured);
-            let paths = paths.filter(|path| path.topic.is_none_or(|topic| topic == event.topic));
-            if let Some(text) = self.rewrite(paths, event.payload.as_str()) {
+            let built_in = self.built_in.secret_paths(event).into_iter().flatten();
+            let built_in = built_in.filter(|path| path.topic.is_none_or(|topic| topic == event.topic));
+            let built_in = built_in.filter(|path| rules != Rules::OfFirstRelease || path.is_in_first_release);
+            let configured = self.configured.iter().filter(|path| rules == Rules::All || !path.is_kept());
+            if let Some(text) = self.rewrite(Place::root(built_in, configured), event.payload.as_str()) {
                 event.payload = Payload::from_stored(text).expect("only whole values were replaced");
             }
         }
     }
 
     /// Returns `None` if there is no secret. A payload has no white space, so its tokens are all of it.
-    fn rewrite<'p>(&self, paths: impl Iterator<Item = &'p SecretPath>, text: &str) -> Option<String> {
-        let mut root = Place { open: Vec::new(), extent: Extent::Nothing };
-        paths.for_each(|path| root.reach(&path.steps, path.extent));
+    fn rewrite(&self, root: Place<'_>, text: &str) -> Option<String> {
         let (mut levels, mut next) = (Vec::<Level>::new(), Some(root));
         let (mut out, mut copied, mut at) = (String::new(), 0, 0);
         for token in Tokens::new(text) {
@@ -94,16 +118,16 @@ impl Redactor {
                 (_, Some(place), _) => place,
                 (_, None, Some(Level { place, element: Some(number) })) => {
                     *number += 1;
-                    place.child(&(*number - 1).to_string())
+                    place.element(*number - 1, &text[at - token.len()..])
                 }
                 (key, None, level) => {
-                    next = level.map(|level| level.place.child(&json::unquote(key)));
+                    next = level.map(|level| level.place.member(&json::unquote(key)));
                     continue;
                 }
             };
             if matches!(token, "{" | "[") {
                 levels.push(Level { place, element: (token == "[").then_some(0) });
-            } else if let Some(replacement) = self.replacement(token, place.extent) {
+            } else if let Some(replacement) = self.replacement(token, place.extent(token)) {
                 out += &text[copied..at - token.len()];
                 out += &serde_json::Value::from(replacement).to_string();
                 copied = at;
@@ -146,33 +170,6 @@ impl Redactor {
     }
 }
 
-impl<'r> Place<'r> {
-    fn reach(&mut self, steps: &'r [Step], extent: Extent) {
-        match steps {
-            [] => self.extent = self.extent.max(extent),
-            _ if self.open.iter().any(|(known, _)| std::ptr::eq(*known, steps)) => {}
-            [first, rest @ ..] => {
-                self.open.push((steps, extent));
-                if *first == Step::Any {
-                    self.reach(rest, extent);
-                }
-            }
-        }
-    }
-
-    fn child(&self, key: &str) -> Self {
-        let mut child = Self { open: Vec::with_capacity(self.open.len()), extent: self.extent };
-        for (steps, extent) in &self.open {
-            match &steps[0] {
-                Step::Any => child.reach(steps, *extent),
-                Step::Key(wanted) if wanted != key => {}
-                Step::Key(_) | Step::One => child.reach(&steps[1..], *extent),
-            }
-        }
-        child
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -186,7 +183,7 @@ mod tests {
     }
 
     fn redacted(redactor: &Redactor, text: &str) -> String {
-        redactor.rewrite(redactor.configured.iter(), text).unwrap_or_else(|| text.to_owned())
+        redactor.rewrite(Place::root([].iter(), redactor.configured.iter()), text).unwrap_or_else(|| text.to_owned())
     }
 
     #[test]

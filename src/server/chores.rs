@@ -1,37 +1,41 @@
 //! The lists of chores. A new chore is one line in one of them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::leader::Leader;
 use crate::api::status::SourceState;
+use crate::archive::presence;
 use crate::error::Result;
 use crate::leader::chore::{Chore, periodic};
-use crate::leader::recorder::Recorder;
+use crate::leader::recorder::Recorders;
 use crate::log::Log;
 use crate::log::lease::Term;
 use crate::operator::members;
 use crate::resources;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+const DISK_INTERVAL: Duration = Duration::from_secs(10);
 const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
 
 /// The chores that a server runs whether or not it leads. They share the lease's thread, and so must be light.
 pub fn of_every_server(Leader { member, recorders, .. }: &Leader, log: &Log) -> Vec<Box<dyn Chore>> {
     let mut chores = Vec::new();
     chores.extend(member.clone().map(|member| member.heartbeats(log.clone())));
-    chores.extend((!recorders.is_empty()).then(|| neglect_warning(log.clone(), recorders.clone())));
+    chores.push(neglect_warning(log.clone(), recorders.subscribe()));
     chores
 }
 
 /// The chores that a server runs while it leads.
 pub fn of_leader(leader: &Leader, term: Term) -> Vec<Box<dyn Chore>> {
-    let Leader { log, supervisor, acl, engine, delivery, views, .. } = leader;
+    let Leader { log, supervisor, acl, engine, delivery, views, profiles, .. } = leader;
     let mut chores =
         vec![supervisor.publisher(log.clone(), term), members::cleanup(log.clone(), term), checkpoints(leader)];
+    chores.push(periodic("disk", DISK_INTERVAL, log.clone(), |log| log.measure_disk().boxed()));
+    chores.push(presence::watch(profiles.clone()));
     chores.extend(views.chores());
     chores.extend(acl.clone().map(|acl| acl.token_expiry()));
     match engine {
@@ -56,15 +60,15 @@ fn checkpoints(leader: &Leader) -> Box<dyn Chore> {
 
 /// Logs an error for each of this server's clusters that nobody records. A leader with other settings would
 /// otherwise leave them unrecorded in silence.
-fn neglect_warning(log: Log, recorders: Vec<Arc<dyn Recorder>>) -> Box<dyn Chore> {
+fn neglect_warning(log: Log, recorders: watch::Receiver<Recorders>) -> Box<dyn Chore> {
     periodic("unrecorded-sources", NEGLECT_INTERVAL, (log, recorders, Instant::now()), |(log, recorders, started)| {
-        warn_of_neglect(log, recorders, *started).boxed()
+        warn_of_neglect(log, recorders.borrow().clone(), *started).boxed()
     })
 }
 
-async fn warn_of_neglect(log: &Log, recorders: &[Arc<dyn Recorder>], started: Instant) -> Result<()> {
+async fn warn_of_neglect(log: &Log, recorders: Recorders, started: Instant) -> Result<()> {
     // The recorders need time to start.
-    if started.elapsed() < NEGLECT_INTERVAL {
+    if recorders.is_empty() || started.elapsed() < NEGLECT_INTERVAL {
         return Ok(());
     }
     for source in log.sources().await? {

@@ -17,7 +17,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    fn read(&self) -> Result<TlsAcceptor> {
+    pub(super) fn read(&self) -> Result<TlsAcceptor> {
         let mut config = tls::server_config(Pem("--tls-cert", &self.certificate), Pem("--tls-key", &self.key))?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -13,12 +13,13 @@ use tokio_util::sync::CancellationToken;
 use super::chores;
 use crate::acl::Acl;
 use crate::actions::Engine;
+use crate::archive::location::Profiles;
 use crate::backoff::Backoff;
 use crate::delivery::Delivery;
 use crate::error::Result;
 use crate::leader::chore::Chore;
 use crate::leader::election;
-use crate::leader::recorder::{self, Recorder, RecorderContext};
+use crate::leader::recorder::{self, RecorderContext, Recorders};
 use crate::leader::supervisor::Supervisor;
 use crate::log::Log;
 use crate::log::checkpoints::CheckpointSigner;
@@ -38,7 +39,9 @@ pub struct Leader {
     pub delivery: Arc<Delivery>,
     /// `None` if it is to stay off the list.
     pub member: Option<Member>,
-    pub recorders: Vec<Arc<dyn Recorder>>,
+    pub profiles: Arc<Profiles>,
+    /// A reload changes them.
+    pub recorders: watch::Sender<Recorders>,
     pub supervisor: Arc<Supervisor>,
     /// `None` if redaction is off.
     pub redactor: Option<Arc<Redactor>>,
@@ -53,7 +56,8 @@ pub struct Leader {
 impl Leader {
     /// Creates the sources of its recorders.
     pub async fn register(&self) -> Result<()> {
-        for recorder in &self.recorders {
+        let recorders = self.recorders.borrow().clone();
+        for recorder in recorders {
             self.log.register(recorder.name(), recorder.kind()).await?;
         }
         Ok(())
@@ -104,23 +108,19 @@ impl Leader {
             return;
         }
         let mut tasks = self.spawn_chores(chores::of_leader(self, term), &ending);
-        for recorder in self.recorders.clone() {
-            let context = RecorderContext {
-                log: self.log.clone(),
-                term,
-                redactor: self.redactor.clone(),
-                metrics: self.metrics.clone(),
-                stop: ending.clone(),
-            };
-            tasks.spawn(async move { recorder::record(&*recorder, &context).await });
-        }
-        while let Some(ended) = tasks.join_next().await {
-            // A recorder that has died must not look alive. All start again, under a new term.
-            if let Err(error) = ended {
-                tracing::error!(%error, "the leader's work has failed");
-                ending.cancel();
-                sleep(RESTART_PAUSE).await;
-            }
+        let context = RecorderContext {
+            log: self.log.clone(),
+            term,
+            redactor: self.redactor.clone(),
+            metrics: self.metrics.clone(),
+            stop: ending,
+        };
+        let recorded = recorder::record_all(self.recorders.subscribe(), context).await;
+        while tasks.join_next().await.is_some() {}
+        // A recorder that has died must not look alive. All start again, under a new term.
+        if let Err(error) = recorded {
+            tracing::error!(%error, "the leader's work has failed");
+            sleep(RESTART_PAUSE).await;
         }
     }
 

@@ -9,6 +9,7 @@ mod key;
 mod kinds;
 mod leader;
 pub mod projections;
+mod reload;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -25,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::https::Identity;
 pub use self::key::KeyConfig;
 use self::leader::Leader;
+pub use self::reload::Controls;
 use crate::acl::Acl;
 use crate::actions::Engine;
 use crate::archive::location::Profiles;
@@ -34,12 +36,12 @@ use crate::delivery::Delivery;
 use crate::error::{Error, Result};
 use crate::history::family::Families;
 use crate::http::{self, Hosts, Services};
-use crate::leader::recorder::Recorder;
+use crate::leader::recorder::Recorders;
 use crate::log::Log;
 use crate::log::checkpoints::CheckpointSigner;
 use crate::operator::members::Member;
 use crate::postgres::Settings;
-use crate::postgres::managed::ManagedPostgres;
+use crate::postgres::managed::{Installation, ManagedPostgres};
 use crate::resources::Resources;
 use crate::secrets::{Redactor, SecretPath};
 use crate::views::sql::Console;
@@ -64,7 +66,7 @@ pub struct Config {
     pub standby: Option<Settings>,
     pub default_source: Option<String>,
     pub poll_interval: Duration,
-    pub recorders: Vec<Arc<dyn Recorder>>,
+    pub recorders: Recorders,
     /// Whether what the recorders read is redacted.
     pub redact: bool,
     pub redaction_rules: Vec<SecretPath>,
@@ -79,6 +81,22 @@ pub struct Config {
     pub does_upkeep: bool,
 }
 
+impl Config {
+    /// Checks the files that a server would read, and the programs that it would run, only as it starts.
+    pub fn check_files(&self) -> Result<()> {
+        if let Some(identity) = &self.https {
+            identity.read()?;
+        }
+        if let Storage::Managed { data_dir, postgres_bin, .. } = &self.storage {
+            if data_dir.exists() && !data_dir.is_dir() {
+                return Err(Error::invalid(format!("the data directory {} is a file", data_dir.display())));
+            }
+            Installation::find(postgres_bin.as_deref(), None)?;
+        }
+        Ok(())
+    }
+}
+
 pub enum Storage {
     Managed { data_dir: PathBuf, postgres_bin: Option<PathBuf> },
     External(Box<Settings>),
@@ -88,6 +106,7 @@ pub enum Storage {
 pub struct Server {
     pub address: SocketAddr,
     pub postgres: Option<ManagedPostgres>,
+    pub controls: Controls,
     listener: TcpListener,
     services: Services,
     https: Option<watch::Receiver<TlsAcceptor>>,
@@ -120,18 +139,19 @@ impl Server {
         let log = Log::open(&settings, config.poll_interval).await?;
         let log = config.standby.iter().try_fold(log, Log::with_standby)?;
         if let Some(name) = &config.default_source {
-            log.set_default_source(name).await?;
+            reload::set_default_source(&log, name).await?;
         }
         let (services, leader) = assemble(log, postgres.as_ref(), config, address).await?;
         leader.register().await?;
         if let Some(member) = &leader.member {
             member.join(&leader.log).await?;
         }
+        let controls = Controls { log: leader.log.clone(), recorders: leader.recorders.clone() };
         let settled = leader.settled.clone();
         let leading = tokio::spawn(leader.start(stop.clone())?);
         _ = tokio::time::timeout(ELECTION_WAIT, settled.notified()).await;
         let listener = socket.listen(BACKLOG_CONNECTIONS).map_err(cannot_listen)?;
-        Ok(Self { address, postgres, listener, services, https, leading, stop })
+        Ok(Self { address, postgres, controls, listener, services, https, leading, stop })
     }
 
     /// Serves until it is told to stop, or a [vital](crate::log::vital) task has died, which is an error. Then
@@ -217,7 +237,8 @@ async fn assemble(
         views: views.clone(),
         checkpoints: checkpoints.clone(),
         delivery: delivery.clone(),
-        recorders: config.recorders.clone(),
+        profiles: profiles.clone(),
+        recorders: watch::Sender::new(config.recorders.clone()),
         supervisor: Arc::default(),
         redactor: config.redact.then(|| redactor.clone()),
         metrics: Arc::default(),

@@ -81,15 +81,20 @@ impl Views {
         _ = tokio::time::timeout(Duration::from_secs(1), self.database.close()).await;
     }
 
+    /// The name of the projection that fills a view.
+    pub fn projection_of(&self, view: &str) -> Option<&'static str> {
+        let fills = |it: &&Arc<dyn Projection>| it.tables().iter().any(|table| table.view == Some(view));
+        self.projections.iter().find(fills).map(|it| it.name())
+    }
+
     fn names(&self) -> Vec<&'static str> {
         self.projections.iter().map(|projection| projection.name()).collect()
     }
 
     fn projection(&self, name: &str) -> Result<&Arc<dyn Projection>> {
         self.projections.iter().find(|projection| projection.name() == name).ok_or_else(|| {
-            let has_view = |it: &&Arc<dyn Projection>| it.tables().iter().any(|table| table.view == Some(name));
-            let hint = match self.projections.iter().find(has_view) {
-                Some(owner) => format!("that view is filled by the projection {}", owner.name()),
+            let hint = match self.projection_of(name) {
+                Some(owner) => format!("that view is filled by the projection {owner}"),
                 None => format!("there are {}", self.names().join(", ")),
             };
             Error::new(ErrorKind::NotFound, format!("there is no projection {}: {hint}", excerpt(name)))

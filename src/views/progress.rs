@@ -84,6 +84,14 @@ impl Views {
         slowest(&self.database.pool, names, with_rebuilds, position, patience).await
     }
 
+    /// The projection that is furthest behind `head`, and how long its next batch has been waiting.
+    pub async fn furthest_behind(&self, head: u64) -> Result<Option<(String, Duration)>> {
+        let Some(Lagging { name, position }) = self.slowest(&self.names(), false, head, Duration::ZERO).await? else {
+            return Ok(None);
+        };
+        Ok(Some((name, Duration::from_secs(self.log.seconds_behind(position).await?))))
+    }
+
     /// How many events each projection has set aside, for those that have any.
     pub async fn set_aside(&self) -> Result<BTreeMap<String, u64>> {
         let sql = "SELECT name, set_aside FROM annals.projections WHERE NOT rebuilding AND set_aside > 0";

@@ -52,6 +52,12 @@ pub trait Projection: Send + Sync {
         Vec::new()
     }
 
+    /// Returns the statements that bring rows of an earlier version up to date, where the log cannot give them again:
+    /// after a restore, and at the start of a rebuild. They must leave rows of this version as they are.
+    fn amend(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// A query for the `position` and `ord` of the events that its rows point to, which retention must keep.
     fn referenced_events(&self) -> Option<&'static str> {
         None

@@ -100,6 +100,9 @@ impl Views {
             }
             transaction.execute(AssertSqlSafe(sql)).await?;
         }
+        for statement in target.projection.amend() {
+            transaction.execute(AssertSqlSafe(target.sql(&statement))).await?;
+        }
         timed(transaction.commit()).await
     }
 

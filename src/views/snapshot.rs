@@ -76,6 +76,7 @@ impl Projections {
             let version = projection.version().cast_signed();
             let position = floor.position.cast_signed();
             transaction.execute(sql, &[&projection.name(), &version, &position, &floor.hash.as_bytes()]).await?;
+            transaction.batch_execute(&projection.amend().join(";")).await?;
         }
         Ok(())
     }

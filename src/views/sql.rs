@@ -39,6 +39,11 @@ const MESSAGE_CHARACTERS: usize = 1000;
 /// It has one row for each of the query's, and ends with a null if it has stopped at so many bytes.
 const ANSWER: &str = "SELECT annals.bounded_answer($1, $2)";
 
+/// A query that has been prepared holds a lock on each view that it reads.
+const VIEWS_READ: &str = "
+    SELECT DISTINCT relname::text FROM pg_locks JOIN pg_class c ON c.oid = relation
+    WHERE pid = pg_backend_pid() AND relkind = 'v' AND relnamespace = 'annals'::regnamespace";
+
 const TOO_MIGHTY: &str = "
     SELECT EXISTS (
         SELECT FROM pg_roles r WHERE pg_has_role(r.oid, 'MEMBER') AND (
@@ -117,7 +122,8 @@ impl Console {
         })
     }
 
-    pub async fn ask(&self, question: &Question) -> Result<Table> {
+    /// Also returns the names of the views that the query has read.
+    pub async fn ask(&self, question: &Question) -> Result<(Table, Vec<String>)> {
         let rows = question.limit.unwrap_or(limits::SQL_DEFAULT_ROWS);
         if !(1..=limits::SQL_ROWS).contains(&rows) {
             return Err(Error::invalid(format!("Limit: must be from 1 to {}", limits::SQL_ROWS)));
@@ -134,11 +140,11 @@ impl Console {
         let (login, connection, behind) = self.connect().await?;
         // A query whose asker has gone, or has all the rows it can take, must not run on.
         let cancel = login.cancel_on_drop(&connection);
-        let table = within(timeout + SLACK, run(&connection, &question.query, rows, timeout)).await?;
+        let (table, views) = within(timeout + SLACK, run(&connection, &question.query, rows, timeout)).await?;
         if !table.truncated {
             cancel.disarm();
         }
-        Ok(Table { behind, ..table })
+        Ok((Table { behind, ..table }, views))
     }
 
     /// Connects to the standby, or else to the primary. Also gives how many batches the views there lack.
@@ -159,7 +165,7 @@ impl Console {
     }
 }
 
-async fn run(client: &Client, query: &str, max_rows: usize, timeout: Duration) -> Result<Table> {
+async fn run(client: &Client, query: &str, max_rows: usize, timeout: Duration) -> Result<(Table, Vec<String>)> {
     let milliseconds = timeout.as_millis().clamp(1, i32::MAX as u128);
     let begin = format!(
         "BEGIN READ ONLY; SET LOCAL search_path = annals, public; SET LOCAL TimeZone = 'UTC'; SET LOCAL jit = off;
@@ -182,6 +188,8 @@ async fn run(client: &Client, query: &str, max_rows: usize, timeout: Duration) -
         }
         _ => refused(error),
     })?;
+    let views = client.query_typed(VIEWS_READ, &[]).await.map_err(refused)?;
+    let views = views.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?;
 
     let columns =
         statement.columns().iter().map(|it| Column { name: it.name().to_owned(), kind: type_name(it.type_()) });
@@ -196,7 +204,7 @@ async fn run(client: &Client, query: &str, max_rows: usize, timeout: Duration) -
         };
         table.rows.push(Payload::of_any_depth(json).map_err(|error| error.about("a row of the answer"))?);
     }
-    Ok(table)
+    Ok((table, views))
 }
 
 /// Has Postgres write each row as a JSON array.
@@ -246,7 +254,7 @@ fn explain(error: tokio_postgres::Error, query: &str, timeout: Duration) -> Erro
     };
     let error = match *refusal.code() {
         SqlState::QUERY_CANCELED => {
-            Error::invalid(format!("the query ran past its time limit of {}", humantime::format_duration(timeout)))
+            Error::invalid(format!("the query ran past its time limit of {}", time::duration(timeout)))
         }
         SqlState::T_R_SERIALIZATION_FAILURE => Error::unavailable(
             "the standby cancelled the query to keep up: set hot_standby_feedback there, or ask again",

@@ -58,6 +58,7 @@ async fn every_route_needs_a_token_and_a_right_unless_it_is_listed_here() {
         "/v1/status",
         "/v1/sources",
         "/v1/acl/policies",
+        "/v1/acl/policy/self",
         "/v1/acl/roles",
         "/v1/acl/token/self",
     ];

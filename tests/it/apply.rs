@@ -64,10 +64,10 @@ async fn errors_name_the_file_the_document_and_the_field() {
         (&*manifest("", "x"), "metadata.name: is required"),
         ("kind: List\nitems: [{apiVersion: v1}]", "items[0]: kind: is required"),
         ("just words", "must be an object"),
-        ("a: 1\na: 2", "line 9"),
+        ("a: 1\n- b", "line 9"),
         ("password: \"hunter2\nb: [", "line 8"),
         ("password: !hunter2", "a value at line 8 starts with `!`: put it in quotes"),
-        ("password: 12e4567", "a value at line 8 reads as too large a number"),
+        ("password: .inf", "a value at line 8 reads as a number that JSON lacks"),
         (
             "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: &hunter2 }}",
             "stringData.k: has no value",

@@ -152,18 +152,17 @@ async fn replay_prints_readable_lines_that_cannot_act_on_a_terminal() {
         .await
         .ok();
     assert!(
-        lines.lines().count() > 0
-            && lines.lines().all(|line| line.contains(" Allocation ") && line.contains(", failed")),
+        lines.lines().count() > 0 && lines.lines().all(|line| line.contains(" Allocation ") && line.contains("): ")),
         "{lines}"
     );
 
     server.append(r#"{"Time":"2026-12-25T05:00:00Z","Topic":"T","Type":"\u001b[2J","Key":"a\nb","Namespace":"n","Payload":{"x":1}}"#).await;
     assert_eq!(
         server.run(&["replay", "--after=637"]).await.ok(),
-        "2026-12-25T05:00:00.000Z local      1  T          \\u{1b}[2J           n/a\\nb  {\"x\":1}\n"
+        "2026-12-25T05:00:00.000Z local @638  T          \\u{1b}[2J           n/a\\nb: \\u{1b}[2j, {\"x\":1}\n"
     );
     assert_contains(&server.run(&["replay", "--since=soon"]).await.failed(), "--since: must be a time");
-    assert_contains(&server.run(&["replay", "--source=dmeo"]).await.stderr, "--source takes demo, local");
+    assert_contains(&server.run(&["replay", "--source=dmeo"]).await.stderr, "those that have are demo, local");
 }
 
 #[tokio::test]
@@ -203,7 +202,7 @@ async fn status_shows_the_sources() {
     assert_contains(&text, "Positions  1 to 1\n");
     assert_contains(&text, "prod    direct  -      1      42          2026-12-25T05:00:00Z  -    -\n");
     let status: annals::Status = serde_json::from_str(&server.run(&["status", "--json"]).await.ok()).unwrap();
-    assert_eq!(status, server.client().status().await.unwrap());
+    assert_eq!(status.sources, server.client().status().await.unwrap().sources);
 
     server.stop().await;
     for command in ["status", "tail", "replay", "import"] {

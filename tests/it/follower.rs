@@ -5,14 +5,14 @@ use serde_json::json;
 
 use crate::support::*;
 
-async fn follow(nomad: &ScriptedNomad) -> (Server, TestDatabase) {
+pub async fn follow(nomad: &ScriptedNomad) -> (Server, TestDatabase) {
     let database = TestDatabase::new().await;
     (Server::on(&database.url, &["--nomad", &format!("prod={}", nomad.url)]).await, database)
 }
 
 /// Waits until the source ends in the story's last event, and checks all of it. An event is told as
 /// `epoch/index key`, or by its type if annals wrote it.
-async fn expect(server: &Server, story: &[&str]) {
+pub async fn expect(server: &Server, story: &[&str]) {
     let mut told = Vec::new();
     until(&format!("the story {story:?}"), async || {
         let frames = server.replay("namespace=*").await;

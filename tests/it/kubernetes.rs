@@ -46,7 +46,7 @@ async fn a_capture_tells_a_deployments_story() {
         "waiting, 1 of 2 ready",
     );
     let history = server.run(&["history", "Deployment", "web", "--related"]).await.ok();
-    for part in ["spec.replicas: 1 -> 2", "Pod web-5dc6565657-5b46s  Added", "Normal SuccessfulDelete"] {
+    for part in ["spec.replicas: 1 -> 2", "Pod web-5dc6565657-5b46s  Added", "ReplicaSet SuccessfulDelete"] {
         assert_contains(&history, part);
     }
     let described = server.get("/v1/describe?topic=Pod&key=web-5dc6565657-l6dh7").await.ok();

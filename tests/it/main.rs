@@ -46,5 +46,6 @@ mod takeover;
 mod timeline;
 mod toy;
 mod travel;
+mod truth;
 mod verify;
 mod views;

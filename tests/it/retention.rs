@@ -12,7 +12,7 @@ async fn until_rows_are_gone(database: &TestDatabase) {
 async fn state_at(server: &Server, position: u64) -> Vec<Value> {
     let mut answers = Vec::new();
     for topic in ["Job", "Node", "Allocation", "Deployment", "Evaluation", "Service", "Pod", "Event", "ConfigMap"] {
-        answers.push(server.get(&format!("/v1/state?topic={topic}&at={position}")).await.ok());
+        answers.push(server.get(&format!("/v1/state?topic={topic}&at={position}")).await.ok()["Objects"].take());
     }
     answers
 }
@@ -37,7 +37,7 @@ async fn time_travel_and_views_outlive_each_cut_and_a_restore() {
     server.run(&["import", "--source=demo", CAPTURE]).await.ok();
     let head = server.client().status().await.unwrap().head;
     let (views, last) = (existing(&shelved.database).await, state_at(&server, head).await);
-    assert!(last.iter().filter(|answer| answer["Objects"] != json!([])).count() >= 6);
+    assert!(last.iter().filter(|objects| **objects != json!([])).count() >= 6);
 
     for floor in [20, head - 400, head - 150, head] {
         let before = state_at(&server, floor).await;
@@ -93,7 +93,7 @@ async fn what_is_gone_is_not_taken_for_nothing() {
     assert_eq!(server.get("/v1/state?topic=T&at=2026-01-11").await.ok()["Objects"][0]["Version"]["Key"], "o");
     assert_contains(&server.run(&["history", "T", "o"]).await.ok(), "as it was at the last prune");
     let warning = async |since| server.run(&["replay", "--source=x", "--since", since]).await.stderr;
-    assert_contains(&warning("2026-01-05").await, "events up to 2026-01-10T00:00:00Z may be missing");
+    assert_contains(&warning("2026-01-05").await, "events up to position 3 (2026-01-10T00:00:00Z) are missing");
     assert!(!warning("2026-01-11").await.contains("missing"));
 }
 

@@ -81,7 +81,10 @@ async fn every_event_of_the_captures_has_words_and_none_are_json() {
         words.map(|it| format!("{}: {}", it["Subject"].as_str().unwrap(), it["Text"].as_str().unwrap())).collect();
     assert_eq!(all.len(), server.replay("source=*&namespace=*").await.iter().flat_map(events).count());
     assert_eq!(all.iter().find(|it| it.ends_with(": ") || it.contains("{\"")), None);
-    assert!(all.iter().any(|it| it == "flaky: task crash exited 2, restarting"));
+    assert!(
+        all.iter()
+            .any(|it| it.starts_with("flaky.main[0] (50ea") && it.ends_with("): task crash exited 2, restarting"))
+    );
 }
 
 #[tokio::test]

@@ -37,7 +37,7 @@ async fn an_object_is_its_last_event_up_to_the_moment() {
     assert_contains(&get(&["Allocation", "df164a4f"]).await.ok(), "\n  \"CreateTime\": 1798176468825076824,\n");
     assert_contains(
         &get(&["Job", "web", "--at=2026-12-24"]).await.failed(),
-        r#"there is no Job "web" at 2026-12-24T00:00:00Z"#,
+        r#"whether there is a Job "web" at 2026-12-24T00:00:00Z is not known"#,
     );
     assert_contains(&get(&["Job", "--at=9999"]).await.failed(), "past the head of the log, 637");
     assert_contains(&get(&["Job", "--at=noon"]).await.failed(), "--at: must be a position");

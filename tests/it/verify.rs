@@ -102,12 +102,12 @@ async fn exports_snapshots_and_archives_verify_without_a_server() {
     assert_contains(&check(&lines[100..].concat()).await.ok(), "Positions 101 to 638 are intact");
     for (text, expected) in [
         (export.replacen("\"Key\":\"web\"", "\"Key\":\"wed\"", 1), "the batch is not what its hash covers"),
-        ([&lines[..9], &lines[10..]].concat().concat(), "line 10: the chain of hashes breaks at position 10"),
+        ([&lines[..9], &lines[10..]].concat().concat(), "position 10 is missing (1 in all)"),
         ([&lines[..9], &lines[8..]].concat().concat(), "position 10: position 9 stands in its place"),
         (format!("{export}{}", FORGED.replace("HASH", &"0".repeat(64))), "position 639: its line is no frame"),
         (lines[..600].concat(), "position 601: it is missing"),
         (export[..export.len() - 9].to_owned(), "position 638: its frame is cut short"),
-        (server.run(&["export", "--topic=Job"]).await.ok(), "the chain of hashes breaks"),
+        (server.run(&["export", "--topic=Job"]).await.ok(), "this is a partial export"),
         (server.run(&["export", "--format=csv"]).await.ok(), "is no frame with its hashes"),
         (String::new(), "holds no frame"),
     ] {

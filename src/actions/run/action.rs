@@ -182,7 +182,7 @@ impl Run {
         let mut task = AbortOnDropHandle::new(tokio::spawn(work.clone().call(call)));
         let cause = tokio::select! {
             ended = &mut task => return (work.output(), ended.unwrap_or_else(|_| Err(Error::internal("the function has crashed")))),
-            () = sleep(limit) => format!("it timed out after {}", humantime::format_duration(limit)),
+            () = sleep(limit) => format!("it timed out after {}", time::duration(limit)),
             () = self.cancel.cancelled(), if !is_deferred => CANCELLED.to_owned(),
         };
         // It must have stopped before the deferred phase starts.

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use super::Resource;
 use super::id::ResourceId;
 use crate::api::problem::{self, Problem};
+use crate::api::warning::Warning;
 use crate::error::Error;
 use crate::event::hash::Hash;
 use crate::json::diff::FieldChange;
@@ -103,6 +104,9 @@ pub struct Applied {
     pub failure: Option<Error>,
     /// Of the batch, or if nothing was written, of the log's head when the resources were read.
     pub position: u64,
+    /// Where this may not have done what its sender meant.
+    #[serde(default)]
+    pub warnings: Vec<Warning>,
 }
 
 /// What one operation did.

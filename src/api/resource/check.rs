@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
-use super::id::{ResourceId, parse_name};
+use super::id::{ResourceId, parse_name, parse_name_of};
 use super::{COPYING_ANNOTATIONS, Resource};
 use crate::error::{Error, Result, excerpt};
 use crate::event::limits::RESOURCE_DEPTH;
@@ -47,26 +47,28 @@ impl Resource {
         let Some(Value::Object(mut metadata)) = fields.remove("metadata") else {
             return Err(Error::invalid("metadata: must be an object with a name"));
         };
-        let (namespace, name, version) = read_metadata(&mut metadata, namespace).map_err(|it| it.inside("metadata"))?;
+        let (namespace, name, version) =
+            read_metadata(&mut metadata, &kind, namespace).map_err(|it| it.inside("metadata"))?;
         let id = ResourceId::new(&kind, &namespace, &name)?;
         if id.is_secret() {
             read_secret(&mut fields)?;
             if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-                annotations.retain(|name, _| !COPYING_ANNOTATIONS.contains(&name.as_str()));
+                annotations
+                    .retain(|name, _| !COPYING_ANNOTATIONS.contains(&name.as_str()) && !name.contains("last-applied"));
             }
         }
         Ok(Self { id, api_version, version, metadata, fields })
     }
 }
 
-fn read_metadata(metadata: &mut Fields, namespace: &str) -> Result<(String, String, Option<String>)> {
+fn read_metadata(metadata: &mut Fields, kind: &str, namespace: &str) -> Result<(String, String, Option<String>)> {
     metadata.remove("managedFields");
     texts(metadata, "labels")?;
     texts(metadata, "annotations")?;
     let name = match (text(metadata, "name")?, metadata.get("generateName").and_then(Value::as_str)) {
         (None, Some(prefix)) if !prefix.is_empty() => generate_name(prefix).map_err(|it| it.about("generateName"))?,
         (name, _) => {
-            parse_name(&name.ok_or_else(|| Error::invalid("name: is required"))?).map_err(|it| it.about("name"))?
+            parse_name_of(kind, &name.ok_or_else(|| missing(metadata, "name"))?).map_err(|it| it.about("name"))?
         }
     };
     let namespace = parse_name(text(metadata, "namespace")?.as_deref().unwrap_or(namespace));
@@ -137,7 +139,13 @@ fn text(fields: &mut Fields, name: &str) -> Result<Option<String>> {
 }
 
 fn required(fields: &mut Fields, name: &str) -> Result<String> {
-    text(fields, name)?.ok_or_else(|| Error::invalid(format!("{name}: is required")))
+    text(fields, name)?.ok_or_else(|| missing(fields, name))
+}
+
+fn missing(fields: &Fields, name: &str) -> Error {
+    let other_case = fields.keys().find(|key| key.eq_ignore_ascii_case(name));
+    let hint = other_case.map(|key| format!(", and {key} does not count: the case of letters matters"));
+    Error::invalid(format!("{name}: is required{}", hint.unwrap_or_default()))
 }
 
 /// An object of strings, if there is one.
@@ -179,7 +187,8 @@ mod tests {
         for (patch, start) in [
             (json!({"apiVersion": null}), "apiVersion: is required"),
             (json!({"apiVersion": "a/b/c"}), "apiVersion: must be as v1"),
-            (json!({"kind": "secret"}), "kind: must be at most 63"),
+            (json!({"kind": "secret"}), "kind: secret is too close"),
+            (json!({"kind": "My Secret"}), "kind: must be at most 63"),
             (json!({"kind": "Resource"}), "kind: Resource stands for all kinds"),
             (json!({"kind": "List"}), "kind: a list is no resource"),
             (json!({"kind": "SecretList", "items": [{"metadata": {}}]}), "kind: a list is no resource"),

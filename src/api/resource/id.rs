@@ -6,13 +6,25 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::error::{Error, Result, excerpt};
+use crate::event::text::harmless;
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 pub const SECRET: &str = "Secret";
+pub const CONFIG_MAP: &str = "ConfigMap";
 
 /// As in Kubernetes.
 const NAME_BYTES: usize = 253;
 const KIND_BYTES: usize = 63;
+/// Kubernetes asks of these kinds' names only that they fit in a path, as `pat@example.com-view` does.
+const FREELY_NAMED: [&str; 7] = [
+    "Role",
+    "RoleBinding",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CertificateSigningRequest",
+    "PodDisruptionBudget",
+    "IPAddress",
+];
 
 /// What names a resource: its kind, its namespace and its name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
@@ -37,7 +49,7 @@ impl ResourceId {
         Ok(Self {
             kind: parse_kind(kind).map_err(|error| error.about("kind"))?,
             namespace: parse_name(namespace).map_err(|error| error.about("namespace"))?,
-            name: parse_name(name).map_err(|error| error.about("name"))?,
+            name: parse_name_of(kind, name).map_err(|error| error.about("name"))?,
         })
     }
 
@@ -82,18 +94,49 @@ impl fmt::Display for ResourceId {
 }
 
 pub fn parse_kind(kind: &str) -> Result<String> {
-    let is_plain =
-        kind.starts_with(|c: char| c.is_ascii_uppercase()) && kind.bytes().all(|c| c.is_ascii_alphanumeric());
-    if is_plain && kind.len() <= KIND_BYTES {
-        return Ok(kind.to_owned());
+    let is_plain = kind.starts_with(|c: char| c.is_ascii_alphabetic())
+        && kind.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-');
+    if !is_plain || kind.len() > KIND_BYTES {
+        return Err(Error::invalid(format!(
+            "must be at most {KIND_BYTES} letters, digits and '-' that start with a letter, such as Secret, not {}",
+            excerpt(kind)
+        )));
+    }
+    // Whoever writes `secret`, as kubectl lets one, must not be told that there is none.
+    match [SECRET, CONFIG_MAP].into_iter().find(|meant| !is_capitalized(kind) && is_form_of(kind, meant)) {
+        Some(meant) => Err(Error::invalid(format!("{kind} is too close to the built-in kind {meant}: write {meant}"))),
+        None => Ok(kind.to_owned()),
+    }
+}
+
+/// Whether a kind is spelt as most are, in letters and digits that start with a capital.
+pub fn is_capitalized(kind: &str) -> bool {
+    kind.starts_with(|c: char| c.is_ascii_uppercase()) && kind.bytes().all(|c| c.is_ascii_alphanumeric())
+}
+
+/// Whether it is that kind or its plural, in any case.
+pub fn is_form_of(kind: &str, meant: &str) -> bool {
+    kind.eq_ignore_ascii_case(meant) || kind.eq_ignore_ascii_case(&format!("{meant}s"))
+}
+
+/// Checks the name of a resource of this kind.
+pub fn parse_name_of(kind: &str, name: &str) -> Result<String> {
+    if FREELY_NAMED.contains(&kind) { parse_any_name(name) } else { parse_name(name) }
+}
+
+/// Checks a name that a resource of some kind may have.
+pub fn parse_any_name(name: &str) -> Result<String> {
+    let fits_a_path = !["", ".", ".."].contains(&name) && !name.contains(['/', '%']);
+    if fits_a_path && name.len() <= NAME_BYTES && harmless(name) == name {
+        return Ok(name.to_owned());
     }
     Err(Error::invalid(format!(
-        "must be at most {KIND_BYTES} letters and digits that start with a capital, such as Secret, not {}",
-        excerpt(kind)
+        "must be at most {NAME_BYTES} bytes without '/', '%' or control characters, not {}",
+        excerpt(name)
     )))
 }
 
-/// Names go into paths of URLs as they are.
+/// Checks a name that can go into the path of a URL as it is.
 pub fn parse_name(name: &str) -> Result<String> {
     let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-._:".contains(&c));

@@ -24,9 +24,13 @@ use crate::error::{Error, Result};
 use crate::event::limits::NAME_BYTES;
 use crate::json::Json;
 
-/// Tools keep a copy of the whole manifest in these, with its secrets.
-pub const COPYING_ANNOTATIONS: [&str; 2] =
-    ["kubectl.kubernetes.io/last-applied-configuration", "kapp.k14s.io/original"];
+/// Tools keep a copy of a secret in these, or of the whole manifest. Release 0.1.0 knew the first two.
+pub const COPYING_ANNOTATIONS: [&str; 4] = [
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "kapp.k14s.io/original",
+    "objectset.rio.cattle.io/applied",
+    "openshift.io/token-secret.value",
+];
 
 /// The part of an `apiVersion` that is empty for the core kinds.
 pub fn group(api_version: &str) -> &str {

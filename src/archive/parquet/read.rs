@@ -155,6 +155,7 @@ impl Footer {
                     actor: text(&actors[row])?,
                     prev_hash: last.hash,
                     hash: text(&hashes[row])?.parse().map_err(damaged)?,
+                    partial: false,
                 }),
             }
         }

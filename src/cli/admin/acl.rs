@@ -8,14 +8,14 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Direct, print, print_list};
-use crate::Client;
+use super::{Direct, is_id_prefix, only_id, print, print_list};
 use crate::acl::Acl;
 use crate::api::acl::{self, AuthMethod, BindingRule, Bootstrap, Login, Policy, PolicyLink, Role, RoleLink, Token};
 use crate::api::go::{self, GoDuration};
 use crate::cli::Connection;
 use crate::event::{decode, time};
 use crate::json::payload::Payload;
+use crate::{Client, ErrorKind};
 
 #[derive(Args)]
 pub struct Options {
@@ -67,12 +67,12 @@ enum Common {
     },
     /// Show one
     Info {
-        /// Its name; for a token, role or binding rule, its ID
+        /// Its name; for a token, role or binding rule, its ID or the start of that
         id: String,
     },
     /// Delete one
     Delete {
-        /// Its name; for a token, role or binding rule, its ID
+        /// Its name; for a token, role or binding rule, its ID or the start of that
         id: String,
     },
 }
@@ -142,6 +142,9 @@ enum MethodCommand {
         /// How long its tokens last
         #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = time::parse_setting)]
         ttl: std::time::Duration,
+        /// The name of its tokens, such as 'sso-${value.user}' [default: JWT-NAME]
+        #[arg(long, value_name = "FORMAT")]
+        token_name_format: Option<String>,
     },
     #[command(flatten)]
     Common(Common),
@@ -201,13 +204,15 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
             let role = Role { id: earlier.map(|role| role.id).unwrap_or_default(), name, description, policies };
             print(&client.put("acl/role", None, &role).await?)
         }
-        Command::AuthMethod(MethodCommand::Apply { name, file, ttl }) => {
-            let config = go::from_json(read(&file)?.as_bytes()).with_context(|| file.display().to_string())?;
-            let (kind, token_locality) = ("JWT".to_owned(), "local".to_owned());
+        Command::AuthMethod(MethodCommand::Apply { name, file, ttl, token_name_format }) => {
+            let (config, warnings) =
+                go::from_json(read(&file)?.as_bytes()).with_context(|| file.display().to_string())?;
+            client.warn(&warnings);
             let method = AuthMethod {
                 name,
-                kind,
-                token_locality,
+                kind: "JWT".to_owned(),
+                token_locality: "local".to_owned(),
+                token_name_format: token_name_format.unwrap_or_default(),
                 max_token_ttl: GoDuration(ttl),
                 config,
                 ..AuthMethod::default()
@@ -257,14 +262,33 @@ async fn bootstrap(client: &Client, reset: bool, direct: &Direct) -> Result<()> 
 }
 
 impl Common {
+    /// The first of the `fields` is the one that identifies an object.
     async fn run(self, client: &Client, one: &str, all: &str, fields: &[&str]) -> Result<()> {
+        let route_of = async |id: String| {
+            let is_named = fields[0] == "Name";
+            let id = if is_named || !is_id_prefix(&id) { id } else { complete(client, all, fields[0], id).await? };
+            anyhow::Ok(route(one, &id))
+        };
         match self {
             Self::List { json: true } => print(&client.get(&format!("acl/{all}"), &[]).await?),
             Self::List { json: false } => print_list(&client.get(&format!("acl/{all}"), &[]).await?, fields),
-            Self::Info { id } => print(&client.get(&route(one, &id), &[]).await?),
-            Self::Delete { id } => Ok(client.delete(&route(one, &id), &[]).await?),
+            Self::Info { id } => print(&client.get(&route_of(id).await?, &[]).await?),
+            Self::Delete { id } => Ok(client.delete(&route_of(id).await?, &[]).await?),
         }
     }
+}
+
+/// Gives the one id in the list that starts with the prefix.
+async fn complete(client: &Client, all: &str, field: &str, prefix: String) -> Result<String> {
+    // The prefix is not sent, since it may be the start of a secret that was given by mistake.
+    let listed = match client.get::<Payload>(&format!("acl/{all}"), &[]).await {
+        Err(error) if error.kind() == ErrorKind::Forbidden && all == "tokens" => {
+            Payload::new(&[client.get::<Payload>("acl/token/self", &[]).await?])?
+        }
+        listed => listed?,
+    };
+    let ids = listed.json().elements().filter_map(|object| object.get(field)?.as_str());
+    only_id(ids.map(String::from), &prefix).with_context(|| format!("among the {all} that this token may see"))
 }
 
 fn route(kind: &str, id: &str) -> String {

@@ -21,6 +21,8 @@ use crate::log::Log;
 use crate::postgres::Settings;
 use crate::postgres::managed::{self, ManagedPostgres};
 
+const MIN_ID_DIGITS: usize = 4;
+
 /// These have no variables: a command must not pass the server by unless it is told to.
 #[derive(Args)]
 #[group(multiple = false)]
@@ -61,6 +63,22 @@ impl Direct {
             (None, None) => return Ok(None),
         };
         Ok(Some(Opened { log: Log::open(&settings, Duration::from_secs(1)).await?, _postgres: postgres }))
+    }
+}
+
+/// Whether the text is the start of a UUID, and long enough not to be a slip.
+fn is_id_prefix(text: &str) -> bool {
+    (MIN_ID_DIGITS..uuid::fmt::Hyphenated::LENGTH).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
+/// The one id that starts with the prefix.
+fn only_id(ids: impl Iterator<Item = String>, prefix: &str) -> Result<String> {
+    let prefix = prefix.to_ascii_lowercase();
+    match Vec::from_iter(ids.filter(|id| id.starts_with(&prefix)).take(2)).as_slice() {
+        [] => anyhow::bail!("no ID starts with these digits"),
+        [id] => Ok(id.clone()),
+        several => anyhow::bail!("several IDs start with these digits, such as {}: give more", several.join(" and ")),
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::Value;
 
-use super::{print, print_list};
+use super::{is_id_prefix, only_id, print, print_list};
 use crate::Client;
 use crate::cli::Connection;
 use crate::json::payload::Payload;
@@ -33,7 +33,7 @@ enum Command {
     },
     /// Take a failed server off the list
     RemoveServer {
-        /// Its ID, or its address
+        /// Its ID or the start of that, or its address
         server: String,
     },
 }
@@ -71,7 +71,11 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
             ensure!(health.healthy, "a server is unhealthy");
             Ok(())
         }
-        Command::RemoveServer { server } => {
+        Command::RemoveServer { mut server } => {
+            if is_id_prefix(&server) {
+                let ids = client.servers().await?.servers.into_iter().map(|server| server.id);
+                server = only_id(ids, &server).context("among the servers")?;
+            }
             let field = if server.contains(':') { "address" } else { "id" };
             Ok(client.delete("operator/raft/peer", &[(field, &server)]).await?)
         }
@@ -91,6 +95,10 @@ impl Action {
         // The fields are the server's, which may be newer than this command.
         let mut config: Value = read(None).await?.parse()?;
         let version = config["ModifyIndex"].as_u64();
+        // The server leaves this field out while it is 0.
+        if let Some(scheduler) = config.as_object_mut().filter(|it| it.contains_key("SchedulerAlgorithm")) {
+            scheduler.entry("NodeLimitForFeasibilityChecks").or_insert(0.into());
+        }
         fields.iter().try_for_each(|field| assign(&mut config, field))?;
         let answer: Value = client.put(route, version, &config).await?;
         ensure!(

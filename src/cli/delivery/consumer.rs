@@ -64,7 +64,7 @@ struct Start {
     /// To the first batch with at least this index
     #[arg(long, value_name = "N")]
     index: Option<String>,
-    /// To the first match from this time on: RFC 3339, a date, or an age such as 2h
+    /// To the first match from this time on: '2026-12-27 13:04', 13:04, a date, or an age such as 2h
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
 }

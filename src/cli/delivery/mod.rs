@@ -11,10 +11,11 @@ use anyhow::Result;
 
 use crate::api::delivery::Standing;
 use crate::event::text::harmless;
+use crate::event::time;
 
 /// The position, the lag, and the age of that.
 fn cells(Standing { position, lag, lag_seconds, .. }: &Standing) -> [String; 3] {
-    let age = humantime::format_duration(Duration::from_secs(*lag_seconds)).to_string();
+    let age = time::duration(Duration::from_secs(*lag_seconds));
     [position.to_string(), lag.to_string(), if *lag == 0 { "-".to_owned() } else { age }]
 }
 

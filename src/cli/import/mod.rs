@@ -1,7 +1,12 @@
 //! `annals import`: sends files of any size, a piece at a time, in a way that is safe to repeat.
 
+mod files;
+mod json;
 mod keys;
 mod reader;
+mod rows;
+mod tables;
+mod yaml;
 
 use std::fs::{File, Metadata};
 use std::io::{self, IsTerminal, Write};
@@ -18,6 +23,7 @@ use tokio::time::Instant;
 
 use self::keys::{Keys, Place};
 use super::{Connection, count, stop_on_signal};
+use crate::api::warning::{Warning, WarningCode};
 use crate::backoff::Backoff;
 use crate::client::append::{Answer, Held};
 use crate::event::frame::Item;
@@ -37,7 +43,8 @@ const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Options {
-    /// Frames, events or Kubernetes's objects as JSON, plain, gzip or zstd; "-" or none for standard input
+    /// Frames or events as JSON, Kubernetes's objects as JSON or YAML, or annals's own CSV or Parquet; plain, gzip
+    /// or zstd; "-" or none for standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Put every frame in this source [default: the frame's own, or local]
@@ -60,13 +67,13 @@ pub async fn run(mut options: Options) -> Result<()> {
         }
         options.files.push("-".into());
     }
-    // A misspelt name should not show only after the files before it.
-    for path in options.files.iter().filter(|path| *path != Path::new("-")) {
-        if path.metadata().with_context(|| path.display().to_string())?.is_dir() {
-            bail!("{}: is a directory: name the files in it", path.display());
-        }
+    options.files = files::list(&options.files)?;
+    let (client, status) = options.connection.open().await?;
+    if let Some(source) = status.sources.iter().find(|it| it.retired && options.source.as_ref() == Some(&it.name)) {
+        let name = &source.name;
+        let advice = format!("give --source {name} to find its objects, or run `annals source reinstate {name}`");
+        Warning::new(WarningCode::Ignored, format!("the source {name} is retired: {advice}")).log();
     }
-    let (client, _) = options.connection.open().await?;
     let stop = stop_on_signal()?;
     for path in &options.files {
         let name = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
@@ -123,7 +130,7 @@ impl<'a> Import<'a> {
     }
 
     async fn run(&mut self, path: &Path, name: &str) -> Result<()> {
-        let input =
+        let input: File =
             if path == Path::new("-") { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
         let length = Some(input.metadata()?).filter(Metadata::is_file).map(|metadata| metadata.len());
         let template = if length.is_some() {
@@ -136,9 +143,10 @@ impl<'a> Import<'a> {
 
         // Reading and parsing go on while the piece before is on its way.
         let (sender, mut items) = mpsc::channel(4);
-        let input = self.bar.wrap_read(input);
-        let reading =
-            tokio::task::spawn_blocking(move || reader::read(input, |items| sender.blocking_send(items).is_ok()));
+        let bar = self.bar.clone();
+        let reading = tokio::task::spawn_blocking(move || {
+            reader::read(input, &bar, &mut |items| sender.blocking_send(items).is_ok())
+        });
         let (is_pipe, mut due) = (length.is_none(), None);
         loop {
             tokio::select! {
@@ -206,7 +214,9 @@ impl<'a> Import<'a> {
         clock::backdate(frames.iter_mut());
         let Options { source, epoch, redact, .. } = self.options;
         let redact = *redact || frames.iter().any(crate::kubernetes::import::is_from_a_capture);
-        let append = Append { frames, source: source.clone(), epoch: *epoch, redact, ..Append::default() };
+        let fill_namespaces = frames.iter().any(crate::nomad::import::lacks_namespace);
+        let append =
+            Append { frames, source: source.clone(), epoch: *epoch, redact, fill_namespaces, ..Append::default() };
         let mut piece = Piece { append, places };
         let (held, since) = (self.client.hold(piece.keyed(&self.keys))?, Instant::now());
         let held = match self.settle(Some(held)).await? {

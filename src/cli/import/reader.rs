@@ -1,100 +1,112 @@
-//! Reads frames from a file or pipe, holding no more of it than its largest frame.
+//! Finds the format of a file or pipe by its content, since names are often wrong, and reads it.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 
-use crate::error::{Error, Result, excerpt};
+use indicatif::ProgressBar;
+use regex::bytes::Regex;
+
+use super::{json, tables, yaml};
+use crate::archive::{scratch, scratch_error};
+use crate::error::{Error, Result};
 use crate::event::decode::decode;
 use crate::event::frame::Item;
-use crate::event::limits::{FRAME_TEXT_BYTES, MIB, REQUEST_BYTES};
-use crate::event::parse::{self, Parsed, Parser};
-use crate::kubernetes::import as kubernetes;
-use crate::nomad::import as nomad;
 
-const READ_BYTES: usize = MIB;
+/// How far into the input its format must show.
+const HEAD_BYTES: usize = 64 * 1024;
+const PARQUET_MARK: &[u8; 4] = b"PAR1";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// Gives `take` what each read brings, until the input ends or `take` says no. The frames before a
-/// bad line are given too.
-pub fn read(input: impl Read + Send, mut take: impl FnMut(Vec<Item>) -> bool) -> Result<()> {
-    let mut input = decode(input).map_err(unreadable)?;
-    let (mut parser, mut buffer, mut any_json) = (Parser::default(), Vec::new(), false);
-    let mut scratch = vec![0; READ_BYTES];
-    loop {
-        let mut items = Vec::new();
-        let at_end = match fill(&mut input, &mut buffer, &mut scratch) {
-            Ok(at_end) => at_end,
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                items.push(Item::Warning("the compressed data is cut short".to_owned()));
-                true
-            }
-            Err(error) => return Err(unreadable(error)),
-        };
-        any_json |= buffer.contains(&b'{');
-        let mut rest = buffer.as_slice();
-        let parsed = parse_all(&mut parser, &mut rest, Context { at_end, any_json }, &mut items);
-        buffer.drain(..buffer.len() - rest.len());
-        if !take(items) || at_end || parsed.is_err() {
-            return parsed;
+static YAML_START: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?-u)^(---|%YAML|\s*(-\s+)?["']?[a-z][A-Za-z]*["']?:(\s|\xC2\xA0|$))"#).expect("a valid pattern")
+});
+
+/// Is given what each read brings, and says whether to go on.
+pub type Take<'a> = &'a mut dyn FnMut(Vec<Item>) -> bool;
+
+enum Format {
+    Json,
+    Yaml,
+    Csv(tables::Header),
+    Parquet,
+}
+
+/// Reads until the input ends or `take` says no. The frames before a bad line are given too.
+pub fn read(file: File, bar: &ProgressBar, take: Take<'_>) -> Result<()> {
+    let mut mark = [0; PARQUET_MARK.len()];
+    if file.read_exact_at(&mut mark, 0).is_ok() && mark == *PARQUET_MARK {
+        return tables::read_parquet(file, bar, take);
+    }
+    let mut input = decode(bar.wrap_read(file)).map_err(unreadable)?;
+    let mut head = Vec::new();
+    let (format, failure) = loop {
+        let mut chunk = [0; 4096];
+        let read = input.read(&mut chunk);
+        head.extend_from_slice(&chunk[..*read.as_ref().unwrap_or(&0)]);
+        let is_all = !matches!(read, Ok(1..)) || head.len() >= HEAD_BYTES;
+        if let Some(format) = Format::of(&head, is_all) {
+            break (format, read.err());
+        }
+    };
+    let mut input = Cursor::new(head).chain(Failure(failure)).chain(input);
+    match format {
+        Format::Json => json::read(input, take),
+        Format::Yaml => yaml::read(input, take),
+        Format::Csv(header) => tables::read_csv(input, header, take),
+        // Parquet is read from its end.
+        Format::Parquet => {
+            let mut copy = scratch(&std::env::temp_dir())?;
+            io::copy(&mut input, &mut copy).map_err(scratch_error)?;
+            tables::read_parquet(copy, &ProgressBar::hidden(), take)
         }
     }
 }
 
-struct Context {
-    at_end: bool,
-    /// Without any, text is not the end of a capture but the wrong file.
-    any_json: bool,
-}
-
-/// Takes as much of `rest` as is whole.
-fn parse_all(parser: &mut Parser, rest: &mut &[u8], context: Context, items: &mut Vec<Item>) -> Result<()> {
-    loop {
-        let parsed = parser.next(rest)?;
-        let line = parser.line();
-        match parsed {
-            Parsed::Frame(frame) => items.push(Item::Frame(frame)),
-            Parsed::Kubernetes { json, line } => kubernetes::read(json.json(), line, items)?,
-            Parsed::Incomplete if rest.len() > FRAME_TEXT_BYTES => {
-                return Err(Error::too_large(format!("the frame is past the limit of {} MiB", REQUEST_BYTES / MIB))
-                    .at_line(line));
-            }
-            Parsed::Incomplete if context.at_end => {
-                items.push(Item::Warning(format!(
-                    "line {line}: the input is cut short here; only whole frames are stored"
-                )));
-                return Ok(());
-            }
-            Parsed::Incomplete | Parsed::Empty => return Ok(()),
-            // The rest of the line may yet come.
-            Parsed::Text if !context.at_end && rest.len() < READ_BYTES && !rest.contains(&b'\n') => return Ok(()),
-            Parsed::Text => {
-                let text = nomad::closing_error(rest).filter(|_| context.any_json);
-                let text = text.ok_or_else(|| parse::not_a_frame(rest).at_line(line))?;
-                let (quoted, length) = (excerpt(text.trim_end()), text.len());
-                items.push(Item::Warning(format!(
-                    "line {line}: Nomad ended the stream with {quoted}; later events may be missing"
-                )));
-                parser.skip(rest, length);
-            }
+impl Format {
+    /// Returns `None` if it takes more of the input to tell. What is of no format counts as JSON, whose reader says so.
+    fn of(head: &[u8], is_all: bool) -> Option<Self> {
+        if head.starts_with(PARQUET_MARK) {
+            return Some(Self::Parquet);
         }
+        let mut offset = if head.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        let mut is_first = true;
+        for line in head[offset..].split_inclusive(|byte| b"\r\n".contains(byte)) {
+            let text = line.trim_ascii();
+            if is_first && matches!(text, [b'{' | b'[', ..]) {
+                return Some(Self::Json);
+            }
+            if !is_all && !matches!(line, [.., b'\r' | b'\n']) {
+                return None;
+            }
+            if !matches!(text, [] | [b'#', ..]) {
+                if std::mem::take(&mut is_first) && YAML_START.is_match(line) {
+                    return Some(Self::Yaml);
+                }
+                // A spreadsheet may have a title above the header.
+                if let Some(header) = tables::Header::find(text, offset) {
+                    return Some(Self::Csv(header));
+                }
+                if text.contains(&b'{') {
+                    return Some(Self::Json);
+                }
+            }
+            offset += line.len();
+        }
+        is_all.then_some(Self::Json)
     }
 }
 
-/// Reads once, and says whether the input has ended. An unfinished frame is parsed again from its
-/// start, so behind a large one this reads on until it seems to have ended, or there is twice as much.
-fn fill(input: &mut impl Read, buffer: &mut Vec<u8>, scratch: &mut [u8]) -> io::Result<bool> {
-    let wanted = if buffer.len() > READ_BYTES { (2 * buffer.len()).min(FRAME_TEXT_BYTES + 1) } else { 0 };
-    loop {
-        let chunk = match input.read(scratch) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            length => &scratch[..length?],
-        };
-        buffer.extend_from_slice(chunk);
-        let seems_ended = chunk.ends_with(b"\n") || memchr::memmem::find(chunk, b"\n{").is_some();
-        if chunk.is_empty() || buffer.len() >= wanted || seems_ended {
-            return Ok(chunk.is_empty());
-        }
+/// Gives the error that ended the search for a format to that format's reader, in its place in the input.
+struct Failure(Option<io::Error>);
+
+impl Read for Failure {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0.take().map_or(Ok(0), Err)
     }
 }
 
-fn unreadable(error: io::Error) -> Error {
+pub fn unreadable(error: io::Error) -> Error {
     Error::invalid(format!("cannot read: {error}"))
 }

@@ -10,8 +10,9 @@ use super::Namespace;
 use super::manifests::{self, Manifest};
 use crate::api::resource::apply::Set;
 use crate::api::resource::id::parse_name;
+use crate::api::warning::{Warning, WarningCode};
 use crate::cli::{Connection, changes, count, has_colour};
-use crate::resources::Kind;
+use crate::server::families::built_in;
 use crate::{Applied, Applier, Error, Outcome};
 
 #[derive(Args)]
@@ -61,11 +62,6 @@ struct Common {
 pub async fn apply(Apply { files, set, allow_empty, no_rollback, common }: Apply) -> Result<()> {
     let manifests = manifests::read(&files, &common.namespace.name)?;
     ensure!(set.is_some() || !manifests.is_empty(), "the input holds no resource");
-    for Manifest { resource, place } in manifests.iter().filter(|it| Kind::of(&it.resource).is_none()) {
-        if let Some((kind, version)) = Kind::resembling(resource).map(|it| (it.as_str(), it.api_version())) {
-            tracing::warn!("{place}: this is only stored; annals acts on the kind {kind} of apiVersion {version}");
-        }
-    }
     let (places, resources): (Vec<_>, Vec<_>) = manifests.into_iter().map(|it| (it.place, it.resource)).unzip();
     let mut applier = resources.into_iter().fold(common.connection.open().await?.0.applier(), Applier::apply);
     applier.request.no_rollback = no_rollback;
@@ -83,7 +79,18 @@ pub async fn delete(Delete { names, files, common }: Delete) -> Result<()> {
     let (places, mut ids): (Vec<_>, Vec<_>) = (manifests::read(&files, &common.namespace.name)?.into_iter())
         .map(|Manifest { resource, place }| (place, resource.id().clone()))
         .unzip();
-    ids.extend(names.iter().map(|name| common.namespace.id(name)).collect::<Result<Vec<_>>>()?);
+    let families = built_in();
+    // A kind with a capital is taken as it is, since it may be a custom one.
+    let spelt = |name: &String| {
+        let (kind, rest) = name.split_once('/').filter(|(kind, _)| kind.starts_with(char::is_lowercase))?;
+        Some(format!("{}/{rest}", families.standard_topic(kind)?))
+    };
+    ids.extend(
+        names
+            .iter()
+            .map(|name| common.namespace.id(spelt(name).as_ref().unwrap_or(name)))
+            .collect::<Result<Vec<_>>>()?,
+    );
     ensure!(!ids.is_empty(), "the input holds no resource");
     common.run(ids.iter().fold(common.connection.open().await?.0.applier(), Applier::delete), &places).await
 }
@@ -101,6 +108,7 @@ impl Common {
             applied => applied?,
         };
         let printed = self.print(&applied);
+        applied.warnings.iter().for_each(Warning::log);
         if let Some(error) = applied.failure {
             let (done, stay) =
                 (error.operation().unwrap_or(0) as u64, if self.dry_run { "would stay" } else { "applied" });
@@ -114,12 +122,14 @@ impl Common {
         if self.json {
             writeln!(out, "{}", serde_json::to_string(applied)?)?;
         }
+        let exists_elsewhere = applied.warnings.iter().any(|warning| warning.code == WarningCode::NotInCluster);
         for effect in applied.results.iter().filter(|_| !self.json) {
             let outcome = match effect.outcome {
                 Outcome::Created => "created",
                 Outcome::Modified => "modified",
                 Outcome::Unchanged => "unchanged",
                 Outcome::Deleted => "deleted",
+                Outcome::Absent if exists_elsewhere => "is not one of annals's own resources, and was left alone",
                 Outcome::Absent => "did not exist",
             };
             writeln!(out, "{} {outcome}{}", effect.id, if self.dry_run { " (dry run)" } else { "" })?;

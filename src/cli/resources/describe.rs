@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 
 use crate::api::table;
@@ -10,7 +10,7 @@ use crate::cli::travel::Common;
 use crate::event::text::harmless;
 use crate::event::time::seconds;
 use crate::server::families::built_in;
-use crate::{ComputedStatus, Description};
+use crate::{ComputedStatus, Description, WarningCode};
 
 #[derive(Args)]
 pub struct Options {
@@ -22,23 +22,27 @@ pub struct Options {
 }
 
 pub async fn run(Options { kind, name, common }: Options) -> Result<()> {
-    let selector = common.selector(&kind, name.as_deref())?;
-    selector.key.as_ref().context("give a kind and a name, as in Deployment web")?;
-    let description = common.connection.open().await?.0.description(&selector).await?;
+    let selector = common.selector_of_one(&kind, name.as_deref())?;
+    let (client, _) = common.connection.open().await?;
+    let description = client.description(&selector).await?;
     let mut out = BufWriter::new(io::stdout());
     if common.json {
         writeln!(out, "{}", serde_json::to_string(&description)?)?;
     } else {
         print(&mut out, &description)?;
     }
-    Ok(out.flush()?)
+    out.flush()?;
+    // Only the JSON shows the object's values.
+    let shown = description.warnings.into_iter().filter(|it| common.json || it.code != WarningCode::Redacted);
+    client.warn(&Vec::from_iter(shown));
+    Ok(())
 }
 
-fn print(out: &mut impl Write, Description { version, object, status, events }: &Description) -> io::Result<()> {
+fn print(out: &mut impl Write, Description { version, object, status, events, .. }: &Description) -> io::Result<()> {
     let families = built_in();
     let describer = families.named(&version.name.family).describer();
     let mut details = describer.map(|describer| describer.details(version, object.json())).unwrap_or_default();
-    let ComputedStatus { status, message, since } = status;
+    let ComputedStatus { status, message, since, .. } = status;
     details.extend([("Status", format!("{status} since {}", seconds(*since))), ("Message", message.clone())]);
     for (heading, text) in details {
         if !text.is_empty() {

@@ -8,10 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
-use crate::Resource;
 use crate::api::resource::check;
+use crate::api::warning::Warning;
+use crate::cli::yaml::{self, Parsed};
 use crate::event::decode;
-use crate::event::limits::{APPLY_BYTES, APPLY_OPERATIONS, RESOURCE_DEPTH};
+use crate::event::limits::{APPLY_BYTES, APPLY_OPERATIONS};
+use crate::{Error, Resource};
 
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -31,7 +33,9 @@ pub fn read(paths: &[PathBuf], namespace: &str) -> Result<Vec<Manifest>> {
         } else {
             (path.display().to_string(), File::open(&path).and_then(|it| decode::read_text_within(APPLY_BYTES, it)))
         };
-        for (number, document) in (1..).zip(documents(&text.context(name.clone())?)) {
+        let Parsed { documents, warnings } = parse(&text.context(name.clone())?);
+        warnings.iter().for_each(|warning| Warning::new(warning.code, format!("{name}: {warning}")).log());
+        for (number, document) in (1..).zip(documents) {
             let place = format!("{name}: document {number}");
             unpack(document.context(place.clone())?, place, namespace, &mut manifests)?;
         }
@@ -58,47 +62,17 @@ fn collect(path: &Path, files: &mut Vec<PathBuf>, seen: &mut HashSet<PathBuf>) -
     Ok(())
 }
 
-/// Those that are not empty, up to the first that cannot be read.
-fn documents(text: &str) -> Vec<Result<Value>> {
-    let as_yaml = || until_error(yaml(&mut text.as_bytes()));
+fn parse(text: &str) -> Parsed {
     let inside = text.trim_start_matches(|c: char| c.is_whitespace() || "{[".contains(c));
     if !text.trim_start().starts_with(['{', '[']) || inside.starts_with(char::is_alphabetic) {
-        return as_yaml();
+        return yaml::parse(text, 1);
     }
     // YAML can start so too, but cannot hold one JSON value after another.
-    let as_json = until_error(serde_json::Deserializer::from_str(text).into_iter().map(|it| Ok(it?)));
-    let is_whole = |documents: &Vec<Result<Value>>| documents.iter().all(Result::is_ok);
-    Some(&as_json).filter(|it| !is_whole(it)).map(|_| as_yaml()).filter(is_whole).unwrap_or(as_json)
-}
-
-fn until_error(documents: impl Iterator<Item = Result<Value>>) -> Vec<Result<Value>> {
-    let mut has_failed = false;
-    let documents = documents.take_while(|document| !std::mem::replace(&mut has_failed, document.is_err()));
-    documents.filter(|document| !matches!(document, Ok(Value::Null))).collect()
-}
-
-fn yaml<'a>(text: &'a mut &[u8]) -> impl Iterator<Item = Result<Value>> + 'a {
-    let options = serde_saphyr::options! {
-        // `on` and `no` stay text, and a mode of 0644 is octal, as kubectl reads it.
-        strict_booleans: true,
-        legacy_octal_numbers: true,
-        // A value that starts with `!` would be dropped.
-        reject_unsupported_tags: true,
-        // The lines around an error may hold a secret.
-        with_snippet: false,
-        budget: serde_saphyr::budget! { max_depth: RESOURCE_DEPTH + 2, max_documents: 4 * APPLY_OPERATIONS },
-    };
-    serde_saphyr::read_with_options(text, options).map(|document| document.map_err(explain))
-}
-
-fn explain(error: serde_saphyr::Error) -> anyhow::Error {
-    // Their own texts would quote the value, which may be a password.
-    let (cause, location) = match error {
-        serde_saphyr::Error::UnsupportedTag { location, .. } => ("starts with `!`", location),
-        serde_saphyr::Error::NonFiniteFloat { location, .. } => ("reads as too large a number", location),
-        other => return anyhow!("{}", other.render_with_formatter(&serde_saphyr::UserMessageFormatter)),
-    };
-    anyhow!("a value at line {} {cause}: put it in quotes", location.line())
+    let values = serde_json::Deserializer::from_str(text).into_iter();
+    let documents = yaml::until_error(values.map(|it| it.map_err(|error| Error::invalid(error.to_string()))));
+    let as_json = Parsed { documents, warnings: yaml::inspect(text, 1).unwrap_or_default().warnings };
+    let is_whole = |parsed: &Parsed| parsed.documents.iter().all(Result::is_ok);
+    Some(&as_json).filter(|it| !is_whole(it)).map(|_| yaml::parse(text, 1)).filter(is_whole).unwrap_or(as_json)
 }
 
 fn unpack(mut document: Value, place: String, namespace: &str, manifests: &mut Vec<Manifest>) -> Result<()> {

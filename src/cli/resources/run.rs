@@ -14,6 +14,7 @@ use crate::api::resource::apply::Operation;
 use crate::backoff::Backoff;
 use crate::cli::{Connection, stop_on_signal};
 use crate::event::text::harmless;
+use crate::event::time;
 use crate::resources::{Kind, Reference};
 use crate::{Client, ErrorKind, Resource, ResourceId};
 
@@ -190,7 +191,7 @@ async fn wait(client: &Client, id: &ResourceId) -> Result<Resource> {
 fn measured(measures: &Measures) -> String {
     let bytes = |bytes, way| (bytes > 0).then(|| format!(", {} {way}", HumanBytes(bytes)));
     let left = Some(Duration::from_secs(measures.estimated_time_seconds)).filter(|left| !left.is_zero());
-    let left = left.map(|left| format!(", {} left", humantime::format_duration(left)));
+    let left = left.map(|left| format!(", {} left", time::duration(left)));
     [bytes(measures.size_uploaded_b, "up"), bytes(measures.size_downloaded_b, "down"), left]
         .into_iter()
         .flatten()

@@ -5,13 +5,11 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use crate::kubernetes::recorder as kubernetes;
-use crate::leader::recorder::Recorder;
+use crate::leader::recorder::{Recorder, Recorders};
 use crate::nomad::recorder as nomad;
 
 /// Each has a buffer of its own.
 const MAX_CLUSTERS: usize = 100;
-
-type Recorders = Vec<Arc<dyn Recorder>>;
 
 /// A flag gives its cluster's addresses, and takes the rest from the table of that name, if there is
 /// one. The flags' clusters come first.
@@ -45,11 +43,7 @@ pub fn of_nomad(flags: &[String], topics: &[String], mut tables: Vec<nomad::Sett
 }
 
 /// A flag gives its cluster's kubeconfig, and takes the rest from the table of that name, if there is one.
-pub async fn of_kubernetes(
-    flags: &[String],
-    kinds: &[String],
-    mut tables: Vec<kubernetes::Settings>,
-) -> Result<Recorders> {
+pub fn of_kubernetes(flags: &[String], kinds: &[String], mut tables: Vec<kubernetes::Settings>) -> Result<Recorders> {
     let mut all = Vec::new();
     for flag in flags.iter().filter(|flag| !flag.is_empty()) {
         let (name, path) = flag.split_once('=').filter(|(name, _)| !name.contains('/')).unwrap_or(("kubernetes", flag));
@@ -65,7 +59,7 @@ pub async fn of_kubernetes(
     );
     let mut clusters = Recorders::new();
     for settings in all {
-        clusters.push(Arc::new(kubernetes::Cluster::new(settings, kinds).await?));
+        clusters.push(Arc::new(kubernetes::Cluster::new(settings, kinds)?));
     }
     Ok(clusters)
 }

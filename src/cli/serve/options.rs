@@ -1,6 +1,5 @@
 //! The settings of `annals serve`, from flags, variables and a file.
 
-use std::fs::File;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
@@ -13,17 +12,18 @@ use clap::{ArgMatches, Args, ValueEnum};
 use serde::Deserialize;
 
 use super::clusters;
+use super::file::ConfigFile;
 use crate::api::resource::id::DEFAULT_NAMESPACE;
 use crate::archive::retention::{Policy, parse_size};
 use crate::cli::default_data_dir;
 use crate::cli::resources::reference;
-use crate::event::{decode, source, time};
+use crate::event::{source, time};
 use crate::history::family::Families;
 use crate::kubernetes::recorder as kubernetes;
 use crate::nomad::recorder as nomad;
 use crate::postgres::Settings;
 use crate::resources::Kind;
-use crate::secrets::MasterKey;
+use crate::secrets::{MasterKey, SecretPath};
 use crate::server::{Config, Identity, KeyConfig, Storage};
 use crate::views::Projections;
 
@@ -81,6 +81,9 @@ pub struct Options {
     /// Also redact what is at this path in a payload, such as Job.Meta.* (repeatable)
     #[arg(long, env = "ANNALS_REDACT_PATH", value_name = "PATH", value_delimiter = ',')]
     redact_path: Vec<String>,
+    /// Do not redact what is at this path, such as **.Env.DB_HOST or **.env[JAVA_*] (repeatable)
+    #[arg(long, env = "ANNALS_KEEP_PATH", value_name = "PATH", value_delimiter = ',')]
+    keep_path: Vec<String>,
     /// A file of 64 hex digits; ANNALS_MASTER_KEY works too [default: DATA_DIR/master.key]
     #[arg(long, env = "ANNALS_MASTER_KEY_FILE", value_name = "FILE")]
     master_key_file: Option<PathBuf>,
@@ -151,10 +154,14 @@ pub struct Options {
     /// How to write the log on standard error [default: text]
     #[arg(long, env = "ANNALS_LOG_FORMAT", value_name = "FORMAT")]
     pub(super) log_format: Option<Format>,
-    /// A TOML file of these settings, with underscores in their names
+    /// A TOML file of these settings, with underscores in their names, which SIGHUP has read again
     #[arg(long, env = "ANNALS_CONFIG", value_name = "FILE")]
     #[serde(skip)]
-    config: Option<PathBuf>,
+    pub(super) config: Option<PathBuf>,
+    /// Check the settings and the files that they name, and exit; it starts and changes nothing
+    #[arg(long)]
+    #[serde(skip)]
+    pub(super) check: bool,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum, Deserialize)]
@@ -174,10 +181,10 @@ pub enum Format {
 }
 
 impl Options {
-    /// Fills in from the file what flags and variables leave open.
-    pub fn over_file(mut self, matches: &ArgMatches) -> Result<Self> {
+    /// Fills in from the file what flags and variables leave open. Returns the file too.
+    pub fn over_file(mut self, matches: &ArgMatches) -> Result<(Self, ConfigFile)> {
         let file = self.config.as_deref().map(|path| Self::read(path).with_context(|| path.display().to_string()));
-        let file = file.transpose()?.unwrap_or_default();
+        let (file, as_read) = file.transpose()?.unwrap_or_default();
         // The two kinds of storage are one setting: the stronger place decides.
         self.database_url.take_if(|url| url.is_empty());
         let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
@@ -190,7 +197,7 @@ impl Options {
             if matches.value_source(name) == Some(ValueSource::DefaultValue) { in_file } else { given }
         };
         let list = |given: Vec<String>, in_file| if given.is_empty() { in_file } else { given };
-        Ok(Self {
+        let options = Self {
             nomad_tables: file.nomad_tables,
             nomad_topic: list(self.nomad_topic, file.nomad_topic),
             kubernetes_tables: file.kubernetes_tables,
@@ -198,6 +205,7 @@ impl Options {
             no_redact: switch("no_redact", self.no_redact, file.no_redact),
             // A path that the file names must not be stored because a flag names another.
             redact_path: [file.redact_path, self.redact_path].concat(),
+            keep_path: [file.keep_path, self.keep_path].concat(),
             master_key_file: self.master_key_file.or(file.master_key_file.filter(|_| key_variable().is_none())),
             sql_database_url: self.sql_database_url.filter(|url| !url.is_empty()).or(file.sql_database_url),
             read_database_url: self.read_database_url.filter(|url| !url.is_empty()).or(file.read_database_url),
@@ -224,16 +232,12 @@ impl Options {
             log_level: self.log_level.or(file.log_level),
             log_format: self.log_format.or(file.log_format),
             ..self
-        })
+        };
+        Ok((options, as_read))
     }
 
-    fn read(path: &Path) -> Result<Self> {
-        let text = decode::read_text(File::open(path)?)?;
-        // The error's own text would quote the line, which may hold a password.
-        let mut file: Self = toml::from_str(&text).map_err(|error| {
-            let line = 1 + text[..error.span().map_or(0, |span| span.start)].matches('\n').count();
-            anyhow::anyhow!("line {line}: {}", error.message())
-        })?;
+    fn read(path: &Path) -> Result<(Self, ConfigFile)> {
+        let (mut file, as_read) = ConfigFile::read::<Self>(path)?;
         let own = [
             &mut file.data_dir,
             &mut file.postgres_bin,
@@ -248,7 +252,7 @@ impl Options {
         for relative in own.chain(file.nomad_tables.iter_mut().flat_map(nomad::Settings::paths)).chain(kubeconfigs) {
             *relative = path.with_file_name(&relative);
         }
-        Ok(file)
+        Ok((file, as_read))
     }
 
     fn retention(&self) -> Result<Policy> {
@@ -263,7 +267,7 @@ impl Options {
         })
     }
 
-    pub async fn into_config(self, families: Families, projections: Projections) -> Result<Config> {
+    pub fn into_config(self, families: Families, projections: Projections) -> Result<Config> {
         let retention = self.retention()?;
         let file_root = self.file_root.as_deref().map(std::path::absolute).transpose().context("--file-root")?;
         if let Some(root) = file_root.as_ref().filter(|root| !root.is_dir()) {
@@ -315,14 +319,14 @@ impl Options {
             (Some(path), _) => Some(MasterKey::read(path)?),
             (None, text) => text.map(|text| text.parse()).transpose().context(KEY_VARIABLE)?,
         };
-        let paths = self.redact_path.iter().filter(|path| !path.is_empty());
+        let mut redaction_rules = paths(&self.redact_path).context("--redact-path")?;
+        redaction_rules.extend(paths(&self.keep_path).context("--keep-path")?.into_iter().map(SecretPath::kept));
         let nomad = clusters::of_nomad(&self.nomad, &self.nomad_topic, self.nomad_tables)?;
-        let kubernetes =
-            clusters::of_kubernetes(&self.kubernetes, &self.kubernetes_kind, self.kubernetes_tables).await?;
+        let kubernetes = clusters::of_kubernetes(&self.kubernetes, &self.kubernetes_kind, self.kubernetes_tables)?;
         Ok(Config {
             recorders: clusters::join(nomad.into_iter().chain(kubernetes))?,
             redact: !self.no_redact,
-            redaction_rules: paths.map(|path| path.parse()).collect::<Result<_, _>>().context("--redact-path")?,
+            redaction_rules,
             families,
             projections,
             key: KeyConfig { given: key, replace: self.replace_master_key },
@@ -355,6 +359,20 @@ impl Options {
             poll_interval: time::setting("--poll-interval", &self.poll_interval, DEFAULT_POLL_INTERVAL)?,
         })
     }
+}
+
+fn paths(texts: &[String]) -> crate::Result<Vec<SecretPath>> {
+    let read = |text: &String| {
+        let path: SecretPath = text.parse()?;
+        if path.looks_miswritten() {
+            tracing::warn!(
+                "the path {text:?} may match nothing: start at the payload, without $, and put a key with dots in \
+                 brackets, as in **.annotations[example.com/token]"
+            );
+        }
+        Ok(path)
+    };
+    texts.iter().filter(|text| !text.is_empty()).map(read).collect()
 }
 
 fn key_variable() -> Option<String> {

@@ -10,6 +10,7 @@ use std::str::FromStr;
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::unknown::{self, UnknownKeys};
 use crate::error::{Error, Result, excerpt};
 use crate::event::frame::Frame;
 use crate::event::{Event, limits, source, time};
@@ -22,7 +23,7 @@ pub struct Fault<'a> {
     pub near: Option<&'a str>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Field {
     Topic,
     Type,
@@ -38,17 +39,17 @@ enum Field {
 }
 
 const FIELDS: [(&str, Field); 11] = [
-    ("topic", Field::Topic),
-    ("type", Field::Type),
-    ("key", Field::Key),
-    ("namespace", Field::Namespace),
-    ("filterkeys", Field::FilterKeys),
-    ("payload", Field::Payload),
-    ("index", Field::Index),
-    ("source", Field::Source),
-    ("epoch", Field::Epoch),
-    ("time", Field::Time),
-    ("dedupekey", Field::DedupeKey),
+    ("Topic", Field::Topic),
+    ("Type", Field::Type),
+    ("Key", Field::Key),
+    ("Namespace", Field::Namespace),
+    ("FilterKeys", Field::FilterKeys),
+    ("Payload", Field::Payload),
+    ("Index", Field::Index),
+    ("Source", Field::Source),
+    ("Epoch", Field::Epoch),
+    ("Time", Field::Time),
+    ("DedupeKey", Field::DedupeKey),
 ];
 const FRAME_ONLY: [Field; 4] = [Field::Source, Field::Epoch, Field::Time, Field::DedupeKey];
 
@@ -56,13 +57,13 @@ const EVENT_ONLY: [Field; 6] =
     [Field::Topic, Field::Type, Field::Key, Field::Namespace, Field::FilterKeys, Field::Payload];
 
 /// Keys that the server adds to frames. An export holds them; an append cannot set them.
-const ADDED: [&str; 6] = ["position", "recordedat", "system", "actor", "prevhash", "hash"];
+const ADDED: [&str; 7] = ["position", "recordedat", "system", "actor", "prevhash", "hash", "partial"];
 
-fn is_named(name: &str, lower_case: &str) -> bool {
+fn is_named(name: &str, known: &str) -> bool {
     name.bytes()
         .filter(|byte| !matches!(byte, b'_' | b'-'))
         .map(|byte| byte.to_ascii_lowercase())
-        .eq(lower_case.bytes())
+        .eq(known.bytes().map(|byte| byte.to_ascii_lowercase()))
 }
 
 /// Counts what one request may hold only so much of.
@@ -90,15 +91,35 @@ impl Tally {
 pub struct Object<'a> {
     values: [Option<&'a RawValue>; FIELDS.len()],
     events: Option<Vec<Object<'a>>>,
-    /// The first member that is not known.
-    unknown: Option<(String, &'a RawValue)>,
+    /// The first few members that are not known.
+    unknown: Vec<(Cow<'a, str>, &'a RawValue)>,
     /// The first of the keys that the server adds.
     added: Option<&'static str>,
+    is_partial: bool,
+    /// Whether `Topic` is spelt as Nomad spells it, and the first field that is not.
+    has_nomads_topic: bool,
+    respelt: Option<Field>,
 }
 
 impl<'a> Object<'a> {
     /// Returns `None` for a heartbeat.
-    pub fn into_frame(self) -> Result<Option<Frame>, Fault<'a>> {
+    pub fn into_frame(mut self, left_out: &mut UnknownKeys) -> Result<Option<Frame>, Fault<'a>> {
+        if !self.unknown.is_empty() {
+            self.leave_out_unknown(left_out);
+        }
+        if self.is_partial {
+            left_out.note(
+                "Partial",
+                "frames that are marked Partial lack some of their events, and are stored without the mark",
+            );
+        }
+        if let Some(field) = self.respelt.filter(|_| self.has_nomads_topic && left_out.allowed_in_events) {
+            let advice = "if a log shipper has added it, remove it, and import into a new source";
+            left_out.note(
+                &format!("{field:?}"),
+                &format!("a key in another spelling is taken as the event's {field:?}: {advice}"),
+            );
+        }
         let events = match &self.events {
             None if self.is_heartbeat() => return Ok(None),
             None => vec![self.event()?],
@@ -117,10 +138,37 @@ impl<'a> Object<'a> {
         }))
     }
 
+    /// Drops the unknown members where that is allowed. Any that stay are refused.
+    fn leave_out_unknown(&mut self, left_out: &mut UnknownKeys) {
+        let names = || self.unknown.iter().map(|(name, _)| name);
+        // Without a payload, or with a misspelt field, the event's own content would be lost.
+        let is_whole_event = || self.has(Field::Payload) && names().all(|name| self.meant_by(name).is_none());
+        // A shipper adds its keys to heartbeats too.
+        let is_heartbeat = || self.values.iter().all(Option::is_none) && names().all(|name| left_out.has(name));
+        if self.events.is_some() || left_out.allowed_in_events && (is_whole_event() || is_heartbeat()) {
+            for (name, _) in self.unknown.iter().filter(|(_, value)| value.get() != "null") {
+                left_out.add(name, self.meant_by(name));
+            }
+            self.unknown.clear();
+        }
+    }
+
+    fn has(&self, field: Field) -> bool {
+        self.values[field as usize].is_some()
+    }
+
+    /// The missing field that an unknown name is close to.
+    fn meant_by(&self, name: &str) -> Option<&'static str> {
+        let fits = |field: &Field| self.events.is_none() || !EVENT_ONLY.contains(field);
+        let missing = FIELDS.iter().filter(|(_, field)| !self.has(*field) && fits(field)).map(|(known, _)| *known);
+        let events = Some("Events").filter(|_| self.events.is_none() && !self.has(Field::Topic));
+        missing.chain(events).find(|known| unknown::is_close(name, known))
+    }
+
     /// `{}`, or a heartbeat or the last line of a stream with `progress=true`.
     fn is_heartbeat(&self) -> bool {
         let is_empty = self.values.iter().all(Option::is_none);
-        is_empty && self.unknown.as_ref().is_none_or(|(name, _)| name == "End" && self.added == Some("position"))
+        is_empty && self.unknown.first().is_none_or(|(name, _)| name == "End" && self.added == Some("position"))
     }
 
     fn inner_events(&self, objects: &[Self]) -> Result<Vec<Event>, Fault<'a>> {
@@ -155,9 +203,14 @@ impl<'a> Object<'a> {
         let text = |field| self.read(field, |raw| name(Json::new(raw))).map(Option::unwrap_or_default);
         let topic = text(Field::Topic)?;
         if topic.is_empty() {
-            return Err(self.fault(Error::invalid("Topic: is required")));
+            let hint = self.unknown.iter().find_map(|(name, _)| {
+                let meant = self.meant_by(name).filter(|meant| ["Topic", "Events"].contains(meant))?;
+                Some(format!(": is {} meant to be {meant}?", excerpt(name)))
+            });
+            return Err(self.fault(Error::invalid(format!("Topic: is required{}", hint.unwrap_or_default()))));
         }
-        if let Some((unknown, raw)) = &self.unknown {
+        let misspelt = self.unknown.iter().find(|(name, _)| self.meant_by(name).is_some());
+        if let Some((unknown, raw)) = misspelt.or(self.unknown.first()) {
             return Err(Fault { error: not_a_field(unknown), near: Some(raw.get()) });
         }
         Ok(Event {
@@ -188,7 +241,7 @@ impl<'a> Object<'a> {
     }
 
     fn first_value(&self) -> Option<&'a RawValue> {
-        self.values.iter().flatten().next().copied().or(self.unknown.as_ref().map(|(_, raw)| *raw))
+        self.values.iter().flatten().next().copied().or(self.unknown.first().map(|(_, raw)| *raw))
     }
 
     fn fault(&self, error: Error) -> Fault<'a> {
@@ -264,16 +317,22 @@ impl<'de> Visitor<'de> for Object<'de> {
         struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
         while let Some(Name(name)) = map.next_key()? {
-            let repeated = if let Some((_, field)) = FIELDS.iter().find(|(known, _)| is_named(&name, known)) {
+            let repeated = if let Some((known, field)) = FIELDS.iter().find(|(known, _)| is_named(&name, known)) {
+                match name == *known {
+                    true => self.has_nomads_topic |= *field == Field::Topic,
+                    false => _ = self.respelt.get_or_insert(*field),
+                }
                 self.values[*field as usize].replace(map.next_value()?).is_some()
             } else if is_named(&name, "events") {
                 let events = map.next_value::<Option<Events<'de>>>()?.unwrap_or_default();
                 self.events.replace(events.0).is_some()
             } else {
-                let value = map.next_value()?;
+                let value: &RawValue = map.next_value()?;
+                self.is_partial |= name == "Partial" && value.get() == "true";
                 match ADDED.into_iter().find(|added| is_named(&name, added)) {
                     Some(added) => _ = self.added.get_or_insert(added),
-                    None => _ = self.unknown.get_or_insert_with(|| (name.into_owned(), value)),
+                    None if self.unknown.len() < unknown::MAX_KEYS => self.unknown.push((name, value)),
+                    None => {}
                 }
                 continue;
             };
@@ -303,7 +362,10 @@ impl<'de> Visitor<'de> for Events<'de> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut events: A) -> Result<Self, A::Error> {
-        while let Some(event) = events.next_element()? {
+        while let Some(mut event) = events.next_element::<Object<'de>>()? {
+            // One is enough to refuse it.
+            event.unknown.truncate(1);
+            event.unknown.shrink_to_fit();
             self.0.push(event);
             if self.0.len() > limits::REQUEST_EVENTS {
                 return IgnoredAny.visit_seq(events).map(|_| self);

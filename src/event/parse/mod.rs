@@ -2,16 +2,18 @@
 //! between. The server gives the [`Parser`] a body in pieces, and `import` a file.
 
 mod fields;
+mod unknown;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use self::fields::{Fault, Object, Tally};
+use self::unknown::UnknownKeys;
 use super::frame::Frame;
 use crate::error::{Error, Result, excerpt};
 use crate::json::payload::Payload;
 
-/// Fields that an object, a list or a line of a watch has, and no frame.
+/// Fields that an object, a list, or a line of a watch or of eventrouter has, and no frame.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct KubernetesFields {
@@ -19,13 +21,20 @@ struct KubernetesFields {
     metadata: Option<IgnoredAny>,
     items: Option<IgnoredAny>,
     object: Option<IgnoredAny>,
-    /// An event in lower case, in which such a field is a mistake.
+    verb: Option<IgnoredAny>,
+    event: Option<IgnoredAny>,
+    /// With one of these three it is an event or a frame, to which such a field was added.
     topic: Option<IgnoredAny>,
+    #[serde(rename = "Topic")]
+    capital_topic: Option<IgnoredAny>,
+    #[serde(rename = "Events")]
+    events: Option<IgnoredAny>,
 }
 
 impl KubernetesFields {
     fn are_present(&self) -> bool {
-        self.topic.is_none() && self.api_version.or(self.metadata).or(self.items).or(self.object).is_some()
+        let any = self.api_version.or(self.metadata).or(self.items).or(self.object).or(self.verb.and(self.event));
+        any.is_some() && self.topic.or(self.capital_topic).or(self.events).is_none()
     }
 }
 
@@ -66,6 +75,11 @@ impl BodyParser {
             return Err(error.at_line(line));
         }
     }
+
+    /// See [`Parser::take_warnings`].
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.parser.take_warnings()
+    }
 }
 
 /// The error for [`Parsed::Text`].
@@ -92,10 +106,11 @@ pub enum Parsed {
     Text,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Parser {
     newlines: u64,
     place: Place,
+    unknown: UnknownKeys,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -108,6 +123,18 @@ enum Place {
 }
 
 impl Parser {
+    /// A parser for files. It leaves out the keys that log shippers add to events, which an append must not have.
+    pub fn for_import() -> Self {
+        let mut parser = Self::default();
+        parser.unknown.allowed_in_events = true;
+        parser
+    }
+
+    /// Says which keys were left out since the last call. Each key is named once.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.unknown.take_warnings()
+    }
+
     /// The line on which the remaining input starts.
     pub fn line(&self) -> u64 {
         self.newlines + 1
@@ -149,8 +176,9 @@ impl Parser {
     fn object(&mut self, input: &mut &[u8]) -> Result<Option<Parsed>> {
         let (start, line) = (*input, self.line());
         // Nomad's names have capitals, so its frames are read only once.
-        if matches!(start[1..].trim_ascii_start(), [b'"', b'a'..=b'z', ..]) {
-            let Some(fields) = self.clone().take::<KubernetesFields>(&mut { start })? else {
+        if matches!(start[1..].trim_ascii_start(), [b'"', b'a'..=b'z' | b'@' | b'_', ..]) {
+            let mut ahead = Self { newlines: self.newlines, ..Self::default() };
+            let Some(fields) = ahead.take::<KubernetesFields>(&mut { start })? else {
                 return Ok(Some(Parsed::Incomplete));
             };
             if fields.are_present() {
@@ -158,10 +186,11 @@ impl Parser {
             }
         }
         let Some(object) = self.take::<Object<'_>>(input)? else { return Ok(Some(Parsed::Incomplete)) };
-        let frame = object.into_frame().map_err(|Fault { error, near }| {
+        let frame = object.into_frame(&mut self.unknown).map_err(|Fault { error, near }| {
             let offset = near.map_or(0, |text| text.as_ptr().addr() - start.as_ptr().addr());
             error.at_line(line + newlines(&start[..offset]))
         })?;
+        self.unknown.end_object(line);
         Ok(frame.map(|frame| Parsed::Frame(Frame { line: Some(line), ..frame })))
     }
 

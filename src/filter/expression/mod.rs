@@ -96,6 +96,26 @@ impl Expression {
         Self::parse(text, Some(fields))
     }
 
+    /// The topics that it asks for by name, as in `Topic == "Job"`.
+    pub fn topics(&self) -> Vec<&str> {
+        let mut topics = Vec::new();
+        let mut open = vec![&*self.root];
+        while let Some(node) = open.pop() {
+            match node {
+                Node::Or(nodes) | Node::And(nodes) => open.extend(nodes),
+                Node::Test {
+                    selector: Selector { root: Root::Topic, .. },
+                    test: Test::Equals(topic),
+                    negated: false,
+                } => {
+                    topics.extend(limits::check_name(&topic.text).is_ok().then_some(topic.text.as_str()));
+                }
+                _ => {}
+            }
+        }
+        topics
+    }
+
     fn parse(text: &str, payload_fields: Option<&[&str]>) -> Result<Self> {
         if text.len() > limits::EXPRESSION_BYTES {
             return Err(Error::invalid(format!(

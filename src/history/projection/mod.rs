@@ -7,12 +7,14 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use super::family::{Families, Family};
+use crate::api::state::stored_family;
 use crate::error::Result;
 use crate::event::batch::Batch;
 use crate::event::names::topics;
 use crate::event::notices::{self, Gap};
 use crate::event::{source, time};
 use crate::log::prune::{KEPT_EVENTS, SOURCE_KINDS};
+use crate::log::read::event_of;
 use crate::views::{LateIndex, Logged, Projection, Pruning, Statement, Table};
 
 pub const NAME: &str = "history";
@@ -30,7 +32,7 @@ const INDEX: LateIndex = LateIndex {
 
 pub struct Versions(pub Families);
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct VersionRow<'a> {
     position: u64,
     ord: usize,
@@ -44,7 +46,8 @@ struct VersionRow<'a> {
     deleted: bool,
     /// Whether it is a deletion that an event of another object implies.
     inferred: bool,
-    family: &'static str,
+    /// With the object's group.
+    family: String,
 }
 
 #[derive(Serialize)]
@@ -61,19 +64,25 @@ struct GapRow<'a> {
     reason: String,
 }
 
-/// Whether the event is a version of some object.
-///
+/// Whether the event is a version of the object that its own key names.
+pub fn is_version(at: &Logged<'_>) -> bool {
+    !at.event.key.is_empty() && !is_imitation(at)
+}
+
 /// Anyone may append to `local`, where the server also keeps its own state, so there the server's topics count only
 /// in its own batches. In another source, such events without the System flag come from an export.
-pub fn is_version(Logged { batch, event, .. }: &Logged<'_>) -> bool {
+fn is_imitation(Logged { batch, event, .. }: &Logged<'_>) -> bool {
     let is_notice = [notices::SOURCE, notices::RECONCILE, notices::RESOURCE, topics::OPERATOR].contains(&&*event.topic);
-    let is_imitation = is_notice && !batch.system && batch.source == source::LOCAL;
-    !event.key.is_empty() && !is_imitation
+    is_notice && !batch.system && batch.source == source::LOCAL
 }
 
 impl Projection for Versions {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn version(&self) -> u32 {
+        2
     }
 
     fn tables(&self) -> &'static [Table] {
@@ -83,11 +92,14 @@ impl Projection for Versions {
     fn apply(&self, events: &[Logged<'_>]) -> Result<Vec<Statement>> {
         let (mut versions, mut implied, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
         let mut statements = Vec::new();
-        for at in events.iter().copied().filter(is_version) {
+        for at in events.iter().copied().filter(|at| !is_imitation(at)) {
             let family = self.0.of(at.event);
             let version = VersionRow::of(at, family);
+            if version.key.is_empty() {
+                continue;
+            }
             if let Some((topic, key)) = family.implied_deletion(at.event) {
-                implied.push(VersionRow { topic, key, deleted: true, inferred: true, ..version });
+                implied.push(VersionRow { topic, key, deleted: true, inferred: true, ..version.clone() });
             }
             versions.push(version);
             if at.event.topic == notices::SOURCE && Gap::TYPES.contains(&&*at.event.kind) {
@@ -100,7 +112,9 @@ impl Projection for Versions {
         if let Some(last) = events.last().filter(|_| !implied.is_empty()) {
             // A large batch comes in parts, and an event in a later part still overrules a deletion.
             let rest = last.batch.events[last.ord + 1..].iter();
-            let later: HashSet<_> = rest.map(|it| (self.0.of(it).topic(it), &*it.namespace, &*it.key)).collect();
+            let rest = rest.map(|event| (self.0.of(event), event));
+            let later: HashSet<_> =
+                rest.map(|(family, it)| (family.topic(it), family.namespace(it), family.key(it))).collect();
             implied
                 .retain(|it| it.position < last.batch.position || !later.contains(&(it.topic, it.namespace, it.key)));
         }
@@ -110,6 +124,22 @@ impl Projection for Versions {
             Statement::insert("gaps", gaps)?,
         ]);
         Ok(statements)
+    }
+
+    /// Version 1 stored no groups.
+    fn amend(&self) -> Vec<String> {
+        let statement = |family: &dyn Family| {
+            Some(format!(
+                "UPDATE annals.projected_versions v SET family = v.family || '/' || found.name FROM (
+                     SELECT v.position, v.ord, {group} AS name FROM annals.projected_versions v JOIN {event}
+                     WHERE v.family = '{name}' OFFSET 0
+                 ) found WHERE (v.position, v.ord) = (found.position, found.ord) AND found.name <> ''",
+                group = family.group_sql()?,
+                event = event_of("v", "e"),
+                name = family.name(),
+            ))
+        };
+        self.0.iter().filter_map(statement).collect()
     }
 
     fn late_index(&self) -> Option<LateIndex> {
@@ -150,11 +180,11 @@ impl<'a> VersionRow<'a> {
             time,
             source: &batch.source,
             topic: family.topic(event),
-            namespace: &event.namespace,
-            key: &event.key,
+            namespace: family.namespace(event),
+            key: family.key(event),
             deleted: family.is_deletion(event),
             inferred: false,
-            family: family.name(),
+            family: stored_family(family.name(), &family.group(event)),
         }
     }
 }

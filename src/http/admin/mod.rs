@@ -4,6 +4,7 @@
 mod acl;
 mod operator;
 mod parameters;
+mod routes;
 mod snapshot;
 
 use std::sync::Arc;
@@ -11,25 +12,21 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
-use axum::handler::Handler;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodFilter, MethodRouter};
 use futures_util::future::join;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout_at};
-use utoipa::openapi::path::{OperationBuilder, Parameter, ParameterBuilder, ParameterIn};
-use utoipa::openapi::request_body::RequestBodyBuilder;
-use utoipa::openapi::{Content, HttpMethod, Paths, Ref, Required};
-use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 
 use self::parameters::Blocking;
+use self::routes::Routes;
 use super::body::Received;
 use super::error::Failure;
 use super::{App, stream};
 use crate::api::go;
+use crate::api::warning::Warning;
 use crate::error::{Error, Result};
 use crate::event::limits::{self, MIB};
 
@@ -40,95 +37,21 @@ const BLOCKING_PAUSE: Duration = Duration::from_millis(25);
 type Answer = Result<Response, Failure>;
 
 pub fn routes() -> OpenApiRouter<Arc<App>> {
-    snapshot::routes(operator::routes(acl::routes(Routes::default()))).router
+    snapshot::routes(operator::routes(acl::routes(Routes::default()))).into_router()
 }
 
-/// Registers each route with its entry in the OpenAPI document.
-#[derive(Default)]
-struct Routes {
-    router: OpenApiRouter<Arc<App>>,
-    /// The query parameters of the route that is added next.
-    parameters: Vec<Parameter>,
-}
-
-impl Routes {
-    /// Lists these parameters for the next route.
-    fn taking<P: IntoParams>(mut self) -> Self {
-        self.parameters.extend(P::into_params(|| None));
-        self
-    }
-
-    fn get<T: 'static>(self, path: &str, summary: &str, handler: impl Handler<T, Arc<App>>) -> Self {
-        self.add(path, vec![HttpMethod::Get], describe(path, summary), axum::routing::get(handler), Vec::new())
-    }
-
-    fn delete<T: 'static>(self, path: &str, summary: &str, handler: impl Handler<T, Arc<App>>) -> Self {
-        self.add(path, vec![HttpMethod::Delete], describe(path, summary), axum::routing::delete(handler), Vec::new())
-    }
-
-    /// Nomad takes PUT and POST alike. The body is a `B`.
-    fn put<B: ToSchema, T: 'static>(self, path: &str, summary: &str, handler: impl Handler<T, Arc<App>>) -> Self {
-        let mut schemas = vec![(B::name().into_owned(), B::schema())];
-        B::schemas(&mut schemas);
-        let body =
-            RequestBodyBuilder::new().content("application/json", Content::new(Some(Ref::from_schema_name(B::name()))));
-        let handler = axum::routing::on(MethodFilter::PUT.or(MethodFilter::POST), handler);
-        self.add(
-            path,
-            vec![HttpMethod::Put, HttpMethod::Post],
-            describe(path, summary).request_body(Some(body.build())),
-            handler,
-            schemas,
-        )
-    }
-
-    fn add(
-        self,
-        path: &str,
-        methods: Vec<HttpMethod>,
-        operation: OperationBuilder,
-        handler: MethodRouter<Arc<App>>,
-        schemas: Schemas,
-    ) -> Self {
-        let mut paths = Paths::new();
-        paths.add_path_operation(
-            path,
-            methods,
-            self.parameters.into_iter().fold(operation, OperationBuilder::parameter),
-        );
-        Self { router: self.router.routes((schemas, paths, handler)), parameters: Vec::new() }
-    }
-}
-
-type Schemas = Vec<(String, utoipa::openapi::RefOr<utoipa::openapi::Schema>)>;
-
-fn describe(path: &str, summary: &str) -> OperationBuilder {
-    let names = path.split('/').filter_map(|step| step.strip_prefix('{')?.strip_suffix('}'));
-    let parameter = |name| {
-        let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path).required(Required::True);
-        parameter.schema(Some(<String as utoipa::PartialSchema>::schema()))
-    };
-    let operation = OperationBuilder::new().summary(Some(summary)).tag(if path.starts_with("/v1/acl") {
-        "ACL"
-    } else {
-        "Operator"
-    });
-    let operation = operation.response("200", utoipa::openapi::Response::new("As Nomad answers"));
-    names.map(parameter).fold(
-        operation.response("default", utoipa::openapi::Response::new("The cause, as plain text")),
-        OperationBuilder::parameter,
-    )
-}
+/// A body, and the warnings of the fields that were dropped from it.
+type Parsed<T> = (T, Vec<Warning>);
 
 /// Returns `None` for an empty body.
-async fn read_body<T: DeserializeOwned>(app: &App, headers: &HeaderMap, body: Body) -> Result<Option<T>> {
+async fn read_body<T: DeserializeOwned>(app: &App, headers: &HeaderMap, body: Body) -> Result<Option<Parsed<T>>> {
     let bytes = Received::read_at_most(BODY_BYTES, headers, body, &app.budget).await?.decode()?.bytes;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
     let parsed = (!json.is_empty()).then(|| go::from_json(json)).transpose();
     parsed.map_err(|error| Error::invalid(format!("the body is not the JSON that this route takes: {error}")))
 }
 
-async fn require_body<T: DeserializeOwned>(app: &App, headers: &HeaderMap, body: Body) -> Result<T> {
+async fn require_body<T: DeserializeOwned>(app: &App, headers: &HeaderMap, body: Body) -> Result<Parsed<T>> {
     read_body(app, headers, body).await?.ok_or_else(|| Error::invalid("Request body is empty"))
 }
 

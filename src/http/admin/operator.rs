@@ -7,16 +7,18 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use serde::Serialize;
 
 use super::parameters::{Deferred, NomadParams, Peer, ReadConfig, WriteConfig};
 use super::{Answer, Routes, blocking, json, require_body, was_read, was_written};
 use crate::acl::Caller;
 use crate::acl::rights::{READ, WRITE};
-use crate::api::operator::{Autopilot, Scheduler, Versioned};
+use crate::api::operator::{
+    Autopilot, Health, RaftConfiguration, RaftServer, Scheduler, SchedulerRead, SchedulerWritten, Versioned,
+};
 use crate::error::{Error, Result};
 use crate::http::App;
 use crate::http::error::Failure;
+use crate::http::warned::Warned;
 use crate::operator::config::{self, Config};
 use crate::operator::members;
 
@@ -25,30 +27,37 @@ type Shared = State<Arc<App>>;
 pub fn routes(routes: Routes) -> Routes {
     routes
         .taking::<ReadConfig>()
+        .giving::<SchedulerRead>()
         .get(
             "/v1/operator/scheduler/configuration",
             "Read annals's scheduler configuration, now or at_index",
             get_scheduler,
         )
         .taking::<WriteConfig>()
+        .giving::<SchedulerWritten>()
         .put::<Scheduler, _>(
             "/v1/operator/scheduler/configuration",
             "Replace it, with cas only if that is its ModifyIndex",
             put_scheduler,
         )
         .taking::<ReadConfig>()
+        .giving::<Versioned<Autopilot>>()
         .get(
             "/v1/operator/autopilot/configuration",
             "Read annals's autopilot configuration, now or at_index",
             get_autopilot,
         )
         .taking::<WriteConfig>()
+        .answering::<bool>("200", "Whether it was replaced")
         .put::<Autopilot, _>(
             "/v1/operator/autopilot/configuration",
             "Replace it, with cas only if that is its ModifyIndex",
             put_autopilot,
         )
+        .giving::<Health>()
+        .answering::<Health>("429", "A server is unhealthy")
         .get("/v1/operator/autopilot/health", "How the annals servers are; 429 if one is unhealthy", health)
+        .giving::<RaftConfiguration>()
         .get("/v1/operator/raft/configuration", "List the annals servers", list_peers)
         .taking::<Peer>()
         .delete("/v1/operator/raft/peer", "Take an annals server off the list, by id or address", remove_peer)
@@ -80,12 +89,13 @@ async fn write<C: Config>(
     parameters: Deferred<WriteConfig>,
     headers: &HeaderMap,
     body: Body,
-) -> Result<(u64, bool), Failure> {
+) -> Result<(u64, bool, Warned), Failure> {
     caller.rights.require_operator(WRITE)?;
     let config = require_body::<C>(app, headers, body).await;
-    let config = config.map_err(|error| error.about(format_args!("Error parsing {} config", C::KEY)))?;
+    let (config, warnings) = config.map_err(|error| error.about(format_args!("Error parsing {} config", C::KEY)))?;
     caller.current_rights().await?.require_operator(WRITE)?;
-    Ok(config::write(&app.log, &caller.actor, config, parameters?.0.cas).await?)
+    let (index, updated) = config::write(&app.log, &caller.actor, config, parameters?.0.cas).await?;
+    Ok((index, updated, Warned(warnings)))
 }
 
 async fn get_scheduler(
@@ -93,18 +103,12 @@ async fn get_scheduler(
     Extension(caller): Extension<Caller>,
     parameters: Deferred<ReadConfig>,
 ) -> Answer {
-    #[derive(Serialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Read {
-        index: u64,
-        known_leader: bool,
-        last_contact: u64,
-        next_token: &'static str,
-        scheduler_config: Versioned<Scheduler>,
-    }
     let scheduler_config = read(&app, &caller, parameters).await?;
     let index = scheduler_config.modify_index;
-    was_read(index, json(Read { index, known_leader: true, last_contact: 0, next_token: "", scheduler_config }))
+    was_read(
+        index,
+        json(SchedulerRead { index, known_leader: true, last_contact: 0, next_token: String::new(), scheduler_config }),
+    )
 }
 
 async fn put_scheduler(
@@ -114,14 +118,8 @@ async fn put_scheduler(
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    #[derive(Serialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Written {
-        index: u64,
-        updated: bool,
-    }
-    let (index, updated) = write::<Scheduler>(&app, &caller, parameters, &headers, body).await?;
-    was_written(index, json(Written { index, updated }))
+    let (index, updated, warned) = write::<Scheduler>(&app, &caller, parameters, &headers, body).await?;
+    was_written(index, (warned, json(SchedulerWritten { index, updated })))
 }
 
 async fn get_autopilot(
@@ -140,8 +138,8 @@ async fn put_autopilot(
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    let (index, updated) = write::<Autopilot>(&app, &caller, parameters, &headers, body).await?;
-    was_written(index, json(updated))
+    let (index, updated, warned) = write::<Autopilot>(&app, &caller, parameters, &headers, body).await?;
+    was_written(index, (warned, json(updated)))
 }
 
 async fn health(State(app): Shared, Extension(caller): Extension<Caller>) -> Answer {
@@ -151,35 +149,17 @@ async fn health(State(app): Shared, Extension(caller): Extension<Caller>) -> Ans
 }
 
 async fn list_peers(State(app): Shared, Extension(caller): Extension<Caller>) -> Answer {
-    #[derive(Serialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Peers<'a> {
-        index: u64,
-        servers: Vec<Peer<'a>>,
-    }
-    #[derive(Serialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Peer<'a> {
-        #[serde(rename = "ID")]
-        id: &'a str,
-        node: &'a str,
-        address: &'a str,
-        leader: bool,
-        voter: bool,
-        /// Nomad's clients expect one.
-        raft_protocol: &'static str,
-    }
     caller.rights.require_management()?;
     let health = members::health(&app.log).await?;
-    let servers = health.servers.iter().map(|it| Peer {
-        id: &it.id,
-        node: &it.name,
-        address: &it.address,
+    let servers = health.servers.into_iter().map(|it| RaftServer {
+        id: it.id,
+        node: it.name,
+        address: it.address,
         leader: it.leader,
         voter: it.voter,
         raft_protocol: "3",
     });
-    Ok(json(Peers { index: 0, servers: servers.collect() }))
+    Ok(json(RaftConfiguration { index: 0, servers: servers.collect() }))
 }
 
 async fn remove_peer(

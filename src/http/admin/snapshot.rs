@@ -8,16 +8,15 @@ use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::IntoResponse;
-use axum::routing::MethodFilter;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::ReaderStream;
-use utoipa::openapi::HttpMethod;
 
-use super::{Answer, Routes, describe, json};
+use super::{Answer, Routes, json};
 use crate::acl::Caller;
+use crate::api::snapshot::Restored;
 use crate::archive::snapshot::{self, Overwrite};
 use crate::archive::{self, scratch_error};
 use crate::error::{Error, ErrorKind, Result};
@@ -28,15 +27,11 @@ const PATH: &str = "/v1/operator/snapshot";
 const UPLOAD_BYTES: u64 = 1 << 40;
 
 pub fn routes(routes: Routes) -> Routes {
-    let handler = axum::routing::on(MethodFilter::PUT.or(MethodFilter::POST), restore);
-    let operation = describe(PATH, "Restore the snapshot that is the body");
-    routes.get(PATH, "Take a snapshot of the log and all state, with a Digest header", save).add(
-        PATH,
-        vec![HttpMethod::Put, HttpMethod::Post],
-        operation,
-        handler,
-        Vec::new(),
-    )
+    routes
+        .giving_a_snapshot()
+        .get(PATH, "Take a snapshot of the log and all state, with a Digest header", save)
+        .answering::<Restored>("200", "What was restored")
+        .put_a_snapshot(PATH, "Restore the snapshot that is the body", restore)
 }
 
 fn scratch(app: &App, caller: &Caller) -> Result<(File, OwnedSemaphorePermit)> {

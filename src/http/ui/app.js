@@ -6,6 +6,7 @@ import * as session from "./session.js";
 import { sql } from "./sql.js";
 import { status } from "./status.js";
 import { timeline } from "./timeline.js";
+import * as zone from "./zone.js";
 
 /** @type {Map<string, View>} */
 const VIEWS = new Map(Object.entries({ timeline, object: objects, sql, status }));
@@ -13,6 +14,7 @@ const VIEWS = new Map(Object.entries({ timeline, object: objects, sql, status })
 const main = find("main", HTMLElement);
 const keys = find("#keys", HTMLDialogElement);
 const tabs = [...document.querySelectorAll("nav")].flatMap((nav) => [...nav.querySelectorAll("a")]);
+const zoneSwitch = find("#zone", HTMLElement);
 let current = new AbortController();
 
 function show() {
@@ -29,6 +31,7 @@ function show() {
     // A look at another view should not cost the filters.
     if (name !== "object") tab.hash = `${name}?${parameters}`.replace(/\?$/, "");
   }
+  fill(zoneSwitch, `Times are ${zone.isLocal() ? "in " : ""}${zone.name()}`);
   main.className = `view-${name}`;
   fill(main, VIEWS.get(name)?.(new URLSearchParams(parameters), current.signal));
   scrollTo(0, 0);
@@ -79,6 +82,11 @@ find("#theme", HTMLElement).addEventListener("click", () => {
   const other = system === "dark" ? "light" : "dark";
   root.style.colorScheme = root.style.colorScheme === other ? "" : other;
   localStorage.setItem("theme", root.style.colorScheme);
+});
+
+zoneSwitch.addEventListener("click", () => {
+  zone.toggle();
+  show();
 });
 
 find("#show-keys", HTMLElement).addEventListener("click", () => keys.showModal());

@@ -28,7 +28,7 @@ export function chart({ Columns, Rows }) {
     const points = Rows.map((row) => ({ row, value: Number(text(row[Number(select.value)])) })).filter((it) =>
       isFinite(it.value)
     );
-    // Postgres writes a time without a zone as it is, and the page's times are UTC.
+    // Postgres writes a time without a zone as it is, and such a time is in UTC.
     const zone = Columns[0].Type === "timestamp" ? "Z" : "";
     const timed = points.map(({ row, value }) => ({ at: Date.parse(text(row[0]) + zone) / 1000, value })).filter((it) =>
       isFinite(it.at)

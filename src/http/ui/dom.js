@@ -1,5 +1,10 @@
 // Builds elements. A string always becomes text, never markup.
 
+import { qualify } from "./zone.js";
+
+/** The fields of forms that take a time. */
+const TIME_FIELDS = ["since", "until", "at"];
+
 /**
  * An attribute whose value is a function listens to the event of that name.
  * @template {Element} E
@@ -78,7 +83,10 @@ export function filters(view, ...children) {
   const form = h("form", { class: "filters", role: "search" }, children);
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    const fields = [...new FormData(form)].map(([name, value]) => [name, String(value).trim()]);
+    const fields = [...new FormData(form)].map(([name, value]) => {
+      const text = String(value).trim();
+      return [name, TIME_FIELDS.includes(name) ? qualify(text) : text];
+    });
     location.hash = link(view, Object.fromEntries(fields));
   });
   return form;
@@ -108,10 +116,21 @@ export function badge(text, tone = "plain") {
   return h("span", { class: `badge ${tone}` }, text);
 }
 
-/** What stands where there is nothing. Words in `backticks` are code. @param {string} title @param {string} advice */
+/** Words in `backticks` are code. @param {string} sentence */
+function prose(sentence) {
+  return sentence.split("`").map((part, at) => at % 2 ? h("code", {}, part) : part);
+}
+
+/** What stands where there is nothing. @param {string} title @param {string} advice */
 export function empty(title, advice = "") {
-  const parts = advice.split("`").map((part, at) => at % 2 ? h("code", {}, part) : part);
-  return h("p", { class: "empty" }, h("strong", {}, title), " ", parts);
+  return h("p", { class: "empty" }, h("strong", {}, title), " ", prose(advice));
+}
+
+/** What the answers do not know, each once. @param {Warning[]} all */
+export function warnings(all) {
+  const messages = [...new Set(all.map((warning) => warning.Message))];
+  return messages.length > 0 &&
+    h("ul", { class: "warnings", "aria-label": "Warnings" }, messages.map((message) => h("li", {}, prose(message))));
 }
 
 /** @param {string} title @param {Child[]} children */

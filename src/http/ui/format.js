@@ -1,6 +1,7 @@
 // Values, as people read them.
 
 import { h } from "./dom.js";
+import { distinction, isLocal, offset, reading } from "./zone.js";
 
 /** Of JSON. More would stall the browser. */
 const MAX_CHARACTERS = 200_000;
@@ -30,15 +31,28 @@ export function duration(seconds) {
   return `${number(Math.round(seconds / length))} ${unit}`;
 }
 
+/** @param {number} count */
+export function bytes(count) {
+  const power = Math.min(Math.floor(Math.log10(Math.max(count, 1)) / 3), 4);
+  return `${(count / 1000 ** power).toFixed(power && 1)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
 /** As the server takes it. @param {number} seconds since 1970 */
 export function iso(seconds) {
   return new Date(seconds * 1000).toISOString().replace(/\.\d+/, "");
 }
 
-/** To the second, or to as many characters. @param {string} text @param {number} length */
+/** To the second, or to as many characters. @param {number} seconds since 1970 @param {number} length */
+export function moment(seconds, length = 19) {
+  return reading(seconds).slice(0, length) + distinction(seconds);
+}
+
+/** Like `moment`, with the other zone's time in its title. @param {string} text @param {number} length */
 export function time(text, length = 19) {
-  const title = `${new Date(text).toLocaleString()} here`;
-  return h("time", { datetime: text, title }, text.slice(0, length).replace("T", " "));
+  const date = new Date(text);
+  if (isNaN(date.getTime())) return h("time", {}, text);
+  const title = isLocal() ? text : `${date.toLocaleString()} here`;
+  return h("time", { datetime: text, title }, moment(date.getTime() / 1000, length));
 }
 
 /** The marks on an axis of time, for this many pixels. @param {number} first @param {number} last @param {number} width */
@@ -47,9 +61,10 @@ export function ticks(first, last, width) {
   const steps = [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 10800, 21600, 43200];
   const step = steps.find((step) => step >= least) ?? Math.ceil(least / 86400) * 86400;
   const marks = [];
-  for (let at = Math.ceil(first / step) * step; at <= last; at += step) {
-    const [day, clock] = iso(at).split(/[TZ]/);
-    marks.push({ at, label: at % 86400 === 0 ? day : clock.slice(0, step < 60 ? 8 : 5) });
+  for (let shown = Math.ceil((first + offset(first)) / step) * step; shown <= last + offset(last); shown += step) {
+    const at = shown - offset(shown - offset(shown));
+    const [day, clock] = reading(at).split(" ");
+    marks.push({ at, label: clock.startsWith("00:00:00") ? day : clock.slice(0, step < 60 ? 8 : 5) });
   }
   return marks;
 }

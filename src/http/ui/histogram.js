@@ -1,14 +1,16 @@
 // The matches by time and topic. A long log is drawn piece by piece, and then what is new is added.
 
 import { get, repeat } from "./api.js";
-import { fill, h, svg, update } from "./dom.js";
-import { colour, count, duration, iso, number, ticks } from "./format.js";
+import { fill, h, svg, update, warnings } from "./dom.js";
+import { colour, count, duration, iso, moment, number, ticks } from "./format.js";
 
 const HEIGHT = 110, AXIS = 18;
 const MAX_BUCKETS = 240, MAX_NAMED = 12;
 const REFRESH_MS = 1000;
 /** Less is a click, which takes one bucket. */
 const DRAG_PIXELS = 4;
+/** The forms of a time that the browser reads as the server does. */
+const EXACT_TIME = /^\d{4}-\d\d-\d\d(T[\d:.]+(Z|[+-]\d\d:\d\d))?$/;
 
 export class Histogram {
   #bars = svg("g");
@@ -17,12 +19,14 @@ export class Histogram {
   #caption = h("span", { class: "caption" }, "Counting…");
   #hint = h("span", { class: "dim" });
   #legend = h("div", { class: "legend" });
+  #warnings = h("div");
   element = h(
     "figure",
     { class: "histogram" },
     h("figcaption", {}, this.#caption, this.#hint),
     this.#plot,
     this.#legend,
+    this.#warnings,
   );
   #total = 0;
   /** By the bucket's start, and then by topic. @type {Map<number, Map<string, number>>} */
@@ -83,7 +87,8 @@ export class Histogram {
   }
 
   /** @param {Counted} answer */
-  #add({ Step, Counts, Gaps, Next, Head, More, Floor }) {
+  #add({ Step, Counts, Gaps, Next, Head, More, Floor, Warnings }) {
+    update(this.#warnings, warnings(Warnings));
     const earlier = [...this.#buckets].flatMap(([Time, topics]) =>
       [...topics].map(([Topic, Count]) => ({ Time, Topic, Count }))
     );
@@ -105,7 +110,7 @@ export class Histogram {
   #draw() {
     const starts = [...this.#buckets.keys()];
     const [since, until] = [this.#query.since, this.#query.until].map((text) =>
-      /^\d{4}-/.test(`${text}`) ? Date.parse(`${text}`) / 1000 : NaN
+      EXACT_TIME.test(`${text}`) ? Date.parse(`${text}`) / 1000 : NaN
     );
     this.#plot.classList.toggle("blank", starts.length === 0);
     if (starts.length === 0) return fill(this.#bars);
@@ -199,7 +204,7 @@ export class Histogram {
     const [since, until] = range || [0, 0], bucket = until - since === this.#step && this.#buckets.get(since);
     this.#brush.x.baseVal.value = range ? this.#x(since) : 0;
     this.#brush.width.baseVal.value = range ? this.#x(until) - this.#x(since) : 0;
-    const words = `${iso(since)} to ${iso(until)}`.replaceAll("T", " ").replaceAll("Z", "");
+    const words = `${moment(since)} to ${moment(until)}`;
     fill(this.#hint, range ? words : "Drag to choose a time", bucket && `: ${count(sum(bucket), "event")}`);
   }
 }

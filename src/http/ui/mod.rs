@@ -33,7 +33,8 @@ const FILES: &[(&str, &str)] = &files![
     "sql.js",
     "status.js",
     "style.css",
-    "timeline.js"
+    "timeline.js",
+    "zone.js"
 ];
 
 /// The page

@@ -1,13 +1,16 @@
 // The objects of a topic, and one object's status, versions and related events.
 
 import { exactly, get, later } from "./api.js";
-import { badge, card, empty, field, filters, h, link, table } from "./dom.js";
+import { badge, card, empty, field, filters, h, link, table, warnings } from "./dom.js";
 import { count, json, shorten, text, time } from "./format.js";
 import { Rows } from "./rows.js";
 
 const TOPICS = ["Job", "Allocation", "Deployment", "Node", "Pod", "ConfigMap", "ActionSet"];
 /** They move with every change, and say nothing of it. */
-const BOOKKEEPING = /(^|\.)(\w*ModifyIndex|ModifyTime|SubmitTime|resourceVersion)$/;
+const BOOKKEEPING = new RegExp(
+  "(^|\\.)(\\w*(Create|Modify|Snapshot|AllocUpdate|Heartbeat)Index|(Modify|Submit|Update|renew)Time|StatusUpdatedAt|" +
+    "RequireProgressBy|resourceVersion|observedGeneration|last(Heartbeat|Probe|Transition|Update)Time)$",
+);
 const VALUE_CHARACTERS = 600, MAX_CHANGES = 500;
 /** Of versions, until more are asked for. */
 const AT_ONCE = 1000;
@@ -37,11 +40,14 @@ export function objects(parameters, signal) {
   return [
     form,
     later(signal, async () => {
-      /** @type {{ Objects: Found[], Next: string | null }} */
-      const { Objects, Next } = await get("state", { ...selector, at, next }, signal, exactly);
-      if (key && Objects.length <= 1) return await one(selector, Objects[0], at, signal);
+      /** @type {{ Objects: Found[], Next: string | null, Warnings: Warning[] }} */
+      const { Objects, Next, Warnings } = await get("state", { ...selector, at, next }, signal, exactly);
+      if (key && Objects.length <= 1) return await one(selector, Objects[0], Warnings, at, signal);
+      // A list shows no values.
+      const doubts = warnings(Warnings.filter(({ Code }) => Code !== "redacted"));
       if (Objects.length === 0 && !Next) {
-        return empty(`There is no ${topic}.`, "Topics are spelt as in events. Give the name of one that is gone.");
+        const verdict = doubts ? `No ${topic} is known.` : `There is no ${topic}.`;
+        return [doubts, empty(verdict, "To see one that is gone, give its name.")];
       }
       const rows = Objects.map(({ Version, Object }) => {
         const name = h("a", { href: link("object", { ...selectorOf(Version), at }) }, Version.Key);
@@ -49,14 +55,14 @@ export function objects(parameters, signal) {
       });
       const more = Next &&
         h("p", { class: "end" }, h("a", { href: link("object", { ...selector, at, next: Next }) }, "Next page"));
-      return card(topic, table(["Name", "Status", "Source", "Namespace", "Last change", "By"], rows), more);
+      return [doubts, card(topic, table(["Name", "Status", "Source", "Namespace", "Last change", "By"], rows), more)];
     }),
   ];
 }
 
 /** @param {Version} version */
-function selectorOf({ Topic, Key, Source, Namespace, Family }) {
-  return { topic: Topic, key: Key, source: Source, namespace: Namespace, family: Family };
+function selectorOf({ Topic, Group, Key, Source, Namespace, Family }) {
+  return { topic: Group ? `${Topic}.${Group}` : Topic, key: Key, source: Source, namespace: Namespace, family: Family };
 }
 
 /** @param {Json} value @param {string} name */
@@ -84,18 +90,19 @@ function state(object) {
   return word && toned(word);
 }
 
-/** @param {Fields} selector @param {Found | undefined} found @param {string | undefined} at @param {AbortSignal} signal */
-async function one(selector, found, at, signal) {
-  const { steps, next } = await history(found ? selectorOf(found.Version) : selector, null, signal);
-  const version = found?.Version ?? steps.at(-1)?.Version;
-  if (!version) return empty("There is no such object.");
+/** @param {Fields} selector @param {Found | undefined} found @param {Warning[]} doubts
+ * @param {string | undefined} at @param {AbortSignal} signal */
+async function one(selector, found, doubts, at, signal) {
+  const loaded = await history(found ? selectorOf(found.Version) : selector, null, signal);
+  const version = found?.Version ?? loaded.Steps.at(-1)?.Version;
+  if (!version) return [warnings(doubts), empty("No such object is known.")];
   const own = selectorOf(version), { Topic, Key, Source, Namespace } = version;
   /** @type {Description | false} */
   const description = version.Family !== "plain" && !at && await get("describe", own, signal);
   const status = !found
-    ? badge(at ? "did not exist then" : "gone")
+    ? badge(!at ? "gone" : doubts.length > 0 ? "not known then" : "did not exist then")
     : description
-    ? toned(description.Status.Status)
+    ? [toned(description.Status.Status), " ", description.Status.Kubectl?.Status]
     : state(found.Object);
   const message = description ? description.Status.Message : found && member(found.Object, "StatusDescription");
 
@@ -125,10 +132,11 @@ async function one(selector, found, at, signal) {
       " · ",
       toTimeline,
     ),
+    warnings([...doubts, ...loaded.Warnings]),
     h(
       "div",
       { class: "columns" },
-      card("Versions", whole, versions(own, { steps, next }, signal)),
+      card("Versions", whole, versions(own, loaded, signal)),
       h(
         "div",
         {},
@@ -141,26 +149,39 @@ async function one(selector, found, at, signal) {
 
 /** Oldest first. @param {Fields} selector @param {string | null} next @param {AbortSignal} signal */
 async function history(selector, next, signal) {
-  /** @type {Step[]} */
-  const steps = [];
+  /** @type {Versions} */
+  const all = { Steps: [], Gaps: [], Warnings: [], Next: next };
   do {
-    /** @type {{ Steps: Step[], Next: string | null }} */
-    const page = await get("history", { ...selector, next }, signal, exactly);
-    steps.push(...page.Steps);
-    next = page.Next;
-  } while (next && steps.length < AT_ONCE);
-  return { steps, next };
+    /** @type {Versions} */
+    const page = await get("history", { ...selector, next: all.Next }, signal, exactly);
+    all.Steps.push(...page.Steps);
+    all.Gaps.push(...page.Gaps);
+    all.Warnings.push(...page.Warnings);
+    all.Next = page.Next;
+  } while (all.Next && all.Steps.length < AT_ONCE);
+  return all;
 }
 
-/** Newest first.
- * @param {Fields} selector @param {{ steps: Step[], next: string | null }} loaded @param {AbortSignal} signal
+/** Newest first, with the gaps among them.
+ * @param {Fields} selector @param {Versions} loaded @param {AbortSignal} signal
  * @returns {Child} */
-function versions(selector, { steps, next }, signal) {
+function versions(selector, { Steps, Gaps, Next }, signal) {
   /** @type {() => void} */
   const more = () =>
-    newer.replaceWith(later(signal, async () => versions(selector, await history(selector, next, signal), signal)));
+    newer.replaceWith(later(signal, async () => versions(selector, await history(selector, Next, signal), signal)));
   const newer = h("p", { class: "end" }, h("button", { click: more }, "There are newer versions"));
-  return [next && newer, steps.toReversed().map(step)];
+  const rows = [
+    ...Gaps.map((it) => ({ position: it.Position, row: gap(it) })),
+    ...Steps.map((it) => ({ position: it.Version.Position, row: step(it) })),
+  ];
+  return [Next && newer, rows.sort((a, b) => a.position - b.position).reverse().map(({ row }) => row)];
+}
+
+/** @param {Gap} gap */
+function gap({ Since, Until, Reason }) {
+  const words = h("span", { class: "words warning" }, "changes may be missing until ", time(Until));
+  const summary = h("summary", {}, time(Since), h("strong", { class: "warning" }, "Gap"), words);
+  return h("details", { class: "step" }, summary, h("p", { class: "dim" }, Reason));
 }
 
 /** @param {Step} step */

@@ -173,7 +173,8 @@ export class Rows {
   /** @param {Entry} batch @param {Told} event @param {number} at */
   #row(batch, event, at) {
     const { Subject, Text, Tone } = event.Words;
-    const object = { topic: event.ObjectTopic, key: event.Key, source: batch.Source, namespace: event.Namespace };
+    const topic = event.ObjectGroup ? `${event.ObjectTopic}.${event.ObjectGroup}` : event.ObjectTopic;
+    const object = { topic, key: event.Key, source: batch.Source, namespace: event.Namespace };
     const href = event.Key && Tone !== "gap" ? link("object", { ...object, family: event.Family }) : undefined;
     const summary = h(
       "summary",

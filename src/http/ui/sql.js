@@ -2,7 +2,7 @@
 
 import { exactly, failure, later, request } from "./api.js";
 import { chart, isNumber } from "./chart.js";
-import { empty, fill, h, link, table } from "./dom.js";
+import { empty, fill, h, link, table, warnings } from "./dom.js";
 import { count, shorten, text } from "./format.js";
 
 /** In the table. The CSV has up to the server's limit. */
@@ -54,15 +54,13 @@ export function sql(parameters, signal) {
     const start = performance.now();
     ask({ Limit: SHOWN_ROWS, Format: "json" }, (_, body) => {
       const answer = /** @type {Table} */ (/** @type {unknown} */ (exactly(body)));
-      const behind = answer.Behind > 0 && `. The views are ${count(answer.Behind, "batch")} behind the log`;
       fill(
         note,
         answer.Truncated && "The first ",
         count(answer.Rows.length, "row"),
         ` in ${Math.round(performance.now() - start)} ms`,
-        behind,
       );
-      fill(result, show(answer));
+      fill(result, warnings(answer.Warnings), show(answer));
     });
   };
   const save = () => {
@@ -70,6 +68,8 @@ export function sql(parameters, signal) {
       const href = URL.createObjectURL(new Blob([body], { type: "text/csv" }));
       h("a", { href, download: "annals.csv" }).click();
       URL.revokeObjectURL(href);
+      result.querySelector(".warnings")?.remove();
+      result.prepend(warnings(JSON.parse(response.headers.get("Annals-Warnings") ?? "[]")) || "");
       fill(
         note,
         response.headers.get("Annals-Truncated") === "true" ? "Saved, but a limit has cut it short." : "Saved.",
@@ -100,7 +100,7 @@ export function sql(parameters, signal) {
 
 /** @param {Table} answer */
 function show(answer) {
-  if (answer.Rows.length === 0) return empty("No rows.", "Before you trust that, look at `SELECT * FROM gaps`.");
+  if (answer.Rows.length === 0) return empty("No rows.");
   /** @param {Json} value */
   const cell = (value) => value === null ? h("span", { class: "dim" }, "null") : shorten(text(value), CELL_CHARACTERS);
   const headings = answer.Columns.map((column) => column.Name + (isNumber(column) ? "#" : " "));

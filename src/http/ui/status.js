@@ -2,7 +2,7 @@
 
 import { get, repeat, request } from "./api.js";
 import { badge, card, empty, h, link, table, update } from "./dom.js";
-import { count, duration, number, time } from "./format.js";
+import { bytes, count, duration, number, time } from "./format.js";
 import { Rows } from "./rows.js";
 
 const REFRESH_MS = 2000;
@@ -32,19 +32,35 @@ export function status(_, signal) {
 /** @param {AbortSignal} signal */
 async function log(signal) {
   /** @type {Status} */
-  const { Healthy, Head, Oldest, Floor, Version } = await get("status", {}, signal);
+  const { Healthy, Head, Oldest, Floor, Version, Degraded, Failing, Disk } = await get("status", {}, signal);
   const facts = {
     Appends: Healthy ? h("span", { class: "good" }, "Accepted") : h("span", { class: "bad" }, "Failing"),
     "Newest position": number(Head),
     "Oldest kept": number(Math.min(Oldest, Head)),
     "In the archive": count(Math.max(Floor + 1 - Oldest, 0), "batch"),
+    "On disk": Disk ? bytes(Disk.Bytes) : "Not known",
+    "Growth a day": Disk ? growth(Disk) : "Not known",
     Version,
   };
-  return h(
-    "dl",
-    { class: "tiles" },
-    Object.entries(facts).map(([name, value]) => h("div", { class: "card" }, h("dt", {}, name), h("dd", {}, value))),
-  );
+  const troubles = [
+    h("li", {}, h("strong", {}, "Degraded: "), Degraded.join(", ")),
+    Failing.map((chore) => chore.Error && h("li", {}, `${chore.Name}: ${chore.Error}`)),
+  ];
+  const tiles = Object.entries(facts).map(([name, value]) => {
+    return h("div", { class: "card" }, h("dt", {}, name), h("dd", {}, value));
+  });
+  return [Degraded.length > 0 && h("ul", { class: "warnings" }, troubles), h("dl", { class: "tiles" }, tiles)];
+}
+
+/** @param {NonNullable<Status["Disk"]>} disk */
+function growth({ Growth, MeasuredAt }) {
+  if (!Growth) return "Not known yet";
+  const span = duration((Date.parse(MeasuredAt) - Date.parse(Growth.Since)) / 1000);
+  return [
+    Growth.BytesPerDay < 0 && "−",
+    bytes(Math.abs(Growth.BytesPerDay)),
+    h("small", { class: "dim" }, ` over ${span}`),
+  ];
 }
 
 /** @param {AbortSignal} signal */
@@ -52,8 +68,8 @@ async function sources(signal) {
   /** @type {Source[]} */
   const all = await get("sources", {}, signal);
   return table(
-    ["Name", "Kind", "State", "Last event", "Index#", "Gaps#", "Notes"],
-    all.map((it) => [
+    ["Name", "Kind", "State", "Last event", "Index#", "Gaps#", "Records", "Notes"],
+    all.filter((it) => !it.Retired).map((it) => [
       h("a", { href: link("timeline", { source: it.Name }) }, it.Name),
       it.Kind,
       it.State &&
@@ -65,6 +81,7 @@ async function sources(signal) {
       `${it.Index}`,
       it.Gaps &&
       h("a", { class: "warning", href: link("timeline", { source: it.Name, topic: "Source" }) }, number(it.Gaps)),
+      it.Kinds.join(", "),
       [...it.Warnings, it.State !== "following" && it.LastError].filter(Boolean).join("; "),
     ]),
   );

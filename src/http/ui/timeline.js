@@ -64,7 +64,10 @@ export function timeline(parameters, signal) {
 
   const sources = h("datalist", { id: "sources" });
   get("sources", {}, signal).then((/** @type {unknown} */ all) => {
-    fill(sources, /** @type {Source[]} */ (all).map(({ Name }) => h("option", { value: Name })));
+    fill(
+      sources,
+      /** @type {Source[]} */ (all).filter((it) => !it.Retired).map(({ Name }) => h("option", { value: Name })),
+    );
   }, () => {});
   const form = filters(
     "timeline",
@@ -73,7 +76,7 @@ export function timeline(parameters, signal) {
     field("Types", "type", parameters, { placeholder: "All" }),
     field("Source", "source", parameters, { placeholder: "All", list: "sources" }),
     field("Namespace", "namespace", parameters, { placeholder: "All" }),
-    field("Since", "since", parameters, { placeholder: "2h, or a date" }),
+    field("Since", "since", parameters, { placeholder: "2h, 13:04, a date" }),
     field("Until", "until", parameters, { placeholder: "Now" }),
     field("Expression", "filter", parameters, { placeholder: 'Payload.Allocation.ClientStatus == "failed"' }),
     h("button", { class: "primary" }, "Filter"),

@@ -9,6 +9,11 @@ type Tone = "plain" | "good" | "warning" | "bad" | "gap";
 /** Gives its content at once, and goes on filling it until the signal ends that. */
 type View = (parameters: URLSearchParams, signal: AbortSignal) => Child;
 
+interface Warning {
+  Code: string;
+  Message: string;
+}
+
 interface Page<T> {
   Batches: T[];
   Next: number;
@@ -28,6 +33,7 @@ interface Named {
 }
 interface Told extends Named {
   ObjectTopic: string;
+  ObjectGroup?: string;
   Family: string;
   Words: { Subject: string; Text: string; Tone: Tone };
 }
@@ -48,6 +54,7 @@ interface Count {
 }
 interface Gap {
   Source: string;
+  Position: number;
   Since: string;
   Until: string;
   Reason: string;
@@ -60,9 +67,11 @@ interface Counted {
   Head: number;
   More: boolean;
   Floor: number;
+  Warnings: Warning[];
 }
 
 interface Version extends Named {
+  Group?: string;
   Source: string;
   Family: string;
   Position: number;
@@ -82,8 +91,14 @@ interface Change {
 interface Step extends Found {
   Changes: Change[];
 }
+interface Versions {
+  Steps: Step[];
+  Gaps: Gap[];
+  Warnings: Warning[];
+  Next: string | null;
+}
 interface Description {
-  Status: { Status: string; Message: string };
+  Status: { Status: string; Message: string; Kubectl?: Record<string, string> };
   Events: { Type: string; Reason: string; Message: string; Count: number; LastTime: string }[];
 }
 
@@ -91,7 +106,7 @@ interface Table {
   Columns: { Name: string; Type: string }[];
   Rows: Json[][];
   Truncated: boolean;
-  Behind: number;
+  Warnings: Warning[];
 }
 
 interface Source {
@@ -104,6 +119,8 @@ interface Source {
   LagSeconds: number | null;
   LastError: string | null;
   Warnings: string[];
+  Kinds: string[];
+  Retired: boolean;
 }
 interface Status {
   Version: string;
@@ -112,6 +129,9 @@ interface Status {
   Oldest: number;
   Floor: number;
   Sources: Source[];
+  Degraded: string[];
+  Failing: { Name: string; Error: string | null }[];
+  Disk: { Bytes: number; Growth: { BytesPerDay: number; Since: string } | null; MeasuredAt: string } | null;
 }
 interface Member {
   Name: string;

@@ -4,16 +4,18 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use axum::http::{Request, Response, StatusCode};
 use chrono::{DateTime, Utc};
-use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
-use kube::client::AuthError;
+use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, TryStreamExt};
 use kube::core::Status;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Cluster;
-use crate::error::{Error, ErrorKind, Result, root_cause};
+use super::login::{self, lost};
+use crate::client::transport::retry_after;
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::{MIB, REQUEST_BYTES};
 use crate::event::text::shorten;
 use crate::event::time;
@@ -26,6 +28,9 @@ const WATCH_SLACK: Duration = Duration::from_secs(15);
 /// etcd takes objects of 1.5 MiB, which are larger as JSON.
 const LINE_BYTES: usize = 32 * MIB;
 const MESSAGE_CHARACTERS: usize = 300;
+const REFUSAL_BYTES: u64 = 64 * 1024;
+/// A list cannot be continued after a longer pause.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
 
 /// The kind of the error for a version or a `continue` token that the cluster no longer has.
 pub const EXPIRED: ErrorKind = ErrorKind::Pruned { oldest: 0 };
@@ -36,6 +41,18 @@ pub struct Api<'a> {
     cluster: &'a Cluster,
     /// Made again after a failure that a new login may mend.
     client: Mutex<Option<kube::Client>>,
+}
+
+/// An error, and how long the server wants the next attempt to wait.
+pub struct Failure {
+    pub error: Error,
+    pub retry_after: Option<Duration>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, retry_after: None }
+    }
 }
 
 pub struct Watch {
@@ -50,21 +67,21 @@ impl<'a> Api<'a> {
         Self { cluster, client: Mutex::default() }
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T, Failure> {
         let read = async {
             let (body, mut bytes) = (self.open(path, query).await?, Vec::new());
             body.take(REQUEST_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(|error| lost(&error))?;
-            Ok::<_, Error>(bytes)
+            Ok::<_, Failure>(bytes)
         };
         let bytes = timeout(ANSWER_TIMEOUT, read).await.map_err(|_| silent())??;
         if bytes.len() > REQUEST_BYTES {
-            return Err(Error::too_large(format!("the answer is past the limit of {} MiB", REQUEST_BYTES / MIB)));
+            return Err(Error::too_large(format!("the answer is past the limit of {} MiB", REQUEST_BYTES / MIB)).into());
         }
-        serde_json::from_slice(&bytes).map_err(|_| foreign())
+        serde_json::from_slice(&bytes).map_err(|_| foreign().into())
     }
 
     /// The changes after this version.
-    pub async fn watch(&self, path: &str, version: &str) -> Result<Watch> {
+    pub async fn watch(&self, path: &str, version: &str) -> Result<Watch, Failure> {
         // At random, so that the kinds do not all connect again at once.
         let seconds = self.cluster.watch_timeout.mul_f32(0.75 + fastrand::f32() / 4.0).as_secs().max(1);
         let (lasts, seconds) = (Duration::from_secs(seconds), seconds.to_string());
@@ -78,19 +95,42 @@ impl<'a> Api<'a> {
         Ok(Watch { body, deadline: Instant::now() + lasts + WATCH_SLACK, ends_at: time::now() + lasts })
     }
 
-    async fn open(&self, path: &str, query: &[(&str, &str)]) -> Result<Body> {
+    async fn open(&self, path: &str, query: &[(&str, &str)]) -> Result<Body, Failure> {
         let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        let request = axum::http::Request::get(format!("{path}?{query}")).header("accept", "application/json");
-        let request = request.body(Vec::new()).map_err(|_| foreign())?;
-        match self.client().await?.request_stream(request).await {
-            Ok(body) => Ok(Box::pin(body)),
-            Err(error) => {
-                if !matches!(&error, kube::Error::Api(status) if status.code != 401) {
-                    self.client.lock().await.take();
-                }
-                Err(explain(error))
-            }
+        let url = format!("{path}?{query}");
+        let mut response = self.send(&url).await?;
+        // The token may have been renewed since the files were read.
+        if response.status() == StatusCode::UNAUTHORIZED {
+            response = self.send(&url).await?;
         }
+        let (head, body) = response.into_parts();
+        let chunks = axum::body::Body::new(body).into_data_stream().map_err(|it| std::io::Error::other(lost(&it)));
+        let body: Body = Box::pin(chunks.into_async_read());
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let mut bytes = Vec::new();
+        _ = body.take(REFUSAL_BYTES).read_to_end(&mut bytes).await;
+        // A proxy answers in plain text, and so does the API server's flow control.
+        let mut status: Status = serde_json::from_slice(&bytes).unwrap_or_default();
+        if status.message.is_empty() {
+            String::from_utf8_lossy(&bytes).trim().clone_into(&mut status.message);
+        }
+        status.code = head.status.as_u16();
+        let mut failure = refusal(&status);
+        failure.retry_after = retry_after(&head.headers).or(failure.retry_after).map(|it| it.min(LONGEST_RETRY_AFTER));
+        Err(failure)
+    }
+
+    async fn send(&self, url: &str) -> Result<Response<kube::client::Body>> {
+        let request = Request::get(url).header("accept", "application/json").body(kube::client::Body::empty());
+        let request = request.map_err(|_| foreign())?;
+        let sent = self.client().await?.send(request).await.map_err(login::explain);
+        let is_logged_in = sent.as_ref().is_ok_and(|response| response.status() != StatusCode::UNAUTHORIZED);
+        if !is_logged_in {
+            self.client.lock().await.take();
+        }
+        sent
     }
 
     async fn client(&self) -> Result<kube::Client> {
@@ -98,10 +138,8 @@ impl<'a> Api<'a> {
         if let Some(client) = &*client {
             return Ok(client.clone());
         }
-        // A login may run a program.
-        let config = self.cluster.config().await?;
-        _ = crate::tls::provider().install_default();
-        let made = tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(explain)).await;
+        let config = self.cluster.config()?;
+        let made = tokio::task::spawn_blocking(|| login::client(config)).await;
         Ok(client.insert(made.map_err(|error| Error::internal(format!("logging in: {error}")))??).clone())
     }
 }
@@ -131,37 +169,19 @@ impl Watch {
 }
 
 /// What a `Status` means for the recorder, be it an answer or the last line of a watch.
-pub fn refusal(Status { code, message, .. }: &Status) -> Error {
+pub fn refusal(Status { code, message, details, .. }: &Status) -> Failure {
     let kind = match code {
         401 | 403 => ErrorKind::Forbidden,
         404 => ErrorKind::NotFound,
         410 => EXPIRED,
+        429 => ErrorKind::Busy,
         _ => ErrorKind::Unavailable,
     };
-    Error::new(kind, format!("{} ({code})", shorten(message, MESSAGE_CHARACTERS)))
-}
-
-fn explain(error: kube::Error) -> Error {
-    let login = match error {
-        kube::Error::Api(status) => return refusal(&status),
-        kube::Error::Auth(error) => error,
-        kube::Error::Service(error) => match error.downcast() {
-            Ok(error) => *error,
-            Err(other) => return lost(&*other),
-        },
-        other => return lost(&other),
-    };
-    // The errors' own texts would quote what the program printed.
-    let cause = match login {
-        AuthError::AuthExecRun { out, .. } => format!("the login's program has failed: {}", out.status),
-        AuthError::AuthExecParse(_) => "the login's program has printed no credential".to_owned(),
-        other => other.to_string(),
-    };
-    Error::new(ErrorKind::Forbidden, cause)
-}
-
-fn lost(error: &dyn std::error::Error) -> Error {
-    Error::unavailable(root_cause(error))
+    let seconds = details.as_ref().map(|details| details.retry_after_seconds).filter(|seconds| *seconds > 0);
+    Failure {
+        error: Error::new(kind, format!("{} ({code})", shorten(message, MESSAGE_CHARACTERS))),
+        retry_after: seconds.map(|seconds| Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER)),
+    }
 }
 
 fn silent() -> Error {

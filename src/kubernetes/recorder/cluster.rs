@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::Deserialize;
 
+use super::kubeconfig;
 use crate::api::resource::id::parse_name;
 use crate::error::{Error, Result, excerpt};
 use crate::event::{source, time};
@@ -49,7 +49,7 @@ impl Settings {
 pub struct Cluster {
     /// Of its source.
     pub name: String,
-    /// Each a kind or its plural, and then perhaps a dot and its group.
+    /// Each a kind, its plural or its short name, and then perhaps a dot and its group.
     pub(super) kinds: Vec<String>,
     /// For how long the cluster is taken to keep every Event.
     pub(super) event_lifetime: Duration,
@@ -63,12 +63,12 @@ pub struct Cluster {
 
 impl Cluster {
     /// `more` are kinds beside those of the settings.
-    pub async fn new(settings: Settings, more: &[String]) -> Result<Self> {
+    pub fn new(settings: Settings, more: &[String]) -> Result<Self> {
         let name = source::parse_name(&settings.name).map_err(|error| error.about("a Kubernetes cluster's name"))?;
-        Self::check(settings, more).await.map_err(|error| error.about(format_args!("Kubernetes cluster {name}")))
+        Self::check(settings, more).map_err(|error| error.about(format_args!("Kubernetes cluster {name}")))
     }
 
-    async fn check(mut settings: Settings, more: &[String]) -> Result<Self> {
+    fn check(mut settings: Settings, more: &[String]) -> Result<Self> {
         let mut kinds = settings.kinds.take().unwrap_or_else(|| DEFAULT_KINDS.map(str::to_owned).into());
         kinds.extend(more.iter().filter(|kind| !kind.is_empty()).cloned());
         kinds.sort();
@@ -94,37 +94,21 @@ impl Cluster {
             context: settings.context,
             name: settings.name,
         };
-        let url = cluster.config().await?.cluster_url;
+        let url = cluster.config()?.cluster_url;
         // Without any login that it holds.
         let host = url.authority().and_then(|it| it.as_str().rsplit('@').next()).unwrap_or_default();
         Ok(Self { address: format!("{}://{host}", url.scheme_str().unwrap_or("https")), ..cluster })
     }
 
     /// Reads the files again, so that a renewed login needs no restart.
-    pub(super) async fn config(&self) -> Result<kube::Config> {
+    pub(super) fn config(&self) -> Result<kube::Config> {
         let mut config = match &self.kubeconfig {
             None => kube::Config::incluster().map_err(|error| Error::invalid(format!("{IN_CLUSTER}: {error}")))?,
-            Some(path) => self.read(path).await.map_err(|error| unusable(&error).about(path.display()))?,
+            Some(path) => kubeconfig::read(path, self.context.as_deref())?,
         };
         // The recorder has its own pauses, and says why it is waiting.
         (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
         Ok(config)
-    }
-
-    async fn read(&self, path: &Path) -> Result<kube::Config, KubeconfigError> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await
-    }
-}
-
-fn unusable(error: &KubeconfigError) -> Error {
-    match error {
-        // The error's own text would quote the lines, which may hold a token.
-        KubeconfigError::Parse(error) => {
-            Error::invalid("is not a kubeconfig").at_line(error.location().map(|location| location.line()))
-        }
-        KubeconfigError::ReadConfig(cause, _) => Error::invalid(cause.to_string()),
-        other => Error::invalid(other.to_string()),
     }
 }
 

@@ -3,18 +3,23 @@
 //! Each kind has a [`watch`] of its own, which goes on from the kind's cursor. Every frame carries its
 //! object's uid and version as a dedupe key, so a cursor that lags after a crash costs only repeats that
 //! the writer drops. When the cluster no longer has the cursor's version, a [`relist`] finds what
-//! differs from the log.
+//! differs from the log. Versions that a watch gives late are its [`backlog`], and the log says so.
 //!
 //! ```text
 //! list at 40 ── watch 41 42 ── crash ── watch from 40: (41 42) 43 ── 410 ── list at 90: PossibleGap, differences
 //! ```
 
 mod api;
+mod backlog;
 mod cluster;
 mod discovery;
 mod health;
+mod kubeconfig;
+mod login;
 mod recording;
 mod relist;
+mod requests;
+mod resume;
 mod watch;
 
 use std::convert::Infallible;
@@ -27,7 +32,7 @@ use tokio::time::{sleep, timeout};
 
 use self::api::Api;
 pub use self::cluster::{Cluster, Settings};
-use self::health::Health;
+use self::health::{Health, Meanings};
 use self::recording::Recording;
 use crate::error::Result;
 use crate::event::source::SourceKind;
@@ -105,5 +110,12 @@ impl ActiveRecorder<'_> {
             sleep(SAVE_INTERVAL).await;
             _ = self.recording.save().await;
         }
+    }
+
+    /// Once it is known what each setting means, ends the recording of every other kind.
+    async fn end_dropped_kinds(&self) -> Result<()> {
+        let Some(Meanings { found, unfound }) = self.health.take_meanings() else { return Ok(()) };
+        self.recording.update(|state| state.end_others(&found, &unfound));
+        self.recording.save().await
     }
 }

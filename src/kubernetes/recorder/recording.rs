@@ -1,17 +1,19 @@
 //! One epoch of a cluster's recording: the way into it, and how far each kind has come.
 
-use std::collections::BTreeMap;
-
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
+use super::discovery::Collection;
+use super::resume::{Announcement, Completeness, Cursor, ResumeState};
+use crate::api::state::explicit_kind;
 use crate::error::Result;
 use crate::event::frame::Frame;
-use crate::event::notices::{self, Gap};
-use crate::event::time;
+use crate::event::notices::{self, Gap, Resumed};
+use crate::event::{Event, time};
+use crate::json::payload::Payload;
 use crate::kubernetes::ChangeKind;
 use crate::kubernetes::inventory::Inventory;
+use crate::kubernetes::kinds::topic_of;
 use crate::kubernetes::record::{self, Record, Type};
 use crate::kubernetes::views;
 use crate::leader::recorder::buffer::Buffer;
@@ -20,26 +22,6 @@ use crate::log::Log;
 use crate::log::lease::Term;
 use crate::secrets::Redactor;
 use crate::views::LaggingTables;
-
-/// What is kept beside the log. It is stored only after all that it accounts for, and may lag.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-struct ResumeState {
-    /// The uid of the namespace `kube-system`.
-    cluster: Option<String>,
-    kinds: BTreeMap<String, Cursor>,
-}
-
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Cursor {
-    /// Every change up to this version is recorded, or noted as missing.
-    pub version: String,
-    /// Whether a watch can go on from there. If not, it takes a list.
-    pub is_valid: bool,
-    /// When the recording was last known to be complete. Absent before the first list.
-    pub heard_at: Option<DateTime<Utc>>,
-}
 
 pub struct Recording<'a> {
     log: &'a Log,
@@ -66,7 +48,8 @@ impl<'a> Recording<'a> {
     ) -> Result<Self> {
         let resume = log.resume(source).await?;
         let saved: ResumeState = resume.resume_state();
-        let (resume_state, saved) = (watch::Sender::new(saved.clone()), Mutex::new(saved));
+        let recorded = log.recorded_kinds().await?.remove(source).unwrap_or_default();
+        let resume_state = watch::Sender::new(saved.clone().restore(recorded));
         Ok(Self {
             log,
             term,
@@ -77,8 +60,13 @@ impl<'a> Recording<'a> {
             status,
             redactor,
             resume_state,
-            saved,
+            saved: Mutex::new(saved),
         })
+    }
+
+    /// When the kind was last heard, if its recording has ended.
+    pub fn ended_at(&self, collection: &Collection) -> Option<DateTime<Utc>> {
+        self.resume_state.borrow().ended.get(&collection.topic()).copied()
     }
 
     pub fn cursor(&self, kind: &str) -> Cursor {
@@ -90,22 +78,40 @@ impl<'a> Recording<'a> {
         self.resume_state.send_modify(|resume_state| _ = resume_state.kinds.insert(kind.to_owned(), cursor));
     }
 
+    /// The recorded kind that a setting seems to mean, without asking the cluster.
+    pub fn topic_meant_by(&self, wanted: &str) -> Option<String> {
+        let state = self.resume_state.borrow();
+        state.kinds.keys().find(|name| state.may_mean(wanted, name)).map(|name| topic_of(name))
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut ResumeState)) {
+        self.resume_state.send_modify(change);
+    }
+
     /// Whether this is the cluster that the epoch is of. The first that is named is.
     pub fn is_of(&self, cluster: String) -> bool {
         self.resume_state.send_modify(|resume_state| _ = resume_state.cluster.get_or_insert_with(|| cluster.clone()));
         self.resume_state.borrow().cluster == Some(cluster)
     }
 
-    /// Stores the resume state, once all that has been added is in the log.
+    /// Stores the resume state, once all that has been added is in the log, and then writes its announcements.
     pub async fn save(&self) -> Result<()> {
         let mut saved = self.saved.lock().await;
-        let resume_state = self.resume_state.borrow().clone();
-        self.buffer.flush().await;
-        if resume_state != *saved {
-            self.log.set_resume_state(self.term, self.source, self.epoch, &resume_state).await?;
-            *saved = resume_state;
+        loop {
+            let resume_state = self.resume_state.borrow().clone();
+            self.buffer.flush().await;
+            if resume_state != *saved {
+                self.log.set_resume_state(self.term, self.source, self.epoch, &resume_state).await?;
+                *saved = resume_state;
+            }
+            if saved.announcements.is_empty() {
+                return Ok(());
+            }
+            for Announcement { r#type, topic, aliases, time } in &saved.announcements {
+                self.tell(Event::new(notices::RECORDING, r#type, topic).with_filter_keys(aliases), *time);
+            }
+            self.update(|state| state.announcements.retain(|it| !saved.announcements.contains(it)));
         }
-        Ok(())
     }
 
     /// What the log holds of the cluster, with all that has been added so far.
@@ -114,9 +120,10 @@ impl<'a> Recording<'a> {
         Inventory::read(&self.tables, self.source, self.epoch, of).await
     }
 
-    /// Adds a version that the cluster has told of. If the log has it already, the writer drops it.
-    pub async fn add(&self, record: Record, change: ChangeKind) {
-        self.push(record.into_frame(change, Some(self.epoch))).await;
+    /// Adds a version that the cluster has told of, and had by then. If the log has it already, the writer drops it.
+    pub async fn add(&self, record: Record, change: ChangeKind, by: DateTime<Utc>) {
+        let frame = record.into_frame(change, Some(self.epoch));
+        self.push(frame.map(|frame| Frame { time: frame.time.or(Some(by)), ..frame })).await;
     }
 
     /// Adds a deletion that only a list has shown, and so as annals's own word.
@@ -134,33 +141,71 @@ impl<'a> Recording<'a> {
     }
 
     /// Says that changes of a kind since then may be missing.
-    pub async fn record_gap(&self, kind: &str, since: DateTime<Utc>, reason: String) -> Result<()> {
+    pub async fn record_gap(&self, collection: &Collection, since: DateTime<Utc>, reason: String) -> Result<()> {
         let gap = Gap { from_index: self.last_index().await?, to_index: None, since: Some(since), reason };
-        self.note(self.epoch, notices::POSSIBLE_GAP, Some(kind), &time::format(since), &gap);
+        self.note(self.epoch, notices::POSSIBLE_GAP, &self.gap_keys(collection), &time::format(since), &gap);
+        self.update(|state| {
+            state.completeness.retain(|name, it| *name != collection.name() || *it != Completeness::Told)
+        });
         Ok(())
     }
 
     /// Says that an object of a kind cannot be recorded. `name` tells it from other such objects.
-    pub async fn lose(&self, kind: &str, name: &str, reason: String) -> Result<()> {
+    pub async fn lose(&self, collection: &Collection, name: &str, reason: String) -> Result<()> {
         let gap = Gap { from_index: self.last_index().await?, reason, ..Gap::default() };
-        self.note(self.epoch, notices::FRAME_LOST, Some(kind), name, &gap);
+        self.note(self.epoch, notices::FRAME_LOST, &self.gap_keys(collection), name, &gap);
+        self.update(|state| _ = state.completeness.insert(collection.name(), Completeness::Lacking));
         Ok(())
+    }
+
+    /// Says that the log has all of a kind's objects, unless it says so already.
+    pub fn tell_complete(&self, collection: &Collection) {
+        if !self.resume_state.borrow().completeness.contains_key(&collection.name()) {
+            let event = Event::new(notices::RECORDING, notices::RECORDING_COMPLETE, collection.topic());
+            self.tell(event.with_filter_keys(&collection.aliases), time::now());
+            self.update(|state| _ = state.completeness.insert(collection.name(), Completeness::Told));
+        }
+    }
+
+    /// Says that the next versions of a kind are dated `until`, and happened at any time since `since`.
+    pub fn tell_resumed(&self, collection: &Collection, since: DateTime<Utc>, until: DateTime<Utc>) -> Result<()> {
+        let event = Event::new(notices::RECORDING, notices::RECORDING_RESUMED, collection.topic());
+        self.tell(event.with_filter_keys(&collection.aliases).with_payload(Payload::new(&Resumed { since })?), until);
+        Ok(())
+    }
+
+    /// An event of the topic `Recording` is stored once under its type, key and time.
+    fn tell(&self, event: Event, time: DateTime<Utc>) {
+        let name = format!("{}:{}:{}", event.kind, event.key, time::format(time));
+        let dedupe_key = Some(record::key(Some(self.epoch), &name));
+        let frame = Frame::from(event).with_time(time);
+        self.buffer.push(vec![Frame { system: true, epoch: Some(self.epoch), dedupe_key, ..frame }]);
     }
 
     /// Ends the epoch, since the cluster is another now.
     pub async fn reset(self, reason: String) -> Result<()> {
+        self.save().await?;
         let since = self.resume_state.borrow().kinds.values().filter_map(|cursor| cursor.heard_at).max();
         let gap = Gap { from_index: self.last_index().await?, to_index: None, since, reason };
-        self.note(self.epoch + 1, notices::SOURCE_RESET, None, "", &gap);
+        self.note(self.epoch + 1, notices::SOURCE_RESET, &[], "", &gap);
         self.buffer.flush().await;
         Ok(())
     }
 
+    /// The kind that a gap concerns. If another group's kind of that name is recorded too, a second key tells which.
+    fn gap_keys(&self, collection: &Collection) -> Vec<String> {
+        let kind = &collection.of.kind;
+        let topic = collection.topic();
+        let is_namesake = |other: &String| *other != topic && other.split('.').next() == Some(kind.as_str());
+        let has_namesake = self.resume_state.borrow().recorded.iter().any(is_namesake);
+        [kind.clone()].into_iter().chain(has_namesake.then(|| explicit_kind(&topic))).collect()
+    }
+
     /// A notice is stored once under its type, kind and name, however often it is given.
-    fn note(&self, epoch: u32, r#type: &str, kind: Option<&str>, name: &str, gap: &Gap) {
+    fn note(&self, epoch: u32, r#type: &str, keys: &[String], name: &str, gap: &Gap) {
         self.status.gap(r#type, &gap.reason);
-        let dedupe_key = Some(record::key(Some(epoch), &format!("{type}:{}:{name}", kind.unwrap_or_default())));
-        let frame = Frame::from(gap.event(r#type, self.source).with_filter_keys(kind)).with_time(time::now());
+        let dedupe_key = Some(record::key(Some(epoch), &format!("{type}:{}:{name}", keys.join(":"))));
+        let frame = Frame::from(gap.event(r#type, self.source).with_filter_keys(keys)).with_time(time::now());
         self.buffer.push(vec![Frame { system: true, epoch: Some(epoch), dedupe_key, ..frame }]);
     }
 

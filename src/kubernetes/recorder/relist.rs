@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use super::ActiveRecorder;
 use super::discovery::Collection;
-use super::recording::Cursor;
+use super::requests::Requests;
+use super::resume::Cursor;
 use crate::error::{ErrorKind, Result};
 use crate::event::time;
 use crate::json::payload::Payload;
@@ -18,7 +19,7 @@ use crate::kubernetes::record::Record;
 const PAGE_OBJECTS: usize = 500;
 /// A watch that has just ended in good order can find its version gone, if its kind is quiet and has
 /// no bookmarks. Within this time, what shows no change is taken to have had none.
-const INSTANT: TimeDelta = TimeDelta::seconds(1);
+pub const INSTANT: TimeDelta = TimeDelta::seconds(1);
 
 #[derive(Deserialize)]
 pub struct Page {
@@ -50,10 +51,17 @@ struct Comparison<'a> {
 
 impl ActiveRecorder<'_> {
     /// Leaves the kind's cursor valid.
-    pub(super) async fn relist(&self, collection: &Collection) -> Result<()> {
+    pub(super) async fn relist(&self, requests: Requests<'_>, collection: &Collection) -> Result<()> {
         let (name, started, mut size) = (collection.name(), time::now(), PAGE_OBJECTS);
         let before = self.recording.cursor(&name);
-        let mut page = self.page(collection, "", &mut size).await?;
+        let mut page = read_page(requests, collection, "", &mut size).await?;
+        // The server may have made the first page wait.
+        let listed_at = time::now();
+        if let Some(since) = self.recording.ended_at(collection) {
+            let reason = format!("{} was not among the recorded kinds", collection.topic());
+            self.recording.record_gap(collection, since, reason).await?;
+        }
+        self.recording.update(|state| state.start(collection));
         // If this is cut short, no watch may go on from the old version, and the next list is not the first.
         self.recording
             .advance(&name, Cursor { is_valid: false, heard_at: before.heard_at.or(Some(started)), ..before.clone() });
@@ -71,7 +79,7 @@ impl ActiveRecorder<'_> {
         };
         // An object may come and go at any time, but an Event stays for a while.
         let lifetime = TimeDelta::from_std(self.cluster.event_lifetime).ok().filter(|_| collection.holds_events());
-        if before.heard_at.is_some_and(|heard_at| started - heard_at >= lifetime.unwrap_or(INSTANT)) {
+        if before.heard_at.is_some_and(|heard_at| listed_at - heard_at >= lifetime.unwrap_or(INSTANT)) {
             comparison.record_gap("some may have come and gone").await?;
         }
         loop {
@@ -79,7 +87,7 @@ impl ActiveRecorder<'_> {
             if page.metadata.r#continue.is_empty() {
                 break;
             }
-            page = self.page(collection, &page.metadata.r#continue, &mut size).await?;
+            page = read_page(requests, collection, &page.metadata.r#continue, &mut size).await?;
         }
         for uid in Vec::from_iter(comparison.unlisted.keys().cloned()) {
             comparison.vanish(&uid).await?;
@@ -87,14 +95,20 @@ impl ActiveRecorder<'_> {
         self.recording.advance(&name, Cursor { version: comparison.version, is_valid: true, heard_at: Some(started) });
         self.recording.save().await
     }
+}
 
-    /// Lowers `size` until the page is within the limit.
-    async fn page(&self, collection: &Collection, after: &str, size: &mut usize) -> Result<Page> {
-        loop {
-            match self.api.get(&collection.path, &[("limit", &size.to_string()), ("continue", after)]).await {
-                Err(error) if error.kind() == ErrorKind::TooLarge && *size > 1 => *size = size.div_ceil(4),
-                page => return page,
-            }
+/// Lowers `size` until the page is within the limit.
+async fn read_page(requests: Requests<'_>, collection: &Collection, after: &str, size: &mut usize) -> Result<Page> {
+    loop {
+        let limit = size.to_string();
+        let query = [("limit", limit.as_str()), ("continue", after)];
+        let page = match after {
+            "" => requests.get(&collection.path, &query).await,
+            _ => requests.get_later_page(&collection.path, &query).await,
+        };
+        match page {
+            Err(error) if error.kind() == ErrorKind::TooLarge && *size > 1 => *size = size.div_ceil(4),
+            page => return page,
         }
     }
 }
@@ -124,7 +138,8 @@ impl Comparison<'_> {
                 Some(_) => self.record_gap("some repeats show only in a count").await?,
                 None => self.record_gap("some have changed, perhaps more than once").await?,
             }
-            self.recorder.recording.add(record, known.map_or(ChangeKind::Added, |_| ChangeKind::Modified)).await;
+            let change = known.map_or(ChangeKind::Added, |_| ChangeKind::Modified);
+            self.recorder.recording.add(record, change, time::now()).await;
         }
         Ok(())
     }
@@ -141,8 +156,8 @@ impl Comparison<'_> {
 
     async fn record_gap(&mut self, finding: &str) -> Result<()> {
         let Some(since) = self.unheard_since.take() else { return Ok(()) };
-        let kind = &self.collection.of.kind;
+        let kind = self.collection.topic();
         let reason = format!("the cluster no longer had the changes of each {kind}, and {finding}");
-        self.recorder.recording.record_gap(kind, since, reason).await
+        self.recorder.recording.record_gap(self.collection, since, reason).await
     }
 }

@@ -1,5 +1,6 @@
 //! The projection `kubernetes`: the typed views of Kubernetes's objects, Events and restarts.
 
+mod kinds;
 mod rows;
 
 use self::rows::Rows;
@@ -11,9 +12,11 @@ use crate::views::{Logged, Projection, Pruning, Statement, Table};
 
 pub const NAME: &str = "kubernetes";
 
-const TABLES: [Table; 3] = [
+const TABLES: [Table; 5] = [
     Table::new("kubernetes_objects"),
+    Table { view: None, ..Table::new("kubernetes_columns") },
     Table::new("kubernetes_events"),
+    Table { view: None, ..Table::new("kubernetes_kinds") },
     Table { view: Some("pod_restarts"), ..Table::new("kubernetes_restarts") },
 ];
 
@@ -22,6 +25,10 @@ pub struct KubernetesViews(pub Families);
 impl Projection for KubernetesViews {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn version(&self) -> u32 {
+        2
     }
 
     fn tables(&self) -> &'static [Table] {
@@ -33,7 +40,9 @@ impl Projection for KubernetesViews {
         for at in events.iter().filter(|at| is_version(at) && self.0.of(at.event).name() == family::NAME) {
             rows.add(*at);
         }
-        rows.into_statements()
+        let mut statements = rows.into_statements()?;
+        statements.push(kinds::statement(events)?);
+        Ok(statements)
     }
 
     /// A name can pass from one object to another, so a row stays for as long as history has that very version.
@@ -45,6 +54,10 @@ impl Projection for KubernetesViews {
         };
         vec![
             delete("kubernetes_objects", "annals.projected_versions WHERE position = it.position AND ord = it.ord"),
+            delete(
+                "kubernetes_columns",
+                "annals.projected_kubernetes_objects WHERE (source, epoch, uid) = (it.source, it.epoch, it.uid)",
+            ),
             delete(
                 "kubernetes_events",
                 "annals.projected_versions WHERE topic = 'Event' AND key = it.name AND position = it.position",

@@ -50,6 +50,15 @@ struct ObjectRow<'a> {
 }
 
 #[derive(Serialize)]
+struct ColumnsRow<'a> {
+    source: &'a str,
+    epoch: u32,
+    uid: String,
+    position: u64,
+    cells: BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
 struct EventRow<'a> {
     #[serde(flatten)]
     head: Head<'a>,
@@ -85,6 +94,7 @@ struct RestartRow<'a> {
 #[derive(Default)]
 pub struct Rows<'a> {
     objects: BTreeMap<(&'a str, u32, String), ObjectRow<'a>>,
+    columns: BTreeMap<(&'a str, u32, String), ColumnsRow<'a>>,
     events: BTreeMap<(&'a str, u32, String), EventRow<'a>>,
     /// Each version of a Pod repeats them. The first counts.
     restarts: Vec<RestartRow<'a>>,
@@ -119,6 +129,11 @@ impl<'a> Rows<'a> {
         }
         let deleted_at = Kubernetes.is_deletion(event).then_some(batch.time);
         let status = deleted_at.map_or_else(|| ComputedStatus::of(&object, batch.time), ComputedStatus::deleted);
+        if !status.kubectl.is_empty() {
+            let (source, epoch, uid) = head.key();
+            let row = ColumnsRow { source, epoch, uid, position: head.position, cells: status.kubectl };
+            self.columns.insert(head.key(), row);
+        }
         let Object { api_version, kind, metadata, spec, .. } = object;
         let (owner_kind, owner_name) =
             metadata.owner_references.into_iter().next().map(|it| (it.kind, it.name)).unzip();
@@ -195,6 +210,7 @@ impl<'a> Rows<'a> {
     pub fn into_statements(self) -> Result<Vec<Statement>> {
         let mut statements = vec![
             Statement::new(include_str!("sql/objects.sql"), self.objects.values())?,
+            Statement::new(include_str!("sql/columns.sql"), self.columns.values())?,
             Statement::new(include_str!("sql/events.sql"), self.events.values())?,
             Statement::insert("kubernetes_restarts", self.restarts)?,
         ];

@@ -1,7 +1,8 @@
 //! Recording other systems, which only the leader does. A [`Recorder`] puts what it reads into a [`buffer`],
-//! and keeps a [`status`]. [`record`] does the rest, which is the same for every kind of system.
+//! and keeps a [`status`]. [`record_all`] does the rest, which is the same for every kind of system.
 
 pub mod buffer;
+mod roster;
 mod run;
 pub mod status;
 
@@ -12,7 +13,8 @@ use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use self::buffer::Buffer;
-pub use self::run::{FLUSH_TIMEOUT, record};
+pub use self::roster::{Recorders, record_all};
+pub use self::run::FLUSH_TIMEOUT;
 pub use self::status::Metrics;
 use self::status::RecorderStatus;
 use crate::error::Result;
@@ -54,6 +56,7 @@ pub trait Recorder: Display + Send + Sync {
 }
 
 /// What the leader gives a recorder, for one term.
+#[derive(Clone)]
 pub struct RecorderContext {
     pub log: Log,
     pub term: Term,

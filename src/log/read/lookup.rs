@@ -37,6 +37,16 @@ impl Log {
         timed(query.fetch_optional(&self.database.pool)).await
     }
 
+    /// Whether a source's recorder has said since its last gap that it has all objects of this topic.
+    pub(crate) async fn is_complete(&self, source: &str, topic: &str) -> Result<bool> {
+        let sql = "WITH notices AS MATERIALIZED (
+                       SELECT position, source, topic, type, key FROM annals.at_hand() WHERE topic IN ($3, $4) AND system)
+                   SELECT type FROM notices WHERE source = $1 AND (topic = $3 OR key = $2) ORDER BY position DESC LIMIT 1";
+        let query = sqlx::query_scalar(sql).bind(source).bind(topic).bind(notices::SOURCE).bind(notices::RECORDING);
+        let last: Option<String> = timed(query.fetch_optional(&self.database.pool)).await?;
+        Ok(last.as_deref() == Some(notices::RECORDING_COMPLETE))
+    }
+
     /// Returns the last System event with this key in a source's epoch that either has this topic, or tells
     /// that an object of this topic was observed.
     pub(crate) async fn last_notice(&self, source: &str, epoch: u32, topic: &str, key: &str) -> Result<Option<Event>> {

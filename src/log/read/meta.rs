@@ -151,6 +151,8 @@ impl Log {
             sources,
             failing,
             set_aside: Default::default(),
+            degraded: Vec::new(),
+            disk: self.disk().await?,
         })
     }
 

@@ -4,6 +4,7 @@
 pub(crate) mod archived;
 pub(crate) mod budget;
 pub(crate) mod count;
+mod extent;
 mod filtering;
 mod lookup;
 pub(crate) mod meta;

@@ -116,13 +116,40 @@ fn select(query: &mut QueryBuilder<Postgres>, filter: &Filter, (after, last): (u
     );
     // Postgres knows the length of a payload without reading it.
     query.push(format_args!("CASE WHEN octet_length(payload) <= {} THEN payload END", pace.batch_bytes));
-    query.push(" FROM annals.log WHERE position > ");
-    query.push_bind(after.cast_signed()).push(" AND position <= ").push_bind(i64::try_from(last).unwrap_or(i64::MAX));
+    let range = |query: &mut QueryBuilder<Postgres>| {
+        query.push(" WHERE position > ").push_bind(after.cast_signed());
+        query.push(" AND position <= ").push_bind(i64::try_from(last).unwrap_or(i64::MAX));
+    };
+    // Whether the row is not its batch's last. It is null where the query takes whole batches. With `OFFSET`, the
+    // planner looks each row up, and does not hash the whole range.
+    if filter.namespace.is_some() || !filter.types.is_empty() || !filter.topics.is_empty() {
+        range(query.push(", EXISTS (SELECT FROM annals.log"));
+        query.push(" AND position = own.position AND ord = own.ord + 1 OFFSET 0)");
+    } else {
+        query.push(", NULL::boolean");
+    }
+    range(query.push(" AS has_next FROM annals.log own"));
     narrow(query, filter);
 }
 
+/// An event that a query has found.
+struct Found {
+    ord: i32,
+    event: Event,
+    /// Whether its batch has a later event. `None` if the query takes whole batches.
+    has_next: Option<bool>,
+}
+
+/// Gives a batch the events that were found of it, and marks it if those are not all.
+fn assemble((batch, mut found): (Batch, Vec<Found>)) -> Batch {
+    found.sort_unstable_by_key(|it| it.ord);
+    let lacks_some = |last: &Found| last.has_next.is_some_and(|has_next| has_next || last.ord as usize >= found.len());
+    let partial = found.last().is_some_and(lacks_some);
+    Batch { events: found.into_iter().map(|it| it.event).collect(), partial, ..batch }
+}
+
 async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, pace: &mut Pace) -> Result<Read> {
-    let (mut batches, mut rows, mut bytes) = (Vec::<(Batch, Vec<(i32, Event)>)>::new(), 0, 0);
+    let (mut batches, mut rows, mut bytes) = (Vec::<(Batch, Vec<Found>)>::new(), 0, 0);
     let drained = timed(async {
         let mut stream = query.build().fetch(source);
         let mut batch_bytes = 0;
@@ -147,7 +174,7 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
             rows += 1;
             bytes += event.size();
             batch_bytes += event.size();
-            events.push((row.try_get(1)?, event));
+            events.push(Found { ord: row.try_get(1)?, event, has_next: row.try_get(17)? });
         }
         Ok::<_, Error>(true)
     })
@@ -158,11 +185,7 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
         // Aim below the limit in bytes: the rows past it are sent for nothing.
         pace.rows = (rows * (pace.bytes / 4 * 3) / bytes.max(1)).clamp(1, MAX_ROWS.min(pace.rows * 4));
     }
-    let batches = batches.into_iter().map(|(batch, mut events)| {
-        events.sort_unstable_by_key(|(ord, _)| *ord);
-        Batch { events: events.into_iter().map(|(_, event)| event).collect(), ..batch }
-    });
-    Ok(Read { batches: batches.collect(), complete })
+    Ok(Read { batches: batches.into_iter().map(assemble).collect(), complete })
 }
 
 /// Adds a condition for each part of the filter that an index or a cheap comparison can serve.
@@ -170,6 +193,9 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
 pub fn narrow(query: &mut QueryBuilder<Postgres>, filter: &Filter) {
     if let Some(source) = &filter.source {
         query.push(" AND source = ").push_bind(source);
+    }
+    if !filter.hidden_sources.is_empty() {
+        query.push(" AND source <> ALL (").push_bind(&filter.hidden_sources).push(")");
     }
     if let Some(since) = filter.since {
         query.push(" AND time >= ").push_bind(since);
@@ -217,6 +243,7 @@ fn header(row: &PgRow) -> Result<Batch> {
         prev_hash: Hash::from_stored(row.try_get(9)?)?,
         hash: Hash::from_stored(row.try_get(10)?)?,
         events: Vec::new(),
+        partial: false,
     })
 }
 

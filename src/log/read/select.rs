@@ -9,7 +9,7 @@ use crate::event::batch::Cursor;
 use crate::event::source;
 use crate::filter::query::{ANY, After, Query};
 use crate::filter::{Filter, Mark};
-use crate::log::{Log, epochs};
+use crate::log::{Log, epochs, retirement};
 use crate::postgres::Pool;
 
 pub struct Selection {
@@ -34,15 +34,13 @@ impl Log {
         let bounds = meta::bounds(pool).await?;
         let source = match query.source.as_deref() {
             Some(ANY) => None,
-            Some(source::GLOBAL) if epochs::load(pool, Some(source::GLOBAL)).await?.is_empty() => {
-                Some(bounds.default_source.clone())
-            }
-            Some(name) => Some(name.to_owned()),
+            Some(name) => Some(source_named(pool, name, &bounds.default_source).await?),
             None => Some(bounds.default_source.clone()),
         };
         let (first, last) = marks(pool, &query, source.as_deref()).await?;
         let mut filter = Filter {
             source,
+            hidden_sources: if query.hides_retired { self.retired_sources().await? } else { Vec::new() },
             first,
             last,
             since: query.since,
@@ -88,6 +86,12 @@ impl Log {
         }
     }
 
+    /// Lets readers name a source by the region of its cluster.
+    pub(crate) async fn set_region(&self, source: &str, region: Option<&str>) -> Result<()> {
+        let sql = "UPDATE annals.sources SET region = $2 WHERE name = $1 AND region IS DISTINCT FROM $2";
+        timed(sqlx::query(sql).bind(source).bind(region).execute(&self.database.pool)).await.map(drop)
+    }
+
     /// The last position that can match, once the filter's source has gone past its last mark.
     pub(super) async fn end(&self, filter: &Filter) -> Result<Option<u64>> {
         let Some((source, last)) = filter.source.as_deref().zip(filter.last) else { return Ok(None) };
@@ -103,6 +107,29 @@ impl Log {
         let stored = timed(query.fetch_optional(&self.database.pool)).await?.map(i64::cast_unsigned);
         Ok(self.find_archived(source, mark).await?.or(stored))
     }
+}
+
+/// The source that a reader means. A name that no source has may be a region, as Nomad's clients send it.
+async fn source_named(pool: &Pool, name: &str, default: &str) -> Result<String> {
+    let query = sqlx::query_scalar("SELECT name FROM annals.sources WHERE $1 IN (name, region)").bind(name);
+    let mut found: Vec<String> = timed(query.fetch_all(pool)).await?;
+    if found.len() > 1 {
+        // A cluster often has the region of the one that it has replaced.
+        let retired = retirement::retired(pool).await?;
+        found.retain(|source| source == name || !retired.contains(source));
+    }
+    let has = |wanted: &str| found.iter().any(|source| source == wanted);
+    let source = match found.as_slice() {
+        _ if has(name) => name,
+        _ if name == source::GLOBAL || has(default) => default,
+        [] => name,
+        [only] => only.as_str(),
+        _ => {
+            let message = format!("several recorded clusters have the region {name}: give the name of one's source");
+            return Err(Error::invalid(message));
+        }
+    };
+    Ok(source.to_owned())
 }
 
 /// Places `index` and `until_index` in their epochs.

@@ -67,10 +67,12 @@ impl Chunk {
 }
 
 fn passes_all(filter: &Filter) -> bool {
-    let Filter { source, first, last, since, until, topics, types, namespace, expression, rights } = filter;
+    let Filter { source, hidden_sources, first, last, since, until, topics, types, namespace, expression, rights } =
+        filter;
     matches!(
         (source, first, last, since, until, namespace, expression, rights),
         (None, None, None, None, None, None, None, None)
     ) && topics.is_empty()
         && types.is_empty()
+        && hidden_sources.is_empty()
 }

@@ -169,14 +169,17 @@ impl<'r> Draft<'_, 'r> {
         let epoch = frame.epoch.or(last.map(|last| last.epoch)).unwrap_or(1);
         let next = last.filter(|last| last.epoch == epoch).map_or(1, |last| last.index + 1);
         let mark = Mark { epoch, index: frame.index.unwrap_or(next) };
-        let id = (name.clone(), mark, frame.digest);
-        let stored = frame.index.and(self.own.known.batches.get(&id).or(self.below.batches.get(&id)).copied());
+        let find = |digest: &Hash| {
+            let id = (name.clone(), mark, *digest);
+            self.own.known.batches.get(&id).or(self.below.batches.get(&id)).copied()
+        };
+        let stored = frame.index.and_then(|_| frame.digests().find_map(find));
         let position = match stored {
             Some(position) => position,
             None => {
                 self.check(frame, mark, last)?;
                 let position = self.place(frame, mark, source);
-                self.own.known.batches.insert(id, position);
+                self.own.known.batches.insert((name.clone(), mark, frame.digest), position);
                 position
             }
         };

@@ -52,6 +52,8 @@ pub(super) struct ReadyFrame {
     pub key: Option<Key>,
     pub line: Option<u64>,
     pub digest: Hash,
+    /// The other digests under which it may be stored already.
+    pub earlier_digests: Vec<Hash>,
     pub events: Vec<ReadyEvent>,
 }
 
@@ -79,6 +81,12 @@ impl RequestBuilder {
 
     /// Takes a frame that the parser has checked, and that is redacted if it is to be.
     pub fn push(&mut self, frame: Frame) -> Result<()> {
+        self.push_or_repeat(frame, Vec::new())
+    }
+
+    /// Like [`push`](Self::push). The frame is also a repeat if a batch at its index has one of these digests, which
+    /// it would have had under earlier rules.
+    pub fn push_or_repeat(&mut self, frame: Frame, earlier_digests: Vec<Hash>) -> Result<()> {
         let Append { source, epoch, cas, idempotency_key, .. } = &self.options;
         let name = source.clone().or(frame.source).unwrap_or_else(|| source::LOCAL.to_owned());
         let frame = Frame { source: Some(name.clone()), epoch: epoch.or(frame.epoch), ..frame };
@@ -104,7 +112,7 @@ impl RequestBuilder {
         let events: Vec<_> = frame.events.into_iter().map(ReadyEvent::new).collect();
         self.size += size_of::<ReadyFrame>() + events.iter().map(ReadyEvent::size).sum::<usize>();
         let Frame { epoch, index, time, system, line, .. } = frame;
-        self.frames.push(ReadyFrame { source, epoch, index, time, system, key, line, digest, events });
+        self.frames.push(ReadyFrame { source, epoch, index, time, system, key, line, digest, earlier_digests, events });
         Ok(())
     }
 
@@ -185,6 +193,11 @@ impl Request {
 }
 
 impl ReadyFrame {
+    /// The digests of the stored batches that it would repeat.
+    pub fn digests(&self) -> impl Iterator<Item = &Hash> {
+        std::iter::once(&self.digest).chain(&self.earlier_digests)
+    }
+
     /// The frame of a change, with `index` in the place of [`OWN_INDEX`].
     pub fn stamped(&self, index: u64) -> Self {
         let stamp = |ready: &ReadyEvent| ready.event.clone().with_payload(with_own_index(&ready.event, index));

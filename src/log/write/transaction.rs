@@ -99,7 +99,7 @@ impl AppendTxn<'_> {
             {
                 let (indexes, digests) = wanted.entry((&frame.source, epoch)).or_default();
                 indexes.push(index.cast_signed());
-                digests.push(frame.digest.as_bytes());
+                digests.extend(frame.digests().map(|digest| -> &[u8] { digest.as_bytes() }));
             }
         }
         let sql = "SELECT index, digest, position FROM annals.at_hand()

@@ -1,5 +1,6 @@
 //! Which cluster to record, and how to log in to it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,8 +12,10 @@ use url::Url;
 
 use crate::client::transport;
 use crate::error::{Error, Result, excerpt};
-use crate::event::{decode, source, time};
+use crate::event::{Event, decode, notices, source, time};
 use crate::filter::query::{ANY, TopicFilter};
+use crate::json::payload::Payload;
+use crate::nomad::intake;
 use crate::tls::{self, Check, Pem};
 
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);
@@ -131,6 +134,21 @@ impl Cluster {
     /// What is asked of the stream.
     pub(super) fn subscription(&self) -> String {
         self.topics.iter().fold(self.namespace.clone(), |text, topic| format!("{text} {topic}"))
+    }
+
+    /// The notices of the topics that an earlier [`subscription`](Self::subscription) covered and this one does not,
+    /// and the other way round.
+    pub(super) fn changes_since(&self, earlier: &str) -> Vec<Event> {
+        let earlier = Vec::from_iter(earlier.split(' ').skip(1));
+        let change = |topic: &str| {
+            let was_covered = earlier.is_empty() || earlier.contains(&format!("{topic}:{ANY}").as_str());
+            let kind = if was_covered { notices::RECORDING_ENDED } else { notices::RECORDING_STARTED };
+            // The time keeps a notice that recurs at one index from counting as a duplicate.
+            let payload = Payload::new(&BTreeMap::from([("ObservedAt", time::now())])).ok()?;
+            (was_covered != self.covers(topic))
+                .then(|| Event::new(notices::RECORDING, kind, topic).with_payload(payload))
+        };
+        intake::STREAMED.into_iter().filter_map(change).collect()
     }
 
     /// Reads the files again, so that a renewed token or certificate needs no restart.

@@ -18,11 +18,15 @@
 
 mod api;
 mod cluster;
+mod completion;
+mod list;
+mod namespaces;
 mod operator;
 mod overlap;
 mod reconcile;
 mod recording;
 mod resume;
+mod servers;
 mod session;
 mod stream;
 
@@ -95,7 +99,7 @@ async fn read(
         let tables = LaggingTables::new(log, views::NAME);
         match (ActiveRecorder { cluster, log, term: *term, tables, status, buffer, recording }).run().await {}
     };
-    stop.run_until_cancelled(read).await.unwrap_or(Ok(()))
+    stop.run_until_cancelled(Box::pin(read)).await.unwrap_or(Ok(()))
 }
 
 impl ActiveRecorder<'_> {
@@ -106,7 +110,7 @@ impl ActiveRecorder<'_> {
         loop {
             let (address, started) = (&self.cluster.addresses[turn % self.cluster.addresses.len()], Instant::now());
             // A session that ends well wants to subscribe anew.
-            if let Err(error) = self.session(address, &mut memory).await {
+            if let Err(error) = Box::pin(self.session(address, &mut memory)).await {
                 self.status.interrupted(&address.origin().ascii_serialization(), &error);
                 turn += 1;
             }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::session::Session;
 use super::{ActiveRecorder, reconcile};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::event::names::topics;
 use crate::event::notices::{self, ConfigChange};
 use crate::event::{Event, time};
@@ -62,14 +62,23 @@ impl Config {
 pub struct Configs(HashMap<(Config, u32), Payload>);
 
 impl Configs {
-    pub async fn poll(&mut self, session: &Session<'_>) {
+    /// Returns whether any has changed, or `None` unless it has read all that the token may read, and at least one.
+    pub async fn poll(&mut self, session: &Session<'_>) -> Option<bool> {
+        let mut has_news = None;
+        let mut has_failed = false;
         for config in [Config::Scheduler, Config::Autopilot, Config::Raft] {
             let result = self.compare(session, config).await;
             session.recorder.status.part(config.names().2, result.as_ref().err());
+            match result {
+                Ok(has_changed) => has_news = has_news.max(Some(has_changed)),
+                Err(error) => has_failed |= error.kind() != ErrorKind::Forbidden,
+            }
         }
+        has_news.filter(|_| !has_failed)
     }
 
-    async fn compare(&mut self, session: &Session<'_>, config: Config) -> Result<()> {
+    /// Returns whether it has changed.
+    async fn compare(&mut self, session: &Session<'_>, config: Config) -> Result<bool> {
         let ActiveRecorder { recording, buffer, .. } = session.recorder;
         let ((key, kind, _), slot) = (config.names(), (config, recording.mark().epoch));
         let before = match self.0.get(&slot) {
@@ -78,17 +87,18 @@ impl Configs {
         };
         buffer.room().await;
         let value = config.fetch(session).await?;
+        let has_changed = before.as_ref().is_some_and(|it| it.json().to_canonical() != value.json().to_canonical());
         match before {
             // The first reading is no change.
             None => recording.note(vec![reconcile::observed(topics::OPERATOR, key, &value)?]),
-            Some(before) if before.json().to_canonical() == value.json().to_canonical() => {}
+            Some(_) if !has_changed => {}
             Some(before) => {
                 let change = ConfigChange { before, after: value.clone(), observed_at: Some(time::now()) };
                 recording.note(vec![Event::new(topics::OPERATOR, kind, key).with_payload(Payload::new(&change)?)]);
             }
         }
         self.0.insert(slot, value);
-        Ok(())
+        Ok(has_changed)
     }
 }
 

@@ -3,13 +3,14 @@
 //! vanishes without one.
 //!
 //! The stream goes on meanwhile. A finding is written only once the stream has caught up with it,
-//! and not at all if the stream has told of that object since the comparison began. So a finding
+//! and not at all if the stream has since brought a version of that object that is as new. So a finding
 //! never stands before an older event, nor after a newer one.
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use futures_util::FutureExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -18,6 +19,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::ActiveRecorder;
 use super::api::Answer;
+use super::recording::Finding;
 use super::session::Session;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::limits::{self, MIB};
@@ -44,6 +46,8 @@ const NOT_IN_EVENTS: [&str; 2] = ["Job", "SignedIdentities"];
 #[derive(Default)]
 pub struct Schedule {
     not_before: Option<Instant>,
+    /// By topic, when its objects were last known to be the cluster's.
+    right_at: HashMap<&'static str, DateTime<Utc>>,
 }
 
 /// An entry of a list.
@@ -69,12 +73,23 @@ pub async fn run(session: &Session<'_>, schedule: &mut Schedule) -> Infallible {
             all_due = Instant::now() + cluster.reconcile_interval;
         }
         // The purge of a periodic or parameterized job has no event at all, and only moves the list's index.
+        let started = time::now();
         let were_at = std::mem::replace(&mut jobs_index, list_index(session, Listed::Jobs).await);
         let is_due = |kind: &Listed| is_all_due || *kind == Listed::Jobs && jobs_index != were_at;
+        if !is_due(&Listed::Jobs) && jobs_index.is_some() {
+            schedule.right_at.entry(Listed::Jobs.topic()).and_modify(|time| *time = started);
+        }
         let mut listing = Duration::ZERO;
         for kind in Listed::ALL.into_iter().filter(|kind| is_due(kind) && cluster.covers(kind.topic())) {
             recording.track(true);
-            let result = compare(session, kind, &mut listing).await;
+            let gaps = recording.gaps();
+            let result = match compare(session, kind, &mut listing).await {
+                Ok(has_news) => {
+                    let right_at = schedule.right_at.insert(kind.topic(), started);
+                    session.recorder.complete(kind.topic(), gaps, has_news, right_at).await
+                }
+                Err(error) => Err(error),
+            };
             recording.track(false);
             status.part(routes(kind).0, result.as_ref().err());
             if result.is_err_and(|error| error.is_retryable()) {
@@ -102,8 +117,9 @@ fn routes(kind: Listed) -> (&'static str, &'static str) {
     }
 }
 
-/// Adds to `listing` the time for which the cluster was asked for lists.
-async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) -> Result<()> {
+/// Returns whether it has found anything that no event had told. Adds to `listing` the time for which the cluster
+/// was asked for lists.
+async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) -> Result<bool> {
     let ActiveRecorder { cluster, tables, buffer, recording, .. } = session.recorder;
     buffer.flush().await;
     let mut believed = survey::believed(tables, &cluster.name, recording.mark().epoch, kind).await?;
@@ -112,7 +128,7 @@ async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) ->
     let Answer { value: stubs, index, .. } = session.api.list::<Stub>(routes(kind).0, &query).await?;
     *listing += started.elapsed();
 
-    let mut findings = Findings { session, kind, events: Vec::new(), bytes: 0, index, confirmed: 0 };
+    let mut findings = Findings { session, kind, waiting: Vec::new(), bytes: 0, index, confirmed: 0, has_news: false };
     let (mut result, mut failures_in_a_row) = (Ok(()), 0);
     for stub in stubs {
         let known = believed.remove(&(stub.namespace.clone(), stub.id.clone()));
@@ -136,11 +152,12 @@ async fn compare(session: &Session<'_>, kind: Listed, listing: &mut Duration) ->
         }
         if visible[&namespace] {
             let event = finding(kind.topic(), VANISHED, &id, None)?.with_namespace(namespace);
-            findings.add(Event { filter_keys: object.filter_keys, ..event }).await;
+            let is_news = object.modify_index.is_some();
+            findings.add(Finding { event: Event { filter_keys: object.filter_keys, ..event }, index, is_news }).await;
         }
     }
     findings.write().await;
-    result
+    result.map(|()| findings.has_news)
 }
 
 /// Whether the list would have shown an object of this namespace. Nomad can stream to a token what
@@ -160,11 +177,12 @@ async fn is_visible(session: &Session<'_>, kind: Listed, namespace: &str) -> Res
 struct Findings<'a> {
     session: &'a Session<'a>,
     kind: Listed,
-    events: Vec<Event>,
+    waiting: Vec<Finding>,
     bytes: usize,
     /// The cluster's index as of the newest finding, and how far the stream is known to have come.
     index: u64,
     confirmed: u64,
+    has_news: bool,
 }
 
 impl Findings<'_> {
@@ -188,20 +206,22 @@ impl Findings<'_> {
             Payload::new(&members.map(|(name, value)| (name, value.into())).collect::<BTreeMap<_, Payload>>())?;
         let text = |field| value.json().get(field).and_then(Json::as_str).unwrap_or_default().into_owned();
         let filter_keys = (self.kind == Listed::Allocations).then(|| vec![text("JobID"), text("DeploymentID")]);
-        self.add(Event { filter_keys, ..observed(self.kind.topic(), &id, &object)?.with_namespace(namespace) }).await;
+        let event = Event { filter_keys, ..observed(self.kind.topic(), &id, &object)?.with_namespace(namespace) };
+        let index = value.json().get("ModifyIndex").and_then(|index| index.text().parse().ok()).unwrap_or(0);
+        self.add(Finding { event, index, is_news: true }).await;
         Ok(())
     }
 
-    async fn add(&mut self, event: Event) {
-        self.bytes += event.size();
-        self.events.push(event);
-        if self.events.len() >= BATCH_EVENTS || self.bytes >= BATCH_BYTES {
+    async fn add(&mut self, finding: Finding) {
+        self.bytes += finding.event.size();
+        self.waiting.push(finding);
+        if self.waiting.len() >= BATCH_EVENTS || self.bytes >= BATCH_BYTES {
             self.write().await;
         }
     }
 
     async fn write(&mut self) {
-        if self.events.is_empty() {
+        if self.waiting.is_empty() {
             return;
         }
         if self.confirmed < self.index.max(1) {
@@ -209,7 +229,8 @@ impl Findings<'_> {
             self.confirmed = self.index.max(1);
         }
         self.session.recorder.buffer.room().await;
-        self.session.recorder.recording.note_untouched(self.kind.topic(), std::mem::take(&mut self.events));
+        let findings = std::mem::take(&mut self.waiting);
+        self.has_news |= self.session.recorder.recording.note_untouched(self.kind.topic(), findings);
         self.bytes = 0;
     }
 }

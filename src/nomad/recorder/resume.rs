@@ -1,20 +1,22 @@
 //! What the stream cannot show: that the cluster was rebuilt and has passed the old one's index, or
 //! that a namespace is being left out. The facts to tell that by are stored with the epoch.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
+use futures_util::future::join;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::ActiveRecorder;
+use super::namespaces::{self, Namespaces};
 use super::session::Session;
-use crate::error::{Error, ErrorKind, Result};
+use super::{ActiveRecorder, servers};
+use crate::error::Result;
 use crate::filter::Mark;
-use crate::filter::query::ANY;
 
-const PAUSE: Duration = Duration::from_millis(250);
+pub const PAUSE: Duration = Duration::from_millis(250);
 
 /// Stored as JSON.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +28,18 @@ pub struct ResumeState {
     pub subscription: Option<String>,
     /// Those that it covered, if it may have covered no later ones.
     pub namespaces: Option<BTreeSet<String>>,
+    /// The index of their list.
+    pub namespaces_index: Option<u64>,
+    /// The topics of the last subscription, for the source's status. Empty for all.
+    pub recorded: Vec<String>,
+    /// By topic, from a connection until the topic is next compared: the time of the last frame before.
+    pub absences: BTreeMap<String, DateTime<Utc>>,
+}
+
+impl ResumeState {
+    pub fn cover(&mut self, namespaces: Option<&Namespaces>) {
+        (self.namespaces, self.namespaces_index) = namespaces.map(|it| (it.names(), it.index)).unzip();
+    }
 }
 
 #[derive(Deserialize)]
@@ -36,36 +50,10 @@ struct RootKey {
     create_index: u64,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Namespace {
-    name: String,
-    create_index: u64,
-}
-
 /// Comes before a subscription, and gives the namespaces that it will be limited to.
-///
-/// Newer versions of Nomad take `namespace=*` to mean those that exist at the subscription. So the
-/// last one may have passed over a new namespace's events.
-pub async fn take(session: &Session<'_>) -> Result<Option<BTreeSet<String>>> {
-    let ActiveRecorder { cluster, recording, .. } = session.recorder;
-    is_rebuilt(session, recording.mark()).await;
-    if cluster.namespace != ANY || covers_later_namespaces(session).await {
-        return Ok(None);
-    }
-    let namespaces = match namespaces(session, 0).await {
-        Ok((namespaces, _)) => namespaces,
-        Err(error) if error.is_retryable() => return Err(error),
-        Err(_) => return Ok(None),
-    };
-    if let Some(covered) = recording.resume_state().namespaces
-        && let Some(new) = namespaces.iter().filter(|it| !covered.contains(&it.name)).min_by_key(|it| it.create_index)
-        && new.create_index < recording.mark().index
-    {
-        recording
-            .record_gap(new.create_index, format!("the subscription did not cover the new namespace {}", new.name));
-    }
-    Ok(Some(namespaces.into_iter().map(|it| it.name).collect()))
+pub async fn take(session: &Session<'_>) -> Result<Option<Namespaces>> {
+    is_rebuilt(session, session.recorder.recording.mark()).await;
+    namespaces::check(session).await
 }
 
 /// Keeps the resume state current and stored. It ends when the subscription, which began at `start`,
@@ -80,8 +68,8 @@ pub async fn watch(session: &Session<'_>, start: Mark) {
     };
     tokio::select! {
         () = rebuild => {}
-        () = new_namespace(session) => {}
-        never = store(session.recorder) => match never {},
+        () = namespaces::watch(session) => {}
+        (never, ()) = join(store(session.recorder), servers::note_region(session)) => match never {},
     }
 }
 
@@ -116,50 +104,4 @@ async fn is_rebuilt(session: &Session<'_>, known_at: Mark) -> bool {
         recording.set_root_keys(keys.into_iter().map(|key| key.id).collect());
     }
     is_rebuilt
-}
-
-/// That is known only of 1.6 and before.
-async fn covers_later_namespaces(session: &Session<'_>) -> bool {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Members {
-        members: Vec<Member>,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Member {
-        tags: Tags,
-    }
-    #[derive(Deserialize)]
-    struct Tags {
-        build: String,
-    }
-    let is_old = |member: &Member| (0..=6).any(|minor| member.tags.build.starts_with(&format!("1.{minor}.")));
-    let members = session.api.get::<Members>("agent/members", &[]).await;
-    members.is_ok_and(|answer| answer.value.members.iter().all(is_old))
-}
-
-/// Waits for a namespace that the subscription does not cover.
-async fn new_namespace(session: &Session<'_>) {
-    let Some(covered) = session.recorder.recording.resume_state().namespaces else {
-        return std::future::pending().await;
-    };
-    let mut index = 0;
-    loop {
-        match namespaces(session, index).await {
-            Ok((namespaces, _)) if namespaces.iter().any(|it| !covered.contains(&it.name)) => return,
-            Ok((_, reached)) => index = reached,
-            Err(_) => sleep(session.recorder.cluster.poll_interval).await,
-        }
-        sleep(PAUSE).await;
-    }
-}
-
-/// Waits a while for a change after `index`, unless that is 0.
-async fn namespaces(session: &Session<'_>, index: u64) -> Result<(Vec<Namespace>, u64)> {
-    let query = [("stale", "true"), ("wait", "30s"), ("index", &index.to_string())];
-    let answer = session.api.get("namespaces", &query).await;
-    let is_lasting = |error: &&Error| error.kind() == ErrorKind::Forbidden;
-    session.recorder.status.part("namespaces", answer.as_ref().err().filter(is_lasting));
-    answer.map(|answer| (answer.value, answer.index))
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use reqwest::Response;
 use serde::de::IgnoredAny;
 use tokio::sync::Notify;
@@ -14,13 +15,17 @@ use super::overlap::{self, Overlap, Signature, Verdict};
 use super::stream::{Item, Lines};
 use super::{ActiveRecorder, operator, reconcile, resume};
 use crate::error::{Error, Result};
+use crate::event::names::topics;
 use crate::event::time;
 use crate::filter::Mark;
 use crate::history::family::Family;
+use crate::nomad::clock;
 use crate::nomad::family::Nomad;
 
 /// A frame that was waited for this long has only just happened.
 const LIVE_WAIT: Duration = Duration::from_millis(250);
+/// How long a job's frame that has no time of its own waits for the evaluation that follows it.
+const EVALUATION_WAIT: Duration = Duration::from_millis(200);
 /// How long a server may stay below the recording before the next address is tried.
 const LAG_PATIENCE: Duration = Duration::from_secs(10);
 /// A stream that is read and brings nothing for this many checks has nothing more to bring.
@@ -57,12 +62,14 @@ impl ActiveRecorder<'_> {
             tokio::time::timeout(self.cluster.silence, resume::take(&session)).await.map_err(unanswered)??;
 
         let start = self.recording.mark();
-        let response = session.api.subscribe(start.index).await?;
-        let overlap = self.recording.connected(self.cluster.subscription(), namespaces);
+        let (response, first_bytes) = session.api.subscribe(start.index).await?;
+        let mut stream = Stream { response, lines: Lines::default(), waiting_since: Instant::now(), last_chunk: None };
+        stream.lines.feed(&first_bytes);
+        let overlap = self.recording.connected(self.cluster, namespaces.as_ref());
         self.status.following(&address.origin().ascii_serialization());
         tokio::select! {
             biased;
-            result = session.read(response, overlap) => result,
+            result = session.read(stream, overlap) => result,
             () = resume::watch(&session, start) => Ok(()),
             error = session.poll(&mut memory.configs) => Err(error),
             never = reconcile::run(&session, &mut memory.schedule) => match never {},
@@ -71,38 +78,57 @@ impl ActiveRecorder<'_> {
 }
 
 impl Session<'_> {
-    async fn read(&self, mut response: Response, mut overlap: Overlap) -> Result<()> {
-        let ActiveRecorder { cluster, buffer, .. } = self.recorder;
-        let (mut lines, mut lag, mut last_chunk) = (Lines::default(), None::<Lag>, None::<Instant>);
-        let mut waiting_since = Instant::now();
+    async fn read(&self, mut stream: Stream, mut overlap: Overlap) -> Result<()> {
+        let ActiveRecorder { buffer, recording, .. } = self.recorder;
+        let mut lag = None;
+        let mut ahead: Option<Result<Received>> = None;
         loop {
+            let mut received = match ahead.take() {
+                Some(next) => next?,
+                None => self.receive(&mut stream, lag.as_ref()).await?,
+            };
+            if let Item::Frame { frame, .. } = &received.item
+                && recording.clock().is_undated_job_change(frame)
+            {
+                ahead = tokio::time::timeout(EVALUATION_WAIT, self.receive(&mut stream, lag.as_ref())).await.ok();
+                if let Some(Ok(Received { item: Item::Frame { frame: next, .. }, .. })) = &ahead {
+                    received.happened = clock::time_of_evaluation(frame, next).or(received.happened);
+                }
+            }
+            if let Some(reason) = self.take(received, &mut overlap, &mut lag).await? {
+                recording.reset(reason);
+                return Ok(());
+            }
+            buffer.room().await;
+            stream.waiting_since = Instant::now();
+        }
+    }
+
+    /// Waits for the stream's next item. Nothing is lost if it is cancelled.
+    async fn receive(&self, stream: &mut Stream, lag: Option<&Lag>) -> Result<Received> {
+        let silence = self.recorder.cluster.silence;
+        loop {
+            if let Some(item) = stream.lines.next()? {
+                let is_live = stream.last_chunk.take().is_some_and(|at| at - stream.waiting_since >= LIVE_WAIT);
+                return Ok(Received { item, happened: is_live.then(time::now) });
+            }
             self.listening.store(lag.is_none(), Relaxed);
-            let silent = Instant::now() + cluster.silence;
-            let deadline = lag.as_ref().map_or(silent, |lag| silent.min(lag.deadline));
-            let chunk = match tokio::time::timeout_at(deadline, response.chunk()).await {
-                Ok(chunk) => chunk.map_err(|error| api::broken(&error))?.ok_or_else(|| lines.end())?,
+            let silent = Instant::now() + silence;
+            let deadline = lag.map_or(silent, |lag| silent.min(lag.deadline));
+            let chunk = match tokio::time::timeout_at(deadline, stream.response.chunk()).await {
+                Ok(chunk) => chunk.map_err(|error| api::broken(&error))?.ok_or_else(|| stream.lines.end())?,
                 Err(_) if lag.is_some() => return Err(Error::unavailable("this server stays behind the recording")),
                 Err(_) => {
-                    let silence = humantime::format_duration(cluster.silence);
+                    let silence = time::duration(silence);
                     return Err(Error::unavailable(format!("the stream has been silent for {silence}")));
                 }
             };
-            lines.feed(&chunk);
-            let is_news = chunk.trim_ascii() != b"{}";
-            if is_news {
+            stream.lines.feed(&chunk);
+            if chunk.trim_ascii() != b"{}" {
                 self.listening.store(false, Relaxed);
                 self.chunks.fetch_add(1, Relaxed);
                 // The chunks of one frame count from the first.
-                last_chunk = last_chunk.or(Some(Instant::now()));
-            }
-            while let Some(item) = lines.next()? {
-                let is_live = last_chunk.take().is_some_and(|at| at - waiting_since >= LIVE_WAIT);
-                if let Some(reason) = self.take(item, is_live, &mut overlap, &mut lag).await? {
-                    self.recorder.recording.reset(reason);
-                    return Ok(());
-                }
-                buffer.room().await;
-                waiting_since = Instant::now();
+                stream.last_chunk.get_or_insert_with(Instant::now);
             }
         }
     }
@@ -110,8 +136,7 @@ impl Session<'_> {
     /// Records the item if it is new. If it shows the cluster to be another, says how.
     async fn take(
         &self,
-        mut item: Item,
-        is_live: bool,
+        Received { mut item, happened }: Received,
         overlap: &mut Overlap,
         lag: &mut Option<Lag>,
     ) -> Result<Option<String>> {
@@ -154,21 +179,22 @@ impl Session<'_> {
                     _ => "Nomad's buffer no longer reached back to the last recorded frame",
                 };
                 recording.record_gap(last.index, reason.to_owned());
-                self.suspicion.notify_one();
             }
             Verdict::Next => {}
         }
         *lag = None;
-        let arrived = is_live.then(time::now);
+        if recording.gaps().is_none() {
+            self.suspicion.notify_one();
+        }
         match item {
             Item::Frame { frame, .. } => {
                 if frame.events.iter().any(|event| Nomad.implied_deletion(event).is_some()) {
                     self.suspicion.notify_one();
                 }
-                recording.add(index, frame, signature, arrived);
+                recording.add(index, frame, signature, happened);
             }
             Item::Lost { reason, .. } => {
-                recording.add_lost(index, reason, arrived);
+                recording.add_lost(index, reason, happened);
                 self.suspicion.notify_one();
             }
         }
@@ -213,8 +239,15 @@ impl Session<'_> {
         let cluster = self.recorder.cluster;
         // So that findings stand at the cluster's present index, and not at the start of a backlog.
         _ = tokio::time::timeout(cluster.poll_interval, self.caught_up(u64::MAX)).await;
+        let mut completed = None;
         loop {
-            configs.poll(self).await;
+            let gaps = self.recorder.recording.gaps();
+            if let Some(has_news) = configs.poll(self).await
+                && gaps != completed
+                && self.recorder.complete(topics::OPERATOR, gaps, has_news, None).await.is_ok()
+            {
+                completed = gaps;
+            }
             if cluster.addresses.len() > 1
                 && let Err(error) = self.api.get::<IgnoredAny>("status/leader", &[]).await
                 && error.to_string().contains("No cluster leader")
@@ -224,6 +257,21 @@ impl Session<'_> {
             sleep(cluster.poll_interval).await;
         }
     }
+}
+
+struct Stream {
+    response: Response,
+    lines: Lines,
+    /// When the last item was done with.
+    waiting_since: Instant,
+    /// When the next item began to arrive.
+    last_chunk: Option<Instant>,
+}
+
+struct Received {
+    item: Item,
+    /// Its time, if that is known by other means than its payloads.
+    happened: Option<DateTime<Utc>>,
 }
 
 /// A server that is below the recording.

@@ -95,7 +95,7 @@ impl Lines {
 }
 
 /// Whatever follows the text may be a frame, and hold secrets.
-fn last_word(text: &[u8]) -> Error {
+pub fn last_word(text: &[u8]) -> Error {
     let words = text.split(|byte| matches!(byte, b'{' | b'"')).next().unwrap_or_default();
     Error::unavailable(format!("Nomad ended the stream: {}", quote(words)))
 }

@@ -30,6 +30,10 @@ impl Projection for NomadViews {
         NAME
     }
 
+    fn version(&self) -> u32 {
+        2
+    }
+
     fn tables(&self) -> &'static [Table] {
         &TABLES
     }

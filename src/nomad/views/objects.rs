@@ -31,6 +31,8 @@ pub struct Job {
     pub submitted_at: Time,
     pub create_index: i64,
     modify_index: Option<i64>,
+    #[serde(skip_serializing)]
+    pub job_modify_index: Option<u64>,
 }
 
 #[derive(Default, Deserialize, Serialize)]

@@ -84,6 +84,9 @@ struct JobVersion<'a> {
     position: u64,
     time: DateTime<Utc>,
     stop: Option<bool>,
+    submitted_at: Time,
+    /// Whether the event is of the command that made this version.
+    is_made_here: bool,
 }
 
 #[derive(Serialize)]
@@ -117,7 +120,8 @@ pub struct Rows<'a> {
     nodes: Objects<'a, objects::Node>,
     deployments: Objects<'a, objects::Deployment>,
     evaluations: Objects<'a, objects::Evaluation>,
-    job_versions: Vec<JobVersion<'a>>,
+    /// By job, epoch, `CreateIndex` and version, each as it was first seen.
+    job_versions: BTreeMap<(Id<'a>, u32, i64, i64), JobVersion<'a>>,
     /// Nomad repeats a task's last ten events in every update.
     task_events: BTreeMap<(Id<'a>, String, i64, String), TaskEvent<'a>>,
     notes: Vec<Statement>,
@@ -143,21 +147,21 @@ impl<'a> Rows<'a> {
     }
 
     fn add_job(&mut self, at: Logged<'a>, job: objects::Job) {
-        let Id { source, namespace, id: job_id } = Id::of(at);
-        let Batch { epoch, position, time, .. } = *at.batch;
-        let objects::Job { create_index, version, stop, .. } = job;
-        // A stop makes a version, but leaves the time of submission as it was.
-        let time = job.submitted_at.filter(|_| stop != Some(true)).unwrap_or(time);
-        self.job_versions.push(JobVersion {
-            source,
-            namespace,
-            job_id,
+        let id = Id::of(at);
+        let Batch { epoch, index, position, time, .. } = *at.batch;
+        let objects::Job { create_index, version, stop, submitted_at, job_modify_index, .. } = job;
+        self.job_versions.entry((id, epoch, create_index, version)).or_insert(JobVersion {
+            source: id.source,
+            namespace: id.namespace,
+            job_id: id.id,
             epoch,
             create_index,
             version,
             position,
             time,
             stop,
+            submitted_at,
+            is_made_here: job_modify_index == Some(index),
         });
         put(&mut self.jobs, at, job, Derived::default());
     }
@@ -191,7 +195,7 @@ impl<'a> Rows<'a> {
         allocation: &objects::Allocation,
         tasks: BTreeMap<String, objects::TaskState>,
     ) {
-        let Id { source, namespace, id } = Id::of(at);
+        let own @ Id { source, namespace, id } = Id::of(at);
         let names = [&allocation.job_id, &allocation.task_group, &allocation.node_id, &allocation.node_name];
         let shared_bytes = escaped_bytes(names.into_iter().filter_map(cut).chain([source, namespace, id]));
         let mut allowance = Allowance::for_input(at.event.payload.as_str().len());
@@ -199,7 +203,7 @@ impl<'a> Rows<'a> {
             let task = key_part(&task);
             let row_bytes = TASK_EVENT_BYTES + shared_bytes + escaped_bytes([task.as_str()]);
             for event in state.events.into_iter().flatten().take_while(|_| allowance.take(row_bytes)) {
-                self.add_task_event(at, allocation, &task, event);
+                self.add_task_event(at, own, allocation, &task, event);
             }
         }
         if allowance.is_exceeded() {
@@ -210,12 +214,14 @@ impl<'a> Rows<'a> {
     fn add_task_event(
         &mut self,
         at: Logged<'a>,
+        id: Id<'a>,
         allocation: &objects::Allocation,
         task: &str,
         event: objects::TaskEvent,
     ) {
         let copy = |name: &Option<String>| cut(name).map(str::to_owned);
-        let (id, task, r#type) = (Id::of(at), task.to_owned(), key_part(&event.r#type));
+        let task = task.to_owned();
+        let r#type = key_part(&event.r#type);
         self.task_events.entry((id, task.clone(), event.time, r#type.clone())).or_insert_with(|| TaskEvent {
             source: id.source,
             namespace: id.namespace,
@@ -240,7 +246,8 @@ impl<'a> Rows<'a> {
     fn add_node(&mut self, at: Logged<'a>, mut node: objects::Node) {
         let counts = node.node_resources.iter().flat_map(|it| [("cpu_mhz", it.cpu.mhz), ("memory_mb", it.memory.mb)]);
         let derived = Derived {
-            counts: counts.map(|(name, count)| (name, count.into())).collect(),
+            // No node has none, so 0 stands for a field that this version of Nomad does not fill.
+            counts: counts.filter(|(_, count)| *count > 0).map(|(name, count)| (name, count.into())).collect(),
             draining: Some(node.drain_strategy.is_some()),
             version: node.attributes.take().and_then(|attributes| attributes.version),
             ..Derived::default()
@@ -286,7 +293,7 @@ impl<'a> Rows<'a> {
             Statement::new(include_str!("sql/job_deletions.sql"), deleted(topics::JOB))?,
             Statement::new(deletions_sql("allocations"), deleted(topics::ALLOCATION))?,
             Statement::new(deletions_sql("nodes"), deleted(topics::NODE))?,
-            Statement::insert("job_versions", self.job_versions)?,
+            Statement::new(include_str!("sql/job_versions.sql"), self.job_versions.values())?,
             Statement::insert("task_events", self.task_events.values())?,
         ];
         statements.extend(self.notes);
@@ -295,8 +302,9 @@ impl<'a> Rows<'a> {
 }
 
 impl<'a> Id<'a> {
+    /// It may have to search the payload for the namespace.
     fn of(Logged { batch, event, .. }: Logged<'a>) -> Self {
-        Self { source: &batch.source, namespace: &event.namespace, id: &event.key }
+        Self { source: &batch.source, namespace: Nomad.namespace(event), id: &event.key }
     }
 }
 

@@ -19,11 +19,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tokio_postgres::error::SqlState;
 
 use self::home::Home;
 pub use self::install::Installation;
 use self::supervise::Supervisor;
-use super::{Database, Settings};
+use super::{Connection, Database, Settings};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The superuser, and the database that holds the log.
@@ -34,6 +35,10 @@ const READER: &str = "annals_sql";
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 /// After a kill, the old Postgres's processes can outlive it for a moment, and block the new one.
 const START_ATTEMPTS: u32 = 10;
+
+/// Locales that know the case of every letter, by preference. The first is on every current Linux, and macOS has the
+/// others.
+const CHARACTER_TYPES: [&str; 3] = ["C.UTF-8", "en_US.UTF-8", "UTF-8"];
 
 /// Given on the command line, so that no edit of `postgresql.conf` can undo them.
 const FIXED: [&str; 5] =
@@ -128,7 +133,7 @@ impl ManagedPostgres {
             tokio::time::sleep(Duration::from_millis(20)).await;
         };
         if connection.query_opt("SELECT FROM pg_database WHERE datname = $1", &[&NAME]).await?.is_none() {
-            connection.batch_execute(&format!("CREATE DATABASE {NAME}")).await?;
+            create_database(&connection).await?;
         }
         if connection.query_opt("SELECT FROM pg_roles WHERE rolname = $1", &[&READER]).await?.is_none() {
             let create = format!(
@@ -140,6 +145,21 @@ impl ManagedPostgres {
         }
         Ok(())
     }
+}
+
+/// Text sorts byte by byte, which no upgrade of the system can change under an index. Only the classes of characters
+/// come from a locale, so that `ILIKE`, `lower` and regular expressions know more than ASCII.
+async fn create_database(connection: &Connection) -> Result<()> {
+    for locale in CHARACTER_TYPES {
+        let create = format!("CREATE DATABASE {NAME} TEMPLATE template0 LC_COLLATE 'C' LC_CTYPE '{locale}'");
+        match connection.batch_execute(&create).await {
+            // The system has no such locale.
+            Err(error) if error.code() == Some(&SqlState::WRONG_OBJECT_TYPE) => {}
+            created => return Ok(created?),
+        }
+    }
+    tracing::warn!("this system has no locale {}, so ILIKE and lower() know only ASCII", CHARACTER_TYPES[0]);
+    Ok(connection.batch_execute(&format!("CREATE DATABASE {NAME}")).await?)
 }
 
 /// The way to the Postgres in `data_dir`, which is started unless a server is running it.

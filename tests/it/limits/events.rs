@@ -143,10 +143,11 @@ async fn deletions_of_one_name_in_many_namespaces_read_each_row_a_few_times() {
 #[tokio::test]
 async fn a_job_that_is_only_stopped_is_not_deleted_however_large_its_frame() {
     let (server, _database) = Server::fresh().await;
-    let job = |stop| event_with("Job", "JobDeregistered", "web", &json!({"Job": {"Stop": stop}}).to_string());
+    let job = |kind, stop| event_with("Job", kind, "web", &json!({"Job": {"Stop": stop}}).to_string());
     let evaluation = json!({"Topic": "Evaluation", "Type": "JobDeregistered", "Key": "e", "FilterKeys": ["web"]});
-    server.append(job(false)).await;
-    server.append(format!(r#"{{"Events":[{evaluation},{},{}]}}"#, large_event("between", 1 << 20), job(true))).await;
+    server.append(job("JobRegistered", false)).await;
+    let stopped = job("JobDeregistered", true);
+    server.append(format!(r#"{{"Events":[{evaluation},{},{stopped}]}}"#, large_event("between", 1 << 20))).await;
     let steps = server.get("/v1/history?topic=Job&key=web").await.ok()["Steps"].take();
     assert_eq!(Vec::from_iter(steps.as_array().unwrap().iter().map(|it| &it["Version"]["Deleted"])), [false, false]);
 }

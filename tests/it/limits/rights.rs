@@ -203,7 +203,7 @@ async fn a_kind_that_is_almost_built_in_is_refused_and_what_was_stored_can_be_de
         ("v1", "SECRET", "stringData: {password: hunter2}", "write Secret"),
         ("v1", "Secrets", values, "write Secret"),
         ("example.com/v1", "SeCrEtS", values, "write Secret"),
-        ("v1", "secret", values, "such as Secret"),
+        ("v1", "secret", values, "write Secret"),
         ("v1", "Secert", "stringData: {password: hunter2}", "only a Secret has stringData"),
         ("v1", "LIST", &item, "among its items"),
         ("v1", "Secretlist", "items: [{data: {password: aHVudGVyMg==}}]", "among its items"),

@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -13,6 +14,8 @@ pub struct ControlPlane {
     pub folder: TempDir,
     port: u16,
     with_controllers: bool,
+    /// For the API server.
+    flags: Vec<String>,
     child: Option<Child>,
 }
 
@@ -26,14 +29,19 @@ fn command(program: &str) -> Command {
 
 impl ControlPlane {
     pub async fn start(with_controllers: bool) -> Self {
-        let mut plane = Self { folder: open_temp_dir(), port: free_ports(), with_controllers, child: None };
+        Self::start_with(with_controllers, &[]).await
+    }
+
+    pub async fn start_with(with_controllers: bool, flags: &[&str]) -> Self {
+        let flags = flags.iter().map(|flag| (*flag).to_owned()).collect();
+        let mut plane = Self { folder: open_temp_dir(), port: free_ports(), with_controllers, flags, child: None };
         plane.start_again().await;
         plane
     }
 
     pub async fn start_again(&mut self) {
         let mut launcher = command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/kube-dev"));
-        launcher.arg(self.folder.path()).arg(self.port.to_string()).stderr(Stdio::inherit());
+        launcher.arg(self.folder.path()).arg(self.port.to_string()).args(&self.flags).stderr(Stdio::inherit());
         let child = self.child.insert(launcher.env("CONTROLLERS", self.with_controllers.to_string()).spawn().unwrap());
         until("Kubernetes is ready", async || {
             assert!(child.try_wait().unwrap().is_none(), "kube-dev has ended");
@@ -56,6 +64,23 @@ impl ControlPlane {
 
     pub fn kubeconfig(&self) -> String {
         self.folder.path().join("kubeconfig").to_str().unwrap().to_owned()
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// A request of the administrator's, which costs far less than a run of kubectl.
+    pub async fn request(&self, method: Method, path: &str, body: Option<Value>) -> Answer {
+        let read = |name| std::fs::read_to_string(self.folder.path().join(name)).unwrap();
+        // It installs the TLS provider.
+        http_client();
+        let authority = reqwest::Certificate::from_pem(read("ca.crt").as_bytes()).unwrap();
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([authority]).build().unwrap();
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = client.request(method, format!("{}{path}", self.url())).bearer_auth(read("token").trim());
+        let body = body.map(|body| body.to_string()).unwrap_or_default();
+        Answer::of(request.header("content-type", content_type).body(body)).await
     }
 
     /// The arguments are between spaces.

@@ -31,7 +31,7 @@ async fn until_recorded(server: &Server, query: &str, count: usize) -> Vec<Value
 
 async fn assert_no_duplicates(server: &Server) {
     let mut seen = HashSet::new();
-    for event in recorded(server, "").await.iter().filter(|event| event["Topic"] != "Source") {
+    for event in recorded(server, "").await.iter().filter(|event| event["Payload"]["metadata"].is_object()) {
         let metadata = &event["Payload"]["metadata"];
         assert!(seen.insert((metadata["uid"].to_string(), metadata["resourceVersion"].to_string())), "{event}");
     }

@@ -3,7 +3,10 @@
 mod agent;
 mod control_plane;
 mod kanister;
+mod kubeconfigs;
+mod kubectl;
 mod kubernetes;
+mod kubernetes_oracle;
 mod nomad;
 mod nomad_cli;
 mod page;

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use super::agent::{Agent, job};
 use crate::support::*;
 
+mod oracle;
+
 async fn follow(database: &TestDatabase, nomad: &Agent, arguments: &[&str]) -> Server {
     let mut command =
         annals(&["serve", "--database-url", database.url.as_str(), "--nomad", &format!("prod={}", nomad.url)]);
@@ -305,6 +307,34 @@ async fn a_refused_token_is_a_status_and_a_topic_list_needs_no_management() {
         .await;
     server.until_source("all", "LastError", |error| error.to_string().contains("need a management token")).await;
     assert_eq!(server.source("all").await["State"], "refused");
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad: make test-peers"]
+async fn the_shipped_policy_is_enough_and_the_region_names_the_source() {
+    let mut nomad = Agent::server("region = \"eu\"\nacl { enabled = true }").await;
+    nomad.token = nomad.put("acl/bootstrap", json!({})).await["SecretID"].as_str().unwrap().to_owned();
+    let rules = include_str!("../../../deploy/nomad-policy.hcl");
+    nomad.put("acl/policy/annals", json!({"Name": "annals", "Rules": rules})).await;
+    let token = nomad.put("acl/token", json!({"Type": "client", "Policies": ["annals"]})).await;
+    nomad.put("namespace/team", json!({"Name": "team"})).await;
+    let mut web = job("web", "true");
+    web["Namespace"] = "team".into();
+    nomad.register(web).await;
+
+    nomad.token = token["SecretID"].as_str().unwrap().to_owned();
+    let database = TestDatabase::new().await;
+    let topics = rules.lines().find_map(|line| line.split_once("--nomad-topic ")).unwrap().1;
+    let server = follow(&database, &nomad, &["--nomad-topic", topics]).await;
+    until_event(&server, "region=eu&topic=Job:web").await;
+    for topic in
+        ["Recording:Job", "Recording:Node", "Recording:Allocation", "Reconcile:scheduler", "Reconcile:autopilot"]
+    {
+        until_event(&server, &format!("topic={topic}")).await;
+    }
+    // Only a management token reads these.
+    let warnings = server.until_source("prod", "Warnings", |warnings| warnings[0].is_string()).await;
+    assert!(warnings.as_array().unwrap().iter().all(|it| it.to_string().contains("the Raft peers")), "{warnings}");
 }
 
 #[tokio::test]

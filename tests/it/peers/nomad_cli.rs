@@ -1,8 +1,9 @@
-//! Nomad's own command line administers annals.
+//! Nomad's own command line administers annals, and Nomad's policies mean the same there.
 
 use serde_json::{Value, json};
 
 use super::agent::{Agent, cli};
+use crate::support::policies::{layouts, readable};
 use crate::support::*;
 
 /// Words that hold a space are written with `~` in its place.
@@ -150,4 +151,26 @@ async fn neither_takes_the_others_snapshot() {
     server.run(&["snapshot", "save", &ours]).await.ok();
     cli(&real.url, "", &["operator", "snapshot", "restore", &ours]).await.failed();
     assert_eq!(real.get("namespace/kept").await["Name"], "kept");
+}
+
+#[tokio::test]
+#[ignore = "needs Nomad: make test-peers"]
+async fn each_layout_of_a_policy_grants_what_it_does_in_nomad() {
+    let database = TestDatabase::new().await;
+    let server = Server::guarded(&database.url).await;
+    let mut nomad = Agent::server("acl { enabled = true }").await;
+    nomad.token = nomad.put("acl/bootstrap", json!({})).await["SecretID"].as_str().unwrap().to_owned();
+    for (number, (rules, _)) in layouts().into_iter().enumerate() {
+        let name = format!("layout-{number}");
+        nomad.put(&format!("acl/policy/{name}"), json!({"Name": name, "Rules": rules})).await;
+        let token = nomad.put("acl/token", json!({"Type": "client", "Policies": [name]})).await;
+        let mut in_nomad = Vec::new();
+        for (what, route) in [("a", "job/j?namespace=a"), ("b", "job/j?namespace=b"), ("node", "nodes")] {
+            let request = http_client().request(reqwest::Method::GET, format!("{}/v1/{route}", nomad.url));
+            let status = Answer::of(request.header("X-Nomad-Token", token["SecretID"].as_str().unwrap())).await.status;
+            assert!([200, 403, 404].contains(&status), "{status}");
+            in_nomad.extend((status != 403).then_some(what));
+        }
+        assert_eq!(readable(&server, &server.token_with(rules).await).await, in_nomad.join(" "), "{rules}");
+    }
 }

@@ -221,7 +221,41 @@ async fn shows_the_status_of_everything() {
     ] {
         browser.until_text(&format!("[aria-label='{part}']"), text).await;
     }
+    browser.until_text(".warnings", "Degraded: prod disconnected, 1 Sink failing").await;
+    browser.until_text(".tiles", " MBGrowth a dayNot known yet").await;
     browser.screenshot("status").await;
+
+    server.run(&["source", "retire", "demo"]).await.ok();
+    until("demo is gone", async || !browser.texts("[aria-label=Sources]").await[0].contains("demo")).await;
+    browser.close().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: make test-peers"]
+async fn shows_and_takes_times_in_the_browsers_zone() {
+    let (server, _database) = Server::fresh().await;
+    for time in ["2025-07-01T10:00:00Z", "2025-10-26T00:30:00Z", "2025-10-26T01:30:00Z"] {
+        server.append(json!({"Topic": "Test", "Time": time}).to_string()).await;
+    }
+    let browser = Browser::open(&server.url).await;
+    browser.set_time_zone("Europe/Berlin").await;
+    browser.until_text(".row time", "2025-07-01 10:00:00.000").await;
+    browser.click("#zone", "Times are UTC").await;
+    browser.until_text(".row time", "2025-07-01 12:00:00.000").await;
+    assert_eq!(browser.texts("#zone").await, ["Times are in Europe/Berlin"]);
+    assert_eq!(
+        browser.texts(".row time").await[..2],
+        ["2025-10-26 02:30:00.000+01:00", "2025-10-26 02:30:00.000+02:00"]
+    );
+    browser.screenshot("zone").await;
+
+    browser.click("input[name=since]", "").await;
+    browser.type_keys(&format!("2025-07-01 11:00{ENTER}")).await;
+    until("the zone is added", async || address(&browser).await.ends_with("11:00+Europe/Berlin")).await;
+    browser.until_text(".caption", "3 events").await;
+    browser.click("input[name=until]", "").await;
+    browser.type_keys(&format!("2025-10-26 02:30{ENTER}")).await;
+    browser.until_text(".failure", "occurs twice").await;
     browser.close().await;
 }
 

@@ -1,4 +1,4 @@
-//! Schemathesis makes up requests from the OpenAPI document, valid ones and not.
+//! Programs that read the OpenAPI document. Schemathesis makes up requests from it, valid ones and not.
 
 use crate::support::*;
 
@@ -27,4 +27,23 @@ async fn no_request_gets_a_server_error() {
     // The token has lasted, so the requests have come past the door.
     server.run(&["verify"]).await.ok();
     server.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs openapi-spec-validator: make test-peers"]
+async fn the_openapi_document_is_valid() {
+    let python = std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers");
+    let folder = open_temp_dir();
+    let (server, _database) = Server::fresh().await;
+    let validate = async |document: &serde_json::Value| {
+        let file = write_file(&folder, "openapi.json", &document.to_string());
+        run(piped(&python).args(["-m", "openapi_spec_validator", &file]), b"").await
+    };
+    let mut document = server.get("/v1/openapi.json").await.ok();
+    assert_contains(&validate(&document).await.ok(), "OK");
+
+    // The validator can fail.
+    document["paths"]["/v1/sql"]["post"]["operationId"] = "append".into();
+    let refusal = validate(&document).await;
+    assert!(!refusal.success && refusal.stdout.contains("not unique"), "{refusal:?}");
 }

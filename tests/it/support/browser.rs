@@ -64,6 +64,12 @@ impl Browser {
         self.command("/refresh", json!({})).await;
     }
 
+    /// Takes a name such as `Europe/Berlin`.
+    pub async fn set_time_zone(&self, name: &str) {
+        let command = json!({"cmd": "Emulation.setTimezoneOverride", "params": {"timezoneId": name}});
+        self.command("/goog/cdp/execute", command).await;
+    }
+
     pub async fn evaluate(&self, expression: &str) -> Value {
         self.command("/execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
     }

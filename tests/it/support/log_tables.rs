@@ -123,7 +123,8 @@ impl TestDatabase {
     pub async fn begin_rebuild_at_the_start(&self, projection: &str) {
         self.execute(&format!(
             "INSERT INTO annals.projections (name, rebuilding, version, start, position, hash)
-             VALUES ('{projection}', true, 1, 0, 0, decode(repeat('00', 32), 'hex'))"
+             SELECT name, true, version, 0, 0, decode(repeat('00', 32), 'hex') FROM annals.projections
+             WHERE name = '{projection}'"
         ))
         .await;
     }
@@ -209,6 +210,10 @@ impl TestDatabase {
     /// What a source's follower remembers beside the log, as a line of JSON for each epoch.
     pub async fn bearings(&self, source: &str) -> String {
         self.query(&format!("SELECT bearings FROM annals.epochs WHERE source = '{source}'")).await
+    }
+
+    pub async fn set_bearings(&self, source: &str, json: &str) {
+        self.query(&format!("UPDATE annals.epochs SET bearings = '{json}' WHERE source = '{source}'")).await;
     }
 
     pub async fn has_noted_root_key(&self, source: &str, epoch: u32) -> bool {

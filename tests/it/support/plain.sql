@@ -57,9 +57,14 @@ FROM (
 ) latest;
 
 CREATE VIEW plain.job_versions AS
-SELECT source, namespace, key AS job_id, (payload #> '{Job,Version}')::bigint AS version,
-       min(CASE WHEN (payload #> '{Job,Stop}')::boolean THEN time ELSE plain.nanos(payload #> '{Job,SubmitTime}') END) AS time
-FROM plain.events WHERE topic = 'Job' GROUP BY 1, 2, 3, 4, payload #> '{Job,CreateIndex}';
+SELECT source, namespace, job_id, version,
+       CASE WHEN stop OR submitted = ANY (array_agg(submitted) OVER earlier) THEN seen ELSE submitted END AS time
+FROM (
+    SELECT source, namespace, key AS job_id, payload #> '{Job,CreateIndex}' AS life, (payload #> '{Job,Version}')::bigint AS version,
+           min(time) AS seen, min(plain.nanos(payload #> '{Job,SubmitTime}')) AS submitted, bool_or((payload #> '{Job,Stop}')::boolean) AS stop
+    FROM plain.events WHERE topic = 'Job' GROUP BY 1, 2, 3, 4, 5
+) versions
+WINDOW earlier AS (PARTITION BY source, namespace, job_id, life ORDER BY version ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING);
 
 CREATE VIEW plain.config_changes AS
 SELECT time, key AS config,

@@ -15,10 +15,17 @@ use super::in_time;
 
 pub struct ScriptedNomad {
     pub url: String,
-    /// By path: the index and the body. Any other route is 404.
-    routes: Arc<Mutex<HashMap<String, (u64, Value)>>>,
+    script: Arc<Mutex<Script>>,
     subscriptions: mpsc::UnboundedReceiver<Subscription>,
     _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Script {
+    /// By path: the index and the body. Any other route is 404.
+    routes: HashMap<String, (u64, Value)>,
+    /// The status and the whole body with which the stream is answered, in place of a subscription.
+    refusal: Option<(StatusCode, &'static str)>,
 }
 
 /// An open stream. Dropping it ends the stream cleanly.
@@ -31,23 +38,29 @@ impl ScriptedNomad {
     pub async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let (routes, (opened, subscriptions)) = (Arc::<Mutex<HashMap<_, _>>>::default(), mpsc::unbounded_channel());
-        let shared = routes.clone();
+        let script = Arc::<Mutex<Script>>::default();
+        let (opened, subscriptions) = mpsc::unbounded_channel();
+        let shared = script.clone();
         let answer = move |uri: Uri| async move {
-            match shared.lock().unwrap().get(uri.path()).cloned() {
-                Some((index, body)) => {
-                    ([("x-nomad-index", format!("{index}"))], axum::Json::<Value>(body)).into_response()
-                }
-                None if uri.path() == "/v1/event/stream" => subscribe(&uri, &opened),
-                None => StatusCode::NOT_FOUND.into_response(),
+            let script = shared.lock().unwrap();
+            match (script.routes.get(uri.path()), script.refusal) {
+                (Some((index, body)), _) => list_or_item(&uri, *index, body),
+                _ if uri.path() != "/v1/event/stream" => StatusCode::NOT_FOUND.into_response(),
+                (None, Some(refusal)) => refusal.into_response(),
+                (None, None) => subscribe(&uri, &opened),
             }
         };
         let task = tokio::spawn(async { axum::serve(listener, axum::Router::new().fallback(answer)).await.unwrap() });
-        Self { url, routes, subscriptions, _task: AbortOnDropHandle::new(task) }
+        Self { url, script, subscriptions, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn set(&self, route: &str, index: u64, body: Value) {
-        self.routes.lock().unwrap().insert(format!("/v1/{route}"), (index, body));
+        self.script.lock().unwrap().routes.insert(format!("/v1/{route}"), (index, body));
+    }
+
+    /// From now on, answers each request for the stream with this status and body, or with `None` serves it again.
+    pub fn refuse(&self, refusal: Option<(StatusCode, &'static str)>) {
+        self.script.lock().unwrap().refusal = refusal;
     }
 
     pub async fn any_subscription(&mut self) -> Subscription {
@@ -62,9 +75,25 @@ impl ScriptedNomad {
     }
 }
 
+fn parameter(uri: &Uri, wanted: &str) -> Option<String> {
+    let mut query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    query.find(|(name, _)| name == wanted).map(|(_, value)| value.into_owned())
+}
+
+/// Whoever asks for a list in pages gets the first one for ever, as Nomad does to some lists.
+fn list_or_item(uri: &Uri, index: u64, body: &Value) -> Response {
+    let header = ("x-nomad-index", index.to_string());
+    let per_page = parameter(uri, "per_page").map(|count| count.parse().unwrap());
+    match body.as_array().zip(per_page).filter(|(entries, count)| entries.len() > *count) {
+        Some((entries, count)) => {
+            ([header, ("x-nomad-nexttoken", "again".to_owned())], axum::Json(&entries[..count])).into_response()
+        }
+        None => ([header], axum::Json(body)).into_response(),
+    }
+}
+
 fn subscribe(uri: &Uri, opened: &mpsc::UnboundedSender<Subscription>) -> Response {
-    let mut query = url::form_urlencoded::parse(uri.query().unwrap().as_bytes());
-    let index = query.find(|(name, _)| name == "index").unwrap().1.parse().unwrap();
+    let index = parameter(uri, "index").unwrap().parse().unwrap();
     let (chunks, mut sent) = mpsc::unbounded_channel();
     let subscription = Subscription { index, chunks };
     subscription.send("{}\n");
@@ -87,6 +116,10 @@ impl Subscription {
 
     pub fn job_with(&self, index: u64, id: &str, job: Value) -> &Self {
         let event = json!({"Topic": "Job", "Type": "JobRegistered", "Key": id, "Namespace": "default", "Payload": {"Job": job}});
-        self.send(&format!("{}\n", json!({"Events": [event], "Index": index})))
+        self.frame(index, &[event])
+    }
+
+    pub fn frame(&self, index: u64, events: &[Value]) -> &Self {
+        self.send(&format!("{}\n", json!({"Events": events, "Index": index})))
     }
 }

@@ -1,0 +1,214 @@
+//! What may be missing from a stretch of the log: from a replay, a histogram or a query in SQL.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::gaps::{self, Range};
+use super::{behind, intake, is_a_clusters, is_anothers, is_asked, sentences, unknown_source, visible_sources};
+use crate::api::status::SourceStatus;
+use crate::api::warning::Warning;
+use crate::error::Result;
+use crate::event::source;
+use crate::filter::expression::Expression;
+use crate::filter::query::{ANY, Query};
+use crate::filter::{Filter, ReadRights};
+use crate::history::family::{Families, Intake};
+use crate::log::Log;
+use crate::log::read::select::Selection;
+use crate::views::Views;
+
+/// A read of the log does not depend on the projections, so it waits no longer than this for its warnings.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How many sources one answer finds the beginning of.
+const MAX_BEGINNINGS: usize = 50;
+
+/// How far back a reader can see.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    Postgres,
+    Archive,
+}
+
+/// For a stream, an export or a page of events.
+pub async fn of_replay(views: &Views, families: &Families, selection: &Selection) -> Vec<Warning> {
+    let Selection { filter, start, end, .. } = selection;
+    let range =
+        Range { after: start.position, last: end.unwrap_or(Range::ALL.last), since: filter.since, until: filter.until };
+    match tokio::time::timeout(PATIENCE, of_filter(views, families, filter, range, Reach::Archive)).await {
+        Ok(Ok(warnings)) => warnings,
+        Ok(Err(_)) | Err(_) => of_rights(filter).into_iter().chain([sentences::unchecked()]).collect(),
+    }
+}
+
+/// For all the pieces of a histogram together.
+pub async fn of_histogram(views: &Views, families: &Families, filter: &Filter) -> Result<Vec<Warning>> {
+    let range = Range { since: filter.since, until: filter.until, ..Range::ALL };
+    of_filter(views, families, filter, range, Reach::Postgres).await
+}
+
+/// Costs no query.
+pub fn of_rights(filter: &Filter) -> Option<Warning> {
+    filter.rights.as_ref().is_some_and(|rights| !rights.sees_all()).then(sentences::hidden_events)
+}
+
+/// For a query that is stored: warns of a source or a topic that has never occurred, or that a recorder does not take.
+pub async fn of_names(
+    log: &Log,
+    families: &Families,
+    rights: Arc<dyn ReadRights>,
+    query: &Query,
+) -> Result<Vec<Warning>> {
+    let source = query.source.clone().filter(|name| ![ANY, source::GLOBAL].contains(&name.as_str()));
+    let filter = Filter {
+        source,
+        topics: query.topics.clone(),
+        expression: query.expression.clone(),
+        rights: Some(rights),
+        ..Filter::default()
+    };
+    names(log, families, &filter, &sources_for(log, &filter).await?).await
+}
+
+async fn sources_for(log: &Log, filter: &Filter) -> Result<Vec<SourceStatus>> {
+    visible_sources(log, |name| filter.rights.as_ref().is_none_or(|rights| rights.sees_source(name))).await
+}
+
+async fn of_filter(
+    views: &Views,
+    families: &Families,
+    filter: &Filter,
+    range: Range,
+    reach: Reach,
+) -> Result<Vec<Warning>> {
+    let log = views.log();
+    let sources = sources_for(log, filter).await?;
+    let named = filter.source.as_deref();
+    let mut warnings = Vec::from_iter(of_rights(filter));
+    warnings.extend(names(log, families, filter, &sources).await?);
+
+    let topics = Option::<Vec<_>>::from_iter(filter.topics.iter().map(|it| it.topic.as_deref())).unwrap_or_default();
+    let may_match = |source: &&SourceStatus| {
+        let is_taken = |topic: &&str| intake(families, source, topic).is_none_or(|(_, intake)| intake.is_taken());
+        named.is_none_or(|name| name == source.name)
+            && !filter.hidden_sources.contains(&source.name)
+            && (topics.is_empty() || topics.iter().any(is_taken))
+    };
+    let sources = Vec::from_iter(sources.iter().filter(may_match));
+    if filter.first.is_none() {
+        warnings.extend(pruned(log, "events", &sources, range, reach).await?);
+    }
+    let only_topic = if let [topic] = topics[..] { Some(topic) } else { None };
+    warnings.extend(of_recordings(views, &sources, only_topic, range).await?);
+    Ok(warnings)
+}
+
+async fn names(log: &Log, families: &Families, filter: &Filter, sources: &[SourceStatus]) -> Result<Vec<Warning>> {
+    let named = filter.source.as_deref();
+    let mut warnings = Vec::from_iter(unknown_source(sources, named));
+    let topics = Vec::from_iter(filter.topics.iter().filter_map(|it| it.topic.as_deref()));
+    // Whether a topic has occurred where a token may not read is not for that token to know.
+    let sees_all = filter.rights.as_ref().is_none_or(|rights| rights.sees_all());
+    let mut all = topics.clone();
+    all.extend(filter.expression.iter().flat_map(Expression::topics));
+    let absent = if sees_all && !all.is_empty() { log.absent_topics(&all).await? } else { Vec::new() };
+    for topic in absent.iter().filter(|topic| !is_a_clusters(families, sources, topic)) {
+        let meant = families.standard_topic(topic);
+        if meant.is_none_or(|meant| meant == topic || !all.contains(&meant)) {
+            warnings.push(sentences::unknown_topic(topic, meant, sources.iter().any(|it| it.pruned_until.is_some())));
+        }
+    }
+    for topic in topics {
+        for source in sources.iter().filter(|source| is_asked(source, named)) {
+            if let Some((_, Intake::NotChosen { advice, is_standard: true })) = intake(families, source, topic)
+                && (named.is_some() || !is_anothers(families, sources, source, topic))
+            {
+                warnings.push(sentences::not_chosen(&source.name, topic, &advice, true));
+            }
+        }
+    }
+    Ok(warnings)
+}
+
+/// Warns if the range reaches back to what these sources have lost to retention.
+pub(super) async fn pruned(
+    log: &Log,
+    what: &str,
+    sources: &[&SourceStatus],
+    range: Range,
+    reach: Reach,
+) -> Result<Option<Warning>> {
+    let until = sources.iter().filter_map(|source| source.pruned_until).max();
+    if until.is_none_or(|until| range.since.is_some_and(|since| since > until)) {
+        return Ok(None);
+    }
+    let bounds = log.bounds().await?;
+    let is_archived = bounds.horizon < bounds.floor;
+    Ok(match reach {
+        Reach::Postgres => Some(sentences::pruned(what, bounds.floor, until, is_archived)),
+        // The time is known only of the floor.
+        Reach::Archive => (bounds.horizon > 0 && range.after <= bounds.horizon)
+            .then(|| sentences::pruned(what, bounds.horizon, until.filter(|_| !is_archived), false)),
+    })
+}
+
+/// The sources' gaps, and the times before and after their recordings.
+pub(super) async fn of_recordings(
+    views: &Views,
+    sources: &[&SourceStatus],
+    topic: Option<&str>,
+    range: Range,
+) -> Result<Vec<Warning>> {
+    let log = views.log();
+    if let Some((since, until)) = range.since.zip(range.until).filter(|(since, until)| until <= since) {
+        return Ok(vec![sentences::empty_range(since, until)]);
+    }
+    // That a retired source has ended is no news, but its gaps are still gaps.
+    let current = Vec::from_iter(sources.iter().filter(|source| is_asked(source, None)));
+    let mut warnings = Vec::new();
+    if let Some(asked) = range.since.or(range.until) {
+        let mut beginnings = Vec::new();
+        for source in current.iter().filter(|source| source.position.is_some()).take(MAX_BEGINNINGS) {
+            beginnings.push((source, log.first_batch(source).await?.filter(|first| asked < first.time)));
+        }
+        // Events that are appended have no recording that could have begun late, unless there are no others.
+        let are_all_later = beginnings.iter().all(|(_, first)| first.is_some());
+        for (source, first) in beginnings.into_iter().filter(|(source, _)| are_all_later || source.state.is_some()) {
+            warnings.extend(first.map(|first| sentences::before_recording(&source.name, first.time)));
+        }
+    }
+    if sources.iter().any(|source| source.position.is_some_and(|last| last > range.after)) {
+        let only = if let [source] = sources { Some(&*source.name) } else { None };
+        let gaps = gaps::summary(views.pool(), only, topic, range).await?;
+        let asked = gaps.iter().filter(|(gap, _)| sources.iter().any(|source| source.name == gap.source));
+        warnings.extend(asked.map(|(gap, count)| sentences::gaps(gap, *count)));
+    }
+    if range.last == Range::ALL.last {
+        warnings.extend(current.iter().filter_map(|source| behind(source, range.until)));
+    }
+    Ok(warnings)
+}
+
+/// For a query that has read the views of these names, while the slowest projection lacked `behind` batches. Which
+/// times it asked about is not known, so it is warned of all.
+pub async fn of_sql(views: &Views, families: &Families, read: &[String], behind: u64) -> Result<Vec<Warning>> {
+    if read.is_empty() {
+        return Ok(Vec::new());
+    }
+    let sources = views.log().sources().await?;
+    // A view that one family's projection fills has nothing of another family's clusters.
+    let is_familys = |name: &str| families.iter().any(|family| family.projection() == Some(name));
+    let fillers = Vec::from_iter(read.iter().map(|view| views.projection_of(view).filter(|name| is_familys(name))));
+    let is_read = |source: &&SourceStatus| {
+        let own = intake(families, source, "").and_then(|(family, _)| family.projection());
+        own.is_none() || fillers.iter().any(|filler| filler.is_none() || *filler == own)
+    };
+    let all = Vec::from_iter(sources.iter().filter(is_read));
+    let mut warnings = Vec::from_iter(pruned(views.log(), "events", &all, Range::ALL, Reach::Postgres).await?);
+    warnings.extend(of_recordings(views, &all, None, Range::ALL).await?);
+    let set_aside = views.set_aside().await?;
+    for name in read.iter().filter_map(|view| views.projection_of(view)) {
+        warnings.extend((behind > 0).then(|| sentences::views_behind(behind)));
+        warnings.extend(set_aside.get(name).map(|events| sentences::set_aside(name, *events)));
+    }
+    Ok(warnings)
+}

@@ -1,0 +1,58 @@
+//! The requests for one kind, which wait when the API server asks them to.
+
+use serde::de::DeserializeOwned;
+use tokio::time::sleep;
+
+use super::api::{Api, Failure};
+use super::health::Health;
+use crate::backoff::Backoff;
+use crate::error::{Error, ErrorKind, Result};
+
+/// After so many failures other than 429, a list is given up, and the cluster's identity is checked again.
+const PAGE_ATTEMPTS: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Requests<'a> {
+    pub api: &'a Api<'a>,
+    pub health: &'a Health<'a>,
+    /// The kind as it was configured.
+    pub wanted: &'a str,
+}
+
+impl Requests<'_> {
+    /// Repeats the request for as long as it is answered with 429.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
+        self.repeat(path, query, 1).await
+    }
+
+    /// Also repeats it after other passing errors, since the pages before it would have to be read again.
+    pub async fn get_later_page<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
+        self.repeat(path, query, PAGE_ATTEMPTS).await
+    }
+
+    async fn repeat<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)], mut attempts: usize) -> Result<T> {
+        let mut backoff = Backoff::endless();
+        loop {
+            let failure = match self.api.get(path, query).await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
+            };
+            let error = self.wait_out(failure).await;
+            attempts -= usize::from(error.kind() != ErrorKind::Busy);
+            if attempts == 0 || !error.is_retryable() {
+                return Err(error);
+            }
+            self.health.report(self.wanted, Err(error));
+            backoff.pause().await;
+        }
+    }
+
+    /// Returns the error once its `Retry-After` has passed. The status shows it meanwhile.
+    pub async fn wait_out(&self, Failure { error, retry_after }: Failure) -> Error {
+        if let Some(pause) = retry_after.filter(|_| error.is_retryable()) {
+            self.health.report(self.wanted, Err(error.clone()));
+            sleep(pause).await;
+        }
+        error
+    }
+}
