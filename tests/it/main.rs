@@ -20,6 +20,7 @@ mod faults;
 mod follower;
 mod http;
 mod https;
+mod incidents;
 mod kubernetes;
 mod limits;
 mod locations;

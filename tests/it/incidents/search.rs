@@ -1,0 +1,1 @@
+//! Word search, and comparisons in filters.
