@@ -12,6 +12,10 @@ use crate::event::{Event, limits};
 use crate::json::payload::Payload;
 use crate::json::{Json, Kind, encoded};
 
+/// What is kept of an entry of `managedFields`: which program wrote, how and when. The rest is its list of fields,
+/// which is often half of the object.
+const MANAGER_FIELDS: [&str; 5] = ["manager", "operation", "apiVersion", "time", "subresource"];
+
 /// An object's type, which the items of a list leave out.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -31,7 +35,7 @@ pub enum Notice {
     Error,
 }
 
-/// An object without its `managedFields`, and with every other token as it was.
+/// An object without the lists of fields in its `managedFields`, and with every other token as it was.
 pub struct Record {
     pub object: Object,
     /// Present for an Event.
@@ -75,10 +79,15 @@ impl Record {
                 return Err(Error::invalid(format!("metadata.{field}: must be a string: put it in quotes")));
             }
         }
-        let metadata = metadata
-            .members()
-            .filter(|(name, _)| name != "managedFields")
-            .map(|(name, value)| (name.clone(), version.filter(|_| name == "resourceVersion").unwrap_or(value).text()));
+        let managers = metadata.get("managedFields").and_then(managers);
+        let metadata = metadata.members().filter_map(|(name, value)| {
+            let text = match &*name {
+                "managedFields" => managers.as_deref()?,
+                "resourceVersion" => version.unwrap_or(value).text(),
+                _ => value.text(),
+            };
+            Some((name, text))
+        });
         let metadata = encoded::object_text(metadata);
         let listed = [&listed_as.api_version, &listed_as.kind].map(|text| Payload::text(text));
         let own = |name: &'static str, at: usize| (name.into(), object.get(name).unwrap_or(listed[at].json()).text());
@@ -143,6 +152,16 @@ impl Record {
         }
         keys
     }
+}
+
+/// The entries of `managedFields` with only their [`MANAGER_FIELDS`], as JSON. Returns `None` if there is no entry.
+fn managers(managed_fields: Json<'_>) -> Option<String> {
+    let entries = managed_fields.elements().filter(|entry| entry.kind() == Kind::Object).map(|entry| {
+        let kept = entry.members().filter(|(name, _)| MANAGER_FIELDS.contains(&&**name));
+        encoded::object_text(kept.map(|(name, value)| (name, value.text())))
+    });
+    let entries = Vec::from_iter(entries);
+    (!entries.is_empty()).then(|| format!("[{}]", entries.join(",")))
 }
 
 /// A cluster that is restored from a backup uses its versions a second time, in a new epoch.
