@@ -72,6 +72,9 @@ pub struct Filters {
     /// An expression, such as 'Payload.Allocation.ClientStatus == "failed"'
     #[arg(long, short, value_name = "EXPRESSION")]
     filter: Option<String>,
+    /// Words and "quoted phrases", each of which must be in a key or the payload, in any case
+    #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
+    grep: Option<String>,
 }
 
 impl Filters {
@@ -97,6 +100,7 @@ impl Filters {
                 .try_for_each(|value| query.set(name, value))
                 .with_context(|| format!("--{}", name.replace('_', "-")))?;
         }
+        self.grep.iter().try_for_each(|words| query.set("q", words)).context("--grep")?;
         Ok(query)
     }
 }

@@ -3,6 +3,7 @@
 pub mod expression;
 pub mod labels;
 pub mod query;
+pub mod search;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use chrono::{DateTime, Utc};
 
 use self::expression::Expression;
 use self::query::TopicFilter;
+use self::search::Search;
 use crate::error::Result;
 use crate::event::Event;
 use crate::event::batch::Batch;
@@ -68,6 +70,7 @@ pub struct Filter {
     pub types: Vec<String>,
     pub namespace: Option<String>,
     pub expression: Option<Expression>,
+    pub search: Option<Search>,
     /// The reader's rights. Without them, it may read everything.
     pub rights: Option<Arc<dyn ReadRights>>,
 }
@@ -134,10 +137,9 @@ impl Filter {
         let is_named = (self.topics.is_empty() || self.topics.iter().any(by_topic))
             && (self.types.is_empty() || self.types.contains(&event.kind))
             && (event.namespace.is_empty() || self.namespace.as_ref().is_none_or(|name| *name == event.namespace));
-        match &self.expression {
-            Some(expression) if is_named => expression.matches_within(event, steps),
-            _ => Ok(is_named),
-        }
+        Ok(is_named
+            && self.search.as_ref().map_or(Ok(true), |search| search.matches_within(event, steps))?
+            && self.expression.as_ref().map_or(Ok(true), |expression| expression.matches_within(event, steps))?)
     }
 }
 

@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::expression::Expression;
+use super::search::Search;
 use crate::error::{Error, Result, excerpt};
 use crate::event::hash::Hash;
 use crate::event::{limits, source, time};
@@ -37,6 +38,7 @@ pub struct Query {
     pub(crate) since: Option<DateTime<Utc>>,
     pub(crate) until: Option<DateTime<Utc>>,
     pub(crate) expression: Option<Expression>,
+    pub(crate) search: Option<Search>,
     /// It is no parameter: a route decides it.
     pub(crate) hides_retired: bool,
 }
@@ -114,7 +116,12 @@ impl Query {
         Ok(Self { expression: Some(expression.parse()?), ..self })
     }
 
-    pub(crate) const PARAMETERS: [&str; 13] = [
+    /// Keeps the events whose keys or payload hold each of these words and quoted phrases, whatever their case.
+    pub fn search(self, words: &str) -> Result<Self> {
+        Ok(Self { search: Some(words.parse()?), ..self })
+    }
+
+    pub(crate) const PARAMETERS: [&str; 14] = [
         "topic",
         "type",
         "namespace",
@@ -128,10 +135,11 @@ impl Query {
         "since",
         "until",
         "filter",
+        "q",
     ];
 
     /// Those that say what matches, whatever the position and the time.
-    pub(crate) const FILTERS: [&str; 6] = ["topic", "type", "namespace", "source", "region", "filter"];
+    pub(crate) const FILTERS: [&str; 7] = ["topic", "type", "namespace", "source", "region", "filter", "q"];
 
     /// Reads a query string of [`FILTERS`](Self::FILTERS).
     pub(crate) fn from_filter(text: &str) -> Result<Self> {
@@ -185,6 +193,9 @@ impl Query {
             "since" => once(&mut self.since, time::parse_moment(value, time::now())?),
             "until" => once(&mut self.until, time::parse_moment(value, time::now())?),
             "filter" => once(&mut self.expression, value.parse()?),
+            // A form sends a box that was left empty.
+            "q" if value.trim().is_empty() => Ok(()),
+            "q" => once(&mut self.search, value.parse()?),
             _ => Err(Error::invalid("is not a parameter")),
         }
     }
@@ -205,6 +216,7 @@ impl Query {
             ("since", self.since.map(time::format)),
             ("until", self.until.map(time::format)),
             ("filter", text(&self.expression)),
+            ("q", text(&self.search)),
         ];
         (self.topics.iter().map(|topic| ("topic", topic.to_string())))
             .chain(self.types.iter().map(|kind| ("type", kind.clone())))

@@ -165,6 +165,7 @@ impl IntoParams for Selecting {
             ("since", text(), "The earliest Time, inclusive: a time, a date, or an age such as 2h"),
             ("until", text(), "The latest Time, exclusive"),
             ("filter", text(), "An expression in Nomad's filter language, such as Payload.Job.Status == \"dead\""),
+            ("q", text(), "Words and \"quoted phrases\", each of which must be in a key or the payload, in any case"),
         ];
         debug_assert!(parameters.iter().map(|(name, ..)| *name).eq(crate::Query::PARAMETERS));
         let build = |(name, schema, description): (&str, RefOr<Schema>, &str)| {

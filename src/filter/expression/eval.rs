@@ -3,7 +3,9 @@
 //! A step is about one byte that is read.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
+use super::order::Limit;
 use super::{Binding, Literal, Node, Root, Selector, Test};
 use crate::event::Event;
 use crate::json::{Json, Kind};
@@ -11,6 +13,8 @@ use crate::work::{OutOfSteps, Steps};
 
 /// What it costs to visit a node or an item, however small.
 const STEPS_PER_VISIT: usize = 16;
+/// What it costs to take a number or a time apart.
+const STEPS_PER_COMPARISON: usize = 64;
 
 type Outcome<T> = Result<T, OutOfSteps>;
 
@@ -125,6 +129,10 @@ impl<'a> Value<'a> {
     fn passes(&self, test: &Test, steps: &mut Steps) -> Outcome<bool> {
         Ok(match (test, self) {
             (Test::Equals(literal), _) => self.equals(literal),
+            (Test::Orders(accepts, limit), _) => {
+                steps.take(STEPS_PER_COMPARISON)?;
+                self.order(limit).is_some_and(accepts)
+            }
             (Test::Contains(literal), Self::Text(text)) => text.contains(&literal.text),
             (Test::Contains(literal), Self::Json(json)) if json.kind() == Kind::Object => {
                 json.get(&literal.text).is_some()
@@ -150,6 +158,15 @@ impl<'a> Value<'a> {
                 literal.number.as_ref().is_some_and(|number| *number == json.to_canonical())
             }
             Self::Json(_) | Self::Texts(_) => false,
+        }
+    }
+
+    fn order(&self, limit: &Limit) -> Option<Ordering> {
+        match self {
+            Self::Text(text) => limit.order_of_text(text),
+            Self::Count(count) => limit.order_of_number(&count.to_string()),
+            Self::Json(json) if json.kind() == Kind::Number => limit.order_of_number(json.text()),
+            Self::Json(_) | Self::Texts(_) => None,
         }
     }
 

@@ -25,7 +25,8 @@ pub fn tokens(text: &str) -> Result<Vec<(usize, Token<'_>)>> {
             let length = rest.find(|c| !in_word(c)).unwrap_or(rest.len());
             (Token::Word(&rest[..length]), length)
         } else {
-            let length = if rest.starts_with("==") || rest.starts_with("!=") { 2 } else { first.len_utf8() };
+            let is_pair = ["==", "!=", "<=", ">="].iter().any(|pair| rest.starts_with(pair));
+            let length = if is_pair { 2 } else { first.len_utf8() };
             (Token::Symbol(&rest[..length]), length)
         };
         tokens.push((offset, token));

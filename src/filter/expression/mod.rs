@@ -4,13 +4,16 @@
 mod eval;
 mod folding;
 mod lex;
+mod order;
 mod parse;
 mod pattern;
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use self::order::Limit;
 use self::pattern::Pattern;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, limits};
@@ -49,6 +52,8 @@ enum Node {
 #[derive(Debug)]
 enum Test {
     Equals(Literal),
+    /// Holds if the function accepts how the field stands to the limit.
+    Orders(fn(Ordering) -> bool, Limit),
     Contains(Literal),
     Matches(Arc<Pattern>),
     Empty,
@@ -260,6 +265,8 @@ mod tests {
         for operator in [
             "== 1",
             "!= 1",
+            "< 1",
+            ">= 1",
             "contains a",
             "not contains a",
             "matches a",
@@ -286,7 +293,10 @@ mod tests {
     #[test]
     fn errors_say_where_and_what() {
         for (text, expected) in [
-            ("Topic = Job", "at character 7: expected an operator (==, !=, in, contains, matches, is), found \"=\""),
+            (
+                "Topic = Job",
+                "at character 7: expected an operator (==, !=, <, <=, >, >=, in, contains, matches, is), found \"=\"",
+            ),
             ("Topic == ", "at character 10: expected a value, found the end"),
             ("(Topic == Job", "at character 14: expected ')', found the end"),
             ("Topic == Job AND Key == a", "at character 14: expected 'and', 'or' or the end, found \"AND\""),

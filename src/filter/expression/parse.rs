@@ -6,16 +6,18 @@
 //! unary    = "not" unary | "(" or ")" | each | test
 //! each     = ( "any" | "all" ) selector "as" name [ "," name ] "{" or "}"
 //! test     = value [ "not" ] "in" selector
-//!          | selector ( ( "==" | "!=" ) value
+//!          | selector ( ( "==" | "!=" | "<" | "<=" | ">" | ">=" ) value
 //!                     | [ "not" ] ( "contains" | "matches" ) value
 //!                     | "is" [ "not" ] ( "empty" | "nil" ) )
 //! selector = name { "." name | "[" string "]" } | json-pointer
 //! ```
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::folding::folded_classes;
 use super::lex::{self, Token};
+use super::order::Limit;
 use super::pattern::Pattern;
 use super::{Binding, Literal, Node, Root, Selector, Test};
 use crate::error::{Error, Result, excerpt};
@@ -133,6 +135,8 @@ impl<'a> Parser<'a> {
             (false, Test::Equals(self.literal()?))
         } else if self.take("!=") {
             (true, Test::Equals(self.literal()?))
+        } else if let Some(accepts) = self.comparison() {
+            (false, Test::Orders(accepts, Limit::new(self.literal()?.text)))
         } else if self.take("is") {
             match self.take("not") {
                 negated if self.take("empty") => (negated, Test::Empty),
@@ -143,10 +147,22 @@ impl<'a> Parser<'a> {
             match self.take("not") {
                 negated if self.take("contains") => (negated, Test::Contains(self.literal()?)),
                 negated if self.take("matches") => (negated, Test::Matches(self.pattern()?)),
-                _ => return Err(self.expected("an operator (==, !=, in, contains, matches, is)")),
+                _ => return Err(self.expected("an operator (==, !=, <, <=, >, >=, in, contains, matches, is)")),
             }
         };
         Ok(Node::Test { selector, test, negated })
+    }
+
+    fn comparison(&mut self) -> Option<fn(Ordering) -> bool> {
+        let accepts = match self.peek(0) {
+            Token::Symbol("<") => Ordering::is_lt,
+            Token::Symbol("<=") => Ordering::is_le,
+            Token::Symbol(">") => Ordering::is_gt,
+            Token::Symbol(">=") => Ordering::is_ge,
+            _ => return None,
+        };
+        self.next += 1;
+        Some(accepts)
     }
 
     fn selector(&mut self) -> Result<Selector> {

@@ -20,8 +20,8 @@ pub struct Counter<'a> {
 impl<'a> Counter<'a> {
     /// Returns `None` if SQL cannot decide the filter, that is if [`scan::narrow`] lets through more than matches.
     pub fn new(log: &'a Log, filter: &'a Filter) -> Option<Self> {
-        let Filter { first, last, topics, expression, rights, .. } = filter;
-        let is_exact = (first.is_none() && last.is_none() && expression.is_none())
+        let Filter { first, last, topics, expression, search, rights, .. } = filter;
+        let is_exact = (first.is_none() && last.is_none() && expression.is_none() && search.is_none())
             && rights.as_ref().is_none_or(|rights| rights.sees_all())
             && (topics.len() == 1 || topics.iter().all(|it| it.key.is_none()));
         is_exact.then(|| Self { log, filter, window: Window::default() })

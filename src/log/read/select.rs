@@ -49,6 +49,7 @@ impl Log {
             types: query.types,
             namespace: query.namespace.filter(|namespace| namespace != ANY),
             expression: query.expression,
+            search: query.search,
             rights: None,
         };
         authorize(gate.as_deref(), &mut filter, bounds.head.position).await?;

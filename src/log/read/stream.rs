@@ -67,11 +67,23 @@ impl Chunk {
 }
 
 fn passes_all(filter: &Filter) -> bool {
-    let Filter { source, hidden_sources, first, last, since, until, topics, types, namespace, expression, rights } =
-        filter;
+    let Filter {
+        source,
+        hidden_sources,
+        first,
+        last,
+        since,
+        until,
+        topics,
+        types,
+        namespace,
+        expression,
+        search,
+        rights,
+    } = filter;
     matches!(
-        (source, first, last, since, until, namespace, expression, rights),
-        (None, None, None, None, None, None, None, None)
+        (source, first, last, since, until, namespace, expression, search, rights),
+        (None, None, None, None, None, None, None, None, None)
     ) && topics.is_empty()
         && types.is_empty()
         && hidden_sources.is_empty()
