@@ -8,6 +8,9 @@ use utoipa::ToSchema;
 
 use crate::event::source::SourceKind;
 
+/// Ends a source's warning about something that nobody has asked for by name. It does not make the status degraded.
+pub const OPTIONAL: &str = "; it is optional";
+
 /// The state of a server and its log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]

@@ -26,6 +26,8 @@ pub const RECORDING_ENDED: &str = "RecordingEnded";
 pub const RECORDING_COMPLETE: &str = "RecordingComplete";
 /// Precedes versions that were read late, and so have its time in place of their own. The payload is a [`Resumed`].
 pub const RECORDING_RESUMED: &str = "RecordingResumed";
+/// Says that the kind is recorded in fewer namespaces from here on. The payload is a [`Scope`].
+pub const RECORDING_NARROWED: &str = "RecordingNarrowed";
 
 /// Says what was found by asking the cluster. The type is the object's topic and one of the two
 /// endings below, and the payload holds the object under that topic.
@@ -108,6 +110,13 @@ pub struct Gap {
 pub struct Resumed {
     /// When the kind was last heard before.
     pub since: DateTime<Utc>,
+}
+
+/// The payload, or a part of it, of each event of the topic `Recording` whose kind is recorded only in some namespaces.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Scope {
+    pub namespaces: Vec<String>,
 }
 
 /// The payload of a change of configuration, whose topic is `Operator`.

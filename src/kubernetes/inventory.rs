@@ -38,16 +38,29 @@ pub struct Inventory<'a> {
     source: &'a str,
     epoch: u32,
     of: &'a Type,
+    /// The only one that is compared, if not all are.
+    namespace: Option<&'a str>,
     /// The versions that the projection may lack, by uid. `None` is a deletion.
     recent: HashMap<String, Option<Known>>,
 }
 
 impl<'a> Inventory<'a> {
-    pub async fn read(tables: &'a LaggingTables, source: &'a str, epoch: u32, of: &'a Type) -> Result<Self> {
+    pub async fn read(
+        tables: &'a LaggingTables,
+        source: &'a str,
+        epoch: u32,
+        of: &'a Type,
+        namespace: Option<&'a str>,
+    ) -> Result<Self> {
         let topics = vec![TopicFilter { topic: Some(of.kind.clone()), key: None }];
-        let mut backlog =
-            tables.backlog(Filter { source: Some(source.to_owned()), topics, ..Filter::default() }).await?;
-        let mut inventory = Self { tables, source, epoch, of, recent: HashMap::new() };
+        let filter = Filter {
+            source: Some(source.to_owned()),
+            topics,
+            namespace: namespace.map(str::to_owned),
+            ..Filter::default()
+        };
+        let mut backlog = tables.backlog(filter).await?;
+        let mut inventory = Self { tables, source, epoch, of, namespace, recent: HashMap::new() };
         while backlog.ended().is_none() {
             Logged::all(&Box::pin(backlog.next_batches()).await?).for_each(|at| inventory.add(at));
         }
@@ -92,9 +105,10 @@ impl<'a> Inventory<'a> {
         let sql = "SELECT uid, namespace, name, resource_version, 0 AS count, position, ord
                    FROM annals.projected_kubernetes_objects
                    WHERE source = $1 AND epoch = $2 AND kind = $3 AND deleted_at IS NULL
-                       AND coalesce(substring(api_version FROM '^(.*)/'), '') = $4";
+                       AND coalesce(substring(api_version FROM '^(.*)/'), '') = $4 AND namespace = coalesce($5, namespace)";
         let query = sqlx::query_as(sql).bind(self.source).bind(self.epoch.cast_signed()).bind(&self.of.kind);
-        let rows = timed(query.bind(group(&self.of.api_version)).fetch_all(self.tables.pool())).await?;
+        let query = query.bind(group(&self.of.api_version)).bind(self.namespace);
+        let rows = timed(query.fetch_all(self.tables.pool())).await?;
         Ok(self.overlay(rows, self.recent.keys().map(String::as_str)))
     }
 

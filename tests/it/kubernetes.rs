@@ -32,7 +32,7 @@ async fn a_capture_tells_a_deployments_story() {
     let story = server.replay("source=k8s&topic=*:web").await;
     let count = |topic: &str| story.iter().filter(|frame| events(frame)[0]["Topic"] == topic).count();
     assert_eq!(["Deployment", "Pod", "Event"].map(count), [13, 10, 13]);
-    assert!(!json!(story).to_string().contains("managedFields"));
+    assert!(!json!(story).to_string().contains("fieldsV1"));
     let repeat =
         story.iter().find(|frame| events(frame)[0]["Payload"]["metadata"]["resourceVersion"] == "232").unwrap();
     assert_eq!(
@@ -179,6 +179,26 @@ async fn views_and_rights_keep_kubernetes_apart_from_nomad() {
 }
 
 #[tokio::test]
+async fn field_managers_are_kept_without_their_fields_and_make_no_new_version() {
+    let (server, _database) = Server::fresh().await;
+    let import = async |name: &str, managers: Value| {
+        let metadata = json!({"name": name, "uid": name, "resourceVersion": "1", "managedFields": managers});
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+        run(&mut server.command(&["import", "-s", "k8s"]), object.to_string().as_bytes()).await.ok()
+    };
+    let kept = json!({"manager": "kubectl-edit", "operation": "Update", "apiVersion": "v1", "time": "2026-01-01T00:00:00Z", "subresource": "status"});
+    let mut whole = kept.clone();
+    json_patch::merge(&mut whole, &json!({"fieldsType": "FieldsV1", "fieldsV1": {"f:data": {}}}));
+    assert_contains(&import("new", json!([whole])).await, "stored 1 ");
+    // As release 0.1.0 stored it.
+    assert_contains(&import("old", Value::Null).await, "stored 1 ");
+    assert_contains(&import("old", json!([whole])).await, "stored 0 of");
+    let frames = server.replay("source=k8s&namespace=*").await;
+    let managers = frames.iter().map(|frame| events(frame)[0]["Payload"]["metadata"].get("managedFields"));
+    assert_eq!(Vec::from_iter(managers), [Some(&json!([kept])), None]);
+}
+
+#[tokio::test]
 async fn a_bad_kubeconfig_is_refused_without_quoting_it() {
     let folder = open_temp_dir();
     let broken = write_file(&folder, "config", "users:\n- name: a\n  user: {token: hunter2\n");
@@ -188,6 +208,14 @@ async fn a_bad_kubeconfig_is_refused_without_quoting_it() {
         (vec!["--kubernetes=in-cluster".to_owned()], "in-cluster: "),
         (vec!["--kubernetes-kind=Service".to_owned()], "needs a cluster"),
         (vec![format!("--kubernetes={broken}"), "--kubernetes-kind=apps/v1".to_owned()], "a kind must be as Service"),
+        (vec![format!("--kubernetes={broken}"), "--kubernetes-kind=Config*".to_owned()], "a pattern as '*'"),
+        (
+            vec![format!("--kubernetes={broken}"), "--kubernetes-kind=-ConfigMpa".to_owned()],
+            "-ConfigMpa excludes nothing",
+        ),
+        (vec![format!("--kubernetes={broken}"), "--kubernetes-kind=-*".to_owned()], "none is left to record"),
+        (vec![format!("--kubernetes={broken}"), "--kubernetes-namespace=a/b".to_owned()], "a namespace must be"),
+        (vec!["--kubernetes-namespace=a".to_owned()], "--kubernetes-namespace needs a cluster"),
     ] {
         let error = run(annals(&["serve", "--data-dir"]).arg(folder.path()).args(flags), b"").await.failed();
         assert_contains(&error, cause);

@@ -43,7 +43,12 @@ pub fn of_nomad(flags: &[String], topics: &[String], mut tables: Vec<nomad::Sett
 }
 
 /// A flag gives its cluster's kubeconfig, and takes the rest from the table of that name, if there is one.
-pub fn of_kubernetes(flags: &[String], kinds: &[String], mut tables: Vec<kubernetes::Settings>) -> Result<Recorders> {
+pub fn of_kubernetes(
+    flags: &[String],
+    kinds: &[String],
+    namespaces: &[String],
+    mut tables: Vec<kubernetes::Settings>,
+) -> Result<Recorders> {
     let mut all = Vec::new();
     for flag in flags.iter().filter(|flag| !flag.is_empty()) {
         let (name, path) = flag.split_once('=').filter(|(name, _)| !name.contains('/')).unwrap_or(("kubernetes", flag));
@@ -57,8 +62,13 @@ pub fn of_kubernetes(flags: &[String], kinds: &[String], mut tables: Vec<kuberne
         kinds.iter().all(String::is_empty) || !all.is_empty(),
         "--kubernetes-kind needs a cluster, in --kubernetes"
     );
+    let namespaces = Vec::from_iter(namespaces.iter().filter(|name| !name.is_empty()).cloned());
+    ensure!(namespaces.is_empty() || !all.is_empty(), "--kubernetes-namespace needs a cluster, in --kubernetes");
     let mut clusters = Recorders::new();
-    for settings in all {
+    for mut settings in all {
+        if !namespaces.is_empty() {
+            settings.namespaces = Some(namespaces.clone());
+        }
         clusters.push(Arc::new(kubernetes::Cluster::new(settings, kinds)?));
     }
     Ok(clusters)

@@ -72,9 +72,18 @@ pub struct Options {
     #[arg(skip)]
     #[serde(rename = "kubernetes")]
     kubernetes_tables: Vec<kubernetes::Settings>,
-    /// Record this kind too, such as Service or Certificate.cert-manager.io (repeatable)
-    #[arg(long, env = "ANNALS_KUBERNETES_KIND", value_name = "KIND[.GROUP]", value_delimiter = ',')]
+    /// Record this kind too, such as Secret, '*.cert-manager.io' or '*'; -ConfigMap leaves one out (repeatable)
+    #[arg(
+        long,
+        env = "ANNALS_KUBERNETES_KIND",
+        value_name = "KIND[.GROUP]",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
     kubernetes_kind: Vec<String>,
+    /// Record only this namespace, which needs no rights outside it (repeatable) [default: all]
+    #[arg(long, env = "ANNALS_KUBERNETES_NAMESPACE", value_name = "NAME", value_delimiter = ',')]
+    kubernetes_namespace: Vec<String>,
     /// Store the secrets in followed clusters' events as they come
     #[arg(long, env = "ANNALS_NO_REDACT", value_parser = BoolishValueParser::new())]
     no_redact: bool,
@@ -202,6 +211,7 @@ impl Options {
             nomad_topic: list(self.nomad_topic, file.nomad_topic),
             kubernetes_tables: file.kubernetes_tables,
             kubernetes_kind: list(self.kubernetes_kind, file.kubernetes_kind),
+            kubernetes_namespace: list(self.kubernetes_namespace, file.kubernetes_namespace),
             no_redact: switch("no_redact", self.no_redact, file.no_redact),
             // A path that the file names must not be stored because a flag names another.
             redact_path: [file.redact_path, self.redact_path].concat(),
@@ -322,7 +332,12 @@ impl Options {
         let mut redaction_rules = paths(&self.redact_path).context("--redact-path")?;
         redaction_rules.extend(paths(&self.keep_path).context("--keep-path")?.into_iter().map(SecretPath::kept));
         let nomad = clusters::of_nomad(&self.nomad, &self.nomad_topic, self.nomad_tables)?;
-        let kubernetes = clusters::of_kubernetes(&self.kubernetes, &self.kubernetes_kind, self.kubernetes_tables)?;
+        let kubernetes = clusters::of_kubernetes(
+            &self.kubernetes,
+            &self.kubernetes_kind,
+            &self.kubernetes_namespace,
+            self.kubernetes_tables,
+        )?;
         Ok(Config {
             recorders: clusters::join(nomad.into_iter().chain(kubernetes))?,
             redact: !self.no_redact,

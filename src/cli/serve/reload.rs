@@ -15,7 +15,8 @@ use crate::leader::recorder::{Recorder, Recorders};
 use crate::server::{Config, Controls};
 
 /// The keys of the file that need no restart.
-const RELOADED: [&str; 5] = ["nomad", "nomad_topic", "kubernetes", "kubernetes_kind", "default_source"];
+const RELOADED: [&str; 6] =
+    ["nomad", "nomad_topic", "kubernetes", "kubernetes_kind", "kubernetes_namespace", "default_source"];
 /// The keys that say what is redacted.
 const REDACTION: [&str; 3] = ["no_redact", "redact_path", "keep_path"];
 /// The keys whose values are added to those of their flags, and are not overridden by them.
@@ -98,10 +99,13 @@ impl Reloader {
         let changed_keys = self.file.changed_keys(file);
         let is_same = |old: &dyn Recorder, new: &dyn Recorder| {
             let kind = new.kind().as_str();
-            let common = if new.kind() == SourceKind::Nomad { "nomad_topic" } else { "kubernetes_kind" };
+            let common: &[&str] = match new.kind() {
+                SourceKind::Nomad => &["nomad_topic"],
+                _ => &["kubernetes_kind", "kubernetes_namespace"],
+            };
             old.to_string() == new.to_string()
                 && self.file.table(kind, old.name()) == file.table(kind, new.name())
-                && (!changed_keys.contains(common) || self.is_overridden(common))
+                && common.iter().all(|key| !changed_keys.contains(key) || self.is_overridden(key))
         };
         let mut changes = Vec::new();
         for new in recorders {

@@ -3,7 +3,7 @@
 use super::gaps::{self, Range};
 use super::moment::Answer;
 use super::range::{Reach, of_recordings, pruned};
-use super::{LISTING, sentences, visible_sources};
+use super::{LISTING, namespaces, sentences, visible_sources};
 use crate::api::state::{History, Name, Selector, explicit_kind};
 use crate::api::warning::{self, Warning, WarningCode};
 use crate::error::Result;
@@ -44,6 +44,9 @@ pub async fn annotate(
 
     let status = visible_sources(log, |other| other == source).await?;
     let status = Vec::from_iter(&status);
+    for source in &status {
+        warnings.extend(namespaces::warning(views, source, Some(&name.kind()), Some(&name.namespace), lifetime).await?);
+    }
     if range.after == 0 {
         let floor = log.bounds().await?.floor;
         if range.since.is_some() || first.is_some_and(|first| first.position <= floor) {

@@ -16,6 +16,7 @@ pub mod gaps;
 mod late;
 pub mod lifetime;
 pub mod moment;
+mod namespaces;
 pub mod range;
 pub mod redacted;
 mod sentences;

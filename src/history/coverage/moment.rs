@@ -6,7 +6,9 @@ use chrono::{DateTime, TimeDelta, Utc};
 use sqlx::AssertSqlSafe;
 
 use super::gaps::Range;
-use super::{LISTING, behind, gaps, intake, is_a_clusters, is_anothers, is_asked, late, sentences, unknown_source};
+use super::{
+    LISTING, behind, gaps, intake, is_a_clusters, is_anothers, is_asked, late, namespaces, sentences, unknown_source,
+};
 use crate::api::state::{Selector, Version, explicit_kind, qualified};
 use crate::api::status::SourceStatus;
 use crate::api::warning::Warning;
@@ -241,6 +243,8 @@ impl<'a> Answer<'a> {
             (None, ..) => Vec::from_iter(self.of_beginning(source, topic, time).await?),
         };
 
+        warnings.extend(self.of_namespace(source, topic).await?);
+
         // A version that is newer than a gap is right, whatever the gap has swallowed.
         let version = self.found_in(source).map(|version| version.position).min().filter(|_| self.has_named_object());
         let known_at = last.map_or(0, |last| last.position).max(version.unwrap_or(0));
@@ -272,6 +276,22 @@ impl<'a> Answer<'a> {
             warnings.clear();
         }
         Ok(warnings)
+    }
+
+    async fn of_namespace(&self, source: &SourceStatus, topic: &str) -> Result<Option<Warning>> {
+        let Cutoff { position, time } = self.cutoff;
+        let moment =
+            Range { after: if time.is_some() { 0 } else { position }, last: position, since: time, until: time };
+        let asked = match self.has_named_object() {
+            true => BTreeSet::from_iter(self.found_in(source).map(|version| Some(&*version.name.namespace))),
+            false => [self.selector.namespace.as_deref()].into(),
+        };
+        for namespace in asked.into_iter().take(MAX_EXAMINED) {
+            if let Some(warning) = namespaces::warning(self.views, source, Some(topic), namespace, moment).await? {
+                return Ok(Some(warning));
+            }
+        }
+        Ok(None)
     }
 
     async fn may_hold(&self, source: &SourceStatus, topic: &str) -> Result<bool> {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::gaps::{self, Range};
-use super::{behind, intake, is_a_clusters, is_anothers, is_asked, sentences, unknown_source, visible_sources};
+use super::{
+    behind, intake, is_a_clusters, is_anothers, is_asked, namespaces, sentences, unknown_source, visible_sources,
+};
 use crate::api::status::SourceStatus;
 use crate::api::warning::Warning;
 use crate::error::Result;
@@ -99,6 +101,11 @@ async fn of_filter(
     }
     let only_topic = if let [topic] = topics[..] { Some(topic) } else { None };
     warnings.extend(of_recordings(views, &sources, only_topic, range).await?);
+    if let Some(namespace) = filter.namespace.as_deref() {
+        for source in sources {
+            warnings.extend(namespaces::warning(views, source, only_topic, Some(namespace), range).await?);
+        }
+    }
     Ok(warnings)
 }
 
@@ -205,6 +212,10 @@ pub async fn of_sql(views: &Views, families: &Families, read: &[String], behind:
     let all = Vec::from_iter(sources.iter().filter(is_read));
     let mut warnings = Vec::from_iter(pruned(views.log(), "events", &all, Range::ALL, Reach::Postgres).await?);
     warnings.extend(of_recordings(views, &all, None, Range::ALL).await?);
+    for source in all.iter().filter(|source| !source.retired) {
+        let was_limited = namespaces::was_limited(views, source).await?;
+        warnings.extend(was_limited.then(|| sentences::namespace_left_out(&source.name, None, None)));
+    }
     let set_aside = views.set_aside().await?;
     for name in read.iter().filter_map(|view| views.projection_of(view)) {
         warnings.extend((behind > 0).then(|| sentences::views_behind(behind)));

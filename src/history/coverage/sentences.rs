@@ -115,6 +115,17 @@ pub fn kind_ended(source: &str, topic: &str, ended: DateTime<Utc>, advice: Optio
     Warning::new(WarningCode::KindNotRecorded, message)
 }
 
+/// It names no namespace but the one that was asked for, since the reader may not know of the others.
+pub fn namespace_left_out(source: &str, kind: Option<&str>, namespace: Option<&str>) -> Warning {
+    let kind = kind.unwrap_or("every kind");
+    let place = namespace.map_or_else(|| "every namespace".to_owned(), |name| format!("the namespace {name}"));
+    let message = format!(
+        "{source} does not record {kind} in {place}, or did not then, so objects may be missing or out of date: \
+         see --kubernetes-namespace"
+    );
+    Warning::new(WarningCode::KindNotRecorded, message)
+}
+
 pub fn foreign(source: &str, topic: &str) -> Warning {
     Warning::new(WarningCode::KindNotRecorded, format!("{source} does not record {topic}, and cannot"))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::status::{FailingChore, SourceState, SourceStatus, Status};
+use crate::api::status::{FailingChore, OPTIONAL, SourceState, SourceStatus, Status};
 use crate::archive::presence;
 use crate::event::time;
 
@@ -24,8 +24,9 @@ pub fn reasons(status: &Status, failing_sinks: usize, slowest: Option<(String, D
 }
 
 fn of_source(SourceStatus { name, state, warnings, lag_seconds, .. }: &SourceStatus) -> Option<String> {
-    let part = |warning: &String| warning.split_once(": ").map_or(&**warning, |(part, _)| part).to_owned();
-    match ((*state)?, warnings.as_slice()) {
+    let part = |warning: &str| warning.split_once(": ").map_or(warning, |(part, _)| part).to_owned();
+    let faults = Vec::from_iter(warnings.iter().filter(|warning| !warning.ends_with(OPTIONAL)));
+    match ((*state)?, faults.as_slice()) {
         (SourceState::Following, []) => behind(name, Duration::from_secs((*lag_seconds)?)),
         (SourceState::Following, [only]) => Some(format!("{name} cannot read {}", part(only))),
         (SourceState::Following, [first, rest @ ..]) => {

@@ -1,22 +1,23 @@
 //! Which cluster to record, and how to log in to it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::choice::Choice;
 use super::kubeconfig;
-use crate::api::resource::id::parse_name;
 use crate::error::{Error, Result, excerpt};
 use crate::event::{source, time};
+use crate::filter::query::ANY;
 
 /// In place of a file: the service account of the Pod that annals runs in.
 const IN_CLUSTER: &str = "in-cluster";
-/// `deploy/kubernetes-rbac.yaml` grants just these.
-const DEFAULT_KINDS: [&str; 7] =
-    ["Event", "Pod", "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch", "Node"];
-/// Each has a connection of its own.
-const MAX_KINDS: usize = 100;
+/// Each kind has a connection for each.
+const MAX_NAMESPACES: usize = 32;
+/// As in Kubernetes.
+const NAMESPACE_BYTES: usize = 63;
 /// Events expire after an hour, but go sooner with their namespace, whose Pods get this long to stop.
 const DEFAULT_EVENT_LIFETIME: Duration = Duration::from_secs(30);
 const DEFAULT_WATCH_TIMEOUT: Duration = Duration::from_secs(120);
@@ -30,6 +31,7 @@ pub struct Settings {
     pub kubeconfig: Option<PathBuf>,
     context: Option<String>,
     kinds: Option<Vec<String>>,
+    pub namespaces: Option<Vec<String>>,
     event_lifetime: Option<String>,
     watch_timeout: Option<String>,
 }
@@ -49,8 +51,9 @@ impl Settings {
 pub struct Cluster {
     /// Of its source.
     pub name: String,
-    /// Each a kind, its plural or its short name, and then perhaps a dot and its group.
-    pub(super) kinds: Vec<String>,
+    pub(super) kinds: Choice,
+    /// Sorted. Absent if all are recorded.
+    pub(super) namespaces: Option<Vec<String>>,
     /// For how long the cluster is taken to keep every Event.
     pub(super) event_lifetime: Duration,
     pub(super) watch_timeout: Duration,
@@ -69,24 +72,14 @@ impl Cluster {
     }
 
     fn check(mut settings: Settings, more: &[String]) -> Result<Self> {
-        let mut kinds = settings.kinds.take().unwrap_or_else(|| DEFAULT_KINDS.map(str::to_owned).into());
-        kinds.extend(more.iter().filter(|kind| !kind.is_empty()).cloned());
-        kinds.sort();
-        kinds.dedup();
-        if let Some(odd) = kinds.iter().find(|kind| parse_name(kind).is_err()) {
-            return Err(Error::invalid(format!(
-                "a kind must be as Service or Ingress.networking.k8s.io, not {}",
-                excerpt(odd)
-            )));
-        }
-        if !(1..=MAX_KINDS).contains(&kinds.len()) {
-            return Err(Error::invalid(format!("kinds: must be from 1 to {MAX_KINDS}")));
-        }
+        let namespaces = check_namespaces(settings.namespaces.take())?;
+        let kinds = Choice::new(settings.kinds.take(), more, namespaces.is_some())?;
         if settings.kubeconfig.is_none() {
             return Err(Error::invalid(format!("kubeconfig: is required: a file, or {IN_CLUSTER}")));
         }
         let cluster = Self {
             kinds,
+            namespaces,
             event_lifetime: time::setting("event_lifetime", &settings.event_lifetime, DEFAULT_EVENT_LIFETIME)?,
             watch_timeout: time::setting("watch_timeout", &settings.watch_timeout, DEFAULT_WATCH_TIMEOUT)?,
             address: String::new(),
@@ -112,8 +105,30 @@ impl Cluster {
     }
 }
 
+/// Returns `None` for all namespaces.
+fn check_namespaces(names: Option<Vec<String>>) -> Result<Option<Vec<String>>> {
+    let Some(names) = names else { return Ok(None) };
+    let names = BTreeSet::from_iter(names.iter().map(|name| name.trim().to_owned()));
+    // A name becomes part of a URL's path.
+    let is_label = |name: &str| {
+        let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        is_plain && (1..=NAMESPACE_BYTES).contains(&name.len()) && !name.starts_with('-') && !name.ends_with('-')
+    };
+    if let Some(odd) = names.iter().find(|name| *name != ANY && !is_label(name)) {
+        return Err(Error::invalid(format!(
+            "a namespace must be '*', or at most {NAMESPACE_BYTES} small letters, digits and inner '-', not {}",
+            excerpt(odd)
+        )));
+    }
+    if !(1..=MAX_NAMESPACES).contains(&names.len()) {
+        return Err(Error::invalid(format!("namespaces: must be from 1 to {MAX_NAMESPACES}, or '*' for all")));
+    }
+    Ok((!names.contains(ANY)).then(|| Vec::from_iter(names)))
+}
+
 impl std::fmt::Display for Cluster {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} at {}", self.name, self.address)
+        write!(f, "{} at {}", self.name, self.address)?;
+        self.namespaces.iter().try_for_each(|names| write!(f, ", in the namespaces {}", names.join(", ")))
     }
 }

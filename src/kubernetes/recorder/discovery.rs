@@ -1,6 +1,9 @@
 //! Finds where the API server keeps a kind.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::future::join_all;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResource, APIResourceList};
 
 use super::requests::Requests;
 use crate::api::state::qualified;
@@ -10,17 +13,63 @@ use crate::history::names::is_plural;
 use crate::kubernetes::record::Type;
 use crate::kubernetes::{group, is_event, kinds};
 
+const CORE: &str = "v1";
 const MAX_ALIASES: usize = 16;
+/// How many versions of groups a survey asks for at a time.
+const VERSIONS_AT_ONCE: usize = 8;
 
-/// All objects of one kind, in every namespace.
+/// All objects of one kind, in every namespace or in one.
+#[derive(Clone)]
 pub struct Collection {
     pub of: Type,
-    pub path: String,
+    pub namespace: Option<String>,
+    pub is_namespaced: bool,
+    plural: String,
     /// Its plural and its short names.
     pub aliases: Vec<String>,
 }
 
+/// What a cluster can have watched.
+#[derive(Default)]
+pub struct Served {
+    /// Each in the first of its group's versions that has it.
+    pub collections: Vec<Collection>,
+    /// The groups that have not answered.
+    pub failures: BTreeMap<String, Error>,
+}
+
 impl Collection {
+    fn new(api_version: &str, resource: &APIResource) -> Self {
+        let aliases = [&resource.name].into_iter().chain(resource.short_names.iter().flatten());
+        let aliases = aliases.filter(|alias| limits::check_name(alias).is_ok()).take(MAX_ALIASES);
+        Self {
+            of: Type { api_version: api_version.to_owned(), kind: resource.kind.clone() },
+            namespace: None,
+            is_namespaced: resource.namespaced,
+            plural: resource.name.clone(),
+            aliases: aliases.cloned().collect(),
+        }
+    }
+
+    /// What to watch if only these namespaces are recorded. A Role allows no watch beyond its own.
+    pub fn parts(&self, namespaces: Option<&[String]>) -> Vec<Self> {
+        let within = |namespace: Option<&String>| Self { namespace: namespace.cloned(), ..self.clone() };
+        match namespaces.filter(|_| self.is_namespaced) {
+            Some(names) => names.iter().map(Some).map(within).collect(),
+            None => vec![within(None)],
+        }
+    }
+
+    pub fn path(&self) -> String {
+        let scope = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        format!("{}{scope}/{}", version_path(&self.of.api_version), self.plural)
+    }
+
+    /// Its name, and then perhaps a slash and its namespace.
+    pub fn cursor_name(&self) -> String {
+        self.namespace.as_ref().map_or_else(|| self.name(), |namespace| format!("{}/{namespace}", self.name()))
+    }
+
     /// The same however the kind was spelt, and whichever version the cluster prefers.
     pub fn name(&self) -> String {
         qualified(&self.of.kind, group(&self.of.api_version))
@@ -42,7 +91,7 @@ pub async fn find(requests: Requests<'_>) -> Result<Collection> {
     let (name, group) = split(requests.wanted);
     let mut search = Search { requests, name, by_short_name: None };
     if group.as_ref().is_none_or(String::is_empty)
-        && let Some(found) = search.in_version("/api", "v1").await?
+        && let Some(found) = search.in_version(CORE).await?
     {
         return Ok(found);
     }
@@ -50,17 +99,55 @@ pub async fn find(requests: Requests<'_>) -> Result<Collection> {
     let mut failure = Error::new(ErrorKind::NotFound, lacking);
     let groups = requests.get::<APIGroupList>("/apis", &[]).await?.groups;
     for found in groups.iter().filter(|found| group.as_ref().is_none_or(|group| *group == found.name)) {
-        let others = found.versions.iter().filter(|version| Some(*version) != found.preferred_version.as_ref());
-        for version in found.preferred_version.iter().chain(others) {
-            match search.in_version("/apis", &version.group_version).await {
+        for version in versions(found) {
+            match search.in_version(version).await {
                 Ok(Some(found)) => return Ok(found),
                 Ok(None) => {}
                 // One extension that is down must not hide the others' kinds.
-                Err(error) => failure = error.about(&version.group_version),
+                Err(error) => failure = error.about(version),
             }
         }
     }
     search.by_short_name.ok_or(failure)
+}
+
+/// Asks each version of each group.
+pub async fn survey(requests: Requests<'_>) -> Result<Served> {
+    let groups = requests.get::<APIGroupList>("/apis", &[]).await?.groups;
+    let all = Vec::from_iter([CORE].into_iter().chain(groups.iter().flat_map(versions)));
+    let (mut served, mut names) = (Served::default(), BTreeSet::new());
+    for some in all.chunks(VERSIONS_AT_ONCE) {
+        let answers = join_all(some.iter().map(|version| watchable(requests, version))).await;
+        for (version, answer) in some.iter().zip(answers) {
+            match answer {
+                Ok(resources) => {
+                    let collections = resources.iter().map(|resource| Collection::new(version, resource));
+                    served.collections.extend(collections.filter(|collection| names.insert(collection.name())));
+                }
+                Err(error) if *version == CORE => return Err(error),
+                // It has gone since the list of groups was made.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => _ = served.failures.insert(group(version).to_owned(), error),
+            }
+        }
+    }
+    Ok(served)
+}
+
+/// The preferred one comes first.
+fn versions(group: &APIGroup) -> Vec<&str> {
+    let others = group.versions.iter().filter(|version| Some(*version) != group.preferred_version.as_ref());
+    group.preferred_version.iter().chain(others).map(|version| version.group_version.as_str()).collect()
+}
+
+fn version_path(api_version: &str) -> String {
+    format!("/{}/{api_version}", if api_version == CORE { "api" } else { "apis" })
+}
+
+async fn watchable(requests: Requests<'_>, api_version: &str) -> Result<Vec<APIResource>> {
+    let mut served = requests.get::<APIResourceList>(&version_path(api_version), &[]).await?.resources;
+    served.retain(|it| !it.name.contains('/') && it.verbs.iter().any(|verb| verb == "watch"));
+    Ok(served)
 }
 
 /// Whether a setting that the cluster cannot explain at present looks like the name of this collection.
@@ -72,7 +159,8 @@ pub fn may_mean(wanted: &str, collection: &str, aliases: &[String]) -> bool {
     is_kind && wanted_group.is_none_or(|wanted| kinds::distinct_group(&wanted) == kinds::distinct_group(group))
 }
 
-fn split(wanted: &str) -> (&str, Option<String>) {
+/// A setting's name, and its group if it has one.
+pub fn split(wanted: &str) -> (&str, Option<String>) {
     wanted.split_once('.').map_or((wanted, None), |(name, group)| (name, Some(kinds::written_group(group))))
 }
 
@@ -84,18 +172,9 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    async fn in_version(&mut self, root: &str, api_version: &str) -> Result<Option<Collection>> {
-        let mut served = self.requests.get::<APIResourceList>(&format!("{root}/{api_version}"), &[]).await?.resources;
-        served.retain(|it| !it.name.contains('/') && it.verbs.iter().any(|verb| verb == "watch"));
-        let collection = |it: &APIResource| {
-            let aliases = [&it.name].into_iter().chain(it.short_names.iter().flatten());
-            let aliases = aliases.filter(|alias| limits::check_name(alias).is_ok()).take(MAX_ALIASES);
-            Collection {
-                of: Type { api_version: api_version.to_owned(), kind: it.kind.clone() },
-                path: format!("{root}/{api_version}/{}", it.name),
-                aliases: aliases.cloned().collect(),
-            }
-        };
+    async fn in_version(&mut self, api_version: &str) -> Result<Option<Collection>> {
+        let served = watchable(self.requests, api_version).await?;
+        let collection = |resource: &APIResource| Collection::new(api_version, resource);
         let name = self.name;
         let is_it = |own: &String| own.eq_ignore_ascii_case(name);
         if self.by_short_name.is_none() {

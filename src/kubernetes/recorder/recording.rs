@@ -1,6 +1,7 @@
 //! One epoch of a cluster's recording: the way into it, and how far each kind has come.
 
 use chrono::{DateTime, Utc};
+use serde::Serialize;
 use tokio::sync::{Mutex, watch};
 
 use super::discovery::Collection;
@@ -8,13 +9,13 @@ use super::resume::{Announcement, Completeness, Cursor, ResumeState};
 use crate::api::state::explicit_kind;
 use crate::error::Result;
 use crate::event::frame::Frame;
-use crate::event::notices::{self, Gap, Resumed};
+use crate::event::notices::{self, Gap, Resumed, Scope};
 use crate::event::{Event, time};
 use crate::json::payload::Payload;
 use crate::kubernetes::ChangeKind;
 use crate::kubernetes::inventory::Inventory;
 use crate::kubernetes::kinds::topic_of;
-use crate::kubernetes::record::{self, Record, Type};
+use crate::kubernetes::record::{self, Record};
 use crate::kubernetes::views;
 use crate::leader::recorder::buffer::Buffer;
 use crate::leader::recorder::status::RecorderStatus;
@@ -22,6 +23,15 @@ use crate::log::Log;
 use crate::log::lease::Term;
 use crate::secrets::Redactor;
 use crate::views::LaggingTables;
+
+/// The payload of a `RecordingResumed`.
+#[derive(Serialize)]
+struct ResumedWithin {
+    #[serde(flatten)]
+    resumed: Resumed,
+    #[serde(flatten)]
+    scope: Option<Scope>,
+}
 
 pub struct Recording<'a> {
     log: &'a Log,
@@ -81,7 +91,26 @@ impl<'a> Recording<'a> {
     /// The recorded kind that a setting seems to mean, without asking the cluster.
     pub fn topic_meant_by(&self, wanted: &str) -> Option<String> {
         let state = self.resume_state.borrow();
-        state.kinds.keys().find(|name| state.may_mean(wanted, name)).map(|name| topic_of(name))
+        state.collections().into_iter().find(|name| state.may_mean(wanted, name)).map(topic_of)
+    }
+
+    /// The name and the aliases of each collection that has a cursor.
+    pub fn collections(&self) -> Vec<(String, Vec<String>)> {
+        let state = self.resume_state.borrow();
+        let with_aliases = |name: &str| (name.to_owned(), state.aliases.get(name).cloned().unwrap_or_default());
+        state.collections().into_iter().map(with_aliases).collect()
+    }
+
+    /// Makes the kind's cursors those of the chosen namespaces. If that narrows the recording, the log says so before
+    /// any watch goes on.
+    pub async fn divide(&self, collection: &Collection) {
+        self.update(|state| state.divide(collection));
+        let topic = collection.topic();
+        let is_owed = self.resume_state.borrow().announcements.iter().any(|it| it.topic == topic);
+        if is_owed {
+            // The next save makes up for one that fails.
+            _ = self.save().await;
+        }
     }
 
     pub fn update(&self, change: impl FnOnce(&mut ResumeState)) {
@@ -107,17 +136,17 @@ impl<'a> Recording<'a> {
             if saved.announcements.is_empty() {
                 return Ok(());
             }
-            for Announcement { r#type, topic, aliases, time } in &saved.announcements {
-                self.tell(Event::new(notices::RECORDING, r#type, topic).with_filter_keys(aliases), *time);
+            for Announcement { r#type, topic, aliases, time, scope } in &saved.announcements {
+                self.tell(notice(r#type, topic, aliases, scope.as_ref()), *time);
             }
             self.update(|state| state.announcements.retain(|it| !saved.announcements.contains(it)));
         }
     }
 
     /// What the log holds of the cluster, with all that has been added so far.
-    pub async fn inventory<'i>(&'i self, of: &'i Type) -> Result<Inventory<'i>> {
+    pub async fn inventory<'i>(&'i self, collection: &'i Collection) -> Result<Inventory<'i>> {
         self.save().await?;
-        Inventory::read(&self.tables, self.source, self.epoch, of).await
+        Inventory::read(&self.tables, self.source, self.epoch, &collection.of, collection.namespace.as_deref()).await
     }
 
     /// Adds a version that the cluster has told of, and had by then. If the log has it already, the writer drops it.
@@ -154,23 +183,28 @@ impl<'a> Recording<'a> {
     pub async fn lose(&self, collection: &Collection, name: &str, reason: String) -> Result<()> {
         let gap = Gap { from_index: self.last_index().await?, reason, ..Gap::default() };
         self.note(self.epoch, notices::FRAME_LOST, &self.gap_keys(collection), name, &gap);
-        self.update(|state| _ = state.completeness.insert(collection.name(), Completeness::Lacking));
+        self.update(|state| {
+            state.completeness.remove(&collection.name());
+            state.completeness.insert(collection.cursor_name(), Completeness::Lacking);
+        });
         Ok(())
     }
 
     /// Says that the log has all of a kind's objects, unless it says so already.
     pub fn tell_complete(&self, collection: &Collection) {
-        if !self.resume_state.borrow().completeness.contains_key(&collection.name()) {
-            let event = Event::new(notices::RECORDING, notices::RECORDING_COMPLETE, collection.topic());
-            self.tell(event.with_filter_keys(&collection.aliases), time::now());
+        if self.resume_state.borrow().has_become_complete(collection) {
+            let scope = self.resume_state.borrow().scope(collection);
+            let event = notice(notices::RECORDING_COMPLETE, &collection.topic(), &collection.aliases, scope.as_ref());
+            self.tell(event, time::now());
             self.update(|state| _ = state.completeness.insert(collection.name(), Completeness::Told));
         }
     }
 
     /// Says that the next versions of a kind are dated `until`, and happened at any time since `since`.
     pub fn tell_resumed(&self, collection: &Collection, since: DateTime<Utc>, until: DateTime<Utc>) -> Result<()> {
-        let event = Event::new(notices::RECORDING, notices::RECORDING_RESUMED, collection.topic());
-        self.tell(event.with_filter_keys(&collection.aliases).with_payload(Payload::new(&Resumed { since })?), until);
+        let payload = ResumedWithin { resumed: Resumed { since }, scope: self.resume_state.borrow().scope(collection) };
+        let event = notice(notices::RECORDING_RESUMED, &collection.topic(), &collection.aliases, None);
+        self.tell(event.with_payload(Payload::new(&payload)?), until);
         Ok(())
     }
 
@@ -214,5 +248,13 @@ impl<'a> Recording<'a> {
         let index = self.log.last_index(self.source).await?;
         self.status.reached(index);
         Ok(index)
+    }
+}
+
+fn notice(r#type: &str, topic: &str, aliases: &[String], scope: Option<&Scope>) -> Event {
+    let event = Event::new(notices::RECORDING, r#type, topic).with_filter_keys(aliases);
+    match scope {
+        Some(scope) => event.with_payload(Payload::new(scope).expect("only strings")),
+        None => event,
     }
 }

@@ -43,6 +43,8 @@ struct Comparison<'a> {
     version: String,
     /// Since when nothing has been heard, unless this is the first list or the gap has been told.
     unheard_since: Option<DateTime<Utc>>,
+    /// Whether there was a version from which a watch could have gone on, had the cluster kept its changes.
+    had_version: bool,
     /// The recorded objects that the list has not shown so far, by uid.
     unlisted: HashMap<String, Known>,
     /// Their uids by namespace and name.
@@ -52,7 +54,8 @@ struct Comparison<'a> {
 impl ActiveRecorder<'_> {
     /// Leaves the kind's cursor valid.
     pub(super) async fn relist(&self, requests: Requests<'_>, collection: &Collection) -> Result<()> {
-        let (name, started, mut size) = (collection.name(), time::now(), PAGE_OBJECTS);
+        let _turn = self.lists.acquire().await;
+        let (name, started, mut size) = (collection.cursor_name(), time::now(), PAGE_OBJECTS);
         let before = self.recording.cursor(&name);
         let mut page = read_page(requests, collection, "", &mut size).await?;
         // The server may have made the first page wait.
@@ -65,7 +68,7 @@ impl ActiveRecorder<'_> {
         // If this is cut short, no watch may go on from the old version, and the next list is not the first.
         self.recording
             .advance(&name, Cursor { is_valid: false, heard_at: before.heard_at.or(Some(started)), ..before.clone() });
-        let inventory = self.recording.inventory(&collection.of).await?;
+        let inventory = self.recording.inventory(collection).await?;
         let unlisted = inventory.existing().await?;
         let mut comparison = Comparison {
             recorder: self,
@@ -74,6 +77,7 @@ impl ActiveRecorder<'_> {
             version: page.metadata.resource_version.clone(),
             // At the same version, nothing at all has been written.
             unheard_since: before.heard_at.filter(|_| before.version != page.metadata.resource_version),
+            had_version: !before.version.is_empty(),
             uids: unlisted.iter().map(|(uid, it)| ((it.namespace.clone(), it.name.clone()), uid.clone())).collect(),
             unlisted,
         };
@@ -103,8 +107,8 @@ async fn read_page(requests: Requests<'_>, collection: &Collection, after: &str,
         let limit = size.to_string();
         let query = [("limit", limit.as_str()), ("continue", after)];
         let page = match after {
-            "" => requests.get(&collection.path, &query).await,
-            _ => requests.get_later_page(&collection.path, &query).await,
+            "" => requests.get(&collection.path(), &query).await,
+            _ => requests.get_later_page(&collection.path(), &query).await,
         };
         match page {
             Err(error) if error.kind() == ErrorKind::TooLarge && *size > 1 => *size = size.div_ceil(4),
@@ -156,8 +160,12 @@ impl Comparison<'_> {
 
     async fn record_gap(&mut self, finding: &str) -> Result<()> {
         let Some(since) = self.unheard_since.take() else { return Ok(()) };
+        let place = self.collection.namespace.as_ref().map(|_| " in one namespace").unwrap_or_default();
         let kind = self.collection.topic();
-        let reason = format!("the cluster no longer had the changes of each {kind}, and {finding}");
+        let reason = match self.had_version {
+            true => format!("the cluster no longer had the changes of each {kind}{place}, and {finding}"),
+            false => format!("each {kind}{place} had to be listed anew, and {finding}"),
+        };
         self.recorder.recording.record_gap(self.collection, since, reason).await
     }
 }

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
 use super::api::{Api, Failure};
-use super::health::Health;
+use super::health::{Health, Outcome};
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -17,9 +17,15 @@ pub struct Requests<'a> {
     pub health: &'a Health<'a>,
     /// The kind as it was configured.
     pub wanted: &'a str,
+    /// Absent if the requests are for the kind as a whole.
+    pub namespace: Option<&'a str>,
 }
 
 impl Requests<'_> {
+    pub fn report(&self, outcome: Outcome) {
+        self.health.report(self.wanted, self.namespace, outcome);
+    }
+
     /// Repeats the request for as long as it is answered with 429.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
         self.repeat(path, query, 1).await
@@ -42,7 +48,7 @@ impl Requests<'_> {
             if attempts == 0 || !error.is_retryable() {
                 return Err(error);
             }
-            self.health.report(self.wanted, Err(error));
+            self.report(Outcome::Failed(error));
             backoff.pause().await;
         }
     }
@@ -50,7 +56,7 @@ impl Requests<'_> {
     /// Returns the error once its `Retry-After` has passed. The status shows it meanwhile.
     pub async fn wait_out(&self, Failure { error, retry_after }: Failure) -> Error {
         if let Some(pause) = retry_after.filter(|_| error.is_retryable()) {
-            self.health.report(self.wanted, Err(error.clone()));
+            self.report(Outcome::Failed(error.clone()));
             sleep(pause).await;
         }
         error

@@ -1,12 +1,13 @@
-//! Records one kind: a list where it must, and then watch after watch.
+//! Records one collection: a list where it must, and then watch after watch.
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::api::{self, EXPIRED, Failure};
 use super::backlog::{Backlog, Present, StallDetector};
-use super::discovery::{self, Collection};
+use super::discovery::Collection;
+use super::health::{Outcome, optional};
 use super::relist::{INSTANT, Page};
 use super::requests::Requests;
 use super::resume::Cursor;
@@ -22,67 +23,70 @@ use crate::kubernetes::record::{Notice, Record};
 
 /// A watch that lasted this long was a success, and the next is tried at once.
 const STEADY: Duration = Duration::from_secs(1);
-/// After a refusal, which lasts until somebody changes the cluster.
-const REFUSED_PAUSE: Duration = Duration::from_secs(10);
+/// The kinds whose objects add kinds to a cluster.
+const DEFINITIONS: [&str; 2] = ["CustomResourceDefinition", "APIService"];
 
 const ONE_OBJECT: [(&str, &str); 1] = [("limit", "1")];
 
 /// What one attempt at a kind leaves for the next.
 struct Attempts {
     backoff: Backoff,
-    found: Option<Collection>,
     /// Whether the last watch has ended in good order, so that only a moment lies between it and the next.
     is_unbroken: bool,
 }
 
 impl ActiveRecorder<'_> {
-    /// `wanted` is the kind as it was configured.
-    pub(super) async fn record_kind(&self, wanted: &str) -> Rebuilt {
-        let requests = Requests { api: &self.api, health: &self.health, wanted };
-        let mut attempts = Attempts { backoff: Backoff::endless(), found: None, is_unbroken: false };
+    /// Fails once the cluster no longer has the collection.
+    pub(super) async fn record_part(&self, requests: Requests<'_>, collection: &Collection) -> Result<Rebuilt> {
+        let mut attempts = Attempts { backoff: Backoff::endless(), is_unbroken: false };
         loop {
-            match self.connect(requests, &mut attempts).await {
-                Ok(Some(rebuilt)) => return rebuilt,
+            match self.connect(requests, collection, &mut attempts).await {
+                Ok(Some(rebuilt)) => return Ok(rebuilt),
                 Ok(None) => {}
                 Err(error) if error.kind() == EXPIRED => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => return Err(error),
                 Err(error) => {
-                    // A custom resource may have been removed, or have moved to another version.
-                    attempts.found.take_if(|_| error.kind() == ErrorKind::NotFound);
-                    let is_refusal = matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::NotFound);
-                    self.health.report(wanted, Err(error));
-                    if is_refusal {
-                        sleep(REFUSED_PAUSE).await;
+                    let is_refused = error.kind() == ErrorKind::Forbidden;
+                    if is_refused {
+                        // The kind's other namespaces need not wait for this one.
+                        self.recording.update(|state| _ = state.refused.insert(collection.cursor_name()));
+                        self.recording.tell_complete(collection);
                     }
+                    let is_new = self.recording.cursor(&collection.cursor_name()).version.is_empty();
+                    let is_beyond_roles = is_refused && self.cluster.namespaces.is_some() && !collection.is_namespaced;
+                    self.fail(requests, error, is_new || is_beyond_roles).await;
                 }
             }
             attempts.backoff.pause().await;
         }
     }
 
-    async fn connect(&self, requests: Requests<'_>, attempts: &mut Attempts) -> Result<Option<Rebuilt>> {
+    async fn connect(
+        &self,
+        requests: Requests<'_>,
+        collection: &Collection,
+        attempts: &mut Attempts,
+    ) -> Result<Option<Rebuilt>> {
         let mut is_unbroken = std::mem::take(&mut attempts.is_unbroken);
-        let collection: &Collection = match &mut attempts.found {
-            Some(collection) => collection,
-            found @ None => found.insert(self.discover(requests).await?),
-        };
-        let name = collection.name();
+        let name = collection.cursor_name();
         if let Some(rebuilt) = self.another_cluster(requests).await? {
             return Ok(Some(rebuilt));
         }
-        let mut now = present(&requests.get(&collection.path, &ONE_OBJECT).await?);
+        let mut now = present(&requests.get(&collection.path(), &ONE_OBJECT).await?);
         if let Some(rebuilt) = self.fallen(collection, now) {
             return Ok(Some(rebuilt));
         }
+        self.recording.update(|state| _ = state.refused.remove(&name));
         if !self.recording.cursor(&name).is_valid {
             self.relist(requests, collection).await?;
-            now = present(&requests.get(&collection.path, &ONE_OBJECT).await?);
+            now = present(&requests.get(&collection.path(), &ONE_OBJECT).await?);
             is_unbroken = true;
         }
         self.recording.tell_complete(collection);
         let since = self.recording.cursor(&name).heard_at.unwrap_or(now.time);
         let backlog = Backlog { since, until: now, is_told: is_unbroken && now.time - since < INSTANT };
         let started = Instant::now();
-        let ended = self.watch(requests.wanted, collection, backlog).await;
+        let ended = self.watch(requests, collection, backlog).await;
         if started.elapsed() >= STEADY {
             attempts.backoff = Backoff::endless();
         }
@@ -94,28 +98,6 @@ impl ActiveRecorder<'_> {
             self.recording.advance(&name, Cursor { is_valid: false, ..self.recording.cursor(&name) });
         }
         Err(requests.wait_out(failure).await)
-    }
-
-    /// Never returns for a kind that is recorded under another spelling.
-    async fn discover(&self, requests: Requests<'_>) -> Result<Collection> {
-        let wanted = requests.wanted;
-        let found = discovery::find(requests).await;
-        let mut is_repeat = false;
-        match &found {
-            Ok(collection) => {
-                self.health.name(wanted, collection.topic());
-                is_repeat = !self.health.claim(wanted, collection.name());
-                self.recording.update(|state| _ = state.aliases.insert(collection.name(), collection.aliases.clone()));
-            }
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.health.lack(wanted);
-                self.recording.topic_meant_by(wanted).into_iter().for_each(|topic| self.health.name(wanted, topic));
-            }
-            Err(_) => {}
-        }
-        // The next save makes up for one that fails.
-        _ = self.end_dropped_kinds().await;
-        if is_repeat { std::future::pending().await } else { found }
     }
 
     /// A watch from a version that a new cluster has yet to reach would stay silent, and one from a
@@ -130,6 +112,10 @@ impl ActiveRecorder<'_> {
                     )));
                 }
             }
+            // No Role in the chosen namespaces can grant it.
+            Err(error) if error.kind() == ErrorKind::Forbidden && self.cluster.namespaces.is_some() => {
+                self.status.part("the cluster's identity", Some(&optional(&error)))
+            }
             Err(error) if error.kind() == ErrorKind::Forbidden => {
                 self.status.part("the cluster's identity", Some(&error))
             }
@@ -140,20 +126,25 @@ impl ActiveRecorder<'_> {
     }
 
     fn fallen(&self, collection: &Collection, present: Present) -> Option<Rebuilt> {
-        let recorded: u64 = self.recording.cursor(&collection.name()).version.parse().ok()?;
+        let recorded: u64 = self.recording.cursor(&collection.cursor_name()).version.parse().ok()?;
         let current = present.version.filter(|current| *current < recorded)?;
         Some(Rebuilt(format!(
             "the cluster's version has fallen from {recorded} to {current}: it was rebuilt or restored"
         )))
     }
 
-    async fn watch(&self, wanted: &str, collection: &Collection, mut backlog: Backlog) -> Result<(), Failure> {
-        let name = collection.name();
+    async fn watch(
+        &self,
+        requests: Requests<'_>,
+        collection: &Collection,
+        mut backlog: Backlog,
+    ) -> Result<(), Failure> {
+        let name = collection.cursor_name();
         let reach = |version, at| self.recording.advance(&name, Cursor { version, is_valid: true, heard_at: Some(at) });
         let (mut version, started) = (self.recording.cursor(&name).version, Instant::now());
         let mut stalls = StallDetector::new(backlog.until.time);
-        let mut watch = self.api.watch(&collection.path, &version).await?;
-        self.health.report(wanted, Ok(()));
+        let mut watch = self.api.watch(&collection.path(), &version).await?;
+        requests.report(Outcome::Watched);
         // An Event says itself when it happened.
         let is_dated_here = !collection.holds_events();
         loop {
@@ -168,7 +159,7 @@ impl ActiveRecorder<'_> {
             version = told.filter(|told| !told.is_empty()).map_or(version, Into::into);
             if let Some(since) = stalled_since.filter(|_| is_dated_here) {
                 // Without an answer the watch goes on, since it may hold the last copy of these changes.
-                let page = self.api.get(&collection.path, &ONE_OBJECT).await.ok();
+                let page = self.api.get(&collection.path(), &ONE_OBJECT).await.ok();
                 let until = page.as_ref().map_or(Present { version: None, time: time::now() }, present);
                 let since = if backlog.holds(&version) { backlog.since } else { since };
                 backlog = Backlog { since, until, is_told: false };
@@ -182,6 +173,9 @@ impl ActiveRecorder<'_> {
                     self.recording.tell_resumed(collection, backlog.since, backlog.until.time)?;
                 }
                 self.recording.add(record, change, if is_late { backlog.until.time } else { stalls.read_at() }).await;
+                if DEFINITIONS.contains(&collection.of.kind.as_str()) {
+                    self.kinds_changed.notify_one();
+                }
             }
             let has_more = is_late && version.parse::<u64>().ok() != backlog.until.version;
             reach(version.clone(), if has_more { backlog.since } else { watch.heard_at() });

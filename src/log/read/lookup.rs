@@ -37,6 +37,17 @@ impl Log {
         timed(query.fetch_optional(&self.database.pool)).await
     }
 
+    /// Whether a source's recorder has ever been limited to some namespaces.
+    pub(crate) async fn was_limited(&self, source: &str) -> Result<bool> {
+        #[derive(serde::Deserialize)]
+        struct ResumeState {
+            was_limited: bool,
+        }
+        let sql = "SELECT bearings FROM annals.epochs WHERE source = $1 AND bearings IS NOT NULL";
+        let states: Vec<String> = timed(sqlx::query_scalar(sql).bind(source).fetch_all(&self.database.pool)).await?;
+        Ok(states.iter().any(|json| serde_json::from_str(json).is_ok_and(|state: ResumeState| state.was_limited)))
+    }
+
     /// Whether a source's recorder has said since its last gap that it has all objects of this topic.
     pub(crate) async fn is_complete(&self, source: &str, topic: &str) -> Result<bool> {
         let sql = "WITH notices AS MATERIALIZED (

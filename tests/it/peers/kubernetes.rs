@@ -2,10 +2,13 @@
 
 use std::collections::HashSet;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::control_plane::ControlPlane;
 use crate::support::*;
+
+const DEFAULT_KINDS: usize = 25;
 
 async fn following(database: &TestDatabase, arguments: &[&str]) -> Server {
     let server = Server::listed(&database.url, arguments).await;
@@ -40,6 +43,41 @@ async fn assert_no_duplicates(server: &Server) {
 async fn gaps(server: &Server) -> Vec<String> {
     let gaps = recorded(server, "type=PossibleGap").await;
     gaps.iter().map(|gap| gap["FilterKeys"][0].as_str().unwrap().to_owned()).collect()
+}
+
+/// The flag that records the cluster as the service account of `deploy/`, and that account's token.
+async fn as_the_account(plane: &ControlPlane) -> (String, String) {
+    let admin = std::fs::read_to_string(plane.folder.path().join("token")).unwrap();
+    let token = plane.kubectl("-n annals create token annals", "").await;
+    let limited = std::fs::read_to_string(plane.kubeconfig()).unwrap().replace(admin.trim(), token.trim());
+    (format!("--kubernetes=k8s={}", write_file(&plane.folder, "limited", &limited)), token)
+}
+
+async fn degraded(server: &Server) -> String {
+    server.get("/v1/status").await.ok()["Degraded"].to_string()
+}
+
+async fn define(plane: &ControlPlane, kind: &str, group: &str) {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": "v2", "served": true, "storage": true, "schema": schema}]);
+    let spec =
+        json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions});
+    let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
+    plane.kubectl("apply -f -", &definition.to_string()).await;
+    plane.kubectl(&format!("wait --for=condition=Established crd/{plural}.{group}"), "").await;
+}
+
+/// Waits until `/v1/state` has these objects, and warns of a namespace or has no warning at all.
+async fn until_state(server: &Server, query: &str, names: &str, is_left_out: bool) {
+    until(&format!("{query} lists {names:?}, and is left out: {is_left_out}"), async || {
+        let state = server.get(&format!("/v1/state?{query}")).await.ok();
+        let keys = state["Objects"].as_array().unwrap().iter().map(|it| it["Version"]["Key"].as_str().unwrap());
+        let warnings = state["Warnings"].to_string();
+        let is_warned = if is_left_out { warnings.contains("--kubernetes-namespace") } else { warnings == "[]" };
+        Vec::from_iter(keys).join(" ") == names && is_warned
+    })
+    .await;
 }
 
 fn kubernetes_event(name: &str, count: u8) -> String {
@@ -137,14 +175,13 @@ async fn a_gap_is_written_only_where_events_may_be_missing() {
 async fn the_least_rights_suffice_and_other_kinds_come_when_they_may() {
     let (mut plane, database) = tokio::join!(ControlPlane::start(false), TestDatabase::new());
     plane.kubectl("apply -f -", include_str!("../../../deploy/kubernetes-rbac.yaml")).await;
-    let admin = std::fs::read_to_string(plane.folder.path().join("token")).unwrap();
-    let token = plane.kubectl("-n annals create token annals", "").await;
-    let limited = std::fs::read_to_string(plane.kubeconfig()).unwrap().replace(admin.trim(), token.trim());
-    let flag = format!("--kubernetes=k8s={}", write_file(&plane.folder, "limited", &limited));
+    let (flag, token) = as_the_account(&plane).await;
     let mut server = following(&database, &[&flag, "--kubernetes-kind=Secret,Widget.example.com"]).await;
     let warnings = server.until_source("k8s", "Warnings", |it| it.as_array().unwrap().len() == 2).await;
     assert_contains(warnings[0].as_str().unwrap(), "Secret: secrets is forbidden");
     assert_contains(warnings[1].as_str().unwrap(), "Widget.example.com: the cluster has no such kind");
+    server.until_source("k8s", "Kinds", |it| it.as_array().unwrap().len() == DEFAULT_KINDS).await;
+    assert_contains(&degraded(&server).await, "k8s cannot read Secret and 1 more");
 
     let container =
         json!({"name": "c", "image": "example.invalid/c", "env": [{"name": "PASSWORD", "value": "hunter2"}]});
@@ -158,12 +195,7 @@ async fn the_least_rights_suffice_and_other_kinds_come_when_they_may() {
         .await;
     until_recorded(&server, "topic=Job&topic=Node", 2).await;
 
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let versions = json!([{"name": "v2", "served": true, "storage": true, "schema": schema}]);
-    let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": versions});
-    let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.example.com"}, "spec": spec});
-    plane.kubectl("apply -f -", &definition.to_string()).await;
-    plane.kubectl("wait --for=condition=Established crd/widgets.example.com", "").await;
+    define(&plane, "Widget", "example.com").await;
     let widget = json!({"apiVersion": "example.com/v2", "kind": "Widget", "metadata": {"name": "w"}, "status": "odd"})
         .to_string();
     plane.kubectl("apply -f -", &widget).await;
@@ -173,7 +205,7 @@ async fn the_least_rights_suffice_and_other_kinds_come_when_they_may() {
     until_recorded(&server, "topic=Secret&topic=Widget", 2).await;
     server.until_source("k8s", "Warnings", |it| *it == json!([])).await;
     let shown = server.run(&["export"]).await.ok() + &server.log();
-    assert!(["hunter2", "aHVudGVyMg", "managedFields", token.trim()].iter().all(|secret| !shown.contains(secret)));
+    assert!(["hunter2", "aHVudGVyMg", "fieldsV1", token.trim()].iter().all(|secret| !shown.contains(secret)));
 
     // A name that was deleted and used again, where only a list can tell.
     server.stop().await;
@@ -198,6 +230,182 @@ async fn the_least_rights_suffice_and_other_kinds_come_when_they_may() {
     let jobs = server.get("/v1/state?topic=Job").await.ok();
     assert_eq!(jobs["Objects"].as_array().unwrap().iter().map(|it| &it["Version"]["Key"]).collect::<Vec<_>>(), ["k"]);
     assert_eq!(server.get("/v1/describe?topic=Job&key=j").await.ok()["Status"]["Status"], "terminated");
-    assert_eq!(database.query("SELECT name FROM annals.kubernetes_objects WHERE deleted_at IS NULL").await, "k");
+    let sql = "SELECT name FROM annals.kubernetes_objects WHERE deleted_at IS NULL AND (epoch = 1 OR kind = 'Job')";
+    assert_eq!(database.query(sql).await, "k");
+    plane.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn the_rights_of_the_first_release_keep_the_status_good() {
+    let (mut plane, database) = tokio::join!(ControlPlane::start(false), TestDatabase::new());
+    for command in [
+        "create namespace annals",
+        "-n annals create serviceaccount annals",
+        "create clusterrole old --verb=list,watch --resource=events,pods,nodes,deployments,statefulsets,daemonsets,jobs",
+        "create clusterrole identity --verb=get --resource=namespaces --resource-name=kube-system",
+        "create clusterrolebinding old --clusterrole=old --serviceaccount=annals:annals",
+        "create clusterrolebinding identity --clusterrole=identity --serviceaccount=annals:annals",
+    ] {
+        plane.kubectl(command, "").await;
+    }
+    let (flag, _) = as_the_account(&plane).await;
+    let mut server = following(&database, &[&flag]).await;
+    server.until_source("k8s", "State", |state| state == "following").await;
+    server.until_source("k8s", "Warnings", |it| it.as_array().unwrap().len() == DEFAULT_KINDS - 7).await;
+    server.run(&["status", "--check"]).await.ok();
+    assert_contains(&server.run(&["get", "cm"]).await.stderr, "k8s does not record ConfigMap: configmaps is forbidden");
+
+    // Under any spelling, a kind that is asked for by name is required.
+    server.stop().await;
+    let server = following(&database, &[&flag, "--kubernetes-kind=cm"]).await;
+    until("it is degraded", async || degraded(&server).await == r#"["k8s cannot read ConfigMap"]"#).await;
+    plane.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn a_pattern_follows_custom_kinds_as_they_come_and_go() {
+    let (mut plane, database) = tokio::join!(ControlPlane::start(false), TestDatabase::new());
+    plane.kubectl("create secret generic s --from-literal=k=v", "").await;
+    define(&plane, "Noise", "loud.example").await;
+    // An extension that is down.
+    let spec = json!({"group": "down.example", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": {"namespace": "default", "name": "none"}});
+    let extension = json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.down.example"}, "spec": spec});
+    plane.kubectl("apply -f -", &extension.to_string()).await;
+    plane.kubectl("wait --for=condition=Available=false apiservice/v1.down.example", "").await;
+    let flag = format!("--kubernetes=k8s={}", plane.kubeconfig());
+    let flags = [&flag, "--kubernetes-kind", "-cm,*,-*.loud.example,-Widgit"];
+    let mut server = following(&database, &flags).await;
+    let has = |kinds: &Value, kind: &str| kinds.as_array().unwrap().contains(&json!(kind));
+    server.until_source("k8s", "Kinds", |kinds| has(kinds, "PriorityClass.scheduling.k8s.io")).await;
+    assert_contains(&server.log(), "-Widgit excludes none of the cluster's kinds");
+
+    let widget = json!({"apiVersion": "example.com/v2", "kind": "Widget", "metadata": {"name": "w"}}).to_string();
+    define(&plane, "Widget", "example.com").await;
+    plane.kubectl("create -f -", &widget).await;
+    until_state(&server, "topic=Widget", "w", false).await;
+    plane.kubectl("delete crd widgets.example.com", "").await;
+    until_recorded(&server, "type=RecordingEnded", 1).await;
+    let kinds = server.source("k8s").await["Kinds"].take();
+    for kind in
+        ["Widget.example.com", "Secret", "ConfigMap", "Lease.coordination.k8s.io", "Endpoints", "Noise.loud.example"]
+    {
+        assert!(!has(&kinds, kind), "{kind} in {kinds}");
+    }
+    let warnings = server.until_source("k8s", "Warnings", |it| it.as_array().unwrap().len() == 1).await;
+    assert_contains(warnings[0].as_str().unwrap(), "the kinds of down.example: ");
+    server.run(&["status", "--check"]).await.ok();
+
+    define(&plane, "Widget", "example.com").await;
+    plane.kubectl("create -f -", &widget).await;
+    let story = until_recorded(&server, "topic=Widget", 3).await;
+    assert_eq!(Vec::from_iter(story.iter().map(|it| &it["Type"])), ["Added", "Deleted", "Added"]);
+    assert_eq!(story[1]["System"], false, "the cluster has told of the deletion");
+
+    // A restart ends only the kind that has gone meanwhile.
+    server.stop().await;
+    plane.kubectl("delete crd widgets.example.com", "").await;
+    let server = following(&database, &flags).await;
+    let ended = until_recorded(&server, "type=RecordingEnded", 2).await;
+    assert_eq!(Vec::from_iter(ended.iter().map(|it| &it["Key"])), ["Widget.example.com"; 2]);
+    assert_no_duplicates(&server).await;
+    plane.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn roles_in_the_chosen_namespaces_suffice() {
+    let (mut plane, database) = tokio::join!(ControlPlane::start(false), TestDatabase::new());
+    plane.kubectl("apply -f -", include_str!("../../../deploy/kubernetes-rbac.yaml")).await;
+    plane.kubectl("delete clusterrolebinding annals-recorder", "").await;
+    for name in ["a", "b"] {
+        plane.kubectl(&format!("create namespace {name}"), "").await;
+        plane.kubectl(&format!("-n {name} create configmap in-{name}"), "").await;
+    }
+    let binding = "create rolebinding annals --clusterrole=annals-recorder --serviceaccount=annals:annals";
+    plane.kubectl(&format!("-n a {binding}"), "").await;
+    let (flag, _) = as_the_account(&plane).await;
+    let server = following(&database, &[&flag, "--kubernetes-namespace=a,b"]).await;
+    until_state(&server, "topic=cm&namespace=b", "", true).await;
+    until("the refusal shows", async || degraded(&server).await.contains("k8s cannot read")).await;
+
+    plane.kubectl(&format!("-n b {binding}"), "").await;
+    until_state(&server, "topic=cm&namespace=a", "in-a", false).await;
+    until_state(&server, "topic=cm&namespace=b", "in-b", false).await;
+    until("nothing is wrong", async || degraded(&server).await == "[]").await;
+    server.run(&["status", "--check"]).await.ok();
+    plane.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn namespaces_are_narrowed_and_widened_without_a_false_word() {
+    let (mut plane, database) = tokio::join!(ControlPlane::start(false), TestDatabase::new());
+    let config = |namespaces: &str| {
+        let table = "[[kubernetes]]\nname = 'k8s'\nkubeconfig = 'kubeconfig'\nkinds = ['cm', 'ns']";
+        write_file(&plane.folder, "annals.toml", &format!("kubernetes_namespace = [{namespaces}]\n{table}"))
+    };
+    for command in
+        ["create namespace a", "create namespace b", "-n a create cm a1", "-n b create cm b1", "-n b create cm b2"]
+    {
+        plane.kubectl(command, "").await;
+    }
+    let now = || chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros, true);
+    let (in_a, in_b) = ("topic=cm&namespace=a", "topic=cm&namespace=b");
+    let mut server = following(&database, &["--config", &config("")]).await;
+    until_state(&server, in_b, "b1 b2", false).await;
+    let while_whole = now();
+    plane.kubectl("-n a create cm a2", "").await;
+    until_state(&server, in_a, "a1 a2", false).await;
+
+    config("'a'");
+    server.signal(Signal::HUP);
+    until_state(&server, in_b, "b1 b2", true).await;
+    for command in ["-n b delete cm b1", "-n b create cm b3", "-n a create cm a3"] {
+        plane.kubectl(command, "").await;
+    }
+    until_state(&server, in_a, "a1 a2 a3", false).await;
+    assert!(gaps(&server).await.is_empty(), "the namespace that stays goes on from its cursor");
+    let while_narrow = now();
+    let unknown = server.run(&["get", "cm", "b3", "-n", "b"]).await.failed();
+    assert_contains(&unknown, "does not record ConfigMap in the namespace b");
+    assert!(!unknown.contains("was recorded"), "{unknown}");
+    for command in ["history cm b2", "describe cm b2", "replay -n b", "get cm", "get cm b2"] {
+        assert_contains(&server.run(&Vec::from_iter(command.split(' '))).await.stderr, "--kubernetes-namespace");
+    }
+    for command in ["history cm a1", "replay -n a", "get ns"] {
+        let output = server.run(&Vec::from_iter(command.split(' '))).await;
+        assert!(output.success && !output.stderr.contains("--kubernetes-namespace"), "{command}: {output:?}");
+    }
+
+    // A list of one namespace says nothing of another's objects.
+    server.stop().await;
+    plane.kubectl("-n a delete cm a1", "").await;
+    plane.compact().await;
+    plane.stop().await;
+    plane.start_again().await;
+    let path = plane.folder.path().join("annals.toml").to_str().unwrap().to_owned();
+    let choose = |old: &str, new: &str| {
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace(old, new)).unwrap()
+    };
+    let server = following(&database, &["--config", &path]).await;
+    until_state(&server, in_a, "a2 a3", false).await;
+    let deleted = recorded(&server, "topic=ConfigMap&type=Deleted").await;
+    assert_eq!(Vec::from_iter(deleted.iter().map(|it| &it["Key"])), ["a1"]);
+
+    choose("['a']", "['a', 'b']");
+    server.signal(Signal::HUP);
+    until_state(&server, in_b, "b2 b3", false).await;
+    until_state(&server, &format!("{in_b}&at={while_narrow}"), "b1 b2", true).await;
+    until_state(&server, &format!("{in_b}&at={while_whole}"), "b1 b2", false).await;
+
+    plane.kubectl("-n kube-public create cm p1", "").await;
+    until_state(&server, "topic=cm&namespace=kube-public", "", true).await;
+    choose("['a', 'b']", "['*']");
+    server.signal(Signal::HUP);
+    until_state(&server, "topic=cm&namespace=kube-public", "p1", false).await;
+    assert_eq!(recorded(&server, "topic=ConfigMap&type=Deleted").await.len(), 2);
+    assert_no_duplicates(&server).await;
     plane.stop().await;
 }

@@ -84,7 +84,7 @@ impl Kind {
     }
 }
 
-/// Without the fields that a list leaves out, or that annals does.
+/// Without the fields that a list leaves out, or that annals shortens.
 fn by_name<'v>(objects: impl Iterator<Item = &'v Value>) -> Objects {
     let entry = |object: &Value| {
         let mut object = object.clone();

@@ -127,6 +127,43 @@ async fn a_kind_that_was_never_allowed_is_not_said_to_lack_its_flag() {
 }
 
 #[tokio::test]
+async fn the_most_exact_setting_decides_on_a_kind() {
+    let knative = "Service.serving.knative.dev";
+    for (settings, kinds) in [
+        (&["*"][..], &["ConfigMap", "Pod", "Service", knative][..]),
+        (&["*", "-services", "-CM"], &["Pod"]),
+        (&["*", "-Service.core", "-po", "Pod"], &["ConfigMap", knative]),
+        (&["*", "-*.core", "po"], &["Pod", knative]),
+        (&["-*", "*.serving.knative.dev"], &[knative]),
+        // Exclusions alone leave the other defaults, of which this cluster has few.
+        (&["-configmaps"], &["Pod", "Service"]),
+    ] {
+        let (cluster, database) = tokio::join!(ScriptedKubernetes::start(), TestDatabase::new());
+        let server = following(&database, &cluster.config(settings)).await;
+        until_kinds(&server, kinds).await;
+        assert_eq!(cluster.requests("watch=true").len(), kinds.len(), "{settings:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_group_that_is_down_under_a_pattern_ends_nothing_and_stops_nothing() {
+    let (cluster, database) = tokio::join!(ScriptedKubernetes::start(), TestDatabase::new());
+    let config = cluster.config(&["*"]);
+    following(&database, &config).await.stop().await;
+    cluster.refuse("/apis/serving.knative.dev/v1?", &[(503, None); 1000]);
+    let server = following(&database, &config).await;
+    cluster.create("v1", "Pod", "a");
+    until_objects(&server, "Pod", "a").await;
+    let is_warned = |it: &serde_json::Value| it.to_string().contains("Service.serving.knative.dev: ");
+    server.until_source("k8s", "Warnings", is_warned).await;
+    server.until_source("k8s", "State", |state| state == "following").await;
+    cluster.refuse("/apis/serving.knative.dev/v1?", &[]);
+    cluster.create(KNATIVE, "Service", "web");
+    until_objects(&server, "ksvc", "web").await;
+    assert!(announcements(&server).await.iter().all(|told| told.starts_with("RecordingStarted")));
+}
+
+#[tokio::test]
 async fn a_request_that_is_told_to_wait_waits_and_is_repeated() {
     let (cluster, database) = tokio::join!(ScriptedKubernetes::start(), TestDatabase::new());
     ["a", "b", "c", "d", "e"].into_iter().for_each(|name| cluster.create(KNATIVE, "Service", name));
