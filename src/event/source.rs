@@ -12,6 +12,9 @@ pub const LOCAL: &str = "local";
 pub const ANNALS: &str = "annals";
 /// Nomad's default region, which stands for the default source.
 pub const GLOBAL: &str = "global";
+/// Ends the name of a companion, which holds another source's audit log. [`parse_name`] has never taken a colon, so
+/// no other source has such a name, and no append can give one.
+const AUDIT_SUFFIX: &str = ":audit";
 
 /// What writes a source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -61,4 +64,9 @@ pub fn parse_name(name: &str) -> Result<String> {
         limits::SOURCE_NAME_BYTES,
         excerpt(name)
     )))
+}
+
+/// The source whose audit log `source` holds. Returns `None` unless `source` is a companion.
+pub fn audited_by(source: &str) -> Option<&str> {
+    source.strip_suffix(AUDIT_SUFFIX)
 }
