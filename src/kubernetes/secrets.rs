@@ -8,9 +8,6 @@ use crate::api::resource::COPYING_ANNOTATIONS;
 use crate::api::resource::id::SECRET;
 use crate::secrets::SecretPath;
 
-/// Many operators keep the manifest that they applied last, each under a prefix of its own.
-const COPYING_PATTERNS: [&str; 3] = ["*last-applied*", "*last-handled-configuration", "kapp.k14s.io/original-diff"];
-
 /// Base64 of gzip, zip or zstd, which hides what it holds; a JWT; a private key; or the fields in which a copy of a
 /// manifest has its secrets, as JSON or as YAML.
 static COPY_OR_CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -43,7 +40,7 @@ pub fn paths() -> Vec<SecretPath> {
     ];
     let (released, later) = COPYING_ANNOTATIONS.split_at(2);
     paths.extend(released.iter().map(|name| annotation(name).in_first_release()));
-    paths.extend(later.iter().chain(&COPYING_PATTERNS).map(|name| annotation(name)));
+    paths.extend(later.iter().map(|name| annotation(name)));
     paths
 }
 

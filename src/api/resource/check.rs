@@ -8,6 +8,7 @@ use super::{COPYING_ANNOTATIONS, Resource};
 use crate::error::{Error, Result, excerpt};
 use crate::event::limits::RESOURCE_DEPTH;
 use crate::event::notices::RESOURCE;
+use crate::event::pattern::fits;
 
 type Fields = Map<String, Value>;
 
@@ -53,8 +54,7 @@ impl Resource {
         if id.is_secret() {
             read_secret(&mut fields)?;
             if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-                annotations
-                    .retain(|name, _| !COPYING_ANNOTATIONS.contains(&name.as_str()) && !name.contains("last-applied"));
+                annotations.retain(|name, _| !COPYING_ANNOTATIONS.iter().any(|pattern| fits(pattern, name)));
             }
         }
         Ok(Self { id, api_version, version, metadata, fields })

@@ -24,12 +24,16 @@ use crate::error::{Error, Result};
 use crate::event::limits::NAME_BYTES;
 use crate::json::Json;
 
-/// Tools keep a copy of a secret in these, or of the whole manifest. Release 0.1.0 knew the first two.
-pub const COPYING_ANNOTATIONS: [&str; 4] = [
+/// Tools keep a copy of a secret in these, or of the whole manifest. A star stands for any text, since many operators
+/// have a prefix of their own. Release 0.1.0 knew the first two.
+pub const COPYING_ANNOTATIONS: [&str; 7] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "kapp.k14s.io/original",
     "objectset.rio.cattle.io/applied",
     "openshift.io/token-secret.value",
+    "kapp.k14s.io/original-diff",
+    "*last-applied*",
+    "*last-handled-configuration",
 ];
 
 /// The part of an `apiVersion` that is empty for the core kinds.
