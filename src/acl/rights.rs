@@ -7,7 +7,7 @@ use crate::api::resource::id::ResourceId;
 use crate::api::state::family_names;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::names::topics;
-use crate::event::source::{ANNALS, LOCAL};
+use crate::event::source::{ANNALS, AUDIT_TOPIC, LOCAL, audited_by};
 use crate::event::{Event, limits, notices};
 use crate::filter::{Filter, ReadRights};
 use crate::history::family::Families;
@@ -20,6 +20,8 @@ pub const WRITE: &str = "write";
 pub const READ_RESOURCE: &str = "read-resource";
 pub const WRITE_RESOURCE: &str = "write-resource";
 pub const READ_SECRET: &str = "read-secret";
+/// In an `audit` rule. It can be listed alone, so that an API server's token reads nothing.
+pub const SEND: &str = "send";
 
 /// Of all policies of one token together. A request may have to look at each rule.
 const MAX_RULES: usize = 100_000;
@@ -157,7 +159,30 @@ impl Rights {
     }
 
     pub fn sees_source(&self, source: &str) -> bool {
-        !self.denies(Scope::Source, source)
+        audited_by(source).map_or_else(|| !self.denies(Scope::Source, source), |it| self.has_for_audit(it, READ))
+    }
+
+    pub fn require_audit_sender(&self, audited: &str) -> Result<()> {
+        if self.has_for_audit(audited, SEND) {
+            return Ok(());
+        }
+        let audited = excerpt(audited);
+        Err(denied_because(format!("the token lacks {SEND} in audit {audited}, or is denied that source")))
+    }
+
+    /// Only an `audit` rule grants an audit log, but a `deny` on its cluster covers it.
+    fn has_for_audit(&self, audited: &str, capability: &str) -> bool {
+        self.has(Scope::Audit, audited, capability) && !self.denies(Scope::Source, audited)
+    }
+
+    /// The bodies of audit events hold objects, so what denies those denies these.
+    fn may_read_in_companion(&self, companion: &str, topic: &str, namespace: &str) -> bool {
+        let is_denied = || {
+            self.denies(Scope::Topic, topic)
+                || self.denies(Scope::Kubernetes, namespace)
+                || !namespace.is_empty() && self.denies(Scope::Namespace, namespace)
+        };
+        self.sees_source(companion) && (topic == notices::SOURCE || !is_denied())
     }
 
     pub fn may_read(&self, source: &str, topic: &str, namespace: &str) -> bool {
@@ -165,6 +190,7 @@ impl Rights {
             return true;
         }
         let is_granted = match need(topic) {
+            _ if audited_by(source).is_some() => return self.may_read_in_companion(source, topic, namespace),
             Need::Nothing => return self.sees_source(source),
             Need::InNamespace(capability) => {
                 self.has(Scope::Namespace, if namespace.is_empty() { "default" } else { namespace }, capability)
@@ -179,6 +205,7 @@ impl Rights {
     /// Kubernetes's, but a `deny` does. The objects of any other family go by their topic.
     fn may_read_object(&self, family: &str, source: &str, topic: &str, namespace: &str) -> bool {
         match family {
+            _ if audited_by(source).is_some() => self.may_read(source, topic, namespace),
             family_names::RESOURCE => self.may_read(source, notices::RESOURCE, namespace),
             family_names::KUBERNETES => {
                 self.has(Scope::Kubernetes, namespace, READ) && !self.is_barred(source, topic, namespace)
@@ -270,6 +297,7 @@ impl Rights {
             ];
             if kinds.iter().all(|topic| self.require_topic(topic, Some(name)).is_err())
                 && !self.has_somewhere(Scope::Topic, READ)
+                && !self.has_somewhere(Scope::Audit, READ)
             {
                 return Err(denied_because(format!("the token may read nothing in the namespace {}", excerpt(name))));
             }
@@ -297,7 +325,9 @@ impl Rights {
             Some(name) => self.has(Scope::Kubernetes, name, READ) || self.has(Scope::Kubernetes, "", READ),
             None => self.has_somewhere(Scope::Kubernetes, READ),
         };
-        if (is_granted || in_kubernetes && topic != notices::RESOURCE) && !self.denies(Scope::Topic, topic) {
+        let in_audit = topic == AUDIT_TOPIC && self.has_somewhere(Scope::Audit, READ);
+        if (is_granted || in_audit || in_kubernetes && topic != notices::RESOURCE) && !self.denies(Scope::Topic, topic)
+        {
             return Ok(());
         }
         Err(denied_because(format!("the token may not read the topic {} there", excerpt(topic))))

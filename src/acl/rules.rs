@@ -1,5 +1,5 @@
-//! Reads a policy's rules: Nomad's HCL or JSON, with blocks of our own: `source`, `topic`, `kubernetes`
-//! and `consumer`.
+//! Reads a policy's rules: Nomad's HCL or JSON, with blocks of our own: `source`, `topic`, `kubernetes`,
+//! `consumer` and `audit`.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::hcl::{self, Item, Repeats, Value};
-use super::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, WRITE, WRITE_RESOURCE};
+use super::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, SEND, WRITE, WRITE_RESOURCE};
 use super::scopes::{Rules, Scope};
 use crate::error::{Error, Result, excerpt};
 
@@ -94,7 +94,7 @@ fn scope(key: &str) -> Result<Option<Scope>> {
     match Scope::ALL.into_iter().find(|scope| scope.keyword() == key) {
         // To pass over a misspelt deny would grant what it was to refuse.
         None if !IGNORED.contains(&key.as_str()) => Err(Error::invalid(format!(
-            "{} is not namespace, node, operator, source, topic, kubernetes or consumer",
+            "{} is not namespace, node, operator, source, topic, kubernetes, consumer or audit",
             excerpt(&key)
         ))),
         scope => Ok(scope),
@@ -128,7 +128,7 @@ fn block(scope: Scope, label: Option<&str>, items: &[Item], line: usize) -> Resu
         (Scope::Node | Scope::Operator, None) => "",
         (_, Some(label)) => label,
         (Scope::Namespace, None) => "default",
-        (Scope::Source | Scope::Topic | Scope::Kubernetes | Scope::Consumer, None) => {
+        (Scope::Source | Scope::Topic | Scope::Kubernetes | Scope::Consumer | Scope::Audit, None) => {
             return Err(Error::invalid("needs a name, such as \"*\""));
         }
     };
@@ -161,6 +161,11 @@ fn capabilities(list: &Value) -> Result<Vec<String>> {
     values.iter().map(capability).collect()
 }
 
+/// Whether the capability has an effect in the list of a block that is no namespace's.
+pub(super) fn can_list(scope: Scope, capability: &str) -> bool {
+    capability == DENY || scope == Scope::Audit && capability == SEND
+}
+
 fn given(scope: Scope, policy: &str, listed: &[String]) -> Result<BTreeSet<String>> {
     let is_namespace = scope == Scope::Namespace;
     let of_policy: &[&str] = match policy {
@@ -168,13 +173,14 @@ fn given(scope: Scope, policy: &str, listed: &[String]) -> Result<BTreeSet<Strin
         READ if is_namespace => &WRITING[1..],
         WRITE if is_namespace => &WRITING,
         "" | "scale" if is_namespace => &[],
-        "" if scope == Scope::Operator && !listed.is_empty() => &[],
+        "" if matches!(scope, Scope::Operator | Scope::Audit) && !listed.is_empty() => &[],
+        WRITE if scope == Scope::Audit => &[READ, SEND],
         READ => &[READ],
         WRITE => &[READ, WRITE],
         other => return Err(Error::invalid(format!("policy must be read, write or deny, not {}", excerpt(other)))),
     };
     // Nomad's list grows with each version, and those that mean nothing here grant nothing.
-    let listed = listed.iter().map(String::as_str).filter(|capability| is_namespace || *capability == DENY);
+    let listed = listed.iter().map(String::as_str).filter(|capability| is_namespace || can_list(scope, capability));
     let mut all: BTreeSet<_> = of_policy.iter().copied().chain(listed).map(str::to_owned).collect();
     // The answer to either shows the resource.
     if all.contains(WRITE_RESOURCE) || all.contains(READ_SECRET) {

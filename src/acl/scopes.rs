@@ -18,11 +18,21 @@ pub enum Scope {
     /// Named by the namespaces of a Kubernetes cluster. Its own objects, such as Nodes, have none.
     Kubernetes,
     Consumer,
+    /// Named by the sources whose audit logs it is about.
+    Audit,
 }
 
 impl Scope {
-    pub const ALL: [Self; 7] =
-        [Self::Namespace, Self::Node, Self::Operator, Self::Source, Self::Topic, Self::Kubernetes, Self::Consumer];
+    pub const ALL: [Self; 8] = [
+        Self::Namespace,
+        Self::Node,
+        Self::Operator,
+        Self::Source,
+        Self::Topic,
+        Self::Kubernetes,
+        Self::Consumer,
+        Self::Audit,
+    ];
 
     /// What its blocks start with.
     pub fn keyword(self) -> &'static str {
@@ -34,6 +44,7 @@ impl Scope {
             Self::Topic => "topic",
             Self::Kubernetes => "kubernetes",
             Self::Consumer => "consumer",
+            Self::Audit => "audit",
         }
     }
 }

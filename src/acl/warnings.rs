@@ -13,6 +13,7 @@ use super::{State, binding};
 use crate::api::acl::{AuthMethod, BindingRule, Policy, Role, Token};
 use crate::api::warning::{Warning, WarningCode};
 use crate::error::excerpt;
+use crate::event::source;
 
 /// The pairs of patterns that one request compares in its search for ties.
 const MAX_COMPARED_PAIRS: usize = 100_000;
@@ -52,8 +53,12 @@ fn of_block(block: &Block, rules: &[Arc<Rules>]) -> Vec<Warning> {
         let advice = format!("sets policy more than once, and only the last, {policy:?}, counts");
         warnings.push(about(block, WarningCode::Ignored, &advice));
     }
+    if let (Scope::Source | Scope::Audit, Some(audited)) = (block.scope, source::audited_by(&block.name)) {
+        let advice = format!("has no effect: the rule for that audit log is audit {}", excerpt(audited));
+        warnings.push(about(block, WarningCode::Ignored, &advice));
+    }
     if block.scope != Scope::Namespace {
-        for capability in block.listed.iter().filter(|capability| *capability != DENY) {
+        for capability in block.listed.iter().filter(|capability| !rules::can_list(block.scope, capability)) {
             let way_out =
                 if capability == "snapshot-save" { "snapshots need a management token" } else { "use policy" };
             let advice = format!("lists the capability {}, which grants nothing here: {way_out}", excerpt(capability));

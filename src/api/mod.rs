@@ -2,6 +2,7 @@
 
 pub mod acl;
 pub mod answers;
+pub mod audit;
 pub mod delivery;
 pub mod description;
 pub mod go;

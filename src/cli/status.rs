@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use super::{Connection, count};
 use crate::api::status::{Disk, FailingChore, Growth, SourceState, SourceStatus, Status};
 use crate::api::table;
+use crate::event::source::SourceKind;
 use crate::event::text::harmless;
 use crate::event::time::{self, seconds};
 
@@ -119,7 +120,7 @@ pub fn print_sources(out: &mut impl Write, sources: &[&SourceStatus]) -> io::Res
             Some(source.index.to_string()),
             source.time.map(seconds),
             lag.map(|seconds| time::duration(Duration::from_secs(seconds))),
-            source.state.map(|_| source.gaps.to_string()),
+            (source.state.is_some() || source.kind == SourceKind::Audit).then(|| source.gaps.to_string()),
         ];
         list.add_row(cells.map(|cell| cell.unwrap_or_else(|| "-".to_owned())));
     }

@@ -9,9 +9,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{ANSWER_TIMEOUT, Client};
 use crate::api::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
+use crate::api::audit::AuditReceipt;
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::event::frame::Append;
+use crate::json::encoded;
+use crate::json::payload::Payload;
 
 /// An append that is sent but for its last byte. The server parses it meanwhile, and stores nothing
 /// of it unless it is released: so the next of a series can be under way, and yet wait its turn.
@@ -44,6 +47,13 @@ impl Client {
         let (client, request) = (self.clone(), request.body(Body::wrap_stream(body)));
         let answer = tokio::spawn(async move { client.send_append(request).await });
         Ok(Held { release, answer: Answer(AbortOnDropHandle::new(answer)) })
+    }
+
+    /// Sends events of the audit log of the source `audited`. It is safe to repeat.
+    pub(crate) async fn send_audit_events(&self, audited: &str, events: &[Payload]) -> Result<AuditReceipt> {
+        let items = encoded::array(events.iter().map(|event| event.as_str().as_bytes()));
+        let request = self.request(Method::POST, &format!("sources/{audited}/audit"));
+        self.ask(request.header(CONTENT_TYPE, "application/json").body(encoded::object([("items", items)]))).await
     }
 
     pub(super) fn append_request(&self, append: &Append) -> RequestBuilder {

@@ -1,14 +1,18 @@
 //! The frames that one Sink has read, and has yet to deliver.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::spec::Spec;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::Event;
 use crate::event::batch::Cursor;
 use crate::event::limits::{DELIVERY_BYTES, PAGE_DEFAULT_BATCHES, PAGE_SEARCH};
+use crate::event::source::{AUDIT_TOPIC, audited_by};
 use crate::filter::query::Query;
+use crate::filter::{Filter, ReadRights};
 use crate::log::Log;
 use crate::log::read::subscription::{Line, Subscription};
 
@@ -25,10 +29,47 @@ pub struct Backlog {
     found_at: Instant,
 }
 
+/// Audit events name people and addresses, so they do not go to a Sink that merely takes everything.
+fn asks_for_audit_events(Filter { source, topics, .. }: &Filter) -> bool {
+    source.as_deref().and_then(audited_by).is_some() || topics.iter().any(|it| it.topic.as_deref() == Some(AUDIT_TOPIC))
+}
+
+#[derive(Debug)]
+struct AllButAuditLogs;
+
+impl ReadRights for AllButAuditLogs {
+    fn sees_all(&self) -> bool {
+        false
+    }
+
+    fn sees_source(&self, source: &str) -> bool {
+        audited_by(source).is_none()
+    }
+
+    fn may_read_event(&self, source: &str, _: &Event) -> bool {
+        self.sees_source(source)
+    }
+
+    fn may_read_object(&self, _: &str, source: &str, _: &str, _: &str) -> bool {
+        self.sees_source(source)
+    }
+
+    fn require_for(&self, _: &Filter) -> Result<()> {
+        Ok(())
+    }
+
+    fn require_kind(&self, _: &str, _: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+}
+
 impl Backlog {
     pub async fn after(log: &Log, spec: &Spec, position: u64) -> Result<Self> {
         let query = Query::from_stored_filter(spec.query.trim()).await.map_err(|error| error.about("spec.query"))?;
-        let selection = log.select(query.or_everything().after(position), None).await.map_err(explain)?;
+        let mut selection = log.select(query.or_everything().after(position), None).await.map_err(explain)?;
+        if !asks_for_audit_events(&selection.filter) {
+            selection.filter.rights = Some(Arc::new(AllButAuditLogs));
+        }
         Ok(Self { tail: log.follow(selection), lines: Vec::new(), is_cut: false, found_at: Instant::now() })
     }
 

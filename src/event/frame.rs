@@ -172,6 +172,8 @@ impl Append {
 /// What reading a file of frames yields.
 pub enum Item {
     Frame(Frame),
+    /// An event of Kubernetes's audit log, of any depth, and the line on which it starts.
+    Audit(Payload, u64),
     /// Says that the file may be incomplete.
     Warning(String),
 }

@@ -12,9 +12,11 @@ pub const LOCAL: &str = "local";
 pub const ANNALS: &str = "annals";
 /// Nomad's default region, which stands for the default source.
 pub const GLOBAL: &str = "global";
-/// Ends the name of a companion, which holds another source's audit log. [`parse_name`] has never taken a colon, so
-/// no other source has such a name, and no append can give one.
+/// Ends the name of a companion, which holds another source's audit log. No other source has ever had a colon in its
+/// name. The writer lets only the intake of audit events write a companion.
 const AUDIT_SUFFIX: &str = ":audit";
+/// The topic of the audit events in a companion. Their type is the request's verb.
+pub const AUDIT_TOPIC: &str = "KubernetesAudit";
 
 /// What writes a source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -29,6 +31,8 @@ pub enum SourceKind {
     Kubernetes,
     /// The servers themselves.
     System,
+    /// The intake of another source's audit log.
+    Audit,
     /// A kind that is newer than this library.
     #[serde(other)]
     Other,
@@ -43,20 +47,27 @@ impl SourceKind {
             Self::Nomad => "nomad",
             Self::Kubernetes => "kubernetes",
             Self::System => "system",
+            Self::Audit => "audit",
             Self::Other => "other",
         }
     }
 
-    pub(crate) fn from_stored(text: &str) -> Self {
+    /// A companion is stored as a direct source, since no recorder writes it. Its name tells it from the others.
+    pub(crate) fn from_stored(name: &str, text: &str) -> Self {
+        if audited_by(name).is_some() {
+            return Self::Audit;
+        }
         Self::KNOWN.into_iter().find(|kind| kind.as_str() == text).unwrap_or(Self::Other)
     }
 }
 
-/// Names go into URLs, flags, metrics and file names, so they are kept plain.
+/// Names go into URLs, flags, metrics and file names, so they are kept plain. A companion's ending does not count
+/// against the limit, so every source can have one.
 pub fn parse_name(name: &str) -> Result<String> {
-    let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'));
-    if plain && name.len() <= limits::SOURCE_NAME_BYTES {
+    let own = audited_by(name).unwrap_or(name);
+    let plain = own.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && own.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'));
+    if plain && own.len() <= limits::SOURCE_NAME_BYTES {
         return Ok(name.to_owned());
     }
     Err(Error::invalid(format!(
@@ -64,6 +75,11 @@ pub fn parse_name(name: &str) -> Result<String> {
         limits::SOURCE_NAME_BYTES,
         excerpt(name)
     )))
+}
+
+/// The source that holds the audit log of `source`.
+pub fn companion_of(source: &str) -> String {
+    format!("{source}{AUDIT_SUFFIX}")
 }
 
 /// The source whose audit log `source` holds. Returns `None` unless `source` is a companion.

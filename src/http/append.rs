@@ -35,7 +35,7 @@ const PART_BYTES: usize = limits::MIB / 4;
 const PROMPT: Duration = Duration::from_millis(100);
 
 /// Until a body is parsed, nobody knows how much its events take.
-static PARSERS: Workers = Workers::new(2);
+pub(super) static PARSERS: Workers = Workers::new(2);
 
 parameters! {
     pub struct AppendParameters {

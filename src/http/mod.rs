@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod admission;
 mod append;
+mod audit;
 mod body;
 mod budget;
 mod checkpoints;
@@ -128,6 +129,7 @@ struct Finite;
 fn router(services: Services, connections: &Connections, stopping: CancellationToken) -> Router {
     let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())
         .routes(routes!(append::append, page::page))
+        .routes(routes!(audit::send))
         .routes(routes!(stream::stream))
         .routes(routes!(timeline::timeline))
         .routes(routes!(timeline::histogram))

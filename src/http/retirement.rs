@@ -15,7 +15,7 @@ use crate::acl::Caller;
 use crate::acl::rights::WRITE;
 use crate::api::status::{SourceState, SourceStatus};
 use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::event::source::{ANNALS, LOCAL};
+use crate::event::source::{ANNALS, LOCAL, companion_of};
 
 type Named = Result<Path<String>, PathRejection>;
 
@@ -43,7 +43,9 @@ pub async fn retire(
         let remedy = "take it out of the servers' configuration, and reload or restart them";
         return Err(Error::conflict(format!("{name} is being recorded: first {remedy}")).into());
     }
-    app.log.retire(&name, &caller.actor).await?;
+    for name in with_companion(&app, name).await? {
+        app.log.retire(&name, &caller.actor).await?;
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -62,8 +64,17 @@ pub async fn reinstate(
 ) -> Result<StatusCode, Failure> {
     let source = find(&app, &caller, path).await?;
     parameters?;
-    app.log.reinstate(&source.name, &caller.actor).await?;
+    for name in with_companion(&app, source.name).await? {
+        app.log.reinstate(&name, &caller.actor).await?;
+    }
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// A source's audit log goes and comes with it.
+async fn with_companion(app: &App, name: String) -> Result<Vec<String>> {
+    let companion = companion_of(&name);
+    let has_one = app.log.sources().await?.iter().any(|source| source.name == companion);
+    Ok([name].into_iter().chain(has_one.then_some(companion)).collect())
 }
 
 /// The source, if the caller may change it. One that the caller may not see does not exist.

@@ -1,4 +1,5 @@
-//! Frames from what kubectl prints, from captures of a watch, and from the programs that export Events.
+//! Frames from what kubectl prints, from captures of a watch, and from the programs that export Events. Audit events
+//! are passed on as they are.
 
 use std::sync::LazyLock;
 
@@ -9,6 +10,7 @@ use super::{ChangeKind, EVENT};
 use crate::error::{Error, Result, excerpt};
 use crate::event::frame::{Frame, Item, VERSION_KEY_PREFIX};
 use crate::json::Json;
+use crate::json::payload::Payload;
 
 /// The start of a line in the log of a Kubernetes program.
 static LOG_HEADER: LazyLock<Regex> =
@@ -22,9 +24,11 @@ pub fn read(json: Json<'_>, line: u64, items: &mut Vec<Item>) -> Result<()> {
         items.extend(frame.map(|frame| Item::Frame(Frame { line: Some(line), ..frame })));
         Ok(())
     };
-    if text(json, "apiVersion").starts_with("audit.k8s.io/") {
-        let cause = "this is an audit log, which import does not read: give it objects, Events or a watch";
-        return Err(Error::invalid(cause).at_line(line));
+    if let Some(events) = audit_events(json) {
+        for event in events {
+            items.push(Item::Audit(Payload::from_stored(event.text().to_owned())?, line));
+        }
+        return Ok(());
     }
     match (Notice::read(json).or_else(|| routed(json)), text(json, "kind").strip_suffix("List").zip(json.get("items")))
     {
@@ -46,6 +50,18 @@ pub fn read(json: Json<'_>, line: u64, items: &mut Vec<Item>) -> Result<()> {
             })
         }
         (None, None) => add(json, &type_by_shape(json), ChangeKind::Added),
+    }
+}
+
+/// Returns `None` unless this is an audit Event, or a list of them. Those of a webhook's list have no type.
+fn audit_events(json: Json<'_>) -> Option<Vec<Json<'_>>> {
+    let is_audits = |json: Json<'_>| {
+        let version = json.get("apiVersion").and_then(Json::as_str);
+        version.map_or_else(|| json.get("auditID").is_some(), |version| version.starts_with("audit.k8s.io/"))
+    };
+    match json.get("items") {
+        Some(list) => (is_audits(json) || list.get("0").is_some_and(is_audits)).then(|| list.elements().collect()),
+        None => is_audits(json).then(|| vec![json]),
     }
 }
 

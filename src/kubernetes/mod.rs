@@ -2,6 +2,7 @@
 //!
 //! An event's payload is the object itself, so its shape shows that it is Kubernetes's, whatever its source.
 
+pub mod audit;
 mod columns;
 pub mod family;
 pub mod import;

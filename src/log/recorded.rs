@@ -12,7 +12,7 @@ use super::{Log, epochs, retirement};
 use crate::api::status::{SourceState, SourceStatus};
 use crate::error::{Error, Result};
 use crate::event::notices;
-use crate::event::source::SourceKind;
+use crate::event::source::{self, SourceKind};
 use crate::filter::Mark;
 
 /// What a recorder says of itself.
@@ -67,6 +67,9 @@ struct SourceRow {
 impl Log {
     /// Creates a source that only the leader writes. The first becomes the default, unless one is set.
     pub(crate) async fn register(&self, name: &str, kind: SourceKind) -> Result<()> {
+        if source::audited_by(name).is_some() {
+            return Err(Error::invalid(format!("{name} names an audit log: follow the cluster under another name")));
+        }
         let sql = "WITH source AS (INSERT INTO annals.sources VALUES ($1, $2)
                                    ON CONFLICT (name) DO UPDATE SET kind = sources.kind RETURNING kind),
                         epoch AS (INSERT INTO annals.epochs (source, epoch) SELECT $1, 1 FROM source WHERE kind = $2
@@ -179,7 +182,7 @@ impl Log {
             Some(SourceStatus {
                 pruned_until: epochs.iter().filter(|it| it.name == epoch.name).filter_map(|it| it.pruned_until).max(),
                 name: row.name,
-                kind: SourceKind::from_stored(&epoch.kind),
+                kind: SourceKind::from_stored(&epoch.name, &epoch.kind),
                 epoch: epoch.epoch,
                 index: epoch.last_index,
                 position: epoch.position.map(i64::cast_unsigned),

@@ -51,6 +51,19 @@ impl<'r> Place<'r> {
         self.child(&number.to_string(), &if wants_names { names(text) } else { Vec::new() })
     }
 
+    /// The member or element that a key of a JSON pointer leads to. The name of such an element is not known, so it may
+    /// be any that is to be redacted.
+    pub fn pointed_to(&self, key: &str) -> Self {
+        let mut child = self.member(key);
+        if key == "-" || key.parse::<usize>().is_ok() {
+            let by_name = self.open.iter().filter(|open| matches!(open.steps[0], Step::Bracketed(_)));
+            for open in by_name.filter(|open| !matches!(open.effect, Effect::Keep)) {
+                child.reach(Open { steps: &open.steps[1..], ..*open });
+            }
+        }
+        child
+    }
+
     /// How much is secret of the value here, which is this token.
     pub fn extent(&self, token: &str) -> Extent {
         let passes = |test: &fn(&str) -> bool| Kind::of(token) == Kind::String && test(&json::unquote(token));

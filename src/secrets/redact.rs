@@ -88,6 +88,14 @@ impl Redactor {
         without_kept.into_iter().chain([Rules::OfFirstRelease]).filter_map(digest).collect()
     }
 
+    /// Redacts a part of an object of this topic, by these paths and the user's. `keys` lead to the part from the
+    /// object's top, and `text` is its JSON, without white space.
+    pub fn redact_part(&self, paths: &[SecretPath], topic: &str, keys: &[String], text: &str) -> String {
+        let paths = paths.iter().filter(|path| path.topic.is_none_or(|own| own == topic));
+        let place = keys.iter().fold(Place::root(paths, self.configured.iter()), |place, key| place.pointed_to(key));
+        self.rewrite(place, text).unwrap_or_else(|| text.to_owned())
+    }
+
     fn redact_by(&self, rules: Rules, events: &mut [Event]) {
         for event in events {
             let built_in = self.built_in.secret_paths(event).into_iter().flatten();
@@ -161,7 +169,7 @@ impl Redactor {
     }
 
     /// An empty value stays, as does a marker, so that an export can be redacted again.
-    fn marker<'a>(&self, secret: &'a str) -> Cow<'a, str> {
+    pub fn marker<'a>(&self, secret: &'a str) -> Cow<'a, str> {
         match &self.key {
             _ if secret.is_empty() || secret == PLAIN || Marker::parse(secret).is_some() => Cow::Borrowed(secret),
             None => Cow::Borrowed(PLAIN),

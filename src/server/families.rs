@@ -1,6 +1,7 @@
 //! The families that annals comes with.
 
 use crate::history::family::Families;
+use crate::kubernetes::audit::family::Audit;
 use crate::kubernetes::family::Kubernetes;
 use crate::nomad::family::Nomad;
 use crate::resources::family::ResourceFamily;
@@ -9,6 +10,7 @@ use crate::resources::family::ResourceFamily;
 #[rustfmt::skip]
 pub fn built_in() -> Families {
     Families::new(Nomad)
+        .with(Audit)
         .with(ResourceFamily { style: Kubernetes })
         .with(Kubernetes)
 }
@@ -64,7 +66,7 @@ mod tests {
     #[test]
     fn an_unknown_name_is_refused_with_the_known_ones() {
         let message = built_in().check_name("toy").unwrap_err().to_string();
-        assert!(message.starts_with("must be plain, kubernetes or resource, not "), "{message}");
+        assert!(message.starts_with("must be plain, kubernetes, resource or audit, not "), "{message}");
         assert!(built_in().with(Toy).check_name("toy").is_ok());
     }
 

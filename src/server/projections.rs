@@ -2,6 +2,7 @@
 
 use crate::history::family::Families;
 use crate::history::projection::Versions;
+use crate::kubernetes::audit::view::AuditView;
 use crate::kubernetes::views::KubernetesViews;
 use crate::nomad::views::NomadViews;
 use crate::operator::changes::ConfigChanges;
@@ -14,4 +15,5 @@ pub fn built_in(families: &Families) -> Projections {
         .with(ConfigChanges)
         .with(NomadViews(families.clone()))
         .with(KubernetesViews(families.clone()))
+        .with(AuditView)
 }

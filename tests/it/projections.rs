@@ -265,7 +265,8 @@ async fn a_server_of_the_release_before_can_still_move_the_cursors() {
     let advance =
         |to: u64| format!("UPDATE annals.projection SET position = {to}, hash = sha256(hash) RETURNING position");
     assert_eq!(database.query(&advance(2)).await, "2");
-    assert_eq!(database.query("SELECT DISTINCT position FROM annals.projections").await, "2");
+    let moved = "SELECT name FROM annals.projections WHERE position = 2 ORDER BY name";
+    assert_eq!(database.query(moved).await, "config_changes\nhistory\nkubernetes\nnomad");
 
     database.execute("UPDATE annals.projections SET position = 3, hash = sha256(hash) WHERE name = 'nomad'").await;
     assert_eq!(database.query("SELECT position FROM annals.projection").await, "2");

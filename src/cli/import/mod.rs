@@ -1,5 +1,6 @@
 //! `annals import`: sends files of any size, a piece at a time, in a way that is safe to repeat.
 
+mod audit;
 mod files;
 mod json;
 mod keys;
@@ -14,13 +15,14 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use futures_util::FutureExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use self::audit::AuditImport;
 use self::keys::{Keys, Place};
 use super::{Connection, count, stop_on_signal};
 use crate::api::warning::{Warning, WarningCode};
@@ -29,6 +31,9 @@ use crate::client::append::{Answer, Held};
 use crate::event::frame::Item;
 use crate::event::limits::{self, MIB};
 use crate::event::source;
+use crate::json::payload::Payload;
+use crate::kubernetes::audit::TOPIC as AUDIT_TOPIC;
+use crate::kubernetes::audit::entry::Entry;
 use crate::nomad::clock::{self, Clock};
 use crate::{Append, Client, ErrorKind, Frame};
 
@@ -40,11 +45,13 @@ const MAX_HELD: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_millis(200);
 /// After a signal, time to send what a pipe has brought, since that cannot be read again.
 const GRACE: Duration = Duration::from_secs(1);
+/// How many of a file's unusable audit events are named. All are counted.
+const MAX_NAMED_LOSSES: u64 = 10;
 
 #[derive(Args)]
 pub struct Options {
-    /// Frames or events as JSON, Kubernetes's objects as JSON or YAML, or annals's own CSV or Parquet; plain, gzip
-    /// or zstd; "-" or none for standard input
+    /// Frames or events as JSON, Kubernetes's objects as JSON or YAML, its audit log, or annals's own CSV or Parquet;
+    /// plain, gzip or zstd; "-" or none for standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Put every frame in this source [default: the frame's own, or local]
@@ -75,6 +82,7 @@ pub async fn run(mut options: Options) -> Result<()> {
         Warning::new(WarningCode::Ignored, format!("the source {name} is retired: {advice}")).log();
     }
     let stop = stop_on_signal()?;
+    let mut lost = 0;
     for path in &options.files {
         let name = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
         let mut import = Import::new(&client, &options);
@@ -83,12 +91,16 @@ pub async fn run(mut options: Options) -> Result<()> {
             () = stop.cancelled().then(|()| tokio::time::sleep(GRACE)) => Err(anyhow!("interrupted")),
         };
         import.bar.finish_and_clear();
-        if result.is_ok() || import.totals.frames > 0 {
+        let audit = import.audit.report();
+        let has_frames = import.totals.frames > 0 || result.is_ok() && (audit.is_none() || import.totals.skipped > 0);
+        for report in has_frames.then(|| import.totals.to_string()).into_iter().chain(audit) {
             // Nobody reading the report is no reason to leave the other files out.
-            _ = writeln!(io::stdout(), "{name}: {}", import.totals);
+            _ = writeln!(io::stdout(), "{name}: {report}");
         }
+        lost += import.audit.lost;
         result.context(name)?;
     }
+    ensure!(lost == 0, "{} could not be stored; all others are", count(lost, "audit event"));
     Ok(())
 }
 
@@ -103,6 +115,7 @@ struct Import<'a> {
     piece_bytes: usize,
     sent: Option<(Piece, Answer)>,
     totals: Totals,
+    audit: AuditImport,
 }
 
 #[derive(Default)]
@@ -126,6 +139,7 @@ impl<'a> Import<'a> {
             piece_bytes: 0,
             sent: None,
             totals: Totals::default(),
+            audit: AuditImport::default(),
         }
     }
 
@@ -154,13 +168,18 @@ impl<'a> Import<'a> {
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                     self.send().await?;
                     self.settle(None).await?;
+                    self.audit.send(self.client).await?;
                     due = None;
                 }
                 items = items.recv() => {
                     let Some(items) = items else { break };
                     for item in items {
                         match item {
+                            Item::Frame(frame) if frame.source.as_deref().and_then(source::audited_by).is_some() => {
+                                self.add_exported_audit(name, frame).await?;
+                            }
                             Item::Frame(frame) => self.add(frame).await?,
+                            Item::Audit(event, line) => self.add_audit(name, None, &event, Some(line)).await?,
                             Item::Warning(warning) => self.warn(name, &warning),
                         }
                     }
@@ -175,8 +194,10 @@ impl<'a> Import<'a> {
             self.send().await?;
         }
         self.settle(None).await?;
+        // Audit events have no order, so those before a bad line are as good as any.
+        self.audit.send(self.client).await?;
         read?;
-        if self.totals.frames + self.totals.skipped == 0 {
+        if self.totals.frames + self.totals.skipped + self.audit.lost == 0 && self.audit.report().is_none() {
             self.warn(name, "it holds no frame");
         }
         Ok(())
@@ -184,6 +205,43 @@ impl<'a> Import<'a> {
 
     fn warn(&self, name: &str, warning: &str) {
         self.bar.suspend(|| _ = writeln!(io::stderr(), "warning: {name}: {warning}"));
+    }
+
+    /// One event that cannot be stored does not keep the others out, since nobody writes an audit log by hand.
+    async fn add_audit(
+        &mut self,
+        name: &str,
+        own_source: Option<&str>,
+        event: &Payload,
+        line: Option<u64>,
+    ) -> Result<()> {
+        let Some(source) = self.options.source.as_deref().or(own_source) else {
+            bail!("this is an audit log: name the cluster that it is of, as in --source prod");
+        };
+        match Entry::read(event.json()) {
+            Ok(entry) => {
+                self.audit.add(self.client, source::audited_by(source).unwrap_or(source), entry.payload).await?
+            }
+            Err(error) => {
+                self.audit.lost += 1;
+                if self.audit.lost <= MAX_NAMED_LOSSES {
+                    self.warn(name, &format!("{}; it is left out", error.at_line(line)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A companion takes no frames, so the events of its export go the way that they first went.
+    async fn add_exported_audit(&mut self, name: &str, frame: Frame) -> Result<()> {
+        for event in &frame.events {
+            if event.topic == AUDIT_TOPIC {
+                self.add_audit(name, frame.source.as_deref(), &event.payload, frame.line).await?;
+            } else {
+                self.warn(name, "the exported audit log has a gap, whose notice is not imported");
+            }
+        }
+        Ok(())
     }
 
     async fn add(&mut self, mut frame: Frame) -> Result<()> {

@@ -6,6 +6,7 @@ mod unknown;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use self::fields::{Fault, Object, Tally};
 use self::unknown::UnknownKeys;
@@ -13,7 +14,7 @@ use super::frame::Frame;
 use crate::error::{Error, Result, excerpt};
 use crate::json::payload::Payload;
 
-/// Fields that an object, a list, or a line of a watch or of eventrouter has, and no frame.
+/// Fields that an object, a list, an audit event, or a line of a watch or of eventrouter has, and no frame.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct KubernetesFields {
@@ -23,6 +24,8 @@ struct KubernetesFields {
     object: Option<IgnoredAny>,
     verb: Option<IgnoredAny>,
     event: Option<IgnoredAny>,
+    #[serde(rename = "auditID")]
+    audit_id: Option<IgnoredAny>,
     /// With one of these three it is an event or a frame, to which such a field was added.
     topic: Option<IgnoredAny>,
     #[serde(rename = "Topic")]
@@ -34,7 +37,7 @@ struct KubernetesFields {
 impl KubernetesFields {
     fn are_present(&self) -> bool {
         let any = self.api_version.or(self.metadata).or(self.items).or(self.object).or(self.verb.and(self.event));
-        any.is_some() && self.topic.or(self.capital_topic).or(self.events).is_none()
+        any.or(self.audit_id).is_some() && self.topic.or(self.capital_topic).or(self.events).is_none()
     }
 }
 
@@ -181,6 +184,11 @@ impl Parser {
             let Some(fields) = ahead.take::<KubernetesFields>(&mut { start })? else {
                 return Ok(Some(Parsed::Incomplete));
             };
+            // Any user of a cluster can put a deep patch into its audit log, whose reader truncates it.
+            if fields.are_present() && fields.audit_id.is_some() {
+                let json = self.take::<&RawValue>(input)?.map(|raw| Payload::of_any_depth(raw.get())).transpose()?;
+                return Ok(json.map(|json| Parsed::Kubernetes { json, line }));
+            }
             if fields.are_present() {
                 return Ok(self.take(input)?.map(|json| Parsed::Kubernetes { json, line }));
             }

@@ -3,11 +3,19 @@
 //! The audit log of `prod` is stored in the companion source `prod:audit`, one request's stage a batch. An event's
 //! payload is the audit Event, redacted, and its key is empty, so it is no version of an object.
 
+pub mod entry;
+pub mod family;
+pub mod intake;
+mod redact;
+pub mod request;
+pub mod view;
+
 use crate::event::batch::Batch;
+pub use crate::event::source::AUDIT_TOPIC as TOPIC;
 use crate::event::{Event, source};
 
-/// The topic of audit events. Their type is the request's verb.
-pub const TOPIC: &str = "KubernetesAudit";
+/// The members of an audit Event that hold what was sent, and what was answered.
+const BODIES: [&str; 2] = ["requestObject", "responseObject"];
 
 /// The source whose audit log holds this event. Returns `None` for any other event, whatever it looks like: only
 /// the intake of audit events can write a companion.

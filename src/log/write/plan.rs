@@ -154,8 +154,15 @@ impl<'r> Draft<'_, 'r> {
 
     fn frame(&mut self, frame: &'r ReadyFrame) -> Result<Receipt> {
         let (name, source) = (&frame.source, self.source(&frame.source));
-        if let Some(SourceHead { kind, .. }) =
-            source.filter(|source| source.kind != SourceKind::Direct && !frame.system && self.request.term.is_none())
+        if let Some(audited) = source::audited_by(name).filter(|_| !self.request.is_audit) {
+            let remedy = format!("give them to `annals import --source {audited}`, or post them to its route");
+            return Err(Error::new(
+                ErrorKind::Forbidden,
+                format!("the source {name} takes only audit events: {remedy}"),
+            ));
+        }
+        let is_servers = frame.system || self.request.term.is_some() || self.request.is_audit;
+        if let Some(SourceHead { kind, .. }) = source.filter(|source| source.kind != SourceKind::Direct && !is_servers)
         {
             let message =
                 format!("the source {name} ({}) is written only by the server: append to another", kind.as_str());

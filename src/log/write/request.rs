@@ -24,6 +24,8 @@ pub struct Request {
     pub(super) key: Option<Key>,
     /// The lease under which the leader wrote it. Under any other, it is refused.
     pub(super) term: Option<Term>,
+    /// Whether it comes from the intake of audit events. No other request may write a companion.
+    pub(super) is_audit: bool,
     pub(super) actor: String,
     pub(super) operations: Vec<(ObjectId, Operation)>,
     /// About how many bytes it takes in memory.
@@ -125,7 +127,17 @@ impl RequestBuilder {
         let Self { options: Append { cas, idempotency_key, .. }, frames, fingerprint, size } = self;
         let first = frames.first().ok_or_else(|| Error::invalid("the body holds no event"))?;
         let key = idempotency_key.map(|key| Key { id: (first.source.clone(), format!("request:{key}")), fingerprint });
-        Ok(Request { frames, cas, key, term: None, actor: String::new(), operations: Vec::new(), size, _share: None })
+        Ok(Request {
+            frames,
+            cas,
+            key,
+            term: None,
+            is_audit: false,
+            actor: String::new(),
+            operations: Vec::new(),
+            size,
+            _share: None,
+        })
     }
 }
 
@@ -151,6 +163,16 @@ impl Request {
     /// What the leader has recorded of a followed source.
     pub fn from_leader(term: Term, append: Append) -> Result<Self> {
         Ok(Self { term: Some(term), ..Self::from_append(append)? })
+    }
+
+    /// Frames for the companion of `audited`, which the intake of audit events has made.
+    pub fn from_audit(audited: &str, frames: Vec<Frame>) -> Result<Self> {
+        Ok(Self { is_audit: true, ..Self::from_append(Append::new(frames).source(source::companion_of(audited)))? })
+    }
+
+    /// About how many bytes it takes in memory.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     pub fn by(self, actor: String) -> Self {

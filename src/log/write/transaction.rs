@@ -78,8 +78,9 @@ impl AppendTxn<'_> {
         {
             let last =
                 Mark { epoch: row.try_get::<_, i32>("epoch")?.cast_unsigned(), index: number(&row, "last_index")? };
-            let kind = SourceKind::from_stored(row.try_get("kind")?);
-            known.sources.insert(row.try_get::<_, &str>("name")?.into(), SourceHead { kind, last });
+            let name: &str = row.try_get("name")?;
+            let kind = SourceKind::from_stored(name, row.try_get("kind")?);
+            known.sources.insert(name.into(), SourceHead { kind, last });
         }
         if missing.iter().any(|name| !known.sources.contains_key(*name)) {
             known.source_count =
