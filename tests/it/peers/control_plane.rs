@@ -19,6 +19,17 @@ pub struct ControlPlane {
     child: Option<Child>,
 }
 
+/// Where an API server sends its audit events.
+#[derive(Default)]
+pub struct AuditWebhook<'a> {
+    /// That of an annals server. If it is away, the API server tries again for about ten seconds.
+    pub url: &'a str,
+    pub source: &'a str,
+    /// These two are for HTTPS only.
+    pub token: &'a str,
+    pub ca_file: &'a str,
+}
+
 fn command(program: &str) -> Command {
     let programs = std::env::var("ANNALS_TEST_KUBERNETES").expect("run this with make test-peers");
     let mut command = Command::new(program);
@@ -33,8 +44,32 @@ impl ControlPlane {
     }
 
     pub async fn start_with(with_controllers: bool, flags: &[&str]) -> Self {
+        Self::start_in(open_temp_dir(), with_controllers, flags).await
+    }
+
+    /// With the audit policy and the webhook of `deploy/`. Events are sent within a tenth of a second.
+    pub async fn start_audited(with_controllers: bool, webhook: AuditWebhook<'_>, flags: &[&str]) -> Self {
+        let AuditWebhook { url, source, token, ca_file } = webhook;
+        let folder = open_temp_dir();
+        let shipped = include_str!("../../../deploy/audit-webhook.yaml");
+        let example = "https://annals.example.com:4650/v1/sources/prod/audit";
+        assert_contains(shipped, example);
+        let config = shipped.replace(example, &format!("{url}/v1/sources/{source}/audit"));
+        let config = config.replace("/etc/kubernetes/annals/ca.pem", ca_file).replace("SECRET_ID", token);
+        let audit = [
+            concat!("--audit-policy-file=", env!("CARGO_MANIFEST_DIR"), "/deploy/audit-policy.yaml"),
+            &format!("--audit-webhook-config-file={}", write_file(&folder, "audit-webhook.yaml", &config)),
+            "--audit-webhook-batch-max-wait=100ms",
+            "--audit-webhook-initial-backoff=1s",
+            "--audit-webhook-truncate-enabled",
+            "--audit-webhook-truncate-max-event-size=4194304",
+        ];
+        Self::start_in(folder, with_controllers, &[&audit[..], flags].concat()).await
+    }
+
+    async fn start_in(folder: TempDir, with_controllers: bool, flags: &[&str]) -> Self {
         let flags = flags.iter().map(|flag| (*flag).to_owned()).collect();
-        let mut plane = Self { folder: open_temp_dir(), port: free_ports(), with_controllers, flags, child: None };
+        let mut plane = Self { folder, port: free_ports(), with_controllers, flags, child: None };
         plane.start_again().await;
         plane
     }
