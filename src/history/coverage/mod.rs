@@ -43,7 +43,9 @@ async fn visible_sources(log: &Log, sees: impl Fn(&str) -> bool) -> Result<Vec<S
 
 /// Whether a question about `named`, or else about all sources, is also about this one.
 fn is_asked(source: &SourceStatus, named: Option<&str>) -> bool {
-    named.map_or(!source.retired && source.kind != SourceKind::System, |name| name == source.name)
+    named.map_or(!source.retired && !matches!(source.kind, SourceKind::System | SourceKind::Audit), |name| {
+        name == source.name
+    })
 }
 
 /// The family whose recorder writes the source, and what that does with the topic.
