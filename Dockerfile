@@ -8,7 +8,7 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 RUN mkdir -p src benches tests/it \
     && touch src/lib.rs tests/it/main.rs \
-        benches/archive.rs benches/compare.rs benches/limits.rs benches/page.rs benches/questions.rs \
+        benches/archive.rs benches/compare.rs benches/incidents.rs benches/limits.rs benches/page.rs benches/questions.rs \
     && echo 'fn main() {}' >src/main.rs \
     && cargo build --release --locked
 COPY . .

@@ -4,7 +4,7 @@ use regex::{Captures, Regex};
 
 use crate::support::{CAPTURE, Server};
 
-const CAPTURE_EVENTS: usize = 1334;
+pub const CAPTURE_EVENTS: usize = 1334;
 /// More than the capture's last index.
 const CAPTURE_INDEXES: usize = 1000;
 

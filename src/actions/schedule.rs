@@ -13,9 +13,8 @@ use crate::error::{Error, Result};
 use crate::event::text::shorten;
 use crate::event::time;
 use crate::resources::Kind;
+pub use crate::resources::family::SCHEDULE_LABEL as LABEL;
 
-/// Names the Schedule of a run.
-pub const LABEL: &str = "annals/schedule";
 /// Marks a run of the `expireAction`, and names the run that it is for.
 const EXPIRY_LABEL: &str = "annals/expires";
 const MAX_UNFINISHED: usize = 10;

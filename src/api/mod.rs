@@ -3,9 +3,11 @@
 pub mod acl;
 pub mod answers;
 pub mod audit;
+pub mod changes;
 pub mod delivery;
 pub mod description;
 pub mod go;
+pub mod incident;
 pub mod marker;
 pub mod operator;
 pub mod problem;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
+use super::changes::{Attribution, Edit};
 use super::resource::id::ResourceId;
 use super::timeline::Span;
 use super::warning::Warning;
@@ -27,6 +28,8 @@ pub mod family_names {
     pub const KUBERNETES: &str = "kubernetes";
     /// Applied to annals itself.
     pub const RESOURCE: &str = "resource";
+    /// Kubernetes's audit events, which are no objects.
+    pub const AUDIT: &str = "audit";
 }
 
 /// The OpenAPI schema of a family's name, which lists the built-in names.
@@ -40,7 +43,7 @@ impl ToSchema for FamilySchema {
 
 impl PartialSchema for FamilySchema {
     fn schema() -> RefOr<Schema> {
-        let names = [family_names::PLAIN, family_names::KUBERNETES, family_names::RESOURCE];
+        let names = [family_names::PLAIN, family_names::KUBERNETES, family_names::RESOURCE, family_names::AUDIT];
         let about = "Whose kind of object it is. Each of them has a `Job`, and they must not be taken for one another.";
         ObjectBuilder::new().schema_type(Type::String).enum_values(Some(names)).description(Some(about)).into()
     }
@@ -62,6 +65,12 @@ pub struct Name {
 }
 
 impl Name {
+    /// `family` is as [`stored_family`](Self::stored_family) gives it.
+    pub fn from_stored(source: String, family: &str, topic: String, namespace: String, key: String) -> Self {
+        let (family, group) = family.split_once('/').unwrap_or((family, ""));
+        Self { source, topic, namespace, key, family: family.to_owned(), group: group.to_owned() }
+    }
+
     /// The topic and any group, as in `Certificate.cert-manager.io`.
     pub fn kind(&self) -> String {
         qualified(&self.topic, &self.group)
@@ -134,6 +143,11 @@ pub struct Step {
     #[schema(value_type = Value)]
     pub object: Payload,
     pub changes: Vec<FieldChange>,
+    /// The same for people: without bookkeeping fields, with lists aligned, and with texts compared by line.
+    #[serde(default)]
+    pub edits: Vec<Edit>,
+    #[serde(flatten)]
+    pub by: Attribution,
 }
 
 /// Versions, oldest first. Events that changed nothing are left out.

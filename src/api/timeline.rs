@@ -71,7 +71,7 @@ pub struct Words {
 }
 
 /// How much attention it deserves.
-#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Tone {
     /// Nothing to note.

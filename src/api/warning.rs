@@ -60,6 +60,8 @@ pub enum WarningCode {
     Ambiguous,
     /// A manifest was stored in annals, and has not changed any cluster.
     NotInCluster,
+    /// The answer was cut at its limit.
+    Truncated,
     /// There are more warnings than an answer holds.
     More,
     /// A class that is newer than this library.

@@ -1,10 +1,11 @@
 //! The command line. A command that asks a server goes through the library's [`Client`].
 
 mod admin;
-mod changes;
 mod delivery;
+mod edits;
 mod export;
 pub mod import;
+mod incident;
 mod lines;
 mod read;
 mod resources;
@@ -55,6 +56,14 @@ enum Command {
     Serve(Box<serve::Options>),
     /// Append the frames in files or standard input; safe to run again
     Import(import::Options),
+    /// List what somebody did, and who: in Nomad, in Kubernetes and in annals itself
+    Changes(Box<incident::changes::Options>),
+    /// List what went wrong: crash loops, OOM kills, failed deployments, lost nodes and so on
+    Problems(incident::problems::Options),
+    /// Show what is wrong with an object, and the changes that are worth a look
+    Why(incident::why::Options),
+    /// Compare two moments of a namespace or a source
+    Diff(incident::diff::Options),
     /// Print the stored events that match, and end
     Replay(read::Options),
     /// Print new events as they come, or from --index, --after or --since on
@@ -184,6 +193,10 @@ async fn run(Cli { command, time_zone }: Cli, matches: &ArgMatches) -> Result<()
     match command {
         Command::Serve(options) => serve::run(*options, matches.subcommand_matches("serve").unwrap_or(matches)).await,
         Command::Import(options) => import::run(options).await,
+        Command::Changes(options) => incident::changes::run(*options).await,
+        Command::Problems(options) => incident::problems::run(options).await,
+        Command::Why(options) => incident::why::run(options).await,
+        Command::Diff(options) => incident::diff::run(options).await,
         Command::Replay(options) => read::replay(options).await,
         Command::Tail(options) => read::tail(options).await,
         Command::Get(options) => travel::get(options).await,

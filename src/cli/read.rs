@@ -154,7 +154,7 @@ async fn print(mut batches: Batches, style: &Style) -> Result<()> {
 }
 
 /// Ends when the reader of a pipe has gone, so that `tail | head` need not wait for one more event.
-async fn output_closed() {
+pub async fn output_closed() {
     let closed = || {
         // With no event asked for, only an error or a hang-up is reported.
         let stdout = io::stdout();

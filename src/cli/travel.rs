@@ -9,7 +9,8 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 
 use self::listing::Listing;
-use super::{Connection, changes};
+use super::Connection;
+use super::edits::{self, Palette};
 use crate::api::resource::id::{is_capitalized, parse_kind};
 use crate::api::state::{Moment, Name, Selector, Step, Version, family_names};
 use crate::api::table;
@@ -22,8 +23,6 @@ use crate::history::family::Families;
 use crate::json::{self, Kind};
 use crate::server::families::built_in;
 use crate::{Client, Payload};
-
-const VALUE_CHARACTERS: usize = 120;
 
 #[derive(Args)]
 pub struct Get {
@@ -208,7 +207,9 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
     let (since, until) = (fixed(since).context("--since")?, fixed(until).context("--until")?);
     let (client, status) = common.connection.open().await?;
     let families = built_in();
-    let (mut out, colour, mut next) = (BufWriter::new(io::stdout()), super::has_colour(&io::stdout()), None);
+    let mut out = BufWriter::new(io::stdout());
+    let palette = Palette::of_stdout();
+    let mut next = None;
     let mut warnings = Vec::new();
     loop {
         let more = [
@@ -221,15 +222,15 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
         let mut gaps = page.gaps.iter().filter(|_| !common.json).peekable();
         for step in &page.steps {
             while let Some(gap) = gaps.next_if(|gap| gap.position <= step.version.position) {
-                write_gap(&mut out, gap, colour)?;
+                write_gap(&mut out, gap, palette)?;
             }
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(step)?)?;
             } else {
-                write_step(&mut out, &families, step, status.floor, colour)?;
+                write_step(&mut out, &families, step, status.floor, palette)?;
             }
         }
-        gaps.try_for_each(|gap| write_gap(&mut out, gap, colour))?;
+        gaps.try_for_each(|gap| write_gap(&mut out, gap, palette))?;
         warnings = warning::limited(warnings.into_iter().chain(page.warnings));
         next = page.next;
         if next.is_none() {
@@ -240,8 +241,12 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
     }
 }
 
-fn write_gap(out: &mut impl Write, Span { position, since, until, reason, .. }: &Span, colour: bool) -> io::Result<()> {
-    let [yellow, reset] = ["\x1b[33m", "\x1b[0m"].map(|code| if colour { code } else { "" });
+fn write_gap(
+    out: &mut impl Write,
+    Span { position, since, until, reason, .. }: &Span,
+    palette: Palette,
+) -> io::Result<()> {
+    let Palette { yellow, reset, .. } = palette;
     let [since, until] = [since, until].map(|it| time::millis(*it));
     writeln!(out, "{yellow}{since} @{position}  gap until {until}: changes may be missing{reset}")?;
     if reason.is_empty() { Ok(()) } else { writeln!(out, "    {}", harmless(reason)) }
@@ -251,27 +256,25 @@ fn write_gap(out: &mut impl Write, Span { position, since, until, reason, .. }: 
 fn write_step(
     out: &mut impl Write,
     families: &Families,
-    Step { version, object, changes }: &Step,
+    Step { version, object, changes, edits, by }: &Step,
     floor: u64,
-    colour: bool,
+    palette: Palette,
 ) -> io::Result<()> {
-    let [dim, bold, red, green, reset] =
-        ["\x1b[2m", "\x1b[1m", "\x1b[31m", "\x1b[32m", "\x1b[0m"].map(|code| if colour { code } else { "" });
+    let Palette { bold, dim, red, green, reset, .. } = palette;
     let Version { name, kind, position, time, deleted, .. } = version;
-    let family = families.named(&name.family);
-    let shown = Vec::from_iter(changes.iter().filter_map(|change| changes::without_bookkeeping(family, change)));
-    if shown.is_empty() && !changes.is_empty() {
+    if edits.is_empty() && !changes.is_empty() {
         return Ok(());
     }
     let time = time::millis(*time);
     let (topic, key, kind) = (harmless(&name.topic), harmless(&name.key), harmless(kind));
-    writeln!(out, "{dim}{time} @{position}{reset}  {bold}{topic} {key}{reset}  {kind}")?;
+    let by = if by.actor.is_empty() { String::new() } else { format!("  by {}", harmless(&by.to_string())) };
+    writeln!(out, "{dim}{time} @{position}{reset}  {bold}{topic} {key}{reset}  {kind}{by}")?;
     if *deleted {
         writeln!(out, "    {red}deleted{reset}")?;
     } else if object.json().kind() != Kind::Null {
         let word = if *position <= floor { "as it was at the last prune" } else { "appeared" };
-        let summary = families.summarize_object(family, object.json(), &name.key);
+        let summary = families.summarize_object(families.named(&name.family), object.json(), &name.key);
         writeln!(out, "    {green}{word}{reset}  {}", harmless(&summary))?;
     }
-    shown.iter().try_for_each(|change| changes::write(out, change, family.message_fields(), VALUE_CHARACTERS, colour))
+    edits.iter().flat_map(|edit| edits::lines(edit, palette)).try_for_each(|line| writeln!(out, "    {line}"))
 }

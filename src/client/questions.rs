@@ -1,4 +1,4 @@
-//! The requests behind `annals get`, `history`, `describe` and `sql`. Programs use the routes themselves.
+//! The requests behind the commands that ask questions, such as `annals get`. Programs use the routes themselves.
 
 use std::time::Duration;
 
@@ -6,7 +6,10 @@ use reqwest::Method;
 use serde::de::DeserializeOwned;
 
 use super::Client;
+use crate::Query;
+use crate::api::changes::{Changes, Differences};
 use crate::api::description::Description;
+use crate::api::incident::{Problems, Why};
 use crate::api::state::{History, Selector, State};
 use crate::api::table::{Question, Table};
 use crate::error::Result;
@@ -28,6 +31,26 @@ impl Client {
 
     pub(crate) async fn description(&self, selector: &Selector) -> Result<Description> {
         self.objects("describe", selector, &[]).await
+    }
+
+    pub(crate) async fn why(&self, selector: &Selector, more: More<'_>) -> Result<Why> {
+        self.objects("why", selector, more).await
+    }
+
+    pub(crate) async fn changes(&self, query: &Query, more: More<'_>) -> Result<Changes> {
+        self.filtered("changes", query, more).await
+    }
+
+    pub(crate) async fn problems(&self, query: &Query, more: More<'_>) -> Result<Problems> {
+        self.filtered("problems", query, more).await
+    }
+
+    pub(crate) async fn differences(&self, query: &Query, more: More<'_>) -> Result<Differences> {
+        self.filtered("diff", query, more).await
+    }
+
+    async fn filtered<T: DeserializeOwned>(&self, route: &str, query: &Query, more: More<'_>) -> Result<T> {
+        self.ask(self.request(Method::GET, route).query(&query.to_parameters()).query(more)).await
     }
 
     pub(crate) async fn sql(&self, question: &Question) -> Result<Table> {

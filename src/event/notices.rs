@@ -129,6 +129,18 @@ pub struct ConfigChange {
     pub observed_at: Option<DateTime<Utc>>,
 }
 
+/// The payload of an `ACLTokenObserved`, which has no key. Nomad has no event for a token that is older than the recording.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct TokenNames {
+    /// By accessor.
+    pub names: std::collections::BTreeMap<String, String>,
+}
+
+impl TokenNames {
+    pub const MAX: usize = 5000;
+}
+
 impl Gap {
     pub const TYPES: [&str; 3] = [POSSIBLE_GAP, FRAME_LOST, SOURCE_RESET];
 

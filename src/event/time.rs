@@ -63,6 +63,16 @@ pub fn millis(time: DateTime<Utc>) -> String {
     Zone::chosen().show(time).to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
+/// The date alone, in the chosen zone.
+pub fn date(time: DateTime<Utc>) -> String {
+    Zone::chosen().show(time).date_naive().to_string()
+}
+
+/// The time of day alone, in the chosen zone.
+pub fn clock(time: DateTime<Utc>) -> String {
+    Zone::chosen().show(time).format("%H:%M:%S").to_string()
+}
+
 /// For people, as in `90d` or `1d 2h 30m`. It has no months or years, whose lengths vary.
 pub fn duration(duration: Duration) -> String {
     let days = duration.as_secs() / DAY_SECONDS;

@@ -190,8 +190,10 @@ fn check_projections(families: &Families, event: Event) -> bool {
     let mut is_marked = false;
     for projection in projections::built_in(families).iter() {
         let mut bytes = 0;
-        for statement in projection.apply(&Vec::from_iter(Logged::all(&batches))).unwrap() {
+        let mut pending = projection.apply(&Vec::from_iter(Logged::all(&batches))).unwrap();
+        while let Some(statement) = pending.pop() {
             match statement.0 {
+                Work::Read { then, .. } => pending.extend(then(Vec::new()).unwrap()),
                 Work::Nothing => {}
                 Work::Note(_) => is_marked = true,
                 Work::Sql { rows, .. } => {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use chrono::{DateTime, Utc};
 
 pub use super::families::Families;
+use super::observation::Observation;
 use crate::api::description::ComputedStatus;
 use crate::api::resource::change::ChangeKind;
 use crate::api::state::Version;
@@ -14,6 +15,7 @@ use crate::event::Event;
 use crate::json::Json;
 use crate::json::payload::Payload;
 use crate::secrets::SecretPath;
+use crate::views::Logged;
 
 /// What the events of one kind of producer mean.
 ///
@@ -167,6 +169,17 @@ pub trait Family: Send + Sync + 'static {
     /// The names and values of the columns that a list of objects has beside their summaries.
     fn columns(&self, _object: Json<'_>) -> Vec<(&'static str, String)> {
         Vec::new()
+    }
+
+    /// What the event says of changes, of trouble and of who did what. It is called only if
+    /// [`may_observe`](Self::may_observe) holds, and the payload is small enough to be read into structs.
+    fn observe(&self, _at: Logged<'_>) -> Observation {
+        Observation::default()
+    }
+
+    /// Whether [`observe`](Self::observe) may make something of such an event, whatever its payload.
+    fn may_observe(&self, _event: &Event) -> bool {
+        false
     }
 
     /// What `describe` says of the family's objects. With `None`, it does not find them.

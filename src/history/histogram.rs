@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::coverage::gaps::{self, Range};
+use super::coverage::gaps;
 use super::coverage::range;
 use super::family::Families;
 use crate::api::timeline::{Count, Histogram};
@@ -20,7 +20,6 @@ use crate::views::Views;
 const TIME_LIMIT: Duration = Duration::from_millis(300);
 const MAX_BUCKETS: i64 = 240;
 const MAX_TOPICS: usize = 100;
-const MAX_GAPS: i64 = 1000;
 /// In seconds. Beyond these, each is four times the one before.
 const STEPS: [i64; 11] = [1, 5, 10, 30, 60, 300, 600, 1800, 3600, 6 * 3600, 24 * 3600];
 
@@ -60,10 +59,7 @@ pub async fn read(views: &Views, families: &Families, selection: Selection, min_
         }
     }
     let counts = buckets.counts.into_iter().map(|((time, topic), count)| Count { time, topic, count }).collect();
-    let times = Range { since: filter.since, until: filter.until, ..Range::ALL };
-    let mut gaps = gaps::within(views.pool(), filter.source.as_deref(), None, times, MAX_GAPS).await?;
-    gaps.retain(|gap| filter.rights.as_ref().is_none_or(|rights| rights.sees_source(&gap.source)));
-    gaps.retain(|gap| !filter.hidden_sources.contains(&gap.source));
+    let gaps = gaps::for_chart(views.pool(), &filter).await?;
     let warnings = warning::limited(range::of_histogram(views, families, &filter).await?);
     Ok(Histogram { step: buckets.step, counts, gaps, next: after, head, more: after < last, floor, warnings })
 }

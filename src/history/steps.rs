@@ -8,11 +8,15 @@ use super::coverage::lifetime;
 use super::coverage::moment::Answer;
 use super::family::{Families, Family};
 use super::versions::{self, COLUMNS, Row};
+use super::{edits, incident};
+use crate::api::changes::Attribution;
 use crate::api::state::{History, Selector, Step, decode_next, encode_next};
+use crate::api::warning::{Warning, WarningCode};
 use crate::error::Result;
 use crate::event::limits;
 use crate::filter::ReadRights;
-use crate::json::diff::{FieldChange, diff_until};
+use crate::json::Json;
+use crate::json::diff::{FieldChange, aligned_diff, diff_until};
 use crate::json::payload::Payload;
 use crate::log::prune::Past;
 use crate::log::read::{event_of, timed};
@@ -93,9 +97,12 @@ pub async fn read(
     let (steps, reached) = COMPARERS.run(move |abandoned| compare(pairs, owned.named(&family_name), abandoned)).await?;
     let mut history = History { steps, next: reached.as_ref().map(encode_next), ..History::default() };
     history.steps.retain(|step| versions::is_visible(&step.version.name, rights));
+    let has_actors = incident::add_actors(views, &mut history.steps).await?;
     let last = reached.map_or(head, |(position, _)| position);
     let page = Range { after: position.cast_unsigned(), last, since: scope.since, until: scope.until };
     lifetime::annotate(views, families, rights, &name, page, &mut history).await?;
+    let behind = "the projection changes is behind, so some versions lack their actors: see `annals view list`";
+    history.warnings.extend((!has_actors).then(|| Warning::new(WarningCode::ProjectionIncomplete, behind)));
     Ok(history)
 }
 
@@ -118,6 +125,7 @@ fn compare(pairs: Vec<Pair>, family: &dyn Family, abandoned: &Abandoned) -> Resu
         let fills_page = pair.fills_page;
         if let Some(step) = pair.into_step(family, abandoned)? {
             bytes += step.object.as_str().len() + step.changes.iter().map(size).sum::<usize>();
+            bytes += step.edits.iter().map(edits::size).sum::<usize>();
             steps.push(step);
         }
         if fills_page || bytes >= limits::PAGE_BYTES || abandoned.is_set() {
@@ -133,21 +141,26 @@ impl Pair {
         let (version, event) = self.row.into_parts()?;
         let object = family.object(&event);
         let before = self.before_topic.zip(self.before_type);
+        let whole = |object: Payload| (object, Vec::new(), Vec::new());
+        let compared = |before: Json<'_>| {
+            let shown = aligned_diff(before, object, abandoned).into_iter();
+            let shown = shown.filter_map(|change| edits::without_bookkeeping(family, change));
+            (Payload::default(), diff_until(before, object, abandoned), edits::readable(shown, family.message_fields()))
+        };
         let step = match before.filter(|_| self.was_deleted == Some(false)) {
-            _ if version.deleted => (self.was_deleted != Some(true)).then(|| (Payload::default(), Vec::new())),
-            None if let Some(before) = family.object_before(&event) => {
-                Some((Payload::default(), diff_until(before.json(), object, abandoned)))
-            }
-            None => Some((object.into(), Vec::new())),
+            _ if version.deleted => (self.was_deleted != Some(true)).then(|| whole(Payload::default())),
+            None if let Some(before) = family.object_before(&event) => Some(compared(before.json())),
+            None => Some(whole(object.into())),
             Some((topic, kind)) if let Some(payload) = self.before_payload => {
                 let before = versions::stored_event(topic, kind, payload)?;
-                let changes = diff_until(family.object(&before), object, abandoned);
                 // An event can say something by its type alone.
-                let repeats = changes.is_empty() && (before.kind == event.kind || family.counts_changes(object));
-                (!repeats).then(|| (Payload::default(), changes))
+                let may_repeat = before.kind == event.kind || family.counts_changes(object);
+                Some(compared(family.object(&before))).filter(|(_, changes, _)| !(changes.is_empty() && may_repeat))
             }
-            Some(_) => Some((Payload::default(), vec![FieldChange::rest()])),
+            Some(_) => {
+                Some((Payload::default(), vec![FieldChange::rest()], edits::readable([FieldChange::rest()], &[])))
+            }
         };
-        Ok(step.map(|(object, changes)| Step { version, object, changes }))
+        Ok(step.map(|(object, changes, edits)| Step { version, object, changes, edits, by: Attribution::default() }))
     }
 }

@@ -30,8 +30,7 @@ pub struct NameRow {
 
 impl From<NameRow> for Name {
     fn from(NameRow { source, topic, namespace, key, family }: NameRow) -> Self {
-        let (family, group) = family.split_once('/').unwrap_or((&family, ""));
-        Self { source, topic, namespace, key, family: family.to_owned(), group: group.to_owned() }
+        Self::from_stored(source, &family, topic, namespace, key)
     }
 }
 

@@ -118,6 +118,7 @@ fn recording(event: &Event) -> Option<Words> {
                 Tone::Plain,
             )
         }
+        notices::RECORDING_NARROWED => ("this kind is recorded in fewer namespaces from here on".to_owned(), Tone::Gap),
         notices::RECORDING_ENDED => {
             ("this kind is no longer recorded, so later changes to its objects are not known".to_owned(), Tone::Gap)
         }

@@ -114,6 +114,7 @@ async fn seat(app: &App, method: &Method, route: &str) -> Result<Option<OwnedSem
         _ if !method.is_safe() => return Ok(None),
         "/v1/events" | "/v1/event/stream" | "/v1/timeline" | "/v1/status" | "/metrics" => return Ok(None),
         "/v1/state" | "/v1/history" | "/v1/describe" => &app.admission.history,
+        "/v1/changes" | "/v1/problems" | "/v1/why" | "/v1/diff" | "/v1/lanes" => &app.admission.history,
         "/v1/histogram" => &app.admission.histograms,
         _ if route.starts_with("/v1/resources") => &app.admission.resources,
         _ => return budget.room().await.map(|()| None),

@@ -12,6 +12,7 @@ mod connections;
 mod delivery;
 mod error;
 mod guard;
+mod incident;
 mod observe;
 mod openapi;
 mod outgoing;
@@ -136,6 +137,11 @@ fn router(services: Services, connections: &Connections, stopping: CancellationT
         .routes(routes!(state::state))
         .routes(routes!(state::history))
         .routes(routes!(state::describe))
+        .routes(routes!(incident::changes))
+        .routes(routes!(incident::problems))
+        .routes(routes!(incident::why))
+        .routes(routes!(incident::diff))
+        .routes(routes!(incident::lanes))
         .routes(routes!(resources::list, resources::apply_one))
         .routes(routes!(resources::get, resources::delete))
         .routes(routes!(resources::apply))

@@ -94,7 +94,7 @@ pub fn parse_wait(text: &str) -> Result<Duration> {
     Ok(time::parse_duration(text)?.min(limits::PAGE_WAIT))
 }
 
-fn parse_order(text: &str) -> Result<Order> {
+pub fn parse_order(text: &str) -> Result<Order> {
     match text {
         "asc" => Ok(Order::Ascending),
         "desc" => Ok(Order::Descending),

@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::alignment::hunks;
 use super::allowance::{Allowance, escaped_bytes};
 use super::payload::Payload;
 use super::{Json, Kind};
@@ -61,7 +62,24 @@ pub fn diff(before: Json<'_>, after: Json<'_>) -> Vec<FieldChange> {
 
 /// Like [`diff`], and also stops as soon as the work is abandoned.
 pub fn diff_until(before: Json<'_>, after: Json<'_>, abandoned: &Abandoned) -> Vec<FieldChange> {
+    diff_by(Pairing::ByNumber, before, after, abandoned)
+}
+
+/// Like [`diff_until`], but an element that is inserted into a list is one change, and not one for each that follows.
+pub fn aligned_diff(before: Json<'_>, after: Json<'_>, abandoned: &Abandoned) -> Vec<FieldChange> {
+    diff_by(Pairing::ByAlignment, before, after, abandoned)
+}
+
+/// How the elements of two lists are paired, if they have no names.
+#[derive(Clone, Copy)]
+enum Pairing {
+    ByNumber,
+    ByAlignment,
+}
+
+fn diff_by(pairing: Pairing, before: Json<'_>, after: Json<'_>, abandoned: &Abandoned) -> Vec<FieldChange> {
     let mut comparison = Comparison {
+        pairing,
         path: String::new(),
         changes: Vec::new(),
         allowance: Allowance::for_input(before.text().len() + after.text().len()),
@@ -75,6 +93,7 @@ pub fn diff_until(before: Json<'_>, after: Json<'_>, abandoned: &Abandoned) -> V
 }
 
 struct Comparison {
+    pairing: Pairing,
     /// Of the values that are being compared.
     path: String,
     changes: Vec<FieldChange>,
@@ -130,6 +149,31 @@ impl Comparison {
                 return self.compare_by_name(ELEMENT, &old, &new);
             }
         }
+        match self.pairing {
+            Pairing::ByNumber => self.compare_by_number(before, after),
+            Pairing::ByAlignment => self.compare_by_alignment(before, after),
+        }
+    }
+
+    /// An element has its number in the new list, or if it is gone, that in the old one.
+    fn compare_by_alignment(&mut self, before: Json<'_>, after: Json<'_>) -> Result<(), OutOfSteps> {
+        let old = self.elements(before)?;
+        let new = self.elements(after)?;
+        for (gone, come) in hunks(old.iter().map(|it| it.to_canonical()), new.iter().map(|it| it.to_canonical())) {
+            // With more on one side than on the other, it is not known which has become which.
+            let are_paired = gone.len() == come.len();
+            for number in gone.clone().filter(|_| !are_paired) {
+                self.descend(ELEMENT, &number.to_string(), old[number], Json::NULL)?;
+            }
+            for (offset, number) in come.enumerate() {
+                let earlier = if are_paired { old[gone.start + offset] } else { Json::NULL };
+                self.descend(ELEMENT, &number.to_string(), earlier, new[number])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn compare_by_number(&mut self, before: Json<'_>, after: Json<'_>) -> Result<(), OutOfSteps> {
         let mut old = before.elements().fuse();
         let mut new = after.elements().fuse();
         for number in 0_usize.. {
@@ -170,6 +214,10 @@ impl Comparison {
 
     fn members<'a>(&mut self, object: Json<'a>) -> Result<Children<'a>, OutOfSteps> {
         object.members().map(|member| self.paired.take(1).map(|()| member)).collect()
+    }
+
+    fn elements<'a>(&mut self, array: Json<'a>) -> Result<Vec<Json<'a>>, OutOfSteps> {
+        array.elements().map(|element| self.paired.take(1).map(|()| element)).collect()
     }
 
     /// Returns `None` unless each element has a value of its own in this field.

@@ -3,6 +3,7 @@
 //! A tree would cost ten times the memory, round big numbers, and refuse the lone surrogates that
 //! a payload may hold.
 
+pub mod alignment;
 pub mod allowance;
 pub mod diff;
 pub mod encoded;

@@ -14,8 +14,10 @@ use crate::api::timeline::Words;
 use crate::event::Event;
 use crate::event::source::SourceKind;
 use crate::history::family::{Describer, Family, Intake, Reports, StandardTopic};
+use crate::history::observation::Observation;
 use crate::json::Json;
 use crate::secrets::SecretPath;
+use crate::views::Logged;
 
 pub const NAME: &str = family_names::KUBERNETES;
 
@@ -112,6 +114,14 @@ impl Family for Kubernetes {
     fn columns(&self, object: Json<'_>) -> Vec<(&'static str, String)> {
         let columns = columns::of(&Object::read(object).unwrap_or_default());
         columns.into_iter().map(|(name, cell)| (name, cell.to_string())).collect()
+    }
+
+    fn may_observe(&self, _: &Event) -> bool {
+        true
+    }
+
+    fn observe(&self, at: Logged<'_>) -> Observation {
+        super::changes::observe(at)
     }
 
     fn describer(&self) -> Option<&dyn Describer> {

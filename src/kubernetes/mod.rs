@@ -3,6 +3,7 @@
 //! An event's payload is the object itself, so its shape shows that it is Kubernetes's, whatever its source.
 
 pub mod audit;
+pub mod changes;
 mod columns;
 pub mod family;
 pub mod import;

@@ -37,14 +37,21 @@ pub struct Metadata {
     #[serde(deserialize_with = "moment")]
     pub deletion_timestamp: Time,
     #[serde(deserialize_with = "lenient")]
+    pub deletion_grace_period_seconds: Option<i64>,
+    #[serde(deserialize_with = "lenient")]
+    pub generation: Option<i64>,
+    #[serde(deserialize_with = "lenient")]
     pub labels: BTreeMap<String, String>,
     #[serde(deserialize_with = "lenient")]
     pub owner_references: Vec<Reference>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Reference {
+    pub api_version: String,
+    #[serde(deserialize_with = "lenient")]
+    pub controller: bool,
     pub kind: String,
     pub namespace: String,
     pub name: String,
@@ -73,6 +80,8 @@ pub struct Spec {
     pub suspend: bool,
     #[serde(deserialize_with = "lenient")]
     pub unschedulable: bool,
+    #[serde(deserialize_with = "lenient")]
+    pub ttl_seconds_after_finished: Option<i64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,6 +95,8 @@ pub struct InitContainer {
 #[serde(default, rename_all = "camelCase")]
 pub struct ObjectStatus {
     pub phase: String,
+    #[serde(deserialize_with = "lenient")]
+    pub observed_generation: Option<i64>,
     /// These three are an ActionSet's, and the second also a Schedule's.
     #[serde(deserialize_with = "lenient")]
     pub state: String,
@@ -196,6 +207,12 @@ impl Object {
     /// The names of a Pod's init containers that go on running beside the others.
     pub fn sidecars(&self) -> impl Iterator<Item = &str> {
         self.spec.init_containers.iter().filter(|it| it.restart_policy == "Always").map(|it| it.name.as_str())
+    }
+
+    /// Its controller, or else its first owner.
+    pub fn owner(&self) -> Option<&Reference> {
+        let owners = &self.metadata.owner_references;
+        owners.iter().find(|owner| owner.controller).or(owners.first())
     }
 
     /// The Deployment behind a Pod, whose own owner is only a ReplicaSet.

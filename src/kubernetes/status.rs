@@ -158,7 +158,7 @@ fn last_crash<'a>(containers: impl Iterator<Item = &'a Container>) -> Option<Str
     Some(format!("container {name} last ended with {}", end.outcome()))
 }
 
-fn explained(reason: &str, message: &str) -> String {
+pub fn explained(reason: &str, message: &str) -> String {
     let colon = if reason.is_empty() || message.is_empty() { "" } else { ": " };
     format!("{reason}{colon}{}", message.trim())
 }
@@ -171,7 +171,7 @@ impl Halt {
         joined([&self.reason, &code, &signal])
     }
 
-    fn is_success(&self) -> bool {
+    pub fn is_success(&self) -> bool {
         self.code() == 0 && matches!(self.reason.as_str(), "" | "Completed")
     }
 }

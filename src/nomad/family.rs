@@ -10,9 +10,11 @@ use crate::event::names::topics;
 use crate::event::notices::{ConfigChange, MEMBER, OBSERVED, RECONCILE, VANISHED};
 use crate::event::source::SourceKind;
 use crate::history::family::{Describer, Family, Intake, StandardTopic};
+use crate::history::observation::Observation;
 use crate::json::payload::Payload;
 use crate::json::{Json, Kind};
 use crate::secrets::SecretPath;
+use crate::views::Logged;
 
 pub const NAME: &str = family_names::PLAIN;
 
@@ -133,6 +135,14 @@ impl Family for Nomad {
 
     fn summarize_object(&self, object: Json<'_>, key: &str) -> Option<String> {
         words::summarize_object(object, key)
+    }
+
+    fn may_observe(&self, event: &Event) -> bool {
+        super::changes::may_observe(event)
+    }
+
+    fn observe(&self, at: Logged<'_>) -> Observation {
+        super::changes::observe(at)
     }
 
     fn describer(&self) -> Option<&dyn Describer> {

@@ -1,5 +1,6 @@
 //! All that annals knows of Nomad. The rest of the code asks its [`family`].
 
+mod changes;
 pub mod clock;
 pub mod family;
 mod identity;

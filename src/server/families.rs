@@ -2,6 +2,7 @@
 
 use crate::history::family::Families;
 use crate::kubernetes::audit::family::Audit;
+use crate::kubernetes::changes::{intent_fields, short_path};
 use crate::kubernetes::family::Kubernetes;
 use crate::nomad::family::Nomad;
 use crate::resources::family::ResourceFamily;
@@ -11,7 +12,7 @@ use crate::resources::family::ResourceFamily;
 pub fn built_in() -> Families {
     Families::new(Nomad)
         .with(Audit)
-        .with(ResourceFamily { style: Kubernetes })
+        .with(ResourceFamily { style: Kubernetes, intent_fields, short_path })
         .with(Kubernetes)
 }
 

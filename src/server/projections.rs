@@ -1,5 +1,6 @@
 //! The list of projections.
 
+use crate::history::changes::Changes;
 use crate::history::family::Families;
 use crate::history::projection::Versions;
 use crate::kubernetes::audit::view::AuditView;
@@ -16,4 +17,5 @@ pub fn built_in(families: &Families) -> Projections {
         .with(NomadViews(families.clone()))
         .with(KubernetesViews(families.clone()))
         .with(AuditView)
+        .with(Changes(families.clone()))
 }

@@ -17,6 +17,7 @@ use crate::postgres::Pool;
 const WAIT_POLL: Duration = Duration::from_millis(20);
 /// How long a reader of the tables waits for them to reach the log.
 const PATIENCE: Duration = Duration::from_secs(20);
+const MOMENT: Duration = Duration::from_secs(2);
 
 /// A projection that has not come as far as was asked.
 #[derive(PartialEq, sqlx::FromRow)]
@@ -54,6 +55,11 @@ impl Views {
                 format!("the projection {name} has {} batches to catch up: see `annals view list`", position - reached),
             )),
         }
+    }
+
+    /// Whether a projection holds the log up to `position` within a moment, for an answer that can do without it.
+    pub async fn reaches_soon(&self, name: &str, position: u64) -> Result<bool> {
+        Ok(self.slowest(&[name], false, position, MOMENT).await?.is_none())
     }
 
     /// Waits briefly for the projections that `pool` reads to reach `position`, but not for one that keeps failing.

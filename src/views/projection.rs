@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::index::LateIndex;
 use crate::api::views::SetAside;
@@ -133,8 +134,16 @@ pub(crate) enum Work {
         sql: Cow<'static, str>,
         rows: String,
     },
+    Read {
+        sql: &'static str,
+        rows: String,
+        then: Continuation,
+    },
     Note(SetAside),
 }
+
+/// Takes what a query has found, as one JSON text a row, and returns the statements that follow from it.
+pub(crate) type Continuation = Box<dyn FnOnce(Vec<String>) -> Result<Vec<Statement>> + Send>;
 
 impl Statement {
     /// Any statement. It usually reads its rows with `json_populate_recordset`, so their keys are columns.
@@ -143,8 +152,25 @@ impl Statement {
         if rows.is_empty() {
             return Ok(Self(Work::Nothing));
         }
-        let json = serde_json::to_string(&rows).map_err(|error| Error::invalid(error.to_string()))?;
-        Ok(Self(Work::Sql { sql: sql.into(), rows: clean_for_jsonb(&json).unwrap_or(json) }))
+        Ok(Self(Work::Sql { sql: sql.into(), rows: to_json(&rows)? }))
+    }
+
+    /// A query whose one column is JSON as text, for rows that depend on earlier ones. `then` gets what it has found,
+    /// and the statements that it returns run next. Without rows, neither runs.
+    ///
+    /// If it finds more than 32 MiB, the runner tries fewer events at a time.
+    pub fn read<T: DeserializeOwned>(
+        sql: &'static str,
+        rows: impl IntoIterator<Item: Serialize>,
+        then: impl FnOnce(Vec<T>) -> Result<Vec<Self>> + Send + 'static,
+    ) -> Result<Self> {
+        let rows = Vec::from_iter(rows);
+        if rows.is_empty() {
+            return Ok(Self(Work::Nothing));
+        }
+        let parse = |text: String| serde_json::from_str(&text).map_err(|_| Error::internal("a stored row is damaged"));
+        let then = Box::new(move |found: Vec<String>| then(found.into_iter().map(parse).collect::<Result<_>>()?));
+        Ok(Self(Work::Read { sql, rows: to_json(&rows)?, then }))
     }
 
     /// Inserts rows into `annals.projected_{table}`. A row whose key is there already is left out.
@@ -161,6 +187,11 @@ impl Statement {
     pub fn left_out(at: Logged<'_>, why: impl Into<String>) -> Self {
         Self(Work::Note(SetAside { position: at.batch.position, ord: at.ord as u32, error: why.into() }))
     }
+}
+
+fn to_json(rows: &impl Serialize) -> Result<String> {
+    let json = serde_json::to_string(rows).map_err(|error| Error::invalid(error.to_string()))?;
+    Ok(clean_for_jsonb(&json).unwrap_or(json))
 }
 
 /// What [`Projection::prune`] is told.

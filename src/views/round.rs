@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 use tokio::time::timeout;
 
@@ -32,6 +32,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// A projection gets this much of a round at a time, or one larger event. So the rows that are held at once, and the
 /// time that a statement takes, do not depend on the size of a batch.
 const PART_BYTES: usize = 512 << 10;
+/// What a projection may read of its own tables in one query.
+const MAX_READ_BYTES: usize = 32 << 20;
 /// How many of the events that were set aside are remembered one by one. All are counted.
 const MAX_LISTED: usize = 100;
 const ERROR_CHARACTERS: usize = 300;
@@ -133,15 +135,20 @@ impl Round<'_> {
 
     /// Runs the projection's statements for these events. Returns the events that it took only in part, or not at all.
     async fn apply(&self, connection: &mut PgConnection, places: &[Place]) -> Result<Vec<SetAside>, Failure> {
-        let mut work = pin!(self.statements(places.to_vec()));
-        let statements = loop {
-            match timeout(KEEP_ALIVE, &mut work).await {
-                Ok(statements) => break statements?,
-                Err(_) => _ = timed(connection.execute("SELECT")).await.map_err(Failure::Other)?,
-            }
+        let projection = self.target.projection.clone();
+        let block = self.block.clone();
+        let after = self.from.cursor.position;
+        let places = places.to_vec();
+        let first = move || {
+            let batches = block.after(after);
+            let logged =
+                |(batch, ord): Place| Logged { batch: &batches[batch], ord, event: &batches[batch].events[ord] };
+            projection.apply(&Vec::from_iter(places.into_iter().map(logged)))
         };
+        // The next one is the last.
+        let mut pending = Vec::from_iter(ask(connection, first).await?.into_iter().rev());
         let mut notes = Vec::new();
-        for Statement(work) in statements {
+        while let Some(Statement(work)) = pending.pop() {
             match work {
                 Work::Nothing => {}
                 Work::Note(note) => notes.push(note),
@@ -150,28 +157,14 @@ impl Round<'_> {
                     let outcome = timed(async { Ok::<_, Error>(query.execute(&mut *connection).await) }).await;
                     outcome.map_err(Failure::Other)?.map_err(Failure::of)?;
                 }
+                Work::Read { sql, rows, then } => {
+                    let outcome = timed(async { Ok::<_, Error>(read(connection, self.target.sql(sql), rows).await) });
+                    let found = outcome.await.map_err(Failure::Other)??;
+                    pending.extend(ask(connection, || then(found)).await?.into_iter().rev());
+                }
             }
         }
         Ok(notes)
-    }
-
-    /// Asks the projection about these events, off the async threads.
-    async fn statements(&self, places: Vec<Place>) -> Result<Vec<Statement>, Failure> {
-        let projection = self.target.projection.clone();
-        let block = self.block.clone();
-        let after = self.from.cursor.position;
-        let work = tokio::task::spawn_blocking(move || {
-            let batches = block.after(after);
-            let logged =
-                |(batch, ord): Place| Logged { batch: &batches[batch], ord, event: &batches[batch].events[ord] };
-            projection.apply(&Vec::from_iter(places.into_iter().map(logged)))
-        });
-        match work.await {
-            Ok(statements) => statements.map_err(Failure::Events),
-            // A panic's message can quote a payload.
-            Err(error) if error.is_panic() => Err(Failure::Events(Error::internal("the projection panicked"))),
-            Err(_) => Err(Failure::Other(Error::unavailable("the server is stopping"))),
-        }
     }
 
     async fn finish(&self, mut transaction: Borrowed, Tally { count, newest }: Tally) -> Result<Option<usize>> {
@@ -186,6 +179,39 @@ impl Round<'_> {
         }
         timed(transaction.commit()).await.map(|()| Some(count))
     }
+}
+
+/// Asks a projection for statements, off the async threads, and keeps its transaction alive meanwhile.
+async fn ask(
+    connection: &mut PgConnection,
+    question: impl FnOnce() -> Result<Vec<Statement>> + Send + 'static,
+) -> Result<Vec<Statement>, Failure> {
+    let mut work = tokio::task::spawn_blocking(question);
+    loop {
+        match timeout(KEEP_ALIVE, &mut work).await {
+            Ok(Ok(statements)) => return statements.map_err(Failure::Events),
+            // A panic's message can quote a payload.
+            Ok(Err(error)) if error.is_panic() => {
+                return Err(Failure::Events(Error::internal("the projection panicked")));
+            }
+            Ok(Err(_)) => return Err(Failure::Other(Error::unavailable("the server is stopping"))),
+            Err(_) => _ = timed(connection.execute("SELECT")).await.map_err(Failure::Other)?,
+        }
+    }
+}
+
+async fn read(connection: &mut PgConnection, sql: String, rows: String) -> Result<Vec<String>, Failure> {
+    let mut stream = sqlx::query_scalar::<_, String>(AssertSqlSafe(sql)).bind(rows).fetch(connection);
+    let mut found = Vec::new();
+    let mut bytes = 0;
+    while let Some(row) = stream.try_next().await.map_err(Failure::of)? {
+        bytes += row.len();
+        if bytes > MAX_READ_BYTES {
+            return Err(Failure::Events(Error::too_large("the earlier rows that it depends on are too large")));
+        }
+        found.push(row);
+    }
+    Ok(found)
 }
 
 /// Lists the events, and cuts the list into parts. Only a batch that is larger than a part is cut, and always at the

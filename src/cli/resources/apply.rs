@@ -11,7 +11,8 @@ use super::manifests::{self, Manifest};
 use crate::api::resource::apply::Set;
 use crate::api::resource::id::parse_name;
 use crate::api::warning::{Warning, WarningCode};
-use crate::cli::{Connection, changes, count, has_colour};
+use crate::cli::edits::{self, Palette};
+use crate::cli::{Connection, count};
 use crate::server::families::built_in;
 use crate::{Applied, Applier, Error, Outcome};
 
@@ -118,7 +119,8 @@ impl Common {
     }
 
     fn print(&self, applied: &Applied) -> Result<()> {
-        let (mut out, colour) = (BufWriter::new(io::stdout()), has_colour(&io::stdout()));
+        let mut out = BufWriter::new(io::stdout());
+        let palette = Palette::of_stdout();
         if self.json {
             writeln!(out, "{}", serde_json::to_string(applied)?)?;
         }
@@ -133,7 +135,7 @@ impl Common {
                 Outcome::Absent => "did not exist",
             };
             writeln!(out, "{} {outcome}{}", effect.id, if self.dry_run { " (dry run)" } else { "" })?;
-            effect.changes.iter().try_for_each(|change| changes::write(&mut out, change, &[], usize::MAX, colour))?;
+            effect.changes.iter().try_for_each(|change| writeln!(out, "    {}", edits::exact(change, palette)))?;
         }
         Ok(out.flush()?)
     }

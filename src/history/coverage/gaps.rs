@@ -5,6 +5,7 @@ use sqlx::AssertSqlSafe;
 
 use crate::api::timeline::Span;
 use crate::error::Result;
+use crate::filter::Filter;
 use crate::history::walk::Cutoff;
 use crate::log::read::{event_of, timed};
 use crate::postgres::Pool;
@@ -67,6 +68,15 @@ pub async fn within(
 ) -> Result<Vec<Span>> {
     let sql = format!("SELECT {COLUMNS} FROM {} AND {IN_RANGE} ORDER BY g.position DESC LIMIT {limit}", concerning());
     Ok(in_range(pool, sql, source, topic, range).await?.into_iter().map(Span::from).collect())
+}
+
+/// The newest 1,000 gaps in a filter's time, of the sources that it lets its reader see.
+pub async fn for_chart(pool: &Pool, filter: &Filter) -> Result<Vec<Span>> {
+    let times = Range { since: filter.since, until: filter.until, ..Range::ALL };
+    let mut gaps = within(pool, filter.source.as_deref(), None, times, 1000).await?;
+    gaps.retain(|gap| filter.rights.as_ref().is_none_or(|rights| rights.sees_source(&gap.source)));
+    gaps.retain(|gap| !filter.hidden_sources.contains(&gap.source));
+    Ok(gaps)
 }
 
 /// Each source's last gap in a range, with the number of its gaps there.

@@ -48,6 +48,13 @@ pub async fn of_histogram(views: &Views, families: &Families, filter: &Filter) -
     of_filter(views, families, filter, range, Reach::Postgres).await
 }
 
+/// For an answer from the rows of one projection.
+pub async fn of_projection(views: &Views, families: &Families, filter: &Filter, name: &str) -> Result<Vec<Warning>> {
+    let mut warnings = of_histogram(views, families, filter).await?;
+    warnings.extend(views.set_aside().await?.get(name).map(|events| sentences::set_aside(name, *events)));
+    Ok(warnings)
+}
+
 /// Costs no query.
 pub fn of_rights(filter: &Filter) -> Option<Warning> {
     filter.rights.as_ref().is_some_and(|rights| !rights.sees_all()).then(sentences::hidden_events)

@@ -71,7 +71,7 @@ pub fn is_version(at: &Logged<'_>) -> bool {
 
 /// Anyone may append to `local`, where the server also keeps its own state, so there the server's topics count only
 /// in its own batches. In another source, such events without the System flag come from an export.
-fn is_imitation(Logged { batch, event, .. }: &Logged<'_>) -> bool {
+pub(super) fn is_imitation(Logged { batch, event, .. }: &Logged<'_>) -> bool {
     let is_notice = [notices::SOURCE, notices::RECONCILE, notices::RESOURCE, topics::OPERATOR].contains(&&*event.topic);
     is_notice && !batch.system && batch.source == source::LOCAL
 }

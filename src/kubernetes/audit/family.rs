@@ -1,12 +1,16 @@
 //! Audit events in words, and where they hold secrets.
 
 use super::request::{ObjectReference, Request};
-use super::{TOPIC, redact};
+use super::{TOPIC, audited_source, redact};
+use crate::api::state::family_names;
 use crate::api::timeline::{Tone, Words};
 use crate::event::Event;
 use crate::history::family::Family;
+use crate::history::observation::Observation;
 use crate::history::words::joined;
+use crate::kubernetes::changes::requests;
 use crate::secrets::SecretPath;
+use crate::views::Logged;
 
 /// The family of audit events. It has no objects. Like every family it goes by shape, so it is
 /// [`audited_source`](super::audited_source) that says whether an event is genuine.
@@ -14,11 +18,20 @@ pub struct Audit;
 
 impl Family for Audit {
     fn name(&self) -> &'static str {
-        "audit"
+        family_names::AUDIT
     }
 
     fn owns(&self, event: &Event) -> bool {
         event.topic == TOPIC && event.key.is_empty()
+    }
+
+    fn may_observe(&self, event: &Event) -> bool {
+        ["create", "update", "patch", "delete"].contains(&event.kind.as_str())
+    }
+
+    fn observe(&self, Logged { batch, event, .. }: Logged<'_>) -> Observation {
+        let request = audited_source(batch, event).and_then(|source| requests::of(source, event.payload.json()));
+        Observation { request, ..Observation::default() }
     }
 
     fn secret_paths(&self) -> Vec<SecretPath> {

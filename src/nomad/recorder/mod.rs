@@ -29,6 +29,7 @@ mod resume;
 mod servers;
 mod session;
 mod stream;
+mod tokens;
 
 use std::convert::Infallible;
 use std::time::Duration;

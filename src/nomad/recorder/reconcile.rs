@@ -17,12 +17,13 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::ActiveRecorder;
 use super::api::Answer;
 use super::recording::Finding;
 use super::session::Session;
+use super::{ActiveRecorder, tokens};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::limits::{self, MIB};
+use crate::event::names::topics;
 use crate::event::notices::{OBSERVED, RECONCILE, VANISHED};
 use crate::event::{Event, time};
 use crate::filter::query::ANY;
@@ -95,6 +96,10 @@ pub async fn run(session: &Session<'_>, schedule: &mut Schedule) -> Infallible {
             if result.is_err_and(|error| error.is_retryable()) {
                 all_due = all_due.min(Instant::now() + RETRY_PAUSE);
             }
+        }
+        if is_all_due && cluster.covers(topics::ACL_TOKEN) {
+            // Only a management token may list them, and a cluster without ACLs has none.
+            _ = tokens::note_names(session).await.inspect_err(|error| tracing::debug!("listing the tokens: {error}"));
         }
         schedule.not_before = Some(Instant::now() + (listing * REST).min(cluster.reconcile_interval));
         if timeout_at(all_due.min(Instant::now() + cluster.poll_interval), session.suspicion.notified()).await.is_ok() {

@@ -24,14 +24,16 @@ pub struct Allocation {
     #[serde(rename = "JobID")]
     pub job_id: String,
     pub node_name: String,
-    client_status: String,
+    #[serde(rename = "NodeID")]
+    pub node_id: String,
+    pub client_status: String,
     pub desired_status: String,
     pub desired_description: String,
     pub previous_allocation: String,
     pub next_allocation: String,
     #[serde(rename = "FollowupEvalID")]
     followup_evaluation: String,
-    create_index: u64,
+    pub create_index: u64,
     modify_index: u64,
     /// Moves only when the servers decide something about this very allocation.
     alloc_modify_index: Option<u64>,

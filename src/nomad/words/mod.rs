@@ -3,9 +3,9 @@
 //! An event holds only the object as it was left, and its words must not depend on which other events a reader has
 //! seen. So the news is worked out from the event's type and from the indexes and times in the object.
 
-mod allocation;
+pub mod allocation;
 mod describe;
-mod objects;
+pub mod objects;
 mod task;
 
 use std::borrow::Cow;
@@ -19,7 +19,7 @@ use crate::event::Event;
 use crate::event::names::{topics, types};
 use crate::event::notices::{self, ConfigChange};
 use crate::history::family::Family;
-use crate::history::words::{SUMMARY_CHARACTERS, joined, verb};
+use crate::history::words::{SUMMARY_CHARACTERS, counted, joined, verb};
 use crate::json::Json;
 
 /// Anyone's objects can be in this family, so these are only names that others are unlikely to use.
@@ -85,6 +85,10 @@ pub fn words(event: &Event) -> Option<Words> {
         return Some(Words::new(&event.key, joined([&verb(&Nomad, event), &changed_fields(&change)]), Tone::Plain));
     }
     let topic = Nomad.topic(event);
+    if topic == topics::ACL_TOKEN && event.key.is_empty() {
+        let count = event.payload.json().get("Names")?.members().count() as i64;
+        return Some(Words::new("", format!("found by asking: the names of {}", counted(count, "token")), Tone::Plain));
+    }
     let noun = noun(topic)?;
     let object = wrapped(event);
     let common: Common = object.and_then(|it| serde_json::from_str(it.text()).ok()).unwrap_or_default();
@@ -201,11 +205,11 @@ fn changed_fields(change: &ConfigChange) -> String {
 }
 
 /// The start of a UUID. Any other id stays whole.
-fn short_id(id: &str) -> &str {
+pub fn short_id(id: &str) -> &str {
     id.get(..SHORT_ID_CHARACTERS).filter(|_| id.len() == UUID_CHARACTERS).unwrap_or(id)
 }
 
 /// The text after its prefix, or nothing if the text is empty.
-fn prefixed(prefix: &str, text: &str) -> String {
+pub fn prefixed(prefix: &str, text: &str) -> String {
     if text.is_empty() { String::new() } else { format!("{prefix}{text}") }
 }

@@ -62,7 +62,7 @@ pub struct TaskGroup {
 pub struct Evaluation {
     #[serde(rename = "JobID")]
     pub job_id: String,
-    status: String,
+    pub status: String,
     status_description: String,
     triggered_by: String,
     #[serde(rename = "FailedTGAllocs")]
@@ -84,15 +84,17 @@ struct Placement {
 pub struct Deployment {
     #[serde(rename = "JobID")]
     pub job_id: String,
-    job_version: u64,
-    status: String,
-    status_description: String,
+    pub job_version: u64,
+    pub status: String,
+    pub status_description: String,
     task_groups: Option<BTreeMap<String, Progress>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Progress {
+pub struct Progress {
+    pub promoted: bool,
+    pub auto_promote: bool,
     desired_total: u32,
     healthy_allocs: u32,
     unhealthy_allocs: u32,
@@ -199,10 +201,14 @@ impl Job {
 }
 
 impl Evaluation {
-    fn state(&self) -> State {
+    /// The groups that it could not place, each with the causes. It is empty if it has placed all.
+    pub fn unplaced(&self) -> String {
         let groups = self.unplaced.iter().flatten().take(MAX_NAMED);
-        let unplaced: Vec<_> = groups.map(|(name, it)| format!("{name}{}", prefixed(": ", &it.causes()))).collect();
-        let unplaced = prefixed("cannot place ", &unplaced.join("; "));
+        Vec::from_iter(groups.map(|(name, it)| format!("{name}{}", prefixed(": ", &it.causes())))).join("; ")
+    }
+
+    fn state(&self) -> State {
+        let unplaced = prefixed("cannot place ", &self.unplaced());
         let (phase, tone) = match self.status.as_str() {
             "failed" => (Phase::Error, Tone::Bad),
             "blocked" => (Phase::Blocked, Tone::Warning),
@@ -239,7 +245,11 @@ impl Placement {
 }
 
 impl Deployment {
-    fn state(&self) -> State {
+    pub fn groups(&self) -> impl Iterator<Item = &Progress> {
+        self.task_groups.iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn state(&self) -> State {
         let (phase, more, tone) = self.verdict();
         State { phase, text: joined([&self.status, &format!("version {}", self.job_version), &more]), tone }
     }
@@ -271,8 +281,7 @@ impl Deployment {
     }
 
     fn health(&self) -> String {
-        let groups = || self.task_groups.iter().flat_map(BTreeMap::values);
-        let sum = |part: fn(&Progress) -> u32| groups().map(|it| u64::from(part(it))).sum::<u64>();
+        let sum = |part: fn(&Progress) -> u32| self.groups().map(|it| u64::from(part(it))).sum::<u64>();
         let healthy = format!("{} of {} healthy", sum(|it| it.healthy_allocs), sum(|it| it.desired_total));
         match sum(|it| it.unhealthy_allocs) {
             0 => healthy,
@@ -282,7 +291,7 @@ impl Deployment {
 }
 
 impl Node {
-    fn state(&self) -> State {
+    pub fn state(&self) -> State {
         let barred = match self.scheduling_eligibility.as_str() {
             _ if self.drain_strategy.is_some() => "draining",
             "ineligible" => "ineligible",

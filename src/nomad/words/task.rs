@@ -3,7 +3,10 @@
 use serde::Deserialize;
 
 use super::{News, prefixed};
+use crate::api::incident::ProblemKind;
 use crate::api::timeline::Tone;
+use crate::event::time;
+use crate::history::observation::{Action, Trouble};
 use crate::history::words::joined;
 
 /// A client reports at this interval, so events that are closer together mostly come in one update.
@@ -38,6 +41,7 @@ struct TaskEvent {
     /// Of an exit, what the driver has to add.
     message: String,
     kill_reason: String,
+    task_signal_reason: String,
     display_message: String,
     details: Option<Details>,
 }
@@ -68,6 +72,55 @@ impl Task {
         let failure = self.attempts().rev().find_map(Attempt::failure)?;
         let cause = if failure.is(TERMINATED) { format!("exit code {}", failure.exit()) } else { failure.cause() };
         Some((failure.time, cause))
+    }
+
+    /// Its last failure with the number of them so far, and what else keeps it from being well.
+    pub fn troubles(&self, name: &str) -> Vec<Trouble> {
+        let trouble = |part: &str, kind, event: &TaskEvent, cause: String| Trouble {
+            part: format!("{name} {part}"),
+            ..Trouble::past(kind, format!("task {name}: {cause}")).at(time::from_nanos(event.time))
+        };
+        let failure = self.attempts().rev().find_map(Attempt::failure).map(|event| {
+            let kind = match () {
+                () if event.is_oom() => ProblemKind::OomKill,
+                () if event.is(TERMINATED) => ProblemKind::Crash,
+                () => ProblemKind::CannotStart,
+            };
+            let asked = self.events().iter().filter(|it| it.is(RESTART_SIGNALED)).count() as u64;
+            let restarts = u64::try_from(self.restarts).unwrap_or(0).saturating_sub(asked);
+            let cause = if event.is(TERMINATED) { format!("exit code {}", event.exit()) } else { event.cause() };
+            let total = (restarts + u64::from(self.failed)).max(1);
+            Trouble { total, lasts: self.is_down(), ..trouble("fails", kind, event, cause) }
+        });
+        // A template that lacks a value holds the task back, and is no failure.
+        let waits = self
+            .events()
+            .iter()
+            .rfind(|it| !it.is(UNHEALTHY))
+            .filter(|it| it.is("Template") && self.state == "pending");
+        let waits = waits.map(|it| Trouble {
+            total: 0,
+            lasts: true,
+            ..trouble("waits", ProblemKind::CannotStart, it, it.cause())
+        });
+        let unhealthy =
+            self.events().iter().rfind(|it| it.is(UNHEALTHY)).filter(|_| failure.is_none() && waits.is_none());
+        let unhealthy = unhealthy.map(|it| trouble("is unhealthy", ProblemKind::Unhealthy, it, it.cause()));
+        [failure, waits, unhealthy].into_iter().flatten().collect()
+    }
+
+    /// When somebody last restarted it or sent it a signal, with words for that.
+    pub fn last_request(&self) -> Option<(i64, Action, String)> {
+        self.events().iter().rev().find_map(|it| match &*it.r#type {
+            RESTART_SIGNALED if it.display_message.starts_with("User requested") => {
+                Some((it.time, Action::Restart, "restarted".to_owned()))
+            }
+            // Templates and Vault send signals too, and give their reason.
+            "Signaling" if it.task_signal_reason.is_empty() => {
+                Some((it.time, Action::Signal, it.display_message.clone()))
+            }
+            _ => None,
+        })
     }
 
     /// What has just happened to it. Returns `None` if it has no events.

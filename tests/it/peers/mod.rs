@@ -3,6 +3,7 @@
 mod agent;
 mod audit;
 mod control_plane;
+mod incidents;
 mod kanister;
 mod kubeconfigs;
 mod kubectl;

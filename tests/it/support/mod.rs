@@ -87,6 +87,11 @@ pub fn frames(text: &str) -> Vec<Value> {
     values.filter(|value| value.get("Events").is_some()).collect()
 }
 
+/// What a command has printed with `--json`.
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 pub fn events(frame: &Value) -> &[Value] {
     frame["Events"].as_array().unwrap()
 }
