@@ -2,6 +2,7 @@
 
 mod audit;
 mod changes;
+mod guides;
 mod play;
 mod problems;
 mod search;

@@ -122,7 +122,7 @@ fn suspect(
     diff_lines: usize,
     palette: Palette,
 ) -> Vec<String> {
-    let Change { time, name, label, by, summary, changes, relation, .. } = it;
+    let Change { time, name, label, action, by, summary, changes, relation, .. } = it;
     let Palette { bold, dim, reset, .. } = palette;
     let (at, onset) = times;
     let who = if by.actor.is_empty() { "actor not known".to_owned() } else { format!("by {by}") };
@@ -135,6 +135,7 @@ fn suspect(
     let mut lines = vec![format!("{number:>2}. {bold}{subject}{reset}, {}, at {when}", fit(&who, WIDTH / 2))];
     lines.push(format!("    {dim}{}{reset}", fit(relation, WIDTH - 4)));
     // The summary has the first two edits, but of a text only one line.
+    let changes = if ["update", "revert"].contains(&action.as_str()) { &changes[..] } else { &[] };
     let details = changes.iter().enumerate().flat_map(|(place, edit)| match &edit.lines[..] {
         [] if place < 2 => Vec::new(),
         [] => vec![format!("{}: {}", edit.path, edit.text)],

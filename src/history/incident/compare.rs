@@ -42,6 +42,7 @@ struct Row {
     actors: Vec<String>,
     /// Whether its first change in between has created it.
     is_new: bool,
+    is_owned: bool,
     /// Null if nothing was known of it.
     was_present: Option<bool>,
     before: Option<String>,
@@ -75,6 +76,7 @@ pub async fn read(asked: Asked<'_>, Moments { from, to, all, next }: Moments) ->
         "WITH changed AS (
              SELECT c.object, c.source, c.family, c.topic, c.namespace, c.key, max(c.label) AS label,
                     (array_agg(c.action ORDER BY c.position, c.ord))[1] IN ('create', 'dispatch') AS is_new,
+                    bool_or(c.root <> c.object) AS is_owned,
                     (array_remove(array_agg(DISTINCT {ACTOR}), ''))[:10] AS actors
              FROM {CHANGES}
              WHERE {IN_PLACE} AND ({all} OR NOT {IS_FOLDED}) AND {after_first}
@@ -128,13 +130,15 @@ fn cutoff(moment: Moment, head: u64) -> Result<(u64, Option<Time>)> {
 impl Row {
     /// Returns `None` if it is the same at both moments, whatever happened in between.
     fn into_difference(self, abandoned: &Abandoned) -> Result<Option<Difference>> {
-        let Self { name, label, actors, is_new, was_present, before, is_present, after, .. } = self;
+        let Self { name, label, actors, is_new, is_owned, was_present, before, is_present, after, .. } = self;
         let [before, after] = [before, after].map(|text| text.map(Payload::from_stored).transpose());
         let (outcome, changes) = match (was_present.or(is_new.then_some(false)), is_present) {
             (Some(false), false) => return Ok(None),
             (Some(false), true) => (Outcome::Added, Vec::new()),
             (Some(true), false) => (Outcome::Removed, Vec::new()),
             (Some(true), true) => (Outcome::Changed, edits::between(before?.as_ref(), after?.as_ref(), abandoned)),
+            // Such as a deployment of Nomad's, which somebody has promoted, but whose start is no change.
+            (None, _) if is_owned => return Ok(None),
             (None, _) => (Outcome::Unknown, Vec::new()),
         };
         let is_same = outcome == Outcome::Changed && changes.is_empty();

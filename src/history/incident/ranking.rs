@@ -33,6 +33,8 @@ pub struct Situation {
     pub namespace: String,
     /// The moments at which it may have begun, each with how likely that is.
     pub onsets: Vec<(Time, f32)>,
+    /// Whether the object had worked before. If not, it may have been wrong from the start.
+    pub was_well: bool,
     pub kinds: Vec<ProblemKind>,
     /// The problems' causes.
     pub messages: String,
@@ -117,7 +119,10 @@ impl Situation {
             (is_full && share > 0.0, "it asks for more of the nodes, which are full", 0.1 + 0.5 * share),
             (is_near && !self.namespace.is_empty(), "it is only in the same namespace", BYSTANDER),
         ];
-        let guess = guesses.into_iter().find(|(holds, ..)| *holds && !change.folded);
+        // A guess is too weak for a change that came after all the trouble's beginnings.
+        let is_in_time =
+            self.onsets.iter().any(|(onset, likelihood)| *likelihood > 0.5 && change.time <= *onset + SLACK);
+        let guess = guesses.into_iter().find(|(holds, ..)| *holds && is_in_time && !change.folded);
         match (relative, guess) {
             (Some((relation, weight)), guess) => Some((relation, guess.map_or(weight, |it| weight.max(it.2)))),
             (None, guess) => guess.map(|(_, relation, weight)| (relation.to_owned(), weight)),
@@ -130,7 +135,13 @@ impl Situation {
         let by_action = match (change.action.as_str(), relative) {
             // That something exists rarely does harm, unless it restricts others or takes their room.
             ("create", Some(it)) if it.restricts => 1.0,
-            ("create", Some(it)) if it.role == Role::Own => 0.45,
+            ("create", Some(it)) if it.role == Role::Own => {
+                if self.was_well {
+                    0.45
+                } else {
+                    1.0
+                }
+            }
             ("create", None) if self.kinds.contains(&ProblemKind::Unplaced) && *growth != Demand::default() => 1.0,
             ("create", _) => 0.25,
             ("update", _) if !change.changes.is_empty() && change.changes.iter().all(is_cosmetic) => 0.4,

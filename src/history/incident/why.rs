@@ -104,10 +104,12 @@ pub async fn read(
     let onsets = onsets(&problems, end, at);
     let onset = onsets.first().map_or(end, |(time, _)| *time);
     let candidates = inquiry.candidates(&relatives, onset).await?;
+    let was_well = inquiry.was_well(onset).await?;
     let mut warnings = inquiry.warnings(&relatives, onset).await?;
     let situation = Situation {
         namespace: name.namespace.clone(),
         onsets,
+        was_well,
         kinds: problems.iter().map(|it| it.problem.kind).collect(),
         messages: Vec::from_iter(problems.iter().map(|it| &*it.problem.cause)).join("\n"),
         fields: last.fields.unwrap_or_default(),
@@ -147,8 +149,8 @@ fn onsets(problems: &[Merged], end: Time, at: Time) -> Vec<(Time, f32)> {
     let is_stale = problems.iter().all(|it| it.problem.end.is_some_and(|over| at - over > STALE));
     let is_over = problems.iter().all(|it| it.problem.end.is_some_and(|over| over <= at));
     let now = match (is_stale, is_over) {
-        (true, _) => 1.0,
-        (false, true) => 0.5,
+        (true, _) => 0.4,
+        (false, true) => 0.3,
         (false, false) => 0.2,
     };
     vec![(first, 1.0), (latest, 0.8), (resumed, 0.6), (end.max(first), now)]
@@ -240,6 +242,15 @@ impl Inquiry<'_> {
         );
         let query = sqlx::query_as(sqlx::AssertSqlSafe(sql)).bind(self.roots()).bind(self.id(&self.lineage[0]));
         timed(query.bind(since).bind(self.at).fetch_all(self.asked.views.pool())).await
+    }
+
+    /// Whether the object, or a part of it, was doing well at some time in the day before.
+    async fn was_well(&self, onset: Time) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT FROM annals.projected_states
+                       WHERE root = ANY ($1) AND state IS NOT NULL AND coalesce(until, 'infinity') >= $3 AND since < $4
+                         AND $2 = ANY (lineage_ids) AND tone = 'good')";
+        let query = sqlx::query_scalar(sql).bind(self.roots()).bind(self.id(&self.lineage[0]));
+        timed(query.bind(onset - WINDOW).bind(onset).fetch_one(self.asked.views.pool())).await
     }
 
     /// The changes of the relatives, and any others in the source close to the onset.

@@ -142,6 +142,9 @@ async fn nomads_problems_are_listed_once_each() {
         "api | deployment_failed | 1 | version 1: Failed due to unhealthy allocations - rolling back to job version 0",
     ];
     assert_eq!(rows(&server, "problems", &["Key", "Kind", "Count", "Cause"]).await, expected);
+    // It has never run, so its registration counts in full.
+    let why = server.get("/v1/why?topic=Job&key=too-big").await.ok();
+    assert_eq!([&why["Suspects"][0]["Key"], &why["Suspects"][0]["Action"]], ["too-big", "create"]);
     let why = server.get("/v1/why?topic=Job&key=api&at=2026-12-25T05:28:00Z").await.ok();
     assert_eq!(why["Suspects"][0]["Summary"], "version 1: args[1] exec sleep 3600 -> exit 1, Env.RELEASE 0 -> 1");
 }

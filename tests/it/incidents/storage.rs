@@ -7,8 +7,6 @@ use serde_json::json;
 use super::play::{Play, config, rows};
 use crate::support::*;
 
-const INCIDENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/kubernetes-incident.ndjson.gz");
-
 async fn tables(database: &TestDatabase) -> String {
     database.until_projected().await;
     database.projected_rows().await

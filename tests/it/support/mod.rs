@@ -39,6 +39,7 @@ pub use self::server::{Answer, Lines, Output, Server, annals, annals_at, http_cl
 const DEADLINE: Duration = Duration::from_secs(90);
 
 pub const CAPTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/nomad-cluster.ndjson.gz");
+pub const INCIDENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/kubernetes-incident.ndjson.gz");
 pub const KUBERNETES_CAPTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/kubernetes-cluster.ndjson.gz");
 
 pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
