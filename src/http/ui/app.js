@@ -1,15 +1,21 @@
 // Shows the view that the address names, and handles the keys. All that a view shows follows from the address.
 
-import { fill, find } from "./dom.js";
+import { changes } from "./changes.js";
+import { fill, find, link } from "./dom.js";
+import { lanes } from "./lanes.js";
 import { objects } from "./object.js";
+import { shared } from "./scope.js";
 import * as session from "./session.js";
 import { sql } from "./sql.js";
 import { status } from "./status.js";
 import { timeline } from "./timeline.js";
+import { why } from "./why.js";
 import * as zone from "./zone.js";
 
 /** @type {Map<string, View>} */
-const VIEWS = new Map(Object.entries({ timeline, object: objects, sql, status }));
+const VIEWS = new Map(Object.entries({ changes, why, lanes, timeline, object: objects, sql, status }));
+/** The views that have the same filters. */
+const SCOPED = ["changes", "lanes", "timeline"];
 
 const main = find("main", HTMLElement);
 const keys = find("#keys", HTMLDialogElement);
@@ -17,27 +23,41 @@ const tabs = [...document.querySelectorAll("nav")].flatMap((nav) => [...nav.quer
 const zoneSwitch = find("#zone", HTMLElement);
 let current = new AbortController();
 
+/** @param {string} hash */
+function parse(hash) {
+  const [, asked, query] = hash.match(/^#?([^?]*)\??(.*)/) ?? [];
+  // Filters with no view have always meant the events.
+  return { name: VIEWS.has(asked) ? asked : query ? "timeline" : "changes", parameters: new URLSearchParams(query) };
+}
+
+/** A look at another view should not cost the filters. */
+function showTabs() {
+  const { name, parameters } = parse(location.hash), given = Object.fromEntries(parameters);
+  for (const tab of tabs) {
+    const own = parse(tab.hash), isShown = tab.dataset.views?.split(" ").includes(name);
+    tab.ariaCurrent = isShown ? "page" : null;
+    if (isShown) document.title = `${tab.textContent} · annals`;
+    if (name === "object" || name === "why") continue;
+    if (isShown) tab.hash = link(name, given);
+    else if (SCOPED.includes(name) && SCOPED.includes(own.name)) {
+      tab.hash = link(own.name, { ...Object.fromEntries(own.parameters), ...shared(given) });
+    }
+  }
+}
+
 function show() {
-  const [, asked, parameters] = location.hash.match(/^#?([^?]*)\??(.*)/) ?? [];
-  const name = VIEWS.has(asked) ? asked : "timeline";
+  const { name, parameters } = parse(location.hash);
   const focused = document.activeElement?.closest("main input")?.getAttribute("name");
   current.abort();
   current = new AbortController();
-  for (const tab of tabs) {
-    const isShown = tab.hash.split("?")[0] === `#${name}`;
-    tab.ariaCurrent = isShown ? "page" : null;
-    if (!isShown) continue;
-    document.title = `${tab.textContent} · annals`;
-    // A look at another view should not cost the filters.
-    if (name !== "object") tab.hash = `${name}?${parameters}`.replace(/\?$/, "");
-  }
+  showTabs();
   fill(zoneSwitch, `Times are ${zone.isLocal() ? "in " : ""}${zone.name()}`);
   main.className = `view-${name}`;
-  fill(main, VIEWS.get(name)?.(new URLSearchParams(parameters), current.signal));
+  fill(main, VIEWS.get(name)?.(parameters, current.signal));
   scrollTo(0, 0);
   const again = [...main.querySelectorAll("input")].find((input) => input.name === focused);
   again?.focus();
-  again?.setSelectionRange(again.value.length, again.value.length);
+  if (again?.type === "text") again.setSelectionRange(again.value.length, again.value.length);
 }
 
 /** @param {number} by */
@@ -61,13 +81,14 @@ const SHORTCUTS = {
   j: () => moveFocus(1),
   k: () => moveFocus(-1),
   o: () => first(document.activeElement?.closest("details"), "a.subject")?.click(),
+  w: () => (first(document.activeElement?.closest("details"), "a.to-why") ?? first(main, "h1 + p a.to-why"))?.click(),
   p: () => first(main, "#live")?.click(),
 };
 
 addEventListener("keydown", (event) => {
   const target = event.target instanceof HTMLElement ? event.target : main;
-  if (target.closest("dialog") || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (target.closest("input, textarea, select")) {
+  if (event.defaultPrevented || target.closest("dialog") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (target.closest("input:not([type=checkbox]), textarea, select")) {
     if (event.key === "Escape") target.blur();
   } else if (SHORTCUTS[event.key]) {
     event.preventDefault();
@@ -91,5 +112,6 @@ zoneSwitch.addEventListener("click", () => {
 
 find("#show-keys", HTMLElement).addEventListener("click", () => keys.showModal());
 addEventListener("hashchange", show);
+addEventListener("remembered", showTabs);
 session.start(show);
 show();

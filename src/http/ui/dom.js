@@ -1,9 +1,10 @@
 // Builds elements. A string always becomes text, never markup.
 
-import { qualify } from "./zone.js";
+import { distinction, qualify, reading } from "./zone.js";
 
 /** The fields of forms that take a time. */
 const TIME_FIELDS = ["since", "until", "at"];
+const TIME_IN_PROSE = /(\d{4}-\d\d-\d\dT[\d:.]+Z)/;
 
 /**
  * An attribute whose value is a function listens to the event of that name.
@@ -78,6 +79,14 @@ export function link(view, fields = {}) {
   return `#${view}?${encode(fields)}`.replace(/\?$/, "");
 }
 
+/** Puts a view's state into the address, without showing the view anew.
+ * @param {string} address @param {boolean} isStep whether the browser's Back undoes it */
+export function remember(address, isStep = false) {
+  if (address === location.hash) return;
+  history[isStep ? "pushState" : "replaceState"](null, "", address);
+  dispatchEvent(new Event("remembered"));
+}
+
 /** A form whose fields become the parameters of a view. @param {string} view @param {Child[]} children */
 export function filters(view, ...children) {
   const form = h("form", { class: "filters", role: "search" }, children);
@@ -103,6 +112,11 @@ export function field(label, name, parameters, attributes = {}) {
   );
 }
 
+/** The parameters that a form keeps, and does not show. @param {string[]} names @param {URLSearchParams} parameters */
+export function hidden(names, parameters) {
+  return names.map((name) => h("input", { type: "hidden", name, value: parameters.get(name) ?? "" }));
+}
+
 /** A heading that ends in "#" is of numbers. @param {string[]} headings @param {Child[][]} rows */
 export function table(headings, rows) {
   const styles = headings.map((heading) => ({ class: heading.endsWith("#") && "number" }));
@@ -118,7 +132,13 @@ export function badge(text, tone = "plain") {
 
 /** Words in `backticks` are code. @param {string} sentence */
 function prose(sentence) {
-  return sentence.split("`").map((part, at) => at % 2 ? h("code", {}, part) : part);
+  return sentence.split("`").map((part, at) => at % 2 ? h("code", {}, part) : part.split(TIME_IN_PROSE).map(zoned));
+}
+
+/** Every other part is a time in UTC. @param {string} part @param {number} place */
+function zoned(part, place) {
+  const at = place % 2 ? Date.parse(part) / 1000 : NaN;
+  return isNaN(at) ? part : h("span", { title: part }, reading(at).slice(0, 19) + distinction(at));
 }
 
 /** What stands where there is nothing. @param {string} title @param {string} advice */

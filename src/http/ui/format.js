@@ -37,6 +37,11 @@ export function bytes(count) {
   return `${(count / 1000 ** power).toFixed(power && 1)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
+/** Since 1970. @param {string} time as the server gives it */
+export function seconds(time) {
+  return Date.parse(time) / 1000;
+}
+
 /** As the server takes it. @param {number} seconds since 1970 */
 export function iso(seconds) {
   return new Date(seconds * 1000).toISOString().replace(/\.\d+/, "");
@@ -77,6 +82,12 @@ export function text(value) {
 /** @param {string} text @param {number} length */
 export function shorten(text, length) {
   return text.length > length ? `${text.slice(0, length)}…` : text;
+}
+
+/** Values under their names, without those that are empty. @param {Record<string, Child>} all */
+export function facts(all) {
+  const shown = Object.entries(all).filter(([, value]) => value);
+  return h("dl", { class: "facts" }, shown.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
 
 /** Indented and coloured, with a button that copies all of it. @param {Json} value */

@@ -1,17 +1,14 @@
 // The objects of a topic, and one object's status, versions and related events.
 
 import { exactly, get, later } from "./api.js";
+import { actor } from "./change.js";
 import { badge, card, empty, field, filters, h, link, table, warnings } from "./dom.js";
-import { count, json, shorten, text, time } from "./format.js";
+import { diff } from "./edits.js";
+import { json, shorten, text, time } from "./format.js";
+import { selectorOf } from "./names.js";
 import { Rows } from "./rows.js";
 
 const TOPICS = ["Job", "Allocation", "Deployment", "Node", "Pod", "ConfigMap", "ActionSet"];
-/** They move with every change, and say nothing of it. */
-const BOOKKEEPING = new RegExp(
-  "(^|\\.)(\\w*(Create|Modify|Snapshot|AllocUpdate|Heartbeat)Index|(Modify|Submit|Update|renew)Time|StatusUpdatedAt|" +
-    "RequireProgressBy|resourceVersion|observedGeneration|last(Heartbeat|Probe|Transition|Update)Time)$",
-);
-const VALUE_CHARACTERS = 600, MAX_CHANGES = 500;
 /** Of versions, until more are asked for. */
 const AT_ONCE = 1000;
 
@@ -58,11 +55,6 @@ export function objects(parameters, signal) {
       return [doubts, card(topic, table(["Name", "Status", "Source", "Namespace", "Last change", "By"], rows), more)];
     }),
   ];
-}
-
-/** @param {Version} version */
-function selectorOf({ Topic, Group, Key, Source, Namespace, Family }) {
-  return { topic: Group ? `${Topic}.${Group}` : Topic, key: Key, source: Source, namespace: Namespace, family: Family };
 }
 
 /** @param {Json} value @param {string} name */
@@ -130,6 +122,14 @@ async function one(selector, found, doubts, at, signal) {
       { class: "dim" },
       [[Source, Namespace].filter(Boolean).join(" / "), message && text(message)].filter(Boolean).join(" · "),
       " · ",
+      h(
+        "a",
+        { class: "to-why", href: link("why", { ...own, at: /^\d+$/.test(at ?? "") ? version.Time : at }) },
+        "Why?",
+      ),
+      " · ",
+      h("a", { href: link("changes", { key: Key, source: Source, namespace: Namespace }) }, "Changes"),
+      " · ",
       toTimeline,
     ),
     warnings([...doubts, ...loaded.Warnings]),
@@ -181,38 +181,33 @@ function versions(selector, { Steps, Gaps, Next }, signal) {
 function gap({ Since, Until, Reason }) {
   const words = h("span", { class: "words warning" }, "changes may be missing until ", time(Until));
   const summary = h("summary", {}, time(Since), h("strong", { class: "warning" }, "Gap"), words);
-  return h("details", { class: "step" }, summary, h("p", { class: "dim" }, Reason));
+  return h("details", { class: "step gap" }, summary, h("p", { class: "dim" }, Reason));
 }
 
 /** @param {Step} step */
-function step({ Version, Object, Changes }) {
-  const telling = Changes.filter((change) => !BOOKKEEPING.test(change.Path));
-  const names = [...new Set(telling.map((change) => change.Path.replace(/\[[^\]]*\]/g, "").split(".").at(-1)))];
-  const gist = Version.Deleted
-    ? "deleted"
-    : Object !== null
-    ? "first seen"
-    : shorten(names.join(", "), 80) || "only its indexes";
+function step(step) {
+  const { Version, Object, Changes, Edits } = step;
+  const names = [...new Set(Edits.map((edit) => lastName(edit.Path)))].join(", ");
+  const told = Edits.length === 1 ? `${names} ${Edits[0].Text}` : names;
+  const gist = Version.Deleted ? "deleted" : Object !== null ? "first seen" : shorten(told, 120) || "only bookkeeping";
   const summary = h(
     "summary",
     {},
     time(Version.Time),
     h("strong", {}, Version.Type),
     h("span", { class: "words dim" }, gist),
+    step.Actor && actor(step),
   );
   const element = h("details", { class: "step" }, summary);
-  const open = () => element.append(Changes.length === 0 ? json(Object) : diff(telling.length > 0 ? telling : Changes));
-  element.addEventListener("toggle", open, { once: true });
+  const edits = Edits.length > 0 ? Edits : Changes;
+  element.addEventListener("toggle", () => element.append(edits.length > 0 ? diff(edits) : json(Object)), {
+    once: true,
+  });
   return element;
 }
 
-/** @param {Change[]} changes */
-function diff(changes) {
-  /** @param {"del" | "ins"} tag @param {Json} value */
-  const side = (tag, value) => value !== null && h(tag, {}, shorten(JSON.stringify(value), VALUE_CHARACTERS));
-  const lines = changes.slice(0, MAX_CHANGES).map(({ Path, Before, After }) => {
-    return [h("dt", {}, Path || "The whole value"), h("dd", {}, side("del", Before), side("ins", After))];
-  });
-  const rest = changes.length - MAX_CHANGES;
-  return h("dl", { class: "diff" }, lines, rest > 0 && h("dt", {}, `and ${count(rest, "more field")}`));
+/** The `image` of `containers[app].image`, and the `a.toml` of a ConfigMap's `data.a.toml`. @param {string} path */
+function lastName(path) {
+  return path.match(/^data\.(.*)|\.(?:labels|annotations)\.(.*)/)?.slice(1).join("") ??
+    path.replace(/\[[^\]]*\]/g, "").split(".").at(-1);
 }

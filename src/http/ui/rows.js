@@ -2,7 +2,7 @@
 
 import { attempt, exactly, get, later, repeat } from "./api.js";
 import { fill, h, link } from "./dom.js";
-import { colour, count, json, number, time } from "./format.js";
+import { colour, count, facts, json, number, time } from "./format.js";
 
 const PAGE_BATCHES = 60;
 /** In the list, while it follows and while it is scrolled. */
@@ -207,7 +207,7 @@ export class Rows {
     const keys = [Key, ...FilterKeys ?? []].filter(Boolean).map((key) =>
       h("a", { href: link("timeline", { key }) }, key)
     );
-    const facts = {
+    const known = {
       Type,
       Position: number(Position),
       Index: `${Index}`,
@@ -215,11 +215,7 @@ export class Rows {
       Actor,
       Keys: keys.length > 0 && keys,
     };
-    const shown = Object.entries(facts).filter(([, value]) => value);
-    return [
-      h("dl", { class: "facts" }, shown.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)))),
-      json(Payload),
-    ];
+    return [facts(known), json(Payload)];
   }
 }
 

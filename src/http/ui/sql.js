@@ -2,7 +2,7 @@
 
 import { exactly, failure, later, request } from "./api.js";
 import { chart, isNumber } from "./chart.js";
-import { empty, fill, h, link, table, warnings } from "./dom.js";
+import { empty, fill, h, link, remember, table, warnings } from "./dom.js";
 import { count, shorten, text } from "./format.js";
 
 /** In the table. The CSV has up to the server's limit. */
@@ -34,8 +34,7 @@ export function sql(parameters, signal) {
     running.abort();
     running = new AbortController();
     const own = AbortSignal.any([signal, running.signal]), address = link("sql", { q: editor.value });
-    history.replaceState(null, "", address);
-    document.querySelector("nav [aria-current]")?.setAttribute("href", address);
+    remember(address);
     fill(note, "Running…");
     try {
       const { response, body } = await request("sql", {

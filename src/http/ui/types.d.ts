@@ -4,6 +4,8 @@ type Json = null | boolean | number | string | Json[] | { [name: string]: Json }
 type Child = Node | string | number | false | null | undefined | Child[];
 type Attributes = Record<string, string | number | boolean | undefined | ((event: never) => unknown)>;
 type Fields = Record<string, string | number | string[] | null | undefined>;
+/** The parameters in the address. */
+type Given = Record<string, string | undefined>;
 type Tone = "plain" | "good" | "warning" | "bad" | "gap";
 
 /** Gives its content at once, and goes on filling it until the signal ends that. */
@@ -70,10 +72,16 @@ interface Counted {
   Warnings: Warning[];
 }
 
-interface Version extends Named {
-  Group?: string;
+interface Name {
   Source: string;
   Family: string;
+  Group?: string;
+  Topic: string;
+  Namespace: string;
+  Key: string;
+}
+interface Version extends Name {
+  Type: string;
   Position: number;
   Index: number;
   Time: string;
@@ -83,13 +91,16 @@ interface Found {
   Version: Version;
   Object: Json;
 }
-interface Change {
+interface Edit {
   Path: string;
   Before: Json;
   After: Json;
+  Text?: string;
+  Lines?: string[];
 }
-interface Step extends Found {
-  Changes: Change[];
+interface Step extends Found, Attribution {
+  Changes: Edit[];
+  Edits: Edit[];
 }
 interface Versions {
   Steps: Step[];
