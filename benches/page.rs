@@ -1,9 +1,12 @@
-//! The timeline in headless Chromium, on a long log and while it grows. `docs/internals/performance.md` has the method.
+//! The timeline in headless Chromium: its events on a long log and while that grows, and 2,000 lanes.
+//! `docs/internals/performance.md` has the method.
 //!
 //! `ANNALS_BENCH_EVENTS` changes the size. The database is chosen as for the tests.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
+#[path = "../tests/it/peers/page/crowd.rs"]
+mod crowd;
 #[path = "../tests/it/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
@@ -32,6 +35,26 @@ const WATCH: &str = "(() => {
     };
     requestAnimationFrame(frame);
 })()";
+
+/// Gives the length of each of 300 frames, in each of which it does `STEP` to the lanes.
+const ANIMATE: &str = "(async () => {
+    const lanes = document.querySelector('.scroller'), frames = [];
+    const wheel = (deltaY) => lanes.dispatchEvent(
+        new WheelEvent('wheel', { deltaY, ctrlKey: true, clientX: 900, clientY: 500, bubbles: true, cancelable: true }));
+    lanes.scrollTop = 0;
+    let last = await new Promise(requestAnimationFrame);
+    for (let frame = 0; frame < 300; frame++) {
+        STEP;
+        const now = await new Promise(requestAnimationFrame);
+        frames.push(now - last);
+        last = now;
+    }
+    return frames;
+})()";
+const MOVES: [(&str, &str); 2] = [
+    ("scrolling from top to bottom", "lanes.scrollTop += lanes.scrollHeight / 300"),
+    ("zooming in and out", "wheel(frame % 100 < 50 ? -8 : 8)"),
+];
 
 #[derive(serde::Deserialize)]
 struct Seen {
@@ -67,8 +90,22 @@ async fn append_steadily(server: &Server, requests: Vec<String>) -> Vec<(u64, i6
 
 fn spread(mut values: Vec<f64>) -> String {
     values.sort_by(f64::total_cmp);
-    let [p50, p99, most] = [50, 99, 100].map(|percent| values[(values.len() - 1) * percent / 100]);
-    format!("p50 {p50:.0} ms, p99 {p99:.0} ms, at worst {most:.0} ms")
+    let [p50, p95, p99, most] = [50, 95, 99, 100].map(|percent| values[(values.len() - 1) * percent / 100]);
+    format!("p50 {p50:.0} ms, p95 {p95:.0} ms, p99 {p99:.0} ms, at worst {most:.0} ms")
+}
+
+async fn measure_lanes(browser: &Browser, server: &Server) {
+    browser.go("about:blank").await;
+    let started = Instant::now();
+    browser.go(&format!("{}/#lanes?source=crowd&open=all", server.url)).await;
+    browser.until_text(".lane:has(.state)", "").await;
+    let elapsed = started.elapsed();
+    assert_eq!(browser.texts(".corner strong").await, ["2,000 lanes"]);
+    println!("\n2,000 lanes are first drawn after {elapsed:.2?}.");
+    for (name, step) in MOVES {
+        let lengths = serde_json::from_value(browser.evaluate(&ANIMATE.replace("STEP", step)).await).unwrap();
+        println!("While {name}, a frame takes: {}.", spread(lengths));
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -105,5 +142,12 @@ async fn main() {
     });
     println!("From the acknowledgement to the screen: {}.", spread(delays.collect()));
     println!("A frame takes: {}.", spread(seen.frames));
+
+    browser.go("about:blank").await;
+    for request in crowd::requests() {
+        head = position(&server.post("/v1/events?source=crowd", request).await.ok());
+    }
+    until_projected_to(&database.connect().await, head, Duration::from_millis(200)).await;
+    measure_lanes(&browser, &server).await;
     browser.close().await;
 }

@@ -1,5 +1,9 @@
 //! The page, as an operator uses it.
 
+mod changes;
+mod crowd;
+mod lanes;
+
 use serde_json::json;
 
 use crate::support::*;
@@ -12,6 +16,25 @@ async fn on_the_capture(view: &str) -> (Server, Shelved, Browser) {
     shelved.database.until_projected().await;
     let browser = Browser::open(&format!("{}/#{view}", server.url)).await;
     (server, shelved, browser)
+}
+
+/// A cluster as the source `prod`. On 2025-03-04 a ConfigMap is edited, cart is rolled out and crashes, and a node is
+/// lost for a while. The audit log is not sent.
+async fn on_the_incident(view: &str) -> (Server, TestDatabase, Browser) {
+    let (server, database) = Server::fresh().await;
+    server.post("/v1/events?source=prod", include_str!("page/incident.ndjson")).await.ok();
+    database.until_projected().await;
+    let browser = Browser::open(&format!("{}/{view}", server.url)).await;
+    (server, database, browser)
+}
+
+async fn until_address(browser: &Browser, part: &str) {
+    until(&format!("the address has {part:?}"), async || address(browser).await.contains(part)).await;
+}
+
+/// Waits until the elements that the selector matches have just these texts.
+async fn until_texts(browser: &Browser, selector: &str, texts: &[&str]) {
+    until(&format!("{selector} has {texts:?}"), async || browser.texts(selector).await == texts).await;
 }
 
 async fn address(browser: &Browser) -> String {
@@ -52,7 +75,8 @@ async fn filters_by_field_legend_and_drag_and_keeps_them_in_the_address() {
     browser.screenshot("timeline").await;
     browser.go(&format!("{}/#timeline?source=demo", server.url)).await;
     browser.until_text(".caption", "1,334 events").await;
-    browser.type_keys(&format!("/api{ENTER}")).await;
+    browser.click("input[name=key]", "").await;
+    browser.type_keys(&format!("api{ENTER}")).await;
     until_shown(&browser, &server, "topic=*:api").await;
     browser.click(".legend a", "Allocation").await;
     until_shown(&browser, &server, "topic=Allocation:api").await;
@@ -70,6 +94,8 @@ async fn filters_by_field_legend_and_drag_and_keeps_them_in_the_address() {
     browser.until_text(".failure", "parameter \"filter\"").await;
     browser.go(&format!("{}/#timeline?key=nothing", server.url)).await;
     browser.until_text(".empty", "No event matches").await;
+    browser.go(&format!("{}/#?topic=Job&key=api", server.url)).await;
+    until_shown(&browser, &server, "topic=Job:api").await;
     browser.close().await;
 }
 
@@ -77,7 +103,7 @@ async fn filters_by_field_legend_and_drag_and_keeps_them_in_the_address() {
 #[ignore = "needs Chromium: make test-peers"]
 async fn tails_live_pauses_and_outlasts_the_server() {
     let (mut server, database) = Server::fresh().await;
-    let browser = Browser::open(&server.url).await;
+    let browser = Browser::open(&format!("{}/#timeline", server.url)).await;
     browser.until_text(".empty", "The log is empty").await;
     server.append(event("first")).await;
     browser.until_text(ROWS, "first").await;
@@ -175,7 +201,7 @@ async fn signs_in_and_out() {
     let server = Server::guarded(&database.url).await;
     server.append(event("visible") + r#"{"Topic":"Other","Key":"hidden"}"#).await;
     let token = server.token_with(r#"topic "Test" { policy = "read" }"#).await;
-    let browser = Browser::open(&server.url).await;
+    let browser = Browser::open(&format!("{}/#timeline", server.url)).await;
     browser.click(".failure button", "Sign in").await;
     browser.type_keys(&format!("wrong{ENTER}")).await;
     browser.until_text("#sign-in [role=alert]", "No token has that secret").await;
@@ -188,7 +214,9 @@ async fn signs_in_and_out() {
     let kept = browser.evaluate("location.href + document.cookie + JSON.stringify(localStorage)").await;
     assert!(!kept.as_str().unwrap().contains(&token));
 
-    browser.type_keys("4").await;
+    browser.type_keys("1").await;
+    browser.until_text("[aria-label=Changes]", "No change is recorded").await;
+    browser.type_keys("5").await;
     browser.until_text("[aria-label=Sources]", "local").await;
     browser.until_text("[aria-label=Servers] .failure", "Permission denied").await;
     browser.click("#account", "Sign out").await;
@@ -237,7 +265,7 @@ async fn shows_and_takes_times_in_the_browsers_zone() {
     for time in ["2025-07-01T10:00:00Z", "2025-10-26T00:30:00Z", "2025-10-26T01:30:00Z"] {
         server.append(json!({"Topic": "Test", "Time": time}).to_string()).await;
     }
-    let browser = Browser::open(&server.url).await;
+    let browser = Browser::open(&format!("{}/#timeline", server.url)).await;
     browser.set_time_zone("Europe/Berlin").await;
     browser.until_text(".row time", "2025-07-01 10:00:00.000").await;
     browser.click("#zone", "Times are UTC").await;
@@ -287,7 +315,7 @@ async fn an_event_full_of_html_stays_text() {
         server.append(format!(r#"{{"Payload":{payload},{}"#, &names.to_string()[1..])).await;
     }
     database.until_projected().await;
-    let browser = Browser::open(&server.url).await;
+    let browser = Browser::open(&format!("{}/#timeline", server.url)).await;
     let is_inert = async || {
         let active = "main :is(img, script, [onerror], a[href]:not([href^='#']))";
         browser.texts(active).await.is_empty() && browser.evaluate("document.title").await != "1"
