@@ -141,6 +141,9 @@ pub struct Bar {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Lanes {
+    /// The stretch of time, as the server has read it.
+    pub since: DateTime<Utc>,
+    pub until: DateTime<Utc>,
     /// Troubled ones first.
     pub lanes: Vec<Lane>,
     /// Whether lanes were left out at the limit.

@@ -189,7 +189,7 @@ pub async fn diff(
 parameters! {
     pub struct LanesParameters {
         ..query: Query as Filtering {
-            /// The start of the time to draw
+            /// The start of the time to draw. An hour before its end by default
             since: Option<String>,
             /// Its end. Now by default
             until: Option<String>,

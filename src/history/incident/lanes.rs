@@ -1,13 +1,17 @@
 //! The states of many objects over a stretch of time, for the web UI to draw.
 
+use chrono::TimeDelta;
+
 use super::{Asked, IN_PLACE, Time, lineage, variant};
 use crate::api::incident::{Bar, Lane, Lanes};
 use crate::error::Result;
+use crate::event::time;
 use crate::history::coverage::gaps;
 use crate::log::read::timed;
 use crate::work::Workers;
 
 pub const MAX_LANES: usize = 5000;
+const DEFAULT_LENGTH: TimeDelta = TimeDelta::hours(1);
 /// How many rows of states one answer looks at, and how many of one object it draws.
 const MAX_ROWS: usize = 200_000;
 const MAX_BARS: usize = 200;
@@ -52,8 +56,9 @@ pub async fn read(asked: Asked<'_>, limit: usize) -> Result<Lanes> {
          ) last WHERE all_bars <= {MAX_ALL_BARS} ORDER BY rank",
         columns = ["since", "until", "state", "tone"].map(newest).join(", "),
     );
-    let (since, until) = (asked.filter.since, asked.filter.until);
-    let query = asked.query::<Row>(sql).bind(since).bind(until.unwrap_or(crate::event::time::now()));
+    let until = asked.filter.until.unwrap_or_else(time::now);
+    let since = asked.filter.since.or(time::storable(until - DEFAULT_LENGTH)).unwrap_or(until);
+    let query = asked.query::<Row>(sql).bind(since).bind(until);
     let rows = timed(query.fetch_all(asked.views.pool())).await?;
     let more = rows.first().is_some_and(|row| row.is_cut);
     let (views, families, filter) = (asked.views.clone(), asked.families.clone(), asked.filter.clone());
@@ -63,7 +68,7 @@ pub async fn read(asked: Asked<'_>, limit: usize) -> Result<Lanes> {
     });
     let lanes = lanes.await?;
     let gaps = gaps::for_chart(asked.views.pool(), asked.filter).await?;
-    Ok(Lanes { lanes, more, gaps, warnings: asked.warnings().await? })
+    Ok(Lanes { since, until, lanes, more, gaps, warnings: asked.warnings().await? })
 }
 
 /// Returns `None` if the reader may not see it, or has not asked for it.

@@ -50,6 +50,8 @@ interface Lane extends Name {
   Bars: { Since: string; Until: string | null; State: string; Tone: Tone }[];
 }
 interface Lanes {
+  Since: string;
+  Until: string;
   Lanes: Lane[];
   More: boolean;
   Gaps: Gap[];

@@ -3,7 +3,6 @@
 import { get } from "./api.js";
 import { seconds } from "./format.js";
 import { toQuery } from "./scope.js";
-import { interpret } from "./zone.js";
 
 const DEFAULT_SECONDS = 3600, LEAST_SECONDS = 5, MOST_SECONDS = 3650 * 86400;
 /** The share of the width that stays free at an edge, so that what happened there can be seen. */
@@ -44,28 +43,14 @@ export async function latest(sources, given, signal) {
 }
 
 /**
- * What the address names. The server reads more forms of a time than the page does. Those give NaN.
- * @param {Given} given @returns {Stretch}
- */
-export function named({ since, until }) {
-  const last = until ? interpret(until, now()) : now();
-  return { first: since ? interpret(since, now()) : last - DEFAULT_SECONDS, last };
-}
-
-/**
- * Takes an end that is not known from what there is to draw.
+ * Leaves out the time in which there is nothing yet.
  * @param {Stretch} range @param {Lane[]} lanes @param {Change[]} changes
- * @param {boolean} isLoose whether to leave out the time in which there is nothing yet
  */
-export function fitted({ first, last }, lanes, changes, isLoose) {
-  if (!isLoose && !isNaN(first + last)) return bounded({ first, last });
-  // A bar may have begun long before the time that was asked for, but cannot have ended before it.
-  const edges = lanes.flatMap((lane) => lane.Bars.flatMap((bar) => (isNaN(first) ? bar.Until : bar.Since) ?? []));
-  const all = [...edges, ...changes.map((it) => it.Time)].map(seconds).sort((a, b) => a - b);
-  const end = isNaN(last) ? all.at(-1) ?? now() : last;
-  const start = Math.max(all[0] ?? end - DEFAULT_SECONDS, isNaN(first) ? -Infinity : first);
-  const margin = (end - start) * MARGIN;
-  return bounded({ first: start > first ? start - margin : start, last: end + margin });
+export function fitted({ first, last }, lanes, changes) {
+  const starts = [...lanes.flatMap((lane) => lane.Bars.map((bar) => bar.Since)), ...changes.map((it) => it.Time)];
+  const start = Math.max(starts.length > 0 ? starts.map(seconds).reduce((a, b) => Math.min(a, b)) : first, first);
+  const margin = (last - start) * MARGIN;
+  return { first: start > first ? start - margin : start, last: last + margin };
 }
 
 /** @param {Stretch} range @param {number} factor of the length @param {number} share where it stays in place, 0 to 1 */

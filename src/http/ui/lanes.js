@@ -2,11 +2,11 @@
 
 import { exactly, get } from "./api.js";
 import { empty, fill, filters, h, hidden, link, remember, update, warnings } from "./dom.js";
-import { count, duration, iso, moment, number } from "./format.js";
+import { count, duration, iso, moment, number, seconds } from "./format.js";
 import { Chart } from "./lane-chart.js";
 import { listenToKeys, listenToPointer } from "./lane-input.js";
 import { panel } from "./lane-panel.js";
-import { endsOf, fitted, latest, named, now } from "./lane-range.js";
+import { bounded, endsOf, fitted, latest, now } from "./lane-range.js";
 import { contentOf, isTroubled, lineage, Tree } from "./lane-tree.js";
 import { Live, poll } from "./live.js";
 import { selectorOf } from "./names.js";
@@ -156,25 +156,22 @@ export class Board {
       /** @type {Source[]} */
       const sources = await get("sources", {}, signal);
       const isLoose = !given.since && !given.until;
-      const asked = exact ?? (isLoose ? await latest(sources, given, signal) : named(given));
+      const asked = exact ?? (isLoose ? await latest(sources, given, signal) : undefined);
       const query = {
         ...toQuery(given),
-        since: given.since || (isNaN(asked.first) ? "" : iso(asked.first)),
-        until: given.until || (asked.last < now() - 1 ? iso(Math.ceil(asked.last)) : ""),
+        since: given.since || (asked ? iso(asked.first) : ""),
+        until: given.until || (asked && asked.last < now() - 1 ? iso(Math.ceil(asked.last)) : ""),
       };
-      /** @type {[Lanes, Changes]} */
-      const answers = await Promise.all([
-        /** @type {Promise<Lanes>} */ (get("lanes", { ...query, limit: MAX_LANES }, signal)),
-        /** @type {Promise<Changes>} */ (get(
-          "changes",
-          { ...query, order: "desc", limit: MAX_MARKS },
-          signal,
-          exactly,
-        )),
-      ]);
+      /** @type {Lanes} */
+      const lanes = await get("lanes", { ...query, limit: MAX_LANES }, signal);
+      const marks = { ...query, since: lanes.Since, order: "desc", limit: MAX_MARKS };
+      /** @type {Changes} */
+      const changes = await get("changes", marks, signal, exactly);
       if (!isFirst && !this.#live.isOn) return;
-      this.#scene = { gaps: answers[0].Gaps, ends: endsOf(sources) };
-      this.#show(fitted(asked, answers[0].Lanes, answers[1].Changes, isLoose), ...answers);
+      this.#scene = { gaps: lanes.Gaps, ends: endsOf(sources) };
+      // Only the server reads the times in the address.
+      const range = asked ?? { first: seconds(lanes.Since), last: seconds(lanes.Until) };
+      this.#show(bounded(isLoose ? fitted(range, lanes.Lanes, changes.Changes) : range), lanes, changes);
       isFirst = false;
     }).then(() => signal.aborted || fill(this.#verdict));
   }

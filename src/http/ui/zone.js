@@ -39,26 +39,3 @@ export function qualify(text) {
   if (/^\d{4}([-/.]\d\d?){2}$/.test(text)) return `${text} 00:00 ${name()}`;
   return /^(\d{4}([-/.]\d\d?){2}\D+)?\d\d?:[\d:.,]+(\s*[ap]m)?$/i.test(text) ? `${text} ${name()}` : text;
 }
-
-/** @type {Record<string, number>} */
-const UNITS = { s: 1, m: 60, h: 3600, d: DAY, w: 7 * DAY };
-
-/**
- * The moment that the server takes a text for, if it has one of the usual forms, and else NaN.
- * @param {string} text @param {number} now seconds since 1970
- */
-export function interpret(text, now) {
-  if (/^(now|(\d+[smhdw])+)$/.test(text)) {
-    return [...text.matchAll(/(\d+)(\w)/g)].reduce((at, [, count, unit]) => at - +count * UNITS[unit], now);
-  }
-  const form = /^(\d{4}-\d\d-\d\d)?[T ]?(?:(\d\d?)(:\d\d(?::[\d.]+)?) ?(\S*))?$/;
-  const [, day, hour = "0", rest = ":00", zone = ""] = text.match(form) ?? [];
-  const isOwn = zone === new Intl.DateTimeFormat().resolvedOptions().timeZone;
-  /** @param {string} day */
-  const on = (day) =>
-    Date.parse(`${day}T${hour.padStart(2, "0")}${rest}${isOwn ? "" : zone.replace("UTC", "") || "Z"}`) / 1000;
-  if (day || !form.test(text)) return day ? on(day) : NaN;
-  // A time of day means its most recent occurrence.
-  const days = [1, 0, -1, -2].map((shift) => new Date((now + shift * DAY) * 1000).toISOString().slice(0, 10));
-  return days.map(on).find((at) => at <= now) ?? NaN;
-}
