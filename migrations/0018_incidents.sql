@@ -1,9 +1,11 @@
 -- The projection `changes`: what somebody did, what went wrong, and how each object was doing.
 -- A uuid here is a digest of a source and a name. An object's `lineage` is itself and then its owners.
 
+-- `dated` is when the event says that something happened. `time` is the same, unless an audit log knows better.
+
 -- What was asked of each object. It has a row each time that this changes, and one for when it was first seen.
 CREATE TABLE annals.projected_intents (
-    position bigint, ord integer, object uuid NOT NULL, time timestamptz NOT NULL,
+    position bigint, ord integer, object uuid NOT NULL, time timestamptz NOT NULL, dated timestamptz NOT NULL,
     source text COLLATE "C" NOT NULL, epoch integer NOT NULL,
     label text NOT NULL, lineage text NOT NULL, present boolean NOT NULL, digest uuid NOT NULL,
     fields text, -- null if the object is gone, or too large
@@ -16,7 +18,8 @@ CREATE INDEX ON annals.projected_intents (object, position, ord);
 CREATE INDEX ON annals.projected_intents USING gin (tags) WHERE tags <> '{}';
 
 CREATE TABLE annals.projected_changes (
-    position bigint, ord integer, object uuid NOT NULL, time timestamptz NOT NULL, recorded_at timestamptz NOT NULL,
+    position bigint, ord integer, object uuid NOT NULL, time timestamptz NOT NULL, dated timestamptz NOT NULL,
+    recorded_at timestamptz NOT NULL,
     source text COLLATE "C" NOT NULL, epoch integer NOT NULL, index bigint NOT NULL, type text NOT NULL,
     family text NOT NULL, topic text COLLATE "C" NOT NULL, namespace text COLLATE "C" NOT NULL, key text COLLATE "C" NOT NULL,
     label text NOT NULL, names text[] NOT NULL, -- its key and label, its owners' keys, and its aliases
@@ -25,7 +28,7 @@ CREATE TABLE annals.projected_changes (
     -- Who did it, by the object's own word.
     token uuid, token_id text, manager text,
     -- Who did it, by an audit log. The request is looked for under `revision`, and at `address` in a window of time.
-    address uuid, revision uuid, window_start timestamptz, window_end timestamptz, clue jsonb,
+    address uuid, collection uuid, revision uuid, window_start timestamptz, window_end timestamptz, clue jsonb,
     agent text, actor text, evidence text, impersonator text, program text,
 
     -- Whether it follows from another change. That one has `scope` among these `causes`, and reaches far enough.
@@ -48,6 +51,7 @@ CREATE INDEX ON annals.projected_changes (object, time);
 CREATE INDEX ON annals.projected_changes ((coalesce(cause, root)), time);
 CREATE INDEX ON annals.projected_changes (revision) WHERE revision IS NOT NULL;
 CREATE INDEX ON annals.projected_changes (address, window_end) WHERE address IS NOT NULL;
+CREATE INDEX ON annals.projected_changes (collection, window_end) WHERE collection IS NOT NULL;
 CREATE INDEX ON annals.projected_changes (scope, reaches_until) WHERE scope IS NOT NULL;
 CREATE INDEX ON annals.projected_changes USING gin (causes) WITH (fastupdate = off) WHERE causes <> '{}';
 

@@ -112,7 +112,7 @@ pub struct Difference {
     pub label: String,
     pub outcome: Outcome,
     pub changes: Vec<Edit>,
-    /// Those who are known to have changed it in between, up to 10.
+    /// Up to 10 of those who have changed it in between, whether or not that has lasted. An empty one is unknown.
     pub actors: Vec<String>,
 }
 

@@ -29,6 +29,8 @@ const WHOLE_CHARACTERS: usize = 60;
 const CONTEXT_CHARACTERS: usize = 24;
 /// No bookkeeping field has a longer path, and the path is copied for each member.
 const MAX_THINNED_PATH_BYTES: usize = 512;
+/// The edits of these fields come first, since a summary has room for only two.
+const WHAT_RUNS: [&str; 3] = [".image", ".command", ".args"];
 const ELLIPSIS: &str = "…";
 
 /// The changes as edits, as many as the limits allow. A value with one of the `message_fields` is shown by that alone.
@@ -50,14 +52,16 @@ pub fn readable(changes: impl IntoIterator<Item = FieldChange>, message_fields: 
 /// The edits from one intent to the next. One is absent if it was too large to be kept.
 pub fn between(before: Option<&Payload>, after: Option<&Payload>, abandoned: &Abandoned) -> Vec<Edit> {
     let Some((before, after)) = before.zip(after) else { return vec![note("", "too large to compare")] };
-    let changes = aligned_diff(before.json(), after.json(), abandoned);
+    let mut changes = aligned_diff(before.json(), after.json(), abandoned);
     if changes.is_empty() {
         // Elements that have names are compared by those, whatever their order.
         let [old, new] = [before, after].map(|it| it.json().to_canonical());
         return Vec::from_iter((old != new && old.len() == new.len()).then(|| note("", "the order of a list changed")));
     }
     // After a change of the master key, all redacted values differ.
-    readable(changes.into_iter().filter(|change| !is_rekeyed(change)), &[])
+    changes.retain(|change| !is_rekeyed(change));
+    changes.sort_by_key(|change| !WHAT_RUNS.iter().any(|field| change.path.contains(field)));
+    readable(changes, &[])
 }
 
 /// An edit that has only words.

@@ -102,8 +102,8 @@ pub struct Listing {
     /// When the kind was first heard of, and when its source was.
     pub started: Time,
     pub source_started: Time,
-    /// The time that was last given to versions which were read late.
-    pub resumed: Option<Time>,
+    /// The last time for which the kind was not heard. What happened in it is dated at its end.
+    pub silence: Option<(Time, Time)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -273,6 +273,8 @@ pub enum News {
     State(State),
     /// The object is gone, and its troubles with it.
     Gone,
+    /// The troubles last until the object itself says that it is well, unless it does so already or says nothing.
+    UntilWell,
     /// The troubles count only while all who vote say so. With `None`, the reporter no longer votes.
     Vote(Option<bool>),
 }
@@ -310,7 +312,7 @@ pub struct Request {
     #[serde(skip)]
     pub address: String,
     pub verb: Verb,
-    /// Tells the version that it was answered with from all others at the address.
+    /// Tells the version that it was answered with from all others in the source.
     pub revision: Option<String>,
     /// Whether it has surely written that version. A request that changes nothing is answered with the existing one.
     pub has_written: bool,
@@ -330,6 +332,9 @@ pub struct Clue {
     /// What a [`Request`] calls the object.
     #[serde(skip)]
     pub address: String,
+    /// For a deletion, what a request calls all such objects together.
+    #[serde(skip)]
+    pub collection: Option<String>,
     pub verb: Verb,
     pub revision: String,
     /// The second in which it was written, by the cluster's clock.
@@ -338,6 +343,8 @@ pub struct Clue {
     pub program: Option<String>,
     /// Whether it may have been recorded long after it was written.
     pub is_late: bool,
+    /// Whether annals was away for so long that the request may have been lost too.
+    pub is_blind: bool,
     /// Whether several requests may have led to it.
     pub is_merged: bool,
 }
@@ -348,6 +355,8 @@ pub enum Verb {
     Create,
     Update,
     Delete,
+    /// It has deleted an unknown few of the objects at its address, so it can only cast doubt on another request.
+    DeleteCollection,
 }
 
 /// What sort of user has sent a request.

@@ -69,7 +69,12 @@ pub async fn run(Options { around, actor, all, follow, output, filters, connecti
     if !follow {
         printer.print(&query).await?;
         if printer.count == 0 {
-            tracing::warn!("no change is recorded that matches");
+            let hint = if query.types.is_empty() {
+                ""
+            } else {
+                "; --type takes an action, such as create, update, scale or delete"
+            };
+            tracing::warn!("no change is recorded that matches{hint}");
         }
         return Ok(());
     }

@@ -73,7 +73,9 @@ fn write(out: &mut impl Write, difference: &Difference, shows_source: bool) -> i
         Outcome::Unknown => (yellow, '?', "  what it was at first is not recorded"),
     };
     let source = if shows_source { format!("  in {}", name.source) } else { String::new() };
-    let actors = if actors.is_empty() { String::new() } else { format!("  by {}", actors.join(", ")) };
+    let names = Vec::from_iter(actors.iter().filter(|it| !it.is_empty()).map(String::as_str));
+    let unknown = if names.len() < actors.len() { " and somebody unknown" } else { "" };
+    let actors = if names.is_empty() { String::new() } else { format!("  touched by {}{unknown}", names.join(", ")) };
     let (subject, actors) = (format!("{} {}", name.topic, object(name, label)), harmless(&actors));
     writeln!(out, "{colour}{sign}{reset} {bold}{}{reset}{dim}{source}{actors}{note}{reset}", harmless(&subject))?;
     changes.iter().flat_map(|edit| edits::lines(edit, palette)).try_for_each(|line| writeln!(out, "    {line}"))

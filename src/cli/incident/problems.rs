@@ -44,11 +44,11 @@ pub async fn run(Options { since, until, around, output, objects, connection }: 
         tracing::warn!("no problem is recorded that matches");
     }
     let mut out = BufWriter::new(io::stdout());
-    let rows = |characters| answer.problems.iter().map(|problem| row(problem, characters)).collect();
+    let rows = answer.problems.iter().map(|problem| row(problem, output.format())).collect();
     match output.format() {
-        Format::Table => Sheet::new(None, false).write(&mut out, rows(CAUSE_CHARACTERS))?,
+        Format::Table => Sheet::new(None, false).write(&mut out, rows)?,
         Format::Markdown => {
-            Sheet::new(Some(&["End", "Kind", "Object", "Problem", "Cause"]), true).write(&mut out, rows(usize::MAX))?;
+            Sheet::new(Some(&["Kind", "Object", "Problem", "End", "Cause"]), true).write(&mut out, rows)?;
         }
         Format::Json => {
             for problem in &answer.problems {
@@ -61,10 +61,15 @@ pub async fn run(Options { since, until, around, output, objects, connection }: 
     Ok(())
 }
 
-fn row(problem: &Problem, characters: usize) -> Row {
+fn row(problem: &Problem, format: Format) -> Row {
     let Problem { start, name, label, cause, .. } = problem;
-    let cause = shorten(cause, characters).into_owned();
-    let cells = vec![end(problem), name.topic.clone(), object(name, label), title(problem), cause];
+    let [kind, object, title] = [name.topic.clone(), object(name, label), title(problem)];
+    let cells = match format {
+        Format::Markdown => {
+            vec![kind, object, title, problem.end.map_or_else(|| end(problem), time::seconds), cause.clone()]
+        }
+        _ => vec![end(problem), kind, object, title, shorten(cause, CAUSE_CHARACTERS).into_owned()],
+    };
     Row { time: *start, source: name.source.clone(), cells, is_dim: false }
 }
 

@@ -6,8 +6,11 @@ use chrono::{DateTime, Utc};
 
 use crate::api::table;
 use crate::cli::edits::Palette;
-use crate::event::text::harmless;
+use crate::event::text::{harmless, shorten};
 use crate::event::time;
+
+/// Of each column in a terminal but the last.
+const MAX_CHARACTERS: usize = 70;
 
 pub struct Row {
     pub time: DateTime<Utc>,
@@ -24,12 +27,14 @@ pub struct Sheet {
     /// The date of the last row. A row of another day is preceded by its date.
     date: String,
     shows_source: bool,
+    /// Of the columns so far, so that later rows stand under them.
+    widths: Vec<u16>,
 }
 
 impl Sheet {
     /// `headings` are for the cells, if it is to write Markdown.
     pub fn new(headings: Option<&'static [&'static str]>, shows_source: bool) -> Self {
-        Self { headings, has_begun: false, date: time::date(time::now()), shows_source }
+        Self { headings, has_begun: false, date: time::date(time::now()), shows_source, widths: Vec::new() }
     }
 
     pub fn write(&mut self, out: &mut impl Write, rows: Vec<Row>) -> io::Result<()> {
@@ -47,11 +52,18 @@ impl Sheet {
         let Palette { bold, dim, reset, .. } = Palette::of_stdout();
         let cells = |row: &Row| {
             let source = self.shows_source.then_some(&row.source);
-            let rest = source.into_iter().chain(&row.cells).map(|cell| harmless(cell).into_owned());
+            // One long name must not push the last column of all rows out of sight.
+            let (last, others) = row.cells.split_last().unzip();
+            let others =
+                source.into_iter().chain(others.into_iter().flatten()).map(|cell| shorten(cell, MAX_CHARACTERS));
+            let rest = others.chain(last.map(Into::into)).map(|cell| harmless(&cell).into_owned());
             Vec::from_iter([time::clock(row.time)].into_iter().chain(rest))
         };
-        let mut table = table::plain(cells(&rows[0]).iter().map(|_| ""));
+        self.widths.resize(cells(&rows[0]).len(), 0);
+        let blanks = Vec::from_iter(self.widths.iter().map(|width| " ".repeat(usize::from(*width))));
+        let mut table = table::plain(blanks.iter().map(String::as_str));
         table.add_rows(rows.iter().map(cells));
+        self.widths = table.column_max_content_widths();
         for (row, line) in rows.iter().zip(table.lines().skip(1)) {
             let date = time::date(row.time);
             if date != self.date {

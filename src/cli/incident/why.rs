@@ -100,17 +100,27 @@ fn problem(it: &Problem, at: DateTime<Utc>, Palette { red, reset, .. }: Palette)
         Some(end) => format!("from {start} to {end}"),
     };
     let mut lines = vec![format!("  {red}{title}{reset}, {when}")];
-    // The end of a message often says most, so it gets a second line.
-    let cause = Vec::from_iter(harmless(&format!("{}: {}", it.example, it.cause)).chars());
-    let (first, rest) = cause.split_at(match cause.get(..WIDTH - 4) {
-        Some(start) => start.iter().rposition(|letter| *letter == ' ').unwrap_or(start.len()),
-        None => cause.len(),
+    lines
+        .extend(wrapped(&harmless(&format!("{}: {}", it.example, it.cause))).into_iter().map(|it| format!("    {it}")));
+    lines
+}
+
+/// The text in up to three lines. Its end often says most, so it is the middle that goes.
+fn wrapped(text: &str) -> Vec<String> {
+    const LENGTH: usize = WIDTH - 4;
+    let letters = Vec::from_iter(text.chars());
+    let mut rest = &letters[..];
+    let mut lines = Vec::new();
+    while rest.len() > LENGTH && lines.len() < 2 {
+        let (line, after) =
+            rest.split_at(rest[..LENGTH].iter().rposition(|letter| *letter == ' ').map_or(LENGTH, |at| at + 1));
+        lines.push(String::from_iter(line).trim_end().to_owned());
+        rest = after;
+    }
+    lines.push(match rest.len() > LENGTH {
+        true => format!("…{}", String::from_iter(&rest[rest.len() + 1 - LENGTH..])),
+        false => String::from_iter(rest),
     });
-    let tail = &rest[rest.len().saturating_sub(WIDTH - 5)..];
-    let second = format!("{}{}", if tail.len() < rest.len() { "…" } else { "" }, String::from_iter(tail).trim_start());
-    lines.extend(
-        [String::from_iter(first), second].into_iter().filter(|it| !it.is_empty()).map(|it| format!("    {it}")),
-    );
     lines
 }
 

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::api::changes::Evidence;
 use crate::error::Result;
 use crate::event::time;
-use crate::history::observation::{Agent, Clue, Request, id};
+use crate::history::observation::{Agent, Clue, Request, Verb, id};
 use crate::views::{Logged, Statement};
 
 /// How many requests of each sort `candidates.sql` gives for one change.
@@ -27,6 +27,7 @@ type Time = DateTime<Utc>;
 #[derive(Serialize)]
 pub struct Search {
     address: Uuid,
+    collection: Option<Uuid>,
     revision: Uuid,
     window_start: Time,
     window_end: Time,
@@ -77,6 +78,7 @@ struct Candidates {
 struct Answer<'a> {
     position: u64,
     ord: usize,
+    time: Option<Time>,
     evidence: Option<Evidence>,
     agent: Option<Agent>,
     actor: Option<&'a str>,
@@ -97,7 +99,8 @@ impl Search {
         let storable = |it| time::storable(it).unwrap_or(seen);
         Self {
             address: id(&[source, &clue.address]),
-            revision: id(&[source, &clue.address, &clue.revision]),
+            collection: clue.collection.as_ref().map(|collection| id(&[source, collection])),
+            revision: id(&[source, &clue.revision]),
             window_start: storable(start),
             window_end: storable(written.unwrap_or(seen) + SECOND),
             clue: Question { clue, seen },
@@ -113,7 +116,7 @@ impl RequestRow {
             ord: at.ord,
             source: source.clone(),
             address: id(&[source, address]),
-            revision: revision.as_ref().map(|revision| id(&[source, address, revision])),
+            revision: revision.as_ref().map(|revision| id(&[source, revision])),
             received: *received,
             request,
         }
@@ -143,6 +146,7 @@ fn attribute(fresh: impl Iterator<Item = Fresh>) -> Result<Statement> {
             Answer {
                 position: *position,
                 ord: *ord,
+                time: request.map(|it| it.finished).filter(|time| question.seen - *time > PROMPT),
                 evidence,
                 agent: request.map(|it| it.agent),
                 actor: request.map(|it| &*it.actor),
@@ -157,21 +161,25 @@ fn attribute(fresh: impl Iterator<Item = Fresh>) -> Result<Statement> {
 impl Question {
     fn answer<'r>(&self, named: &'r [Request], near: &'r [Request]) -> Option<(&'r Request, Evidence)> {
         let is_crowded = near.len() >= MAX_REQUESTS;
-        if self.clue.is_merged {
-            return self.of_several(named, near).filter(|_| !is_crowded);
-        }
-        let named = Vec::from_iter(named.iter().filter(|it| self.fits(it) && self.may_have_written(it)));
-        let unnamed = Vec::from_iter(near.iter().filter(|it| it.revision.is_none() && self.fits(it)));
-        match named.first() {
-            Some(first) => self.by_version(first, &named, &unnamed),
-            None => self.by_time(&unnamed).filter(|_| !is_crowded).map(|it| (it, Evidence::NameAndTime)),
-        }
+        let (request, evidence) = if self.clue.is_merged {
+            self.of_several(named, near).filter(|_| !is_crowded)?
+        } else {
+            let named = Vec::from_iter(named.iter().filter(|it| self.fits(it) && self.may_have_written(it)));
+            let unnamed = Vec::from_iter(near.iter().filter(|it| it.revision.is_none() && self.fits(it)));
+            match named.first() {
+                Some(first) => self.by_version(first, &named, &unnamed)?,
+                None => (self.by_time(&unnamed).filter(|_| !is_crowded)?, Evidence::NameAndTime),
+            }
+        };
+        // With no time to go by, it may have changed nothing, after a true request that was lost.
+        let is_guess = self.clue.is_blind && self.clue.written.is_none() && !request.has_written;
+        (!is_guess && request.verb != Verb::DeleteCollection).then_some((request, evidence))
     }
 
     /// Whether nothing that is known of the version rules the request out.
     fn fits(&self, request: &Request) -> bool {
         let Clue { verb, written, program, .. } = &self.clue;
-        request.verb == *verb
+        (request.verb == *verb || request.verb == Verb::DeleteCollection)
             && program.as_ref().is_none_or(|program| request.program.is_empty() || request.program == *program)
             && written.is_none_or(|second| request.received < second + SECOND && request.finished >= second)
     }
@@ -205,13 +213,13 @@ impl Question {
         }
         // Without any time to go by, the true first request may be missing from the audit log.
         let is_untimed = self.clue.is_late && self.clue.written.is_none() && !first.has_written;
-        Some((first, if is_untimed { Evidence::NameAndTime } else { Evidence::Exact }))
+        Some((first, if is_untimed || first.may_be_dry { Evidence::NameAndTime } else { Evidence::Exact }))
     }
 
     fn by_time<'r>(&self, unnamed: &[&'r Request]) -> Option<&'r Request> {
         let (before, after): (Vec<&Request>, Vec<_>) =
             unnamed.iter().filter(|it| self.is_recent(it)).partition(|it| it.received <= self.seen);
-        let last = *before.last()?;
+        let last = *before.iter().max_by_key(|it| (it.verb != Verb::DeleteCollection, it.received))?;
         // If this server's clock is behind the cluster's, the true request seems to come after its version.
         let is_nearer = |it: &&Request| it.finished - self.seen < self.seen - last.finished;
         let mut rivals = before.iter().copied().chain(after.into_iter().filter(is_nearer));
@@ -236,7 +244,6 @@ fn is_same(one: &Request, other: &Request) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::history::observation::Verb;
 
     fn at(millis: i64) -> Time {
         DateTime::from_timestamp_millis(1_000_000 + millis).unwrap()
@@ -264,11 +271,13 @@ mod tests {
     fn answer(change: impl Fn(&mut Clue), requests: &[(&str, i64)]) -> String {
         let mut clue = Clue {
             address: String::new(),
+            collection: None,
             verb: Verb::Update,
             revision: "7".to_owned(),
             written: None,
             program: None,
             is_late: false,
+            is_blind: false,
             is_merged: false,
         };
         change(&mut clue);
@@ -290,7 +299,7 @@ mod tests {
     #[test]
     fn a_possible_dry_run_casts_doubt_on_both() {
         assert_eq!(answer(|_| {}, &[("?bob!", -900), ("?ann!", 500)]), "");
-        assert_eq!(answer(|_| {}, &[("?bob!", -9000), ("?ann!", 500)]), "ann Exact");
+        assert_eq!(answer(|_| {}, &[("?bob!", -9000), ("?ann!", 500)]), "ann NameAndTime");
         assert_eq!(answer(|_| {}, &[("?bob!", -9000)]), "");
     }
 
@@ -307,6 +316,12 @@ mod tests {
         assert_eq!(answer(|_| {}, &[("bob", -400), ("ann", 600)]), "");
         let borne_out = |it: &mut Clue| (it.written, it.program) = (Some(at(0)), Some("kubectl".to_owned()));
         assert_eq!(answer(borne_out, &[("ann!", 600)]), "ann Exact");
+    }
+
+    #[test]
+    fn after_a_long_outage_a_request_that_may_have_changed_nothing_is_not_named() {
+        assert_eq!(answer(|it| it.is_late = true, &[("bob!", -9000)]), "bob NameAndTime");
+        assert_eq!(answer(|it| (it.is_late, it.is_blind) = (true, true), &[("bob!", -9000)]), "");
     }
 
     #[test]

@@ -64,6 +64,8 @@ struct Episode {
     total: u64,
     /// Whether it has lasted since the first vote.
     is_initial: bool,
+    /// Whether it ends when the object is well.
+    is_until_well: bool,
     problem: Problem,
 }
 
@@ -229,10 +231,17 @@ impl Memory {
     fn take(&mut self, Report { reporter, news, mut troubles, .. }: Report, now: Time, seed: &str) -> Updates {
         let mut reporter = key_part(&reporter);
         let mut is_initial = false;
+        let is_until_well = matches!(news, News::UntilWell);
         let mut updates = Vec::new();
         match news {
             News::None => {}
+            News::UntilWell => {
+                let lasts = self.state.as_ref().is_some_and(|state| !is_well(state));
+                troubles.iter_mut().for_each(|trouble| trouble.lasts = lasts);
+            }
             News::State(state) => {
+                let ended = self.episodes.iter_mut().filter(|it| it.is_until_well && is_well(&state));
+                updates.extend(ended.filter_map(|it| it.end(now)));
                 self.state = Some(State { words: shorten(&state.words, STATE_CHARACTERS).into_owned(), ..state });
             }
             News::Gone => {
@@ -257,8 +266,12 @@ impl Memory {
             let last = place.map(|place| self.episodes.remove(place));
             let id = id(&[seed, &reporter, &trouble.part]);
             let episode = Episode::after(last, trouble, now, id, &mut updates);
-            let episode =
-                episode.map(|it| Episode { reporter: reporter.clone(), is_initial: it.is_initial || is_initial, ..it });
+            let episode = episode.map(|it| Episode {
+                reporter: reporter.clone(),
+                is_initial: it.is_initial || is_initial,
+                is_until_well,
+                ..it
+            });
             self.episodes.splice(place.map_or(self.episodes.len()..self.episodes.len(), |at| at..at), episode);
         }
         while self.episodes.len() > MAX_EPISODES {
@@ -278,6 +291,10 @@ impl Memory {
             (None, None) => (None, Tone::Plain),
         }
     }
+}
+
+fn is_well(state: &State) -> bool {
+    state.tone == Tone::Good || state.is_final
 }
 
 impl Episode {
@@ -313,7 +330,7 @@ impl Episode {
                     resumed: time,
                     until: None,
                 };
-                Self { reporter: String::new(), part, total, is_initial: false, problem }
+                Self { reporter: String::new(), part, total, is_initial: false, is_until_well: false, problem }
             }
         };
         episode.total = episode.total.max(total);

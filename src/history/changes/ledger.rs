@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::event::hash::Hash;
 use crate::event::limits::MIB;
 use crate::event::text::shorten;
-use crate::event::time;
+use crate::event::{source, time};
 use crate::history::edits;
 use crate::history::observation::{
     Action, Case, Deed, Demand, Doer, Earlier, Intent, Origin, Ref, Subject, Ties, Verdict, id, memo,
@@ -37,7 +37,7 @@ const LATE: TimeDelta = TimeDelta::seconds(5);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Known {
     epoch: u32,
-    time: DateTime<Utc>,
+    dated: DateTime<Utc>,
     label: String,
     /// A list of [`Ref`]s, as JSON.
     lineage: String,
@@ -54,6 +54,7 @@ struct IntentRow {
     ord: usize,
     source: String,
     object: Uuid,
+    time: DateTime<Utc>,
     #[serde(flatten)]
     known: Known,
     ties: String,
@@ -66,6 +67,7 @@ struct ChangeRow {
     place: Place,
     object: Uuid,
     time: DateTime<Utc>,
+    dated: DateTime<Utc>,
     #[serde(flatten)]
     name: Ref,
     label: String,
@@ -94,7 +96,7 @@ struct ChangeRow {
 struct Fresh {
     position: u64,
     ord: usize,
-    time: DateTime<Utc>,
+    dated: DateTime<Utc>,
     scope: Option<Uuid>,
     has_causes: bool,
 }
@@ -181,13 +183,13 @@ impl Ledger {
             // An owner that is recorded shows by itself whether it has removed the object.
             let owners = &lineage[1..if is_owner_known { lineage.len().min(2) } else { lineage.len() }];
             let names = lineage.iter().map(|it| &it.key).chain([&label]).chain(&ties.aliases).cloned().collect();
-            let row = ChangeRow::new(place, deed, time, &lineage, owners, known.map(|known| known.time));
+            let row = ChangeRow::new(place, deed, time, &lineage, owners, known.map(|known| known.dated));
             let growth = [0, 1].map(|at| demand[at] - known.map_or(0.0, |known| known.demand[at]));
             self.changes.push(ChangeRow { label: label.clone(), names, edits, growth, ..row });
         }
         let known = Known {
             epoch: place.epoch,
-            time,
+            dated: time,
             label,
             lineage: memo(&lineage),
             present: fields.is_some(),
@@ -201,6 +203,7 @@ impl Ledger {
             ord: place.ord,
             source: place.source.clone(),
             object,
+            time,
             known: known.clone(),
             tags: tags::of(&place.source, &subject.object.namespace, &ties),
             ties: memo(&ties),
@@ -212,7 +215,7 @@ impl Ledger {
         let fresh = self.changes.iter().filter(|it| it.scope.is_some() || !it.causes.is_empty()).map(|it| Fresh {
             position: it.place.position,
             ord: it.place.ord,
-            time: it.time,
+            dated: it.dated,
             scope: it.scope,
             has_causes: !it.causes.is_empty(),
         });
@@ -258,6 +261,7 @@ impl ChangeRow {
             place: place.clone(),
             object: id(name),
             time,
+            dated: time,
             name: name.clone(),
             label: String::new(),
             names: Vec::new(),
@@ -265,7 +269,10 @@ impl ChangeRow {
             summary: shorten(&summary, SUMMARY_CHARACTERS).into_owned(),
             edits: Vec::new(),
             growth: Demand::default(),
-            token: token.as_ref().map(id),
+            // The tokens of annals itself are all in one of its two sources.
+            token: token
+                .as_ref()
+                .map(|it| it.id(if place.source == source::ANNALS { source::LOCAL } else { &place.source })),
             token_id: token.map(|token| key_part(&token.key)),
             manager,
             search: clue.map(|clue| Search::new(&place.source, clue, place.time, last)),

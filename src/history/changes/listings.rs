@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::Place;
 use crate::error::Result;
-use crate::event::{Event, notices};
+use crate::event::Event;
+use crate::event::notices::{self, Resumed};
 use crate::history::observation::{Listing, ListingPhase};
 use crate::views::Statement;
 
@@ -25,7 +27,8 @@ pub struct Notice {
 pub enum What {
     Started,
     Complete,
-    Resumed,
+    /// With the time at which it was last heard.
+    Resumed(DateTime<Utc>),
     Gap,
     /// The kind is no longer recorded, or the cluster was rebuilt.
     Ended,
@@ -50,7 +53,9 @@ impl Notice {
         let (kind, what) = match (event.topic.as_str(), event.kind.as_str()) {
             (notices::RECORDING, notices::RECORDING_STARTED) => (&*event.key, What::Started),
             (notices::RECORDING, notices::RECORDING_COMPLETE) => (&*event.key, What::Complete),
-            (notices::RECORDING, notices::RECORDING_RESUMED) => (&*event.key, What::Resumed),
+            (notices::RECORDING, notices::RECORDING_RESUMED) => {
+                (&*event.key, What::Resumed(event.payload.parse::<Resumed>().ok()?.since))
+            }
             (notices::RECORDING, notices::RECORDING_ENDED) => (&*event.key, What::Ended),
             (notices::SOURCE, notices::SOURCE_RESET) => ("", What::Ended),
             // The first filter key is the kind, and a second may add its group.
@@ -82,7 +87,7 @@ impl Listings {
         for id in ids {
             let listing = self.known.entry(id).or_insert_with(|| {
                 self.changed.insert(id, place.position);
-                Listing { phase: ListingPhase::Unannounced, started: place.time, source_started, resumed: None }
+                Listing { phase: ListingPhase::Unannounced, started: place.time, source_started, silence: None }
             });
             source_started = listing.source_started;
         }
@@ -100,7 +105,7 @@ impl Listings {
         self.update(place, kind, |listing| match what {
             What::Started => (listing.phase, listing.started) = (ListingPhase::Listing, place.time),
             What::Complete => listing.phase = ListingPhase::Following,
-            What::Resumed => listing.resumed = Some(place.time),
+            What::Resumed(since) => listing.silence = Some((*since, place.time)),
             What::Gap if listing.phase != ListingPhase::Listing => listing.phase = ListingPhase::Mending,
             What::Gap | What::Ended => {}
         });

@@ -1,7 +1,7 @@
 -- The last row of each object and kind in $1, as mod.rs reads it into `Recalled`.
 WITH wanted AS (SELECT * FROM json_to_recordset($1::json) AS it ("table" text, id uuid, digests uuid[]))
 SELECT json_build_object('intent', json_build_array(id, last))::text FROM wanted, LATERAL (
-    SELECT epoch, time, label, lineage, present, digest, memo, demand,
+    SELECT epoch, dated, label, lineage, present, digest, memo, demand,
            CASE WHEN digest <> ANY (digests) THEN fields END AS fields
     FROM annals.projected_intents WHERE object = id ORDER BY position DESC, ord DESC LIMIT 1
 ) last WHERE "table" = 'intents'

@@ -10,8 +10,18 @@ use crate::history::walk::Cutoff;
 use crate::log::read::{event_of, timed};
 use crate::postgres::Pool;
 
-const COLUMNS: &str =
-    "g.source, g.position, least(g.since, g.time) AS since, g.time AS until, left(g.reason, 1024) AS reason";
+/// A gap has the time of the frame after it. If that has none of its own, the gap lasted until it was recorded.
+macro_rules! end {
+    () => {
+        "CASE WHEN g.since >= g.time AND e.system THEN greatest(g.time, e.recorded_at) ELSE g.time END"
+    };
+}
+
+const COLUMNS: &str = concat!(
+    "g.source, g.position, least(g.since, g.time) AS since, ",
+    end!(),
+    " AS until, left(g.reason, 1024) AS reason"
+);
 
 /// A stretch of the log: the positions above `after` up to `last`, and of those the times from `since` to `until`.
 #[derive(Clone, Copy)]
@@ -55,8 +65,10 @@ fn concerning() -> String {
     )
 }
 
-const IN_RANGE: &str = "g.position > $3 AND g.position <= $4 AND g.time >= coalesce($5, g.time)
-                        AND least(g.since, g.time) <= coalesce($6, g.time)";
+const IN_RANGE: &str = concat!(
+    "g.position > $3 AND g.position <= $4 AND least(g.since, g.time) <= coalesce($6, g.time) AND coalesce($5, g.time) <= ",
+    end!()
+);
 
 /// The newest gaps in a range, newest first.
 pub async fn within(

@@ -1,6 +1,8 @@
 //! Versions that were read late, as after a restart, or found only by asking the cluster. None is missing, but each
 //! has the time at which annals learnt of it.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use sqlx::AssertSqlSafe;
 
@@ -8,7 +10,7 @@ use super::sentences;
 use crate::api::state::Name;
 use crate::api::warning::Warning;
 use crate::error::Result;
-use crate::event::notices::{RECONCILE, RECORDING, RECORDING_COMPLETE, Resumed};
+use crate::event::notices::{RECONCILE, RECORDING, RECORDING_COMPLETE, RECORDING_RESUMED, Resumed};
 use crate::log::read::{event_of, timed};
 use crate::postgres::Pool;
 
@@ -41,6 +43,28 @@ pub(super) async fn warning(
         Some(name) if !is_found_next(pool, name, time, until).await? => None,
         _ => Some(sentences::found_late(source, kind, since, until)),
     })
+}
+
+/// Warns of the sources in which changes from before `time` may be dated after it.
+pub(super) async fn in_any_kind(pool: &Pool, sources: &[&str], time: DateTime<Utc>) -> Result<Vec<Warning>> {
+    let sql = format!(
+        "SELECT v.source, v.time, e.payload FROM (
+             SELECT position, ord, source, time FROM annals.projected_versions
+             WHERE topic = $1 AND source = ANY ($2) AND time > $3 ORDER BY position + 0 LIMIT 200
+         ) v JOIN {event} WHERE e.system AND e.type = $4 ORDER BY v.position",
+        event = event_of("v", "e")
+    );
+    let query = sqlx::query_as(AssertSqlSafe(sql)).bind(RECORDING).bind(sources).bind(time).bind(RECORDING_RESUMED);
+    let notices: Vec<(String, DateTime<Utc>, String)> = timed(query.fetch_all(pool)).await?;
+    let mut warnings = BTreeMap::new();
+    for (source, until, payload) in notices {
+        if let Ok(Resumed { since }) = serde_json::from_str(&payload)
+            && since <= time
+        {
+            warnings.entry(source).or_insert_with_key(|source| sentences::read_late(source, "object", since, until));
+        }
+    }
+    Ok(warnings.into_values().collect())
 }
 
 /// Whether the object's first version after `time` is a finding from no later than `until`.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::gaps::{self, Range};
 use super::{
-    behind, intake, is_a_clusters, is_anothers, is_asked, namespaces, sentences, unknown_source, visible_sources,
+    behind, intake, is_a_clusters, is_anothers, is_asked, late, namespaces, sentences, unknown_source, visible_sources,
 };
 use crate::api::status::SourceStatus;
 use crate::api::warning::Warning;
@@ -51,6 +51,12 @@ pub async fn of_histogram(views: &Views, families: &Families, filter: &Filter) -
 /// For an answer from the rows of one projection.
 pub async fn of_projection(views: &Views, families: &Families, filter: &Filter, name: &str) -> Result<Vec<Warning>> {
     let mut warnings = of_histogram(views, families, filter).await?;
+    if let Some(until) = filter.until {
+        let sources = sources_for(views.log(), filter).await?;
+        let asked =
+            sources.iter().filter(|source| is_asked(source, filter.source.as_deref()) && source.state.is_some());
+        warnings.extend(late::in_any_kind(views.pool(), &Vec::from_iter(asked.map(|it| &*it.name)), until).await?);
+    }
     warnings.extend(views.set_aside().await?.get(name).map(|events| sentences::set_aside(name, *events)));
     Ok(warnings)
 }

@@ -77,7 +77,7 @@ pub async fn read(asked: Asked<'_>, Moments { from, to, all, next }: Moments) ->
              SELECT c.object, c.source, c.family, c.topic, c.namespace, c.key, max(c.label) AS label,
                     (array_agg(c.action ORDER BY c.position, c.ord))[1] IN ('create', 'dispatch') AS is_new,
                     bool_or(c.root <> c.object) AS is_owned,
-                    (array_remove(array_agg(DISTINCT {ACTOR}), ''))[:10] AS actors
+                    (array_agg(DISTINCT {ACTOR}))[:10] AS actors
              FROM {CHANGES}
              WHERE {IN_PLACE} AND ({all} OR NOT {IS_FOLDED}) AND {after_first}
                AND c.position <= $6 AND c.time <= coalesce($7::timestamptz, 'infinity')

@@ -159,7 +159,8 @@ async fn fetch(
                          AND (it.key IS NULL OR it.key = ANY (c.names))))
                AND (cardinality($13::text[]) = 0 OR c.action = ANY ($13) OR c.type = ANY ($13))
                AND ($14::text IS NULL OR lower($14) IN (lower({ACTOR}), lower(c.impersonator), c.token_id)
-                    OR right(lower({ACTOR}), length($14) + 1) = ':' || lower($14))
+                    OR right(lower({ACTOR}), length($14) + 1) = ':' || lower($14) OR {ACTOR} = replace($14, 'kubectl ', 'kubectl-')
+                    OR left(c.token_id, 8) = replace($14, 'token ', ''))
                AND ($15::int IS NULL OR (c.epoch, c.index) >= ($15, $16))
                AND ($17::int IS NULL OR (c.epoch, c.index) <= ($17, $18))
              ORDER BY c.time {direction}, c.position {direction}, c.ord {direction} LIMIT {most}

@@ -103,7 +103,8 @@ impl Situation {
             };
             names.iter().filter(|name| name.len() > 1).any(is_named)
         };
-        let lacks_room = self.kinds.contains(&ProblemKind::Unplaced);
+        let lacks_room = self.kinds.contains(&ProblemKind::Unplaced)
+            && !self.messages.to_lowercase().contains("persistentvolumeclaim");
         let relative = self.relatives.get(object).map(|it| match it.predicate.as_str() {
             "" => ("it is the object itself".to_owned(), it.weight),
             predicate => (format!("it {predicate}"), it.weight),
@@ -145,12 +146,21 @@ impl Situation {
             ("create", None) if self.kinds.contains(&ProblemKind::Unplaced) && *growth != Demand::default() => 1.0,
             ("create", _) => 0.25,
             ("update", _) if !change.changes.is_empty() && change.changes.iter().all(is_cosmetic) => 0.4,
-            ("uncordon" | "resume", _) => 0.3,
+            ("update", _) if change.name.topic == NODE && !change.changes.iter().any(|it| self.may_feel(it)) => 0.2,
+            ("uncordon" | "pause" | "resume", _) => 0.3,
             // Nobody's revert is the cluster's own answer to trouble.
             ("revert", _) if change.by.actor.is_empty() => 0.5,
             _ => 1.0,
         };
         by_action * if change.folded { 0.4 } else { 1.0 }
+    }
+
+    /// Whether an edit of a node can matter to the object. A label does only if the object names it.
+    fn may_feel(&self, Edit { path, after, .. }: &Edit) -> bool {
+        match ["metadata.labels.", "Meta."].iter().find_map(|start| path.strip_prefix(start)) {
+            Some(label) => self.fields.contains(label),
+            None => after.as_str() != "null",
+        }
     }
 
     /// More than 1 if the change has touched what such problems come from, or has set a value that a message quotes.
@@ -165,7 +175,9 @@ impl Situation {
         let values = change.changes.iter().filter_map(|edit| edit.after.json().as_str());
         let is_quoted = values.filter(|value| value.len() > 3).any(|value| self.messages.contains(&*value));
         let is_named = change.action != "create" && told.contains(&*change.name.key);
-        1.0 + [is_typical, is_quoted, is_named].into_iter().filter(|holds| *holds).count() as f32 / 2.0
+        let is_denied = ["forbidden", "denied"].iter().any(|word| self.messages.to_lowercase().contains(word));
+        let has_rights = is_denied && ["Role", "ACL", "Account"].iter().any(|word| change.name.topic.contains(word));
+        1.0 + [is_typical, is_quoted, is_named, has_rights].into_iter().filter(|holds| *holds).count() as f32 / 2.0
     }
 }
 

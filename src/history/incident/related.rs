@@ -141,7 +141,7 @@ impl Search<'_> {
                     ..relative.next(&other.object, &it.verb, it.weight, Role::Affecting)
                 }));
                 let served = near.ties.selects.iter().find(|it| it.is_served && selects(it, &other.ties));
-                found.extend(served.map(|it| relative.next(&other.object, "is selected by", it.weight, Role::Serving)));
+                found.extend(served.map(|_| relative.next(&other.object, "is selected by", 0.9, Role::Serving)));
             }
         }
         Ok(found)

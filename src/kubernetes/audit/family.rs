@@ -26,7 +26,7 @@ impl Family for Audit {
     }
 
     fn may_observe(&self, event: &Event) -> bool {
-        ["create", "update", "patch", "delete"].contains(&event.kind.as_str())
+        ["create", "update", "patch", "delete", "deletecollection"].contains(&event.kind.as_str())
     }
 
     fn observe(&self, Logged { batch, event, .. }: Logged<'_>) -> Observation {

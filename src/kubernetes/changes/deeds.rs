@@ -4,14 +4,15 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::managers::{self, Entry, is_control_plane};
-use super::requests::{address, deletion_revision};
-use super::{NAMESPACE, NODE, is_namespaces_own, reference, short_path, ties};
+use super::requests::{address, deletion_revision, revision};
+use super::{NAMESPACE, NODE, is_namespaces_own, lists_endpoints, reference, short_path, ties};
+use crate::api::changes::Edit;
 use crate::api::marker;
 use crate::history::observation::{
     Action, Case, Causes, Clue, Deed, Doer, Judge, Listing, ListingPhase, Origin, Reach, Ref, Verb, Verdict, memo,
 };
-use crate::json::Json;
 use crate::json::payload::Payload;
+use crate::json::{Json, Kind};
 use crate::kubernetes::object::{Object, Time};
 use crate::kubernetes::{ChangeKind, POD, group};
 use crate::views::key_part;
@@ -20,6 +21,9 @@ use crate::views::key_part;
 const ROLLOUT: u32 = 15 * 60;
 const CLEARING: u32 = 60 * 60;
 const RECONCILING: u32 = 60;
+/// An API server sends a batch of audit events again for at least this long, and may then drop it.
+const AUDIT_RETRIES: TimeDelta = TimeDelta::seconds(60);
+const HOUSEKEEPING: [&str; 2] = ["metadata.finalizers", "metadata.ownerReferences"];
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 pub struct Version {
@@ -107,14 +111,25 @@ impl Version {
                 true => Deed::new(Action::Cordon, "cordoned"),
                 false => Deed::new(Action::Uncordon, "uncordoned"),
             },
+            () if case.edits_only(|path| ["spec.paused", "spec.suspend"].contains(&path)) => {
+                match case.edits[0].after.as_str() {
+                    "true" => Deed::new(Action::Pause, "paused"),
+                    _ => Deed::new(Action::Resume, "resumed"),
+                }
+            }
+            () if case.edits_only(|path| path.starts_with("spec.taints[") && path.ends_with(']')) => {
+                Deed::new(Action::Update, Vec::from_iter(case.edits.iter().map(taint)).join(", "))
+            }
             () => Deed::new(Action::Update, case.summary(short_path)),
         };
         let fewer = before.replicas.zip(spec.replicas).map_or(0, |(before, now)| before.saturating_sub(now));
         let seconds = match (&**kind, deed.action) {
-            (NODE, _) => spec.unschedulable.then_some(CLEARING),
+            (NODE, Action::Cordon) => Some(CLEARING),
+            (NODE, _) => Some(10),
             // Its controller deletes about twenty Pods a second.
             ("ReplicaSet" | "Deployment", Action::Scale) => (fewer > 0).then(|| 3 + (fewer / 10).min(600) as u32),
-            (_, Action::Scale) => (fewer > 0).then_some(ROLLOUT),
+            // A StatefulSet deletes one Pod at once, and each further one when that has ended.
+            (_, Action::Scale) => (fewer > 0).then(|| 3 + 35 * (fewer.min(100) as u32 - 1)),
             ("Deployment" | "StatefulSet" | "DaemonSet", _) => {
                 (fewer > 0 || case.edits.iter().any(|it| it.path.starts_with("spec.template"))).then_some(ROLLOUT)
             }
@@ -123,8 +138,20 @@ impl Version {
         let program = writer.map(|it| &*it.manager);
         let is_outsiders =
             program.is_some_and(|it| is_a_persons(it) || before.creator.as_ref().is_some_and(|own| own != it));
-        let deed = Deed { reach: seconds.map(|seconds| Reach { scope: None, seconds }), ..deed };
-        let deed = deed.echo_if(self.object.owner().is_some() && !is_outsiders);
+        let deed = Deed {
+            reach: seconds.map(|seconds| Reach {
+                scope: (kind == NODE && deed.action != Action::Cordon).then(|| daemons_of(&self.name.key)),
+                seconds,
+            }),
+            ..deed
+        };
+        // Operators set these on the objects that they serve.
+        let is_housekeeping = case.edits_only(|path| HOUSEKEEPING.iter().any(|start| path.starts_with(start)));
+        let is_echo = match is_housekeeping {
+            true => !program.is_some_and(is_a_persons),
+            false => self.object.owner().is_some() && !is_outsiders,
+        };
+        let deed = deed.echo_if(is_echo);
         Some(self.signed(deed, case, Verb::Update, program, writer.and_then(|it| it.time)))
     }
 
@@ -148,7 +175,9 @@ impl Version {
         let namespace = (!metadata.namespace.is_empty()).then(|| reference("", NAMESPACE, "", &metadata.namespace));
         let definition = (self.name.kind() != *kind).then(|| reference(group(api_version), kind, "", ""));
         let node = spec.node_name.as_deref().filter(|_| is_eviction).map(|node| reference("", NODE, "", node));
-        let objects = namespace.into_iter().chain(definition).chain(node).collect();
+        let is_daemon = self.object.owner().is_some_and(|owner| owner.kind == "DaemonSet");
+        let daemons = spec.node_name.as_deref().filter(|_| is_daemon).map(daemons_of);
+        let objects = namespace.into_iter().chain(definition).chain(node).chain(daemons).collect();
         let deed = Deed {
             origin: if is_eviction { Origin::Step } else { Origin::Own },
             causes: Some(Causes { objects, born: metadata.creation_timestamp.unwrap_or_default() }),
@@ -169,19 +198,21 @@ impl Version {
         let is_merged = match verb {
             Verb::Update => is_found || self.change == ChangeKind::Added,
             Verb::Create => is_found || case.listing.phase == ListingPhase::Listing,
-            Verb::Delete => false,
+            Verb::Delete | Verb::DeleteCollection => false,
         };
         let clue = Clue {
             address: address(group(api_version), kind, &metadata.namespace, &metadata.name),
+            collection: (verb == Verb::Delete).then(|| address(group(api_version), kind, &metadata.namespace, "")),
             verb,
             revision: if verb == Verb::Delete {
                 deletion_revision(&metadata.uid)
             } else {
-                key_part(&metadata.resource_version)
+                revision(&metadata.name, &metadata.resource_version)
             },
             written,
             program: program.map(str::to_owned),
             is_late: is_late(case),
+            is_blind: is_found || silence(case).is_some_and(|length| length > AUDIT_RETRIES),
             is_merged,
         };
         let note = if is_found && written.is_none() { ", at some time during a gap" } else { "" };
@@ -191,7 +222,10 @@ impl Version {
             by: program.map_or(Doer::Unknown, |program| Doer::Program(program.to_owned())),
             sequence: metadata.resource_version.parse().ok(),
             clue: Some(clue),
-            ..deed.echo_if(program.is_some_and(is_control_plane))
+            ..deed.echo_if(
+                program.is_some_and(is_control_plane)
+                    || lists_endpoints(&self.object) && !program.is_some_and(is_a_persons),
+            )
         }
     }
 }
@@ -230,9 +264,26 @@ impl Judge for Version {
 }
 
 /// Whether the event's time may be well after the write.
-fn is_late(Case { listing, time, .. }: &Case<'_>) -> bool {
-    listing.phase != ListingPhase::Following
-        || listing.resumed.is_some_and(|resumed| *time - resumed <= TimeDelta::seconds(5))
+fn is_late(case: &Case<'_>) -> bool {
+    case.listing.phase != ListingPhase::Following || silence(case).is_some()
+}
+
+/// How long the kind had not been heard, if this version is among those that were read late.
+fn silence(Case { listing, time, .. }: &Case<'_>) -> Option<TimeDelta> {
+    listing.silence.filter(|(_, end)| *time - *end <= TimeDelta::seconds(5)).map(|(start, end)| end - start)
+}
+
+/// Stands for the Pods that DaemonSets run on a node, which go if its labels or taints no longer fit.
+fn daemons_of(node: &str) -> Ref {
+    reference("", "", NODE, node)
+}
+
+/// As `kubectl taint` takes it.
+fn taint(Edit { before, after, .. }: &Edit) -> String {
+    let (verb, taint) = if after.json().kind() == Kind::Null { ("untainted", before) } else { ("tainted", after) };
+    let [key, value, effect] =
+        ["key", "value", "effect"].map(|name| taint.json().get(name).and_then(Json::as_str).unwrap_or_default());
+    format!("{verb} {key}{}{value}:{effect}", if value.is_empty() { "" } else { "=" })
 }
 
 fn is_opaque(fields: &Payload) -> bool {

@@ -74,7 +74,15 @@ fn metadata(metadata: Json<'_>) -> String {
     let is_kept = |name: &str| !COPYING_ANNOTATIONS.iter().chain(&BOOKKEEPING).any(|pattern| fits(pattern, name));
     let [labels, annotations] =
         ["labels", "annotations"].map(|part| only(metadata.get(part).unwrap_or(Json::NULL), is_kept));
-    encoded::object_text([("labels", &*labels), ("annotations", &annotations)])
+    let is_automatic = |name: &str| name.contains("kubernetes.io/") || ["foregroundDeletion", "orphan"].contains(&name);
+    let finalizers = metadata.get("finalizers").into_iter().flat_map(Json::elements);
+    let finalizers =
+        Vec::from_iter(finalizers.filter(|it| !it.as_str().is_some_and(|it| is_automatic(&it))).map(Json::text));
+    let finalizers = (!finalizers.is_empty()).then(|| format!("[{}]", finalizers.join(",")));
+    let rare =
+        [("finalizers", finalizers.as_deref()), ("ownerReferences", metadata.get("ownerReferences").map(Json::text))];
+    let rare = rare.into_iter().filter_map(|(name, text)| Some((name, text?)));
+    encoded::object_text([("labels", &*labels), ("annotations", &annotations)].into_iter().chain(rare))
 }
 
 /// Without the taints that mirror its conditions and its being cordoned.

@@ -22,11 +22,9 @@ const NAMESPACE: &str = "Namespace";
 const NODE: &str = "Node";
 
 /// Kinds that only controllers write, and that nobody would call a change.
-const BOOKKEEPING_KINDS: [(&str, &str); 6] = [
-    ("", "Endpoints"),
+const BOOKKEEPING_KINDS: [(&str, &str); 4] = [
     ("apps", "ControllerRevision"),
     ("coordination.k8s.io", "Lease"),
-    ("discovery.k8s.io", "EndpointSlice"),
     ("networking.k8s.io", "IPAddress"),
     ("storage.k8s.io", "CSIStorageCapacity"),
 ];
@@ -41,7 +39,11 @@ pub fn observe(Logged { event, .. }: Logged<'_>) -> Observation {
     let name = reference(group(&object.api_version), &event.topic, &event.namespace, &event.key);
     let subject = Subject { owners: owners(&object), ..Subject::new(name) };
     let reports = Vec::from_iter(troubles::of_object(&subject, &object, json, change));
-    let is_bookkeeping = BOOKKEEPING_KINDS.contains(&(group(&object.api_version), &object.kind));
+    let is_managed = || {
+        object.metadata.labels.iter().any(|(name, value)| name.ends_with("/managed-by") && value.contains("controller"))
+    };
+    let is_bookkeeping = BOOKKEEPING_KINDS.contains(&(group(&object.api_version), &object.kind))
+        || lists_endpoints(&object) && is_managed();
     let intent = (!is_bookkeeping && !event.key.is_empty()).then(|| {
         let is_present = change != ChangeKind::Deleted && object.metadata.deletion_timestamp.is_none();
         let fields = is_present.then(|| intent_fields(json));
@@ -79,6 +81,11 @@ fn owners(object: &Object) -> Vec<Ref> {
     let cron_job = cron_job_of(name).filter(|_| kind == "Job" && object.kind == POD);
     let cron_job = cron_job.map(|name| reference("batch", "CronJob", namespace, name));
     [referred(group(api_version), kind, namespace, name)].into_iter().chain(deployment).chain(cron_job).collect()
+}
+
+/// Controllers write these, except for a Service that has no selector.
+fn lists_endpoints(object: &Object) -> bool {
+    matches!((group(&object.api_version), &*object.kind), ("", "Endpoints") | ("discovery.k8s.io", "EndpointSlice"))
 }
 
 /// Whether a controller puts it into every namespace.

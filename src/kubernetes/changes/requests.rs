@@ -22,6 +22,11 @@ pub fn address(group: &str, kind_or_resource: &str, namespace: &str, name: &str)
     format!("{}/{stem}/{namespace}/{name}", distinct_group(group))
 }
 
+/// Names a version without its kind, so that it is found even if the plural is irregular.
+pub fn revision(name: &str, resource_version: &str) -> String {
+    format!("{} {}", key_part(resource_version), key_part(name))
+}
+
 /// An object is deleted only once, so its uid stands for that version.
 pub fn deletion_revision(uid: &str) -> String {
     format!("deleted {}", key_part(uid))
@@ -34,6 +39,7 @@ pub fn of(source: &str, event: Json<'_>) -> Option<Request> {
     let code = request.response_status.code.filter(|code| (200..300).contains(code))?;
     let verb = match (&*request.verb, &**subresource) {
         ("create", "eviction") | ("delete", "") => Verb::Delete,
+        ("deletecollection", "") => Verb::DeleteCollection,
         ("create", "") => Verb::Create,
         ("patch" | "update", "") if code == 201 => Verb::Create,
         ("patch" | "update", _) => Verb::Update,
@@ -41,13 +47,14 @@ pub fn of(source: &str, event: Json<'_>) -> Option<Request> {
     };
     let is_dry_eviction = || event.get("requestObject")?.get("deleteOptions")?.get("dryRun")?.elements().next();
     let is_write = request.stage == "ResponseComplete" && !request.is_dry_run && is_dry_eviction().is_none();
-    if !is_write || name.is_empty() || !SUBRESOURCES.contains(&&**subresource) {
+    if !is_write || name.is_empty() != (verb == Verb::DeleteCollection) || !SUBRESOURCES.contains(&&**subresource) {
         return None;
     }
 
     let text = |path: [&str; 3]| Some(key_part(&path.iter().try_fold(event, |json, step| json.get(step))?.as_str()?));
     let removed = text(["responseStatus", "details", "uid"]);
     let (revision, has_written) = match verb {
+        Verb::DeleteCollection => (None, false),
         // Only an object that is gone at once is answered with a Status.
         Verb::Delete => {
             let uid = removed.clone().or_else(|| text(["responseObject", "metadata", "uid"]));
@@ -57,7 +64,7 @@ pub fn of(source: &str, event: Json<'_>) -> Option<Request> {
             let version = text(["responseObject", "metadata", "resourceVersion"]);
             let expected = text(["requestObject", "metadata", "resourceVersion"]).filter(|it| !it.is_empty());
             let has_written = verb == Verb::Create || expected.is_some() && expected != version;
-            (version, has_written)
+            (version.map(|version| revision(name, &version)), has_written)
         }
     };
     let user = request.impersonated_user.as_ref().unwrap_or(&request.user);

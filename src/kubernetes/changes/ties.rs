@@ -68,9 +68,15 @@ pub fn of(name: &Ref, object: &Object, fields: Json<'_>) -> Ties {
     ties.uses.extend((!name.namespace.is_empty()).then(|| Tie::new(namespace.clone(), "holds", 0.85)));
     match (own_group, &*object.kind) {
         ("", "Service") => {
-            let selector = spec.get("selector").and_then(|it| selection(it, Json::NULL, "selects the Pods of", 0.8));
+            let selector = spec.get("selector").and_then(|it| selection(it, Json::NULL, "selects the Pods of", 0.55));
             ties.selects =
                 Vec::from_iter(selector.filter(|it| it.label.is_some()).map(|it| Selection { is_served: true, ..it }));
+        }
+        ("", "Endpoints") | ("discovery.k8s.io", "EndpointSlice") => {
+            let service = object.metadata.labels.get("kubernetes.io/service-name").unwrap_or(&name.key);
+            ties.uses.clear();
+            ties.affects =
+                vec![Tie::new(reference("", "Service", &name.namespace, service), "lists the endpoints of", 1.0)];
         }
         ("", "ResourceQuota" | "LimitRange") => ties.affects.push(Tie::restricting(namespace, "limits", 0.9)),
         (RBAC, "RoleBinding" | "ClusterRoleBinding") => {

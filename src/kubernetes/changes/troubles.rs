@@ -46,7 +46,17 @@ pub fn of_object(subject: &Subject, object: &Object, json: Json<'_>, change: Cha
                 lasts: false,
                 ..lasting(ProblemKind::JobFailed, it)
             });
-            (if failed.is_some() { Tone::Bad } else { Tone::Plain }, Vec::from_iter(failed))
+            let is_active = json.get("status").and_then(|it| it.get("active")).is_some();
+            (
+                if failed.is_some() {
+                    Tone::Bad
+                } else if is_active {
+                    Tone::Good
+                } else {
+                    Tone::Plain
+                },
+                Vec::from_iter(failed),
+            )
         }
         ("", "Service") => (Tone::Plain, Vec::new()),
         ("", "PersistentVolumeClaim") => (if status.phase == "Bound" { Tone::Good } else { Tone::Warning }, Vec::new()),
@@ -55,12 +65,12 @@ pub fn of_object(subject: &Subject, object: &Object, json: Json<'_>, change: Cha
             // A Deployment repeats what its ReplicaSet says, and only one of them may be recorded.
             let refused = when("ReplicaFailure", "True").map(|it| lasting(ProblemKind::CannotCreate, it));
             let stuck = when("Progressing", "False").map(|it| lasting(ProblemKind::DeploymentFailed, it));
-            let tone = if ready < all {
-                Tone::Warning
-            } else if all > 0 {
-                Tone::Good
-            } else {
+            let tone = if is_final {
                 Tone::Plain
+            } else if ready < all {
+                Tone::Warning
+            } else {
+                Tone::Good
             };
             (tone, refused.into_iter().chain(stuck).collect())
         }
@@ -95,7 +105,11 @@ fn of_pod(Object { metadata, status, .. }: &Object) -> Vec<Trouble> {
     let mut troubles = Vec::new();
     if let Some(it) = status.condition("PodScheduled").filter(|it| it.status == "False" && it.reason == "Unschedulable")
     {
-        troubles.push(Trouble::lasting(ProblemKind::Unplaced, &it.message).at(it.last_transition_time));
+        // What follows is the same in nearly every such message.
+        let cause = [" no new claims to deallocate", " preemption:"]
+            .iter()
+            .fold(&*it.message, |text, rest| text.split(rest).next().unwrap_or(text));
+        troubles.push(Trouble::lasting(ProblemKind::Unplaced, cause).at(it.last_transition_time));
     }
     if status.phase == "Failed" && !status.reason.is_empty() {
         troubles.push(Trouble::past(ProblemKind::Failed, explained(&status.reason, &status.message)));
@@ -155,11 +169,8 @@ fn of_slice(Object { metadata, .. }: &Object, json: Json<'_>, change: ChangeKind
     let endpoints = || json.get("endpoints").into_iter().flat_map(Json::elements);
     let is_ready =
         |it: Json<'_>| it.get("conditions").and_then(|it| it.get("ready")).is_none_or(|ready| ready.text() != "false");
-    let cause = if endpoints().next().is_none() {
-        "it selects no running Pod"
-    } else {
-        "none of the Pods that it selects is ready"
-    };
+    let cause =
+        if endpoints().next().is_none() { "it has no endpoint at all" } else { "none of its endpoints is ready" };
     Some(Report {
         subject: Subject::new(service),
         reporter: metadata.name.clone(),
@@ -196,5 +207,5 @@ pub fn of_event(event: &Object, occurrence: &Occurrence) -> Option<Report> {
         cron_job_of(name).filter(|_| kind == "Job").map(|name| reference("batch", "CronJob", namespace, name));
     let owners = Vec::from_iter(deployment.or(cron_job));
     let subject = Subject { owners, ..Subject::new(referred(group(api_version), kind, namespace, name)) };
-    Some(Report { subject, reporter: "Events".to_owned(), news: News::None, troubles: vec![trouble] })
+    Some(Report { subject, reporter: "Events".to_owned(), news: News::UntilWell, troubles: vec![trouble] })
 }

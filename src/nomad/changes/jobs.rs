@@ -7,7 +7,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Sighting;
+use super::{SCHEDULER, Sighting};
 use crate::api::timeline::Tone;
 use crate::event::names::{topics, types};
 use crate::event::time;
@@ -87,11 +87,15 @@ pub fn observe(sighting: &Sighting<'_>) -> Option<Observation> {
     let tone = if job.status == "running" && !job.stop { Tone::Good } else { Tone::Plain };
     let state = State { words, tone, is_final: job.stop || job.status == "dead", host: None };
     let news = if sighting.is_deletion { News::Gone } else { News::State(state) };
+    // The evaluation that would say so may have been missed.
+    let placed = job
+        .stop
+        .then(|| Report { reporter: SCHEDULER.to_owned(), ..Report::own(subject.clone(), News::None, Vec::new()) });
     let fields = sighting.fields(|name| !NOT_ASKED.contains(&name));
     let mark = fields.as_ref().map(|_| job.job_modify_index.to_string()).unwrap_or_default();
     let event = sighting.at.event;
     let judge = Box::new(Version { job, kind: event.kind.clone(), index: event.index, is_found: sighting.is_found });
-    let reports = vec![Report::own(subject.clone(), news, Vec::new())];
+    let reports = placed.into_iter().chain([Report::own(subject.clone(), news, Vec::new())]).collect();
     Some(Observation {
         intent: Some(Intent { subject, fields, mark, is_first: false, judge }),
         reports,
@@ -123,6 +127,11 @@ impl Judge for Version {
             true => (job.job_modify_index != before.job_modify_index).then(|| self.update(case, &before, digest)),
             false => self.first(case),
         };
+        let is_undated = |deed: &Deed| self.is_found && deed.time.is_none();
+        let deed =
+            deed.map(
+                |it| if is_undated(&it) { Deed { summary: format!("found later: {}", it.summary), ..it } } else { it },
+            );
         let mut versions = before.versions;
         versions.insert(0, (job.version, digest));
         versions.truncate(REMEMBERED_VERSIONS);
@@ -154,22 +163,26 @@ impl Version {
     fn first(&self, case: &Case<'_>) -> Option<Deed> {
         let Job { parent_id, dispatched, version, submit_time, .. } = &self.job;
         let submitted = time::from_nanos(*submit_time);
+        let is_new = *version == 0 || !parent_id.is_empty();
         let is_news = match self.is_found {
-            true => submitted.is_some_and(|time| time > case.listing.source_started) && *version == 0,
+            true => submitted.is_some_and(|time| time > case.listing.source_started) && is_new,
             false => self.job.job_modify_index == self.index,
         };
         let deed = match () {
             () if !is_news => return None,
             () if self.job.stop => Deed::new(Action::Stop, "stopped"),
+            // A child has the version and the token of its parent.
+            () if *dispatched => Deed::new(Action::Dispatch, format!("dispatched from {parent_id}")),
+            () if !parent_id.is_empty() && is_forced(*submit_time) => {
+                Deed::new(Action::Dispatch, "launched, probably by hand")
+            }
+            () if !parent_id.is_empty() => Deed::new(Action::Create, "launched").echo_if(true),
             () if *version > 0 => {
                 Deed::new(Action::Update, format!("version {version}, but the one before is not recorded"))
             }
-            // A child has the token of its parent.
-            () if *dispatched => Deed::new(Action::Dispatch, format!("dispatched from {parent_id}")),
-            () if !parent_id.is_empty() => Deed::new(Action::Create, "launched by its schedule").echo_if(true),
             () => Deed { by: Doer::token(&self.job.token), ..Deed::new(Action::Create, "registered") },
         };
-        Some(Deed { time: submitted.filter(|_| *version == 0), ..deed })
+        Some(Deed { time: submitted.filter(|_| is_new && !self.job.stop), ..deed })
     }
 
     fn update(&self, case: &Case<'_>, before: &Memo, digest: Uuid) -> Deed {
@@ -185,7 +198,10 @@ impl Version {
         let target = earlier.map(|version| format!(" to version {version}")).unwrap_or_default();
         let deed = match () {
             () if stop && (!before.stop || self.kind == types::JOB_DEREGISTERED) => {
-                return Deed::new(Action::Stop, "stopped");
+                return Deed::new(
+                    Action::Stop,
+                    if case.edits.len() > 1 { format!("stopped, and {changes}") } else { "stopped".to_owned() },
+                );
             }
             () if !self.is_found && self.kind != types::JOB_REGISTERED => {
                 return Deed::new(Action::Revert, format!("reverted automatically{target}: {changes}"));
@@ -217,6 +233,12 @@ impl Version {
         };
         (case.existed() || case.earlier.is_none() && !self.is_found).then_some(deed)
     }
+}
+
+/// Nomad does not mark a launch by `job periodic force`. A schedule fires on the minute, or just after a round second.
+fn is_forced(submit_time: i64) -> bool {
+    let millis = submit_time / 1_000_000;
+    millis % 60_000 >= 2000 && millis % 5000 >= 250
 }
 
 fn ties(job: &Job, fields: Json<'_>) -> Ties {

@@ -17,6 +17,9 @@ use crate::json::payload::Payload;
 use crate::json::{Json, encoded};
 use crate::views::Logged;
 
+/// Who reports what could not be placed.
+const SCHEDULER: &str = "scheduler";
+
 /// One event, as all the rules need it.
 struct Sighting<'a> {
     at: Logged<'a>,

@@ -34,6 +34,7 @@ struct Drain {
     #[serde(rename = "AccessorID")]
     accessor: String,
     started_at: String,
+    updated_at: String,
     meta: Option<DrainMeta>,
 }
 
@@ -96,14 +97,15 @@ impl Judge for Version {
             // The drain of an empty node can be over before anything shows it.
             Some(drain) if is_draining && touches("DrainStrategy") || is_other_drain && drain.status != "canceled" => {
                 let message = drain.meta.as_ref().map(|it| it.message.as_str()).filter(|it| !it.is_empty());
-                let verb = if before.is_draining && !is_other_drain { "drain changed" } else { "drained" };
+                // Whoever changes a drain replaces its token.
+                let is_original = drain.updated_at == drain.started_at;
+                let is_change =
+                    is_draining && self.is_command && (before.is_draining && !is_other_drain || !is_original);
+                let verb = if is_change { "drain changed" } else { "drained" };
                 let deed =
                     Deed::new(Action::Drain, message.map_or(verb.to_owned(), |message| format!("{verb}: {message}")));
-                Some(Deed {
-                    by: Doer::token(&drain.accessor),
-                    time: drain_started_at.filter(|_| is_other_drain),
-                    ..deed
-                })
+                let by = if is_change || is_original { Doer::token(&drain.accessor) } else { Doer::Unknown };
+                Some(Deed { by, time: drain_started_at.filter(|_| !is_change), ..deed })
             }
             Some(drain) if before.is_draining && !is_draining => Some(match &*drain.status {
                 "canceled" => {

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Sighting, jobs};
+use super::{SCHEDULER, Sighting, jobs};
 use crate::api::incident::ProblemKind;
 use crate::api::timeline::Tone;
 use crate::event::names::{topics, types};
@@ -16,9 +16,6 @@ use crate::nomad::identity::is_deregistration;
 use crate::nomad::words::allocation::Allocation;
 use crate::nomad::words::objects::{Deployment, Evaluation};
 use crate::nomad::words::{prefixed, short_id};
-
-/// Who reports what could not be placed.
-const SCHEDULER: &str = "scheduler";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -53,7 +50,15 @@ pub fn allocation(sighting: &Sighting<'_>) -> Option<Observation> {
             .then(|| Trouble::past(ProblemKind::NodeLost, format!("lost with its node {node_name}"))),
     );
     let news = if sighting.is_deletion { News::Gone } else { News::State(state) };
-    let reports = vec![Report::own(subject.clone(), news, troubles)];
+    // The allocation is over, but its job stays in that trouble while it waits for a successor.
+    let waiting =
+        troubles.first().filter(|_| client_status == "failed" && allocation.awaits_successor()).map(|it| Report {
+            subject: Subject::new(sighting.job(job_id)),
+            reporter: "allocations".to_owned(),
+            news: News::UntilWell,
+            troubles: vec![Trouble::lasting(it.kind, &it.cause)],
+        });
+    let reports = [Report::own(subject.clone(), news, troubles)].into_iter().chain(waiting).collect();
 
     let request = allocation.tasks().filter_map(|(_, task)| task.last_request()).max_by_key(|(time, ..)| *time);
     let requested = request.as_ref().map_or(0, |(time, ..)| *time);

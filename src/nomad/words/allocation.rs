@@ -62,6 +62,10 @@ impl Allocation {
         self.task_states.iter().flatten()
     }
 
+    pub fn awaits_successor(&self) -> bool {
+        !self.followup_evaluation.is_empty() && self.next_allocation.is_empty() && self.desired_status == "run"
+    }
+
     pub fn state(&self) -> State {
         let (phase, tone) = match self.client_status.as_str() {
             "pending" => (Phase::Waiting, Tone::Plain),

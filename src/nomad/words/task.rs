@@ -80,7 +80,9 @@ impl Task {
             part: format!("{name} {part}"),
             ..Trouble::past(kind, format!("task {name}: {cause}")).at(time::from_nanos(event.time))
         };
-        let failure = self.attempts().rev().find_map(Attempt::failure).map(|event| {
+        // Nomad keeps ten events. An exit whose start is gone may have been asked for.
+        let is_whole = |it: &Attempt<'_>| it.0.iter().any(|it| it.is(STARTED) || it.is_failure());
+        let failure = self.attempts().rev().filter(is_whole).find_map(Attempt::failure).map(|event| {
             let kind = match () {
                 () if event.is_oom() => ProblemKind::OomKill,
                 () if event.is(TERMINATED) => ProblemKind::Crash,
@@ -105,7 +107,8 @@ impl Task {
         });
         let unhealthy =
             self.events().iter().rfind(|it| it.is(UNHEALTHY)).filter(|_| failure.is_none() && waits.is_none());
-        let unhealthy = unhealthy.map(|it| trouble("is unhealthy", ProblemKind::Unhealthy, it, it.cause()));
+        let unhealthy = unhealthy
+            .map(|it| Trouble { lasts: true, ..trouble("is unhealthy", ProblemKind::Unhealthy, it, it.cause()) });
         [failure, waits, unhealthy].into_iter().flatten().collect()
     }
 

@@ -51,11 +51,11 @@ async fn nomads_deeds_are_told_apart_and_only_a_registration_or_a_drain_has_a_na
             "delete | none",
         ]
     );
-    assert_eq!(rows(&server, "changes --type dispatch", &["Actor"]).await, [""; 6]);
-    assert_eq!(rows(&server, "changes --grep periodic- -t Job", &["Key"]).await, [""; 0]);
+    assert_eq!(rows(&server, "changes --type dispatch --grep transcode", &["Actor"]).await, [""; 6]);
+    assert_eq!(rows(&server, "changes --grep periodic- -t Job", &["Summary"]).await, ["launched, probably by hand"]);
     assert_eq!(
         rows(&server, "changes --all --type create --grep periodic- -t Job", &["Follows"]).await,
-        ["Job report"; 3]
+        ["Job report"; 2]
     );
     assert_eq!(rows(&server, "changes --filter Payload.Job.Version>=5", &["Key", "Action"]).await, ["web | update"]);
 }
@@ -187,8 +187,9 @@ async fn annals_own_changes_have_their_tokens_names_and_a_follower_gets_each_onc
         pat.applier().apply(config_map("pool", json!({"size": size}))).run().await.unwrap();
     }
     server.run(&["operator", "scheduler", "set", "SchedulerAlgorithm=spread"]).await.ok();
+    server.run(&["view", "rebuild", "nomad"]).await.ok();
     let mut seen = Vec::new();
-    for _ in 0..5 {
+    for _ in 0..6 {
         let row = json_lines(&in_time("a change", lines.next_line()).await.unwrap().unwrap()).remove(0);
         seen.push(["Label", "Actor", "Summary"].map(|field| row[field].as_str().unwrap()).join(" | "));
     }
@@ -198,6 +199,7 @@ async fn annals_own_changes_have_their_tokens_names_and_a_follower_gets_each_onc
         "pool | pat | created",
         "pool | pat | size 1 -> 2",
         "scheduler | Bootstrap Token | SchedulerAlgorithm binpack -> spread",
+        "nomad | Bootstrap Token | rebuild requested",
     ];
     assert_eq!(seen, expected);
 }
@@ -220,10 +222,46 @@ async fn diff_compares_two_moments_and_not_the_way_between() {
         .run(&["diff", "-s", "prod", "-n", "shop", "--from=2026-03-01 09:00:30", "--to=2026-03-01 09:30"])
         .await
         .ok();
-    let expected = "+ ConfigMap shop/added\n~ ConfigMap shop/edited  by ann, bob\n    data.app.toml:\n       a\n      -b\n      +B\n      +c\n\
+    let expected = "+ ConfigMap shop/added\n~ ConfigMap shop/edited  touched by ann, bob\n    data.app.toml:\n       a\n      -b\n      +B\n      +c\n\
                     - ConfigMap shop/removed\n";
     assert_eq!(printed, expected);
     assert_eq!(rows(&server, "diff --from=2026-03-01T09:30:00Z", &["Key", "Outcome"]).await, ["kept | changed"]);
     assert_eq!(rows(&server, "diff --from=2026-02-01 -t ConfigMap:kept", &["Outcome"]).await, ["unknown"]);
     assert_contains(&server.run(&["diff", "--from=1h", "--to=2h"]).await.failed(), "must be before");
+}
+
+#[tokio::test]
+async fn a_child_of_an_edited_job_is_a_launch_and_a_stop_in_a_gap_ends_its_problem() {
+    let job = |id: &str, index: u64, more: Value| {
+        let mut job =
+            json!({"ID": id, "Status": "pending", "CreateIndex": index, "ModifyIndex": index, "JobModifyIndex": index});
+        json_patch::merge(&mut job, &more);
+        json!({"Job": job})
+    };
+    let evaluation = json!({"JobID": "big", "Status": "complete", "ModifyIndex": 13, "FailedTGAllocs": {"g": {}}});
+    let events = [
+        (
+            "Job",
+            "JobRegistered",
+            "cron/periodic-60",
+            job("cron/periodic-60", 10, json!({"ParentID": "cron", "Version": 3})),
+        ),
+        (
+            "Job",
+            "JobRegistered",
+            "par/dispatch-1",
+            job("par/dispatch-1", 11, json!({"ParentID": "par", "Version": 3, "Dispatched": true})),
+        ),
+        ("Job", "JobRegistered", "big", job("big", 12, json!({"Stop": false}))),
+        ("Evaluation", "EvaluationUpdated", "e", json!({"Evaluation": evaluation})),
+        ("Reconcile", "JobObserved", "big", job("big", 14, json!({"CreateIndex": 12, "Version": 1, "Stop": true}))),
+    ];
+    let (server, _database) = Server::fresh().await;
+    for ((topic, kind, key, payload), index) in events.into_iter().zip(10..) {
+        let frame = json!({"Index": index, "Events": [{"Topic": topic, "Type": kind, "Key": key, "Payload": payload}]});
+        server.post("/v1/events?source=prod", frame.to_string()).await.ok();
+    }
+    let expected = ["par/dispatch-1 | dispatched from par", "big | registered", "big | found later: stopped"];
+    assert_eq!(rows(&server, "changes", &["Key", "Summary"]).await, expected);
+    assert_ne!(server.get("/v1/problems").await.ok()["Problems"][0]["End"].as_str().unwrap(), "");
 }

@@ -20,7 +20,7 @@ fn restarted(name: &str, restarts: u32) -> Value {
 }
 
 fn slice(name: &str, is_ready: bool) -> Value {
-    let labels = json!({"kubernetes.io/service-name": name.split('-').next()});
+    let labels = json!({"kubernetes.io/service-name": name.split('-').next(), "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"});
     object(
         "EndpointSlice",
         name,
@@ -147,4 +147,20 @@ async fn nomads_problems_are_listed_once_each() {
     assert_eq!([&why["Suspects"][0]["Key"], &why["Suspects"][0]["Action"]], ["too-big", "create"]);
     let why = server.get("/v1/why?topic=Job&key=api&at=2026-12-25T05:28:00Z").await.ok();
     assert_eq!(why["Suspects"][0]["Summary"], "version 1: args[1] exec sleep 3600 -> exit 1, Env.RELEASE 0 -> 1");
+}
+
+#[tokio::test]
+async fn what_only_an_event_tells_of_lasts_until_its_object_is_well() {
+    let about = json!({"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": "a"});
+    let mut play = Play::listing(&[pod("a", json!({"phase": "Pending"}))]);
+    let event =
+        json!({"type": "Warning", "reason": "FailedMount", "involvedObject": about, "lastTimestamp": play.second()});
+    play.write("Added", object("Event", "e", event));
+    let (server, _database) = play.serve().await;
+    assert_eq!(short(rows(&server, "problems", &FIELDS).await), ["cart | cannot start | 1 | 09:01:00Z | null"]);
+    play.frames.clear();
+    play.wait(60)
+        .write("Modified", pod("a", json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})));
+    play.send_frames(&server).await;
+    assert_eq!(short(rows(&server, "problems", &FIELDS).await), ["cart | cannot start | 1 | 09:01:00Z | 09:02:00Z"]);
 }

@@ -153,3 +153,30 @@ async fn a_token_learns_only_of_the_objects_that_it_may_read() {
     assert_eq!(server.get("/v1/history?topic=ConfigMap&key=c").await.ok()["Steps"][1]["Actor"], "ann");
     server.get("/v1/history?topic=Node&key=worker").await.refused(404, "worker");
 }
+
+#[tokio::test]
+async fn a_dry_run_is_not_named_for_what_a_deletion_of_many_did() {
+    let mut play = Play::listing(&[config("c", "0")]);
+    let mut dry = without_bodies();
+    dry["responseStatus"] = json!({"details": {"uid": "ConfigMap-c"}});
+    play.request("bob", "delete", &config("c", "0"), dry);
+    play.wait(1).write("Deleted", config("c", "0"));
+    play.request("ann", "deletecollection", &config("", "0"), without_bodies());
+    let (server, _database) = play.serve().await;
+    assert_eq!(rows(&server, "changes", &FIELDS).await, ["c |  | none"]);
+}
+
+#[tokio::test]
+async fn a_version_that_was_read_late_gets_the_time_of_its_request_whatever_its_plural() {
+    let index = |size| object("Index", "i", json!({"apiVersion": "example.com/v1", "spec": {"size": size}}));
+    let mut play = Play::listing(&[index(1)]);
+    let written = play.version(index(2));
+    play.request("ann", "patch", &written, json!({"objectRef": {"apiGroup": "example.com", "resource": "indices"}}));
+    play.wait(3600).write("Modified", written);
+    let (server, _database) = play.serve().await;
+    assert_eq!(rows(&server, "changes", &["Actor", "Time"]).await, ["ann | 2026-03-01T09:00:59.998000Z"]);
+    assert_eq!(
+        rows(&server, "diff --from=2026-03-01T09:00:30Z --to=2026-03-01T09:02:00Z", &["Outcome"]).await,
+        ["changed"]
+    );
+}

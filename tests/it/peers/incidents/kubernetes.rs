@@ -126,7 +126,7 @@ impl Stage {
     async fn wrong_selector(&self) -> Incident {
         self.deploy("store", "front", plain()).await;
         let slices = "/apis/discovery.k8s.io/v1/namespaces/store/endpointslices";
-        let metadata = json!({"name": "front-1", "labels": {"kubernetes.io/service-name": "front"}});
+        let metadata = json!({"name": "front-1", "labels": {"kubernetes.io/service-name": "front", "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"}});
         let slice = json!({"metadata": metadata, "addressType": "IPv4", "endpoints": [{"addresses": ["192.0.2.1"]}]});
         self.kubelet.0.send(Method::POST, slices, slice).await;
         self.kubectl("developer", "Service front update", "set selector service front app=frontend", "").await;
@@ -198,6 +198,15 @@ impl Stage {
             let scale = format!("-n preview scale deployment demo --replicas={}", 4 - round % 2 * 3);
             self.kubectl(person, "Deployment demo scale", &scale, "").await;
         }
+        self.kubectl("platform", "Node worker-1 update", "label node worker-1 rack=7", "").await;
+        self.kubectl("oncall", "Deployment blog pause", "rollout pause deployment blog", "").await;
+        self.kubectl(
+            "oncall",
+            "ConfigMap blog-config update",
+            r#"patch configmap blog-config -p {"metadata":{"finalizers":["example.com/keep"]}}"#,
+            "",
+        )
+        .await;
         self.kubectl("developer", "Deployment blog delete", "delete deployment blog", "").await;
         self.kubectl("platform", "Namespace preview delete", "delete namespace preview", "").await;
     }
