@@ -4,6 +4,7 @@ use crate::api::changes::Edit;
 use crate::event::text::harmless;
 use crate::json::Kind;
 use crate::json::diff::FieldChange;
+use crate::json::payload::Payload;
 
 /// The escape sequences of the colours, or nothing where there is no colour.
 #[derive(Clone, Copy)]
@@ -27,8 +28,12 @@ impl Palette {
 }
 
 /// One line for a value, or for a text its path and then its lines.
-pub fn lines(Edit { path, text, lines, .. }: &Edit, palette: Palette) -> Vec<String> {
-    let (path, text) = (harmless(path), harmless(text));
+pub fn lines(Edit { path, before, after, text, lines }: &Edit, palette: Palette) -> Vec<String> {
+    // Strings that are shown whole get their quotes, which a summary has no room for.
+    let plain = |value: &Payload| value.json().as_str().unwrap_or_default().into_owned();
+    let is_whole = *text == change(before, after, plain);
+    let text = if is_whole { change(before, after, |value| value.as_str().to_owned()) } else { text.clone() };
+    let (path, text) = (harmless(path), harmless(&text));
     match (&*path, lines.is_empty()) {
         ("", _) => vec![text.into_owned()],
         ("…", _) => vec![format!("… {text}")],
@@ -40,15 +45,20 @@ pub fn lines(Edit { path, text, lines, .. }: &Edit, palette: Palette) -> Vec<Str
 }
 
 /// One line with both values whole, for a change that is yet to be made.
-pub fn exact(change: &FieldChange, palette: Palette) -> String {
-    let FieldChange { path, before, after } = change;
-    let text = match (before.json().kind(), after.json().kind()) {
-        _ if change.is_rest() => return "… the comparison stops here, at its limit".to_owned(),
-        (Kind::Null, _) => format!("+ {}", after.as_str()),
-        (_, Kind::Null) => format!("- {}", before.as_str()),
-        _ => format!("{} -> {}", before.as_str(), after.as_str()),
-    };
-    format!("{}: {}", harmless(path), coloured(&harmless(&text), palette))
+pub fn exact(field: &FieldChange, palette: Palette) -> String {
+    if field.is_rest() {
+        return "… the comparison stops here, at its limit".to_owned();
+    }
+    let text = change(&field.before, &field.after, |value| value.as_str().to_owned());
+    format!("{}: {}", harmless(&field.path), coloured(&harmless(&text), palette))
+}
+
+fn change(before: &Payload, after: &Payload, show: impl Fn(&Payload) -> String) -> String {
+    match (before.json().kind(), after.json().kind()) {
+        (Kind::Null, _) => format!("+ {}", show(after)),
+        (_, Kind::Null) => format!("- {}", show(before)),
+        _ => format!("{} -> {}", show(before), show(after)),
+    }
 }
 
 /// One of the lines of a text, in the colour of its sign.

@@ -53,6 +53,10 @@ async fn every_route_needs_a_token_and_a_right_unless_it_is_listed_here() {
         "/v1/events",
         "/v1/timeline",
         "/v1/histogram",
+        "/v1/changes",
+        "/v1/problems",
+        "/v1/diff",
+        "/v1/lanes",
         "/v1/consumers",
         "/v1/sinks",
         "/v1/status",
@@ -72,7 +76,8 @@ async fn every_route_needs_a_token_and_a_right_unless_it_is_listed_here() {
             let (method, url): (Method, _) =
                 (method.to_uppercase().parse().unwrap(), path.replace("{kind}", "Job").replace(['{', '}'], ""));
             let query = match path.as_str() {
-                "/v1/state" | "/v1/history" | "/v1/describe" => "?topic=Job&key=a",
+                "/v1/state" | "/v1/history" | "/v1/describe" | "/v1/why" => "?topic=Job&key=a",
+                "/v1/diff" => "?from=1h",
                 "/v1/event/stream" => "?follow=false&namespace=*",
                 _ => "",
             };

@@ -169,7 +169,7 @@ async fn a_new_projection_fills_from_the_start_and_sets_aside_what_it_fails_on()
     let server = ToyServer::start(&database).await;
     let mut openings = Value::Null;
     until("the new projection has caught up", async || {
-        openings = server.get("/v1/views").await.ok()[4].take();
+        openings = server.get("/v1/views").await.ok().as_array().unwrap().last().unwrap().clone();
         openings["Position"] == 1
     })
     .await;

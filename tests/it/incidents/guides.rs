@@ -19,7 +19,10 @@ async fn check(server: &Server, page: &str) -> usize {
 
 #[tokio::test]
 async fn the_first_steps_and_both_incidents_are_as_printed() {
-    let (server, _database) = Server::fresh().await;
+    // A reader's server begins its log by joining and by becoming the leader.
+    let database = TestDatabase::new().await;
+    let server = Server::listed(&database.url, &[]).await;
+    until("the server leads", async || server.client().status().await.unwrap().head == 2).await;
     server.run(&["import", INCIDENT]).await.ok();
     assert_eq!(check(&server, include_str!("../../../README.md")).await, 2);
     assert_eq!(check(&server, include_str!("../../../docs/guides/incident-kubernetes.md")).await, 6);

@@ -30,8 +30,8 @@ async fn the_rows_do_not_depend_on_how_the_log_is_cut_into_rounds() {
     let rebuilt = tables(&database).await;
     let [in_steps, rebuilt] = [&in_steps, &rebuilt].map(|rows| BTreeSet::from_iter(rows.lines()));
     assert_eq!(in_steps.difference(&rebuilt).next(), None);
-    // The request for the rebuild is itself a change, with an intent, and the first event of its kind and its source.
-    assert_eq!(rebuilt.len(), in_steps.len() + 4);
+    // The request for the rebuild is a version, an intent and a change, and the first of its kind and its source.
+    assert_eq!(rebuilt.len(), in_steps.len() + 5);
     assert_eq!(server.get("/v1/status").await.ok()["SetAside"], json!({}));
 }
 

@@ -60,11 +60,11 @@ async fn a_prune_begins_its_transaction_once() {
 async fn a_full_partition_keeps_its_pruned_rows_out_of_sight_until_it_is_dropped() {
     let (server, database) = Server::fresh().await;
     server.append(event("first")).await;
-    until("it is projected", async || database.query("SELECT position FROM annals.projection").await == "1").await;
+    database.until_projected().await;
     drop(server);
     // As if the log had long been running.
     database.tamper(&format!("{}; {}", sql::move_batch(1, 99_900), sql::set_floor(99_899))).await;
-    database.execute("UPDATE annals.projection SET (position, hash) = (SELECT position, hash FROM annals.log)").await;
+    database.execute("UPDATE annals.projections SET (position, hash) = (SELECT position, hash FROM annals.log)").await;
     let server = Server::on(&database.url, &[]).await;
     fill(&server, 110).await;
 
