@@ -17,7 +17,6 @@ use chrono::{DateTime, TimeDelta, Utc};
 use regex::{Captures, Regex};
 
 use self::rollouts::Rollouts;
-use self::support::log_tables::until_projected_to;
 use self::support::{Server, TestDatabase};
 use self::workload::Workload;
 
@@ -54,7 +53,9 @@ async fn fill(server: &Server, database: &TestDatabase) {
         position = support::position(&server.append(later(&workload.copy(number), &times, step * number as i32)).await);
     }
     let loaded = started.elapsed();
-    until_projected_to(&database.connect().await, position, Duration::from_millis(200)).await;
+    while database.query(&format!("SELECT min(position) < {position} FROM annals.projections")).await == "t" {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
     println!("Appended in {loaded:.1?}; the views had caught up {:.1?} later.", started.elapsed() - loaded);
     database.execute("VACUUM ANALYZE").await;
     let sizes = "SELECT (SELECT count(*) FROM annals.events) || ' events, ' || (SELECT count(*) FROM annals.changes) || ' changes and '

@@ -136,13 +136,8 @@ impl Situation {
         let by_action = match (change.action.as_str(), relative) {
             // That something exists rarely does harm, unless it restricts others or takes their room.
             ("create", Some(it)) if it.restricts => 1.0,
-            ("create", Some(it)) if it.role == Role::Own => {
-                if self.was_well {
-                    0.45
-                } else {
-                    1.0
-                }
-            }
+            ("create", Some(it)) if it.role == Role::Own && !self.was_well => 1.0,
+            ("create", Some(it)) if it.role == Role::Own => 0.45,
             ("create", None) if self.kinds.contains(&ProblemKind::Unplaced) && *growth != Demand::default() => 1.0,
             ("create", _) => 0.25,
             ("update", _) if !change.changes.is_empty() && change.changes.iter().all(is_cosmetic) => 0.4,

@@ -14,7 +14,9 @@ use crate::support::*;
 
 /// What was done to each object, by its topic and label: the actions in order, each with who really did it.
 #[derive(Default)]
-struct Diary(Mutex<BTreeMap<(String, String), Vec<(String, String)>>>);
+struct Diary(Mutex<BTreeMap<Pair, Vec<Pair>>>);
+
+type Pair = (String, String);
 
 /// An object that has got into trouble, the kind of its problem, and the change that has caused that.
 struct Incident {
