@@ -20,12 +20,14 @@ async fn check(server: &Server, page: &str) -> usize {
 #[tokio::test]
 async fn the_first_steps_and_both_incidents_are_as_printed() {
     // A reader's server begins its log by joining and by becoming the leader.
-    let database = TestDatabase::new().await;
-    let server = Server::listed(&database.url, &[]).await;
+    let folder = open_temp_dir();
+    let mut server =
+        Server::start(annals(&["serve", "--data-dir"]).arg(folder.path()).env_remove("ANNALS_UNLISTED")).await;
     until("the server leads", async || server.client().status().await.unwrap().head == 2).await;
     server.run(&["import", INCIDENT]).await.ok();
     assert_eq!(check(&server, include_str!("../../../README.md")).await, 2);
     assert_eq!(check(&server, include_str!("../../../docs/guides/incident-kubernetes.md")).await, 6);
+    server.stop().await;
     let (server, _database) = Server::fresh().await;
     server.run(&["import", "--source=demo", CAPTURE]).await.ok();
     assert_eq!(check(&server, include_str!("../../../docs/guides/incident-nomad.md")).await, 3);
