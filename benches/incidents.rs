@@ -20,7 +20,7 @@ use self::rollouts::Rollouts;
 use self::support::{Server, TestDatabase};
 use self::workload::Workload;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 3;
 /// The capture of Nomad begins in this minute.
 const START: &str = "2026-12-25T05:27:00Z";
 const HOUR: [&str; 2] = ["--since=2026-12-25T17:00:00Z", "--until=2026-12-25T18:00:00Z"];

@@ -16,6 +16,7 @@ use crate::event::limits::{MIB, NAME_BYTES};
 use crate::event::parse::parse_body;
 use crate::history::family::Families;
 use crate::json::diff::{FieldChange, diff};
+use crate::kubernetes::audit;
 use crate::server::{families, projections};
 use crate::views::{Logged, Work};
 use crate::{Batch, Event, Hash, Payload};
@@ -42,7 +43,9 @@ const ODD_VALUES: [&str; 14] = [
 /// The newest event of each topic and type in the captures, and those that only annals writes.
 static SEEDS: LazyLock<Vec<Event>> = LazyLock::new(|| {
     let nomad = gunzip(include_bytes!("../../examples/nomad-cluster.ndjson.gz"));
+    let incident = gunzip(include_bytes!("../../examples/kubernetes-incident.ndjson.gz"));
     let mut frames = parse_body(nomad.as_bytes()).unwrap();
+    frames.extend(incident.lines().flat_map(|line| parse_body(line.as_bytes()).unwrap()));
     let mut items = Vec::new();
     for line in gunzip(include_bytes!("../../examples/kubernetes-cluster.ndjson.gz")).lines() {
         crate::kubernetes::import::read(line.parse::<Payload>().unwrap().json(), 1, &mut items).unwrap();
@@ -173,11 +176,12 @@ fn bound(input: usize) -> usize {
 /// Returns whether a projection has left something out.
 fn check_projections(families: &Families, event: Event) -> bool {
     let size = event.size();
+    let source = if event.topic == audit::TOPIC { "imported:audit" } else { "imported" };
     let batches = [Batch {
         index: 1,
         events: vec![event],
         position: 1,
-        source: "imported".to_owned(),
+        source: source.to_owned(),
         epoch: 1,
         time: DateTime::UNIX_EPOCH,
         recorded_at: DateTime::UNIX_EPOCH,

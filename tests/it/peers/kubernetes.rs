@@ -181,6 +181,7 @@ async fn the_least_rights_suffice_and_other_kinds_come_when_they_may() {
     assert_contains(warnings[0].as_str().unwrap(), "Secret: secrets is forbidden");
     assert_contains(warnings[1].as_str().unwrap(), "Widget.example.com: the cluster has no such kind");
     server.until_source("k8s", "Kinds", |it| it.as_array().unwrap().len() == DEFAULT_KINDS).await;
+    server.until_source("k8s", "State", |state| state == "following").await;
     assert_contains(&degraded(&server).await, "k8s cannot read Secret and 1 more");
 
     let container =

@@ -258,7 +258,7 @@ async fn no_secret_reaches_the_database_or_the_logs() {
         )
         .await;
     until_event(&server, "topic=ACLAuthMethod").await;
-    assert_contains(&server.run(&["history", "Job", "newer"]).await.ok(), r#"Tasks[t].Env.PASSWORD: "redacted+"#);
+    assert_contains(&server.run(&["history", "Job", "newer"]).await.ok(), "Tasks[t].Env.PASSWORD: changed (redacted)");
 
     nomad.until_tasks_end().await;
 
