@@ -11,12 +11,12 @@ use super::append::PARSERS;
 use super::body::Received;
 use super::error::Failure;
 use super::openapi::Failed;
-use super::parameters::{Deferred, parameters};
+use super::parameters::{Deferred, in_path, parameters};
 use super::warned::Warned;
 use crate::acl::Caller;
 use crate::api::audit::AuditReceipt;
 use crate::api::warning::{Warning, WarningCode};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::event::{limits, source};
 use crate::kubernetes::audit::intake::{self, Loss};
 use crate::log::write;
@@ -49,7 +49,7 @@ pub async fn send(
     parameters: Deferred<AuditParameters>,
     request: Request,
 ) -> Result<(Warned, Json<AuditReceipt>), Failure> {
-    let Path(name) = path.map_err(|error| Error::invalid(error.body_text()))?;
+    let name = in_path(path)?;
     let audited = source::audited_by(&name).unwrap_or(&name);
     caller.rights.require_audit_sender(audited)?;
     source::parse_name(&name).map_err(|error| error.about("the source"))?;

@@ -12,7 +12,7 @@ use axum::{Extension, Json};
 
 use super::error::Failure;
 use super::openapi::{self, Failed, Filtering, Starting};
-use super::parameters::{Deferred, NoParameters, Params, parameters};
+use super::parameters::{Deferred, NoParameters, Params, in_path, parameters};
 use super::warned::Warned;
 use super::{App, page, stream};
 use crate::acl::Caller;
@@ -236,7 +236,7 @@ pub async fn sinks(
 }
 
 fn name(path: Named) -> Result<String> {
-    let Path(name) = path.map_err(|error| Error::invalid(error.body_text()))?;
+    let name = in_path(path)?;
     parse_name(&name).map_err(|error| error.about("a consumer's name"))
 }
 

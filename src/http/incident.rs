@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
+use axum::response::Response;
 use chrono::{DateTime, TimeDelta, Utc};
-use serde::Serialize;
 
 use super::error::Failure;
 use super::openapi::{Failed, Filtering, Selecting};
 use super::page::parse_order;
-use super::parameters::{Params, parameters};
-use super::{App, Finite};
+use super::parameters::{Params, parameters, parse_time};
+use super::{App, finite_json};
 use crate::acl::Caller;
 use crate::api::changes::{Changes, Differences};
 use crate::api::incident::{Lanes, Problems, Why};
@@ -33,10 +32,6 @@ const AROUND: TimeDelta = TimeDelta::minutes(15);
 const DEFAULT_LANES: usize = 2000;
 
 type Time = DateTime<Utc>;
-
-fn parse_time(text: &str) -> Result<Time> {
-    time::parse_moment(text, time::now())
-}
 
 fn parse_text(text: &str) -> Result<String> {
     limits::check_name(text).map(|()| text.to_owned())
@@ -88,7 +83,7 @@ pub async fn changes(
         limit: limit.unwrap_or(MAX_CHANGES),
         next,
     };
-    answer(list::read(asked(&app, &selection.filter), &paging).await)
+    Ok(finite_json(list::read(asked(&app, &selection.filter), &paging).await?))
 }
 
 parameters! {
@@ -116,7 +111,7 @@ pub async fn problems(
     Extension(caller): Extension<Caller>,
     Params(ProblemsParameters { query, around }): Params<ProblemsParameters>,
 ) -> Result<Response, Failure> {
-    answer(problems::read(asked(&app, &of_objects(&app, &caller, query, around).await?)).await)
+    Ok(finite_json(problems::read(asked(&app, &of_objects(&app, &caller, query, around).await?)).await?))
 }
 
 parameters! {
@@ -150,7 +145,7 @@ pub async fn why(
     Params(WhyParameters { selector, at }): Params<WhyParameters>,
 ) -> Result<Response, Failure> {
     let selector = names::resolve(&app.views, &app.families, &caller.reader(), selector).await?;
-    answer(why::read(&app.views, &app.families, Arc::new(caller.reader()), &selector, at).await)
+    Ok(finite_json(why::read(&app.views, &app.families, Arc::new(caller.reader()), &selector, at).await?))
 }
 
 parameters! {
@@ -183,7 +178,7 @@ pub async fn diff(
 ) -> Result<Response, Failure> {
     let from = from.ok_or_else(|| Error::invalid("parameter \"from\": is required"))?;
     let filter = of_objects(&app, &caller, query, None).await?;
-    answer(compare::read(asked(&app, &filter), Moments { from, to, all: all.unwrap_or(false), next }).await)
+    Ok(finite_json(compare::read(asked(&app, &filter), Moments { from, to, all: all.unwrap_or(false), next }).await?))
 }
 
 parameters! {
@@ -213,7 +208,7 @@ pub async fn lanes(
     Params(LanesParameters { query, limit }): Params<LanesParameters>,
 ) -> Result<Response, Failure> {
     let filter = of_objects(&app, &caller, query, None).await?;
-    answer(lanes::read(asked(&app, &filter), limit.unwrap_or(DEFAULT_LANES)).await)
+    Ok(finite_json(lanes::read(asked(&app, &filter), limit.unwrap_or(DEFAULT_LANES)).await?))
 }
 
 /// The query over all sources that are in use, unless it names one.
@@ -237,8 +232,4 @@ async fn of_objects(app: &App, caller: &Caller, query: Query, around: Option<Tim
 
 fn asked<'a>(app: &'a App, filter: &'a Filter) -> Asked<'a> {
     Asked { views: &app.views, families: &app.families, filter }
-}
-
-fn answer(body: Result<impl Serialize>) -> Result<Response, Failure> {
-    Ok((Extension(Finite), Json(body?)).into_response())
 }

@@ -40,8 +40,8 @@ use axum::extract::{Request, State};
 use axum::http::header::CONNECTION;
 use axum::http::{Extensions, HeaderMap, HeaderValue, StatusCode, Version};
 use axum::middleware::{self, Next};
-use axum::response::Response;
-use axum::{Extension, Router};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json, Router};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::sync::Semaphore;
@@ -126,6 +126,11 @@ impl Deref for App {
 /// Marks an answer that ends by itself. Only those are compressed: a compressor holds data back.
 #[derive(Clone, Copy)]
 struct Finite;
+
+/// An answer of JSON that is [`Finite`].
+fn finite_json(body: impl serde::Serialize) -> Response {
+    (Extension(Finite), Json(body)).into_response()
+}
 
 fn router(services: Services, connections: &Connections, stopping: CancellationToken) -> Router {
     let (router, openapi) = OpenApiRouter::with_openapi(openapi::base())

@@ -1,12 +1,15 @@
 //! Query parameters. Each route declares one struct with [`parameters!`], which gives both its
 //! parser and its entries in the OpenAPI document, and reads it with the extractor [`Params`].
 
-use axum::extract::FromRequestParts;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{FromRequestParts, Path};
 use axum::http::Uri;
 use axum::http::request::Parts;
+use chrono::{DateTime, Utc};
 
 use super::error::Failure;
 use crate::error::{Error, Result};
+use crate::event::time;
 use crate::filter::parse_aside;
 use crate::filter::query::read_parameters;
 
@@ -140,3 +143,13 @@ macro_rules! parameters {
 }
 
 pub(super) use parameters;
+
+/// The parameters in a route's path.
+pub fn in_path<T>(path: Result<Path<T>, PathRejection>) -> Result<T> {
+    path.map(|Path(parameters)| parameters).map_err(|error| Error::invalid(error.body_text()))
+}
+
+/// Reads a time, a date, or an age such as 2h.
+pub fn parse_time(text: &str) -> Result<DateTime<Utc>> {
+    time::parse_moment(text, time::now())
+}

@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use super::body::Received;
 use super::error::Failure;
 use super::openapi::Failed;
-use super::parameters::{Deferred, NoParameters, Params, QueryParameters, parameters};
-use super::{App, Finite};
+use super::parameters::{Deferred, NoParameters, Params, QueryParameters, in_path, parameters};
+use super::{App, Finite, finite_json};
 use crate::acl::Caller;
 use crate::api::operator::Scheduler;
 use crate::api::profile::ProfileCheck;
@@ -124,7 +124,7 @@ pub async fn list(
 ) -> Result<Response, Failure> {
     let wanted = Wanted { kind, namespace, name, labels, next };
     let listing = app.resources.list(&caller.rights, &wanted, reveal.unwrap_or(false)).await?;
-    Ok((Extension(Finite), Json(listing)).into_response())
+    Ok(finite_json(listing))
 }
 
 parameters! {
@@ -172,7 +172,7 @@ pub async fn get(
     };
     let found = found.ok_or_else(|| Error::new(ErrorKind::NotFound, missing).about(&id))?;
     let found = if reveal == Some(true) { app.resources.reveal(&rights, found).await? } else { found };
-    Ok((Extension(Finite), Json(found)).into_response())
+    Ok(finite_json(found))
 }
 
 /// Try a Profile
@@ -195,7 +195,7 @@ pub async fn check_profile(
 }
 
 fn id(path: Named) -> Result<ResourceId> {
-    let Path((namespace, kind, name)) = path.map_err(|error| Error::invalid(error.body_text()))?;
+    let (namespace, kind, name) = in_path(path)?;
     ResourceId::new(&kind, &namespace, &name)
 }
 

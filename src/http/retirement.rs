@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use super::App;
 use super::error::Failure;
 use super::openapi::Failed;
-use super::parameters::{Deferred, NoParameters};
+use super::parameters::{Deferred, NoParameters, in_path};
 use crate::acl::Caller;
 use crate::acl::rights::WRITE;
 use crate::api::status::{SourceState, SourceStatus};
@@ -80,7 +80,7 @@ async fn with_companion(app: &App, name: String) -> Result<Vec<String>> {
 /// The source, if the caller may change it. One that the caller may not see does not exist.
 async fn find(app: &App, caller: &Caller, path: Named) -> Result<SourceStatus> {
     caller.rights.require_operator(WRITE)?;
-    let Path(name) = path.map_err(|error| Error::invalid(error.body_text()))?;
+    let name = in_path(path)?;
     let source = app.log.sources().await?.into_iter().find(|source| source.name == name);
     source.filter(|_| caller.rights.sees_source(&name)).ok_or_else(|| {
         Error::new(ErrorKind::NotFound, format!("there is no source {}: see `annals source list`", excerpt(&name)))

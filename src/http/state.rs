@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
+use axum::response::Response;
 use chrono::{DateTime, Utc};
 
 use super::error::Failure;
 use super::openapi::Failed;
-use super::parameters::{Params, parameters};
-use super::{App, Finite};
+use super::parameters::{Params, parameters, parse_time};
+use super::{App, finite_json};
 use crate::acl::Caller;
 use crate::api::description::Description;
 use crate::api::state::{self as wire, FamilySchema, Moment, Selector};
-use crate::event::time;
 use crate::filter::labels::LabelSelector;
 use crate::filter::query::switch;
 use crate::history::steps::{self, Scope};
@@ -63,7 +62,7 @@ pub async fn state(
     let state =
         state::read(&app.views, &app.families, &caller.reader(), &selector, at, labels.as_ref(), next.as_deref())
             .await?;
-    Ok((Extension(Finite), Json(state)).into_response())
+    Ok(finite_json(state))
 }
 
 parameters! {
@@ -82,10 +81,10 @@ parameters! {
         related: bool = switch,
         /// The earliest Time, inclusive
         #[param(value_type = Option<String>)]
-        since: DateTime<Utc> = |text| time::parse_moment(text, time::now()),
+        since: DateTime<Utc> = parse_time,
         /// The latest Time, exclusive
         #[param(value_type = Option<String>)]
-        until: DateTime<Utc> = |text| time::parse_moment(text, time::now()),
+        until: DateTime<Utc> = parse_time,
         /// The Next of the page before
         next: String = |text| Ok(text.to_owned()),
     }
@@ -107,7 +106,7 @@ pub async fn history(
     let scope = Scope { related: related.unwrap_or(false), since, until, next };
     let selector = names::resolve(&app.views, &app.families, &caller.reader(), selector).await?;
     let history = steps::read(&app.views, &app.families, &caller.reader(), &selector, &scope).await?;
-    Ok((Extension(Finite), Json(history)).into_response())
+    Ok(finite_json(history))
 }
 
 parameters! {
@@ -139,5 +138,5 @@ pub async fn describe(
 ) -> Result<Response, Failure> {
     let selector = names::resolve(&app.views, &app.families, &caller.reader(), selector).await?;
     let description = describe::read(&app.views, &app.families, &caller.reader(), &selector).await?;
-    Ok((Extension(Finite), Json(description)).into_response())
+    Ok(finite_json(description))
 }

@@ -10,7 +10,7 @@ use super::error::Failure;
 use super::openapi::{Failed, Selecting};
 use super::page::{self, PageParameters};
 use super::parameters::{Params, parameters};
-use super::{App, Finite};
+use super::{App, Finite, finite_json};
 use crate::acl::Caller;
 use crate::api::timeline::{Histogram, Timeline};
 use crate::error::Error;
@@ -76,6 +76,5 @@ pub async fn histogram(
     Params(HistogramParameters { query, step }): Params<HistogramParameters>,
 ) -> Result<Response, Failure> {
     let selection = app.log.select(query.without_retired().or_everything(), caller.gate()).await?;
-    Ok((Extension(Finite), Json(histogram::read(&app.views, &app.families, selection, step.unwrap_or(1)).await?))
-        .into_response())
+    Ok(finite_json(histogram::read(&app.views, &app.families, selection, step.unwrap_or(1)).await?))
 }
