@@ -19,6 +19,8 @@ pub struct Manifest {
     pub floor: u64,
     /// If the positions above this, up to the floor, are in the archive.
     pub horizon: Option<u64>,
+    /// If it also holds the views and the packs of the positions above this, up to the floor.
+    pub views_floor: Option<u64>,
     pub created_at: DateTime<Utc>,
     /// The version of annals that took it.
     pub created_by: String,

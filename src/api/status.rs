@@ -30,6 +30,9 @@ pub struct Status {
     /// The highest position that has left Postgres, or 0. Those from `oldest` up to it are read from the archive.
     #[serde(default)]
     pub floor: u64,
+    /// If the views are kept for longer than the log's rows: the highest position that they have lost too.
+    #[serde(default)]
+    pub views_floor: Option<u64>,
     /// The source that Nomad's routes use when none is named.
     pub default_source: String,
     /// Every source, by name.

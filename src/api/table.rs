@@ -21,9 +21,13 @@ const COLUMN_GAP: usize = 2;
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
 pub struct Question {
-    /// One query. The schema `annals` is on the search path.
+    /// One query, or `EXPLAIN` of one. The schema `annals` is on the search path.
     #[serde(alias = "query")]
     pub query: String,
+    /// The values of `$1`, `$2` and so on. Postgres reads each as the type that its place in the query asks for.
+    #[serde(default, alias = "parameters", skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<Value>)]
+    pub parameters: Vec<Payload>,
     /// The most rows: 10,000 by default.
     #[serde(alias = "limit")]
     #[schema(minimum = 1, maximum = 1_000_000)]

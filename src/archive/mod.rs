@@ -1,5 +1,6 @@
 //! The log in files.
 
+mod expiry;
 pub mod export;
 pub mod location;
 pub mod meter;

@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, watch};
 
+use super::expiry;
 use super::location::{Location, Profiles};
 use super::meter::Meter;
 use super::reader::blame;
@@ -27,7 +28,7 @@ use crate::log::prune::Ends;
 use crate::log::read::archived::segment_id;
 use crate::log::read::meta::Bounds;
 use crate::log::segment::Segment;
-use crate::views::{ObjectLimits, Views};
+use crate::views::{Floors, ObjectLimits, Views};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// The floor rises once this part of the age is overdue, so that prunes and files are few.
@@ -40,6 +41,8 @@ const SIZE_PER_OBJECT: u64 = 25_000;
 const MIN_SIZE: ByteSize = ByteSize::mb(1);
 /// How many of the newest files are looked at before the archive grows.
 const RECENT_FILES: u32 = 16;
+/// How many of the archive's files one prune gives up for deletion.
+const MAX_EXPIRED_FILES: usize = 100;
 /// How often the leader looks for the parts of killed uploads, after the start of its term.
 const LEFTOVERS_INTERVAL: Duration = Duration::from_hours(1);
 
@@ -51,6 +54,10 @@ pub struct Policy {
     /// How many objects of a topic outlive the floor, if annals would not see them end.
     pub objects: u64,
     pub archive: Option<ResourceId>,
+    /// How long the views are kept. Without it, as long as the rows.
+    pub views_age: Option<Duration>,
+    /// How long the archive's files are kept. Without it, for ever.
+    pub archive_age: Option<Duration>,
 }
 
 impl Policy {
@@ -72,8 +79,10 @@ pub enum Cut {
 pub enum Fate<'a> {
     /// In this Profile, else in the server's, else where the archive is. Without any, they are lost.
     Archived(Option<&'a ResourceId>),
-    /// Even those that are in the archive. Its files are left where they are.
+    /// Even those that are in the archive, or in the views. The archive's files are left where they are.
     Lost,
+    /// Only those that are in the archive alone, whose files are then deleted.
+    Expired,
 }
 
 /// Those whom retention waits for.
@@ -99,8 +108,10 @@ struct Cleanup {
     name: &'static str,
     views: Views,
     pruned: watch::Receiver<()>,
-    free: fn(&Views) -> BoxFuture<'_, Result<()>>,
+    free: Box<Free>,
 }
+
+type Free = dyn Fn(&Views) -> BoxFuture<'_, Result<()>> + Send + Sync;
 
 impl Chore for Cleanup {
     fn name(&self) -> String {
@@ -145,7 +156,8 @@ impl Retention {
 
     /// Makes the leader's chore that prunes by the server's settings.
     pub fn enforcement(self: Arc<Self>, term: Term) -> Box<dyn Chore> {
-        let pause = self.policy.age.unwrap_or(CHECK_INTERVAL).min(CHECK_INTERVAL);
+        let Policy { age, views_age, archive_age, .. } = self.policy;
+        let pause = [age, views_age, archive_age].into_iter().flatten().fold(CHECK_INTERVAL, Duration::min);
         periodic("retention", pause, (self, term), |(retention, term)| {
             async move {
                 retention.enforce(*term).await.map_err(|error| {
@@ -157,9 +169,18 @@ impl Retention {
         })
     }
 
+    /// Makes the leader's chore that deletes the files which `--retain-archive` has given up.
+    pub fn file_cleanup(&self, term: Term) -> Box<dyn Chore> {
+        let profiles = self.profiles.clone();
+        self.cleanup("expired-files", move |_| {
+            let profiles = profiles.clone();
+            async move { expiry::delete_noted(&profiles, term).await }.boxed()
+        })
+    }
+
     /// Makes the leader's chore that deletes the rows below the floor.
     pub fn row_cleanup(&self) -> Box<dyn Chore> {
-        self.cleanup("pruned-rows", |views| async { views.log().delete_pruned(&views.tables()).await }.boxed())
+        self.cleanup("pruned-rows", |views| async { views.log().delete_pruned(&views.tables().await?).await }.boxed())
     }
 
     /// Makes the leader's chore that drops the partitions below the floor. It is a chore of its own because
@@ -180,14 +201,18 @@ impl Retention {
         })
     }
 
-    fn cleanup(&self, name: &'static str, free: fn(&Views) -> BoxFuture<'_, Result<()>>) -> Box<dyn Chore> {
-        Box::new(Cleanup { name, views: self.views.clone(), pruned: self.pruned.subscribe(), free })
+    fn cleanup(
+        &self,
+        name: &'static str,
+        free: impl Fn(&Views) -> BoxFuture<'_, Result<()>> + Send + Sync + 'static,
+    ) -> Box<dyn Chore> {
+        Box::new(Cleanup { name, views: self.views.clone(), pruned: self.pruned.subscribe(), free: Box::new(free) })
     }
 
     async fn enforce(&self, term: Term) -> Result<()> {
         let by_age = self.policy.age.map(|age| {
             let reason = format!("--retain {}", time::duration(age));
-            ([age.saturating_add(age / STEPS_PER_AGE), age].map(Cut::OlderThan), reason)
+            ([overdue(age), age].map(Cut::OlderThan), reason)
         });
         let by_size = self.policy.bytes.map(|bytes| {
             let reason = format!("--retain-size {}", ByteSize(bytes).display().si());
@@ -197,6 +222,20 @@ impl Retention {
             if self.log.has_prunable(self.unheld(overdue).await?).await? {
                 self.prune(term, cut, Fate::Archived(None), &reason, &Meter::default()).await?;
             }
+        }
+        if let Some(age) = self.policy.views_age
+            && self.views.packed_before(overdue(age)).await?.min(self.bounds().await?.floor)
+                > self.views.packs_start().await?
+        {
+            let reason = format!("--retain-views {}", time::duration(age));
+            self.prune(term, Cut::Through(0), Fate::Archived(None), &reason, &Meter::default()).await?;
+        }
+        if let Some(age) = self.policy.archive_age
+            && let before = self.bounds().await?
+            && !self.old_files(&before, Cut::OlderThan(age), before.floor, 1).await?.is_empty()
+        {
+            let reason = format!("--retain-archive {}", time::duration(age));
+            self.prune(term, Cut::OlderThan(age), Fate::Expired, &reason, &Meter::default()).await?;
         }
         Ok(())
     }
@@ -282,52 +321,85 @@ impl Retention {
     pub async fn prune(&self, term: Term, cut: Cut, fate: Fate<'_>, reason: &str, meter: &Meter) -> Result<Bounds> {
         let _turn = self.turn.lock().await;
         let (through, before) = (self.unheld(cut).await?, self.bounds().await?);
-        let floor = through.max(before.floor);
-        let ends = match fate {
+        let floor = if matches!(fate, Fate::Expired) { before.floor } else { through.max(before.floor) };
+        let mut files = Vec::new();
+        let horizon = match fate {
             Fate::Archived(profile) if self.copy(term, floor, profile, meter).await?.is_some() => {
                 self.require_archived(before.floor, floor).await?;
-                Ends { floor, horizon: before.horizon, lost: Vec::new() }
+                before.horizon
             }
-            Fate::Lost if floor == before.floor => self.give_up_files(&before, cut, through).await?,
-            _ => Ends { floor, horizon: floor, lost: Vec::new() },
+            Fate::Lost | Fate::Expired if floor == before.floor => {
+                let most = if matches!(fate, Fate::Expired) { MAX_EXPIRED_FILES } else { usize::MAX };
+                files = self.old_files(&before, cut, through.min(floor), most).await?;
+                files.last().map_or(before.horizon, |last| last.last().position)
+            }
+            _ => floor,
         };
-        if (ends.floor, ends.horizon) == (before.floor, before.horizon) {
+        let discarded = match (fate, cut) {
+            (Fate::Lost, _) if floor > before.floor => floor,
+            (Fate::Lost, Cut::OlderThan(age)) => self.views.packed_before(age).await?,
+            (Fate::Lost, _) => through,
+            _ => 0,
+        };
+        let floors = self.floors(floor, horizon, discarded).await?;
+        let lost = files.iter().flat_map(|file| &file.groups).flat_map(|group| group.reached.clone()).collect();
+        let ends = Ends { floor, horizon, views_floor: floors.packs.max(before.views_floor), lost };
+        if (floor, horizon, ends.views_floor) == (before.floor, before.horizon, before.views_floor)
+            && floors.packs <= self.views.packs_start().await?
+        {
             return Ok(before);
         }
 
         self.views.wait_before_pruning(floor).await?;
         let cursor = self.log.cursor_at(floor).await?;
         let pruning = self.log.begin_pruning().await?;
-        let forgotten_objects = self.views.prune(pruning.transaction(), before.floor, floor).await?;
-        let notice = Pruned { floor: cursor, oldest: ends.horizon + 1, forgotten_objects, reason };
-        let event =
-            Event::new(notices::RETENTION, notices::PRUNED, floor.to_string()).with_payload(Payload::new(&notice)?);
-        let committed = pruning.commit(term, before.floor, &ends, &self.views.referenced_events(), event).await;
+        let forgotten_objects = self.views.prune(&pruning, &before, &ends, floors).await?;
+        let views_floor = ends.views_floor;
+        let notice = Pruned { floor: cursor, oldest: horizon + 1, views_floor, forgotten_objects, reason };
+        let event = Event::new(notices::RETENTION, notices::PRUNED, floor.to_string());
+        let mut change = Change { events: vec![event.with_payload(Payload::new(&notice)?)], ..Change::by("") };
+        if matches!(fate, Fate::Expired) {
+            change.operations.extend(files.iter().map(expiry::note));
+        }
+        let committed = pruning.commit(term, &before, &ends, change).await;
         // A commit whose answer is lost may have gone through.
         self.pruned.send_replace(());
         committed?;
-        tracing::info!(floor, oldest = notice.oldest, forgotten_objects, reason, "pruned");
+        tracing::info!(floor, oldest = notice.oldest, views_floor, forgotten_objects, reason, "pruned");
         self.bounds().await
     }
 
-    /// The ends without the archive's oldest files, as far as all of each is old.
-    async fn give_up_files(&self, bounds: &Bounds, cut: Cut, through: u64) -> Result<Ends> {
+    /// What the packs and the declared Views lose with these ends. Whatever their age, they lose what is `discarded`.
+    async fn floors(&self, floor: u64, horizon: u64, discarded: u64) -> Result<Floors> {
+        let Some(age) = self.policy.views_age else { return Ok(Floors { packs: floor, declared: horizon }) };
+        let aged = self.views.packed_before(age).await?.max(discarded).min(floor);
+        Ok(Floors { packs: aged, declared: aged })
+    }
+
+    /// The archive's oldest files, as far as all of each is old and at or below `through`.
+    async fn old_files(&self, bounds: &Bounds, cut: Cut, through: u64, most: usize) -> Result<Vec<Segment>> {
         let is_old = |segment: &Segment| match cut {
-            Cut::OlderThan(age) => (time::now() - segment.recorded_at).to_std().is_ok_and(|own| own > age),
+            Cut::OlderThan(age) => time::is_older(segment.recorded_at, age),
             Cut::Through(_) => true,
             // A size is that of Postgres, and says nothing of files.
             Cut::Beyond(_) => false,
         };
-        let mut ends = Ends { floor: bounds.floor, horizon: bounds.horizon, lost: Vec::new() };
-        while let Some(segment) = self.log.segment_from(ends.horizon + 1).await?
+        let mut files = Vec::<Segment>::new();
+        while files.len() < most
+            && let after = files.last().map_or(bounds.horizon, |last| last.last().position)
+            && let Some(segment) = self.log.segment_from(after + 1).await?
             && segment.last().position <= through
             && is_old(&segment)
         {
-            ends.horizon = segment.last().position;
-            ends.lost.extend(segment.groups.into_iter().flat_map(|group| group.reached));
+            files.push(segment);
         }
-        Ok(ends)
+        Ok(files)
     }
+}
+
+/// The age at which what is to be kept for `age` is pruned.
+fn overdue(age: Duration) -> Duration {
+    age.saturating_add(age / STEPS_PER_AGE)
 }
 
 /// Fails unless the location has the newest file that was written to it. A folder that is not mounted looks like

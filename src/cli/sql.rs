@@ -11,12 +11,16 @@ use clap::Args;
 use super::{Connection, count};
 use crate::api::table::Question;
 use crate::event::decode;
+use crate::json::payload::Payload;
 use crate::postgres::managed;
 
 #[derive(Args)]
 pub struct Sql {
     /// One query, such as "SELECT * FROM jobs"; "-" or none for standard input
     query: Option<String>,
+    /// The value of $1, then of $2, and so on (repeatable)
+    #[arg(long = "param", short, value_name = "VALUE", allow_hyphen_values = true)]
+    parameters: Vec<String>,
     /// How to print the rows
     #[arg(long, default_value = "table")]
     format: Format,
@@ -50,14 +54,15 @@ pub struct Psql {
     arguments: Vec<OsString>,
 }
 
-pub async fn sql(Sql { query, format, limit, timeout, connection }: Sql) -> Result<()> {
+pub async fn sql(Sql { query, parameters, format, limit, timeout, connection }: Sql) -> Result<()> {
     let query = match query.filter(|query| query != "-") {
         Some(query) => query,
         None if io::stdin().is_terminal() => bail!("give a query, such as: annals sql 'SELECT * FROM jobs'"),
         None => decode::read_text(io::stdin()).context("standard input")?,
     };
     let (client, _) = connection.open().await?;
-    let table = client.sql(&Question { query, limit, timeout, format: None }).await?;
+    let parameters = parameters.iter().map(|value| Payload::text(value)).collect();
+    let table = client.sql(&Question { query, parameters, limit, timeout, format: None }).await?;
     let text = match format {
         Format::Table => table.to_text(),
         Format::Csv => table.to_csv(),

@@ -64,12 +64,15 @@ fn verdict(Status { healthy, degraded, .. }: &Status) -> String {
 }
 
 fn print(out: &mut impl Write, address: &str, status: &Status) -> io::Result<()> {
-    let Status { version, log_id, head, oldest, floor, default_source, sources, disk, .. } = status;
+    let Status { version, log_id, head, oldest, floor, views_floor, default_source, sources, disk, .. } = status;
     writeln!(out, "Server     {address}, annals {version}, {}", verdict(status))?;
     writeln!(out, "Log        {log_id}")?;
     writeln!(out, "Positions  {}", if *head == 0 { "none yet".to_owned() } else { format!("{oldest} to {head}") })?;
     if oldest <= floor {
         writeln!(out, "Archived   {oldest} to {floor}")?;
+    }
+    if let Some(views_floor) = views_floor {
+        writeln!(out, "Views      from {}", views_floor + 1)?;
     }
     let unknown = || "not measured yet, or the token lacks operator read".to_owned();
     writeln!(out, "Disk       {}", disk.as_ref().map_or_else(unknown, describe_disk))?;

@@ -227,7 +227,7 @@ pub async fn history(History { topic, key, related, since, until, common }: Hist
             if common.json {
                 writeln!(out, "{}", serde_json::to_string(step)?)?;
             } else {
-                write_step(&mut out, &families, step, status.floor, palette)?;
+                write_step(&mut out, &families, step, status.views_floor.unwrap_or(status.floor), palette)?;
             }
         }
         gaps.try_for_each(|gap| write_gap(&mut out, gap, palette))?;

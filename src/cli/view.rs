@@ -1,5 +1,7 @@
 //! `annals view`.
 
+mod suggest;
+
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -10,7 +12,7 @@ use indicatif::HumanCount;
 use super::{Connection, count, progress_bar};
 use crate::Client;
 use crate::api::table;
-use crate::api::views::{ProjectionStatus, Rebuild};
+use crate::api::views::{ProjectionStatus, Rebuild, WrongTypes};
 use crate::backoff::Backoff;
 use crate::event::text::harmless;
 use crate::event::time;
@@ -50,6 +52,8 @@ enum Command {
         #[arg(long, conflicts_with = "force")]
         cancel: bool,
     },
+    /// Print the manifest of a View, with a column for each field in a sample of the newest events
+    Suggest(suggest::Options),
 }
 
 pub async fn run(Options { command, connection }: Options) -> Result<()> {
@@ -58,6 +62,7 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
     match command {
         Command::List { json: true } => writeln!(out, "{}", serde_json::to_string_pretty(&client.views().await?)?)?,
         Command::List { json: false } => print(&mut out, &client.views().await?)?,
+        Command::Suggest(options) => write!(out, "{}", suggest::manifest(&client, &options).await?)?,
         Command::Rebuild { name, cancel: true, .. } => {
             client.cancel_rebuild(&name).await?;
             writeln!(out, "cancelled the rebuild of {name}")?;
@@ -112,7 +117,7 @@ fn print(out: &mut impl Write, projections: &[ProjectionStatus]) -> io::Result<(
     let mut list = table::plain(["PROJECTION", "STATE", "POSITION", "LAG", "BEHIND", "SET ASIDE", "VIEWS"]);
     for it in projections {
         list.add_row([
-            it.name.clone(),
+            harmless(&it.name).into_owned(),
             state(it),
             it.position.to_string(),
             HumanCount(it.lag).to_string(),
@@ -133,12 +138,14 @@ fn print(out: &mut impl Write, projections: &[ProjectionStatus]) -> io::Result<(
 }
 
 fn state(it: &ProjectionStatus) -> String {
+    let percent = |start: u64, position: u64| {
+        (position.saturating_sub(start) * 100 / (it.position + it.lag).saturating_sub(start).max(1)).min(100)
+    };
     match (&it.error, &it.rebuild) {
+        _ if it.inactive => "inactive".to_owned(),
         (Some(_), _) => "failing".to_owned(),
-        (None, Some(Rebuild { start, position, .. })) => {
-            let all = (it.position + it.lag).saturating_sub(*start).max(1);
-            format!("rebuilding, {}%", (position.saturating_sub(*start) * 100 / all).min(100))
-        }
+        (None, Some(Rebuild { start, position, .. })) => format!("rebuilding, {}%", percent(*start, *position)),
+        (None, None) if it.filling => format!("filling, {}%", percent(it.start, it.position)),
         (None, None) if it.set_aside > 0 => "incomplete".to_owned(),
         (None, None) => "ok".to_owned(),
     }
@@ -149,6 +156,11 @@ fn notes(it: &ProjectionStatus) -> Vec<String> {
     notes.extend(
         it.rebuild.iter().filter_map(|rebuild| Some(format!("its rebuild fails: {}", rebuild.error.as_ref()?))),
     );
+    notes.extend(it.inactive.then(|| "it was stored before annals knew the kind View: apply it again".to_owned()));
+    for WrongTypes { column, count: values, last_position } in &it.wrong_types {
+        let values = count(*values, "value");
+        notes.push(format!("{column} is NULL for {values} of the wrong type, the last at position {last_position}"));
+    }
     for event in it.last_set_aside.iter().take(MAX_NAMED) {
         let colon = if event.error.is_empty() { "" } else { ": " };
         notes.push(format!("set aside position {}, event {}{colon}{}", event.position, event.ord, event.error));

@@ -13,6 +13,7 @@ use crate::api::incident::{Problems, Why};
 use crate::api::state::{History, Selector, State};
 use crate::api::table::{Question, Table};
 use crate::error::Result;
+use crate::event::batch::Batch;
 
 /// The server has the time limit, which its operator may have raised.
 const SQL_TIMEOUT: Duration = Duration::from_hours(24);
@@ -51,6 +52,27 @@ impl Client {
 
     async fn filtered<T: DeserializeOwned>(&self, route: &str, query: &Query, more: More<'_>) -> Result<T> {
         self.ask(self.request(Method::GET, route).query(&query.to_parameters()).query(more)).await
+    }
+
+    /// The newest batches that match, newest first: at most `limit`, and fewer if they fill a page before that.
+    pub(crate) async fn newest(&self, query: &Query, limit: usize) -> Result<Vec<Batch>> {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Page {
+            batches: Vec<Batch>,
+            next: u64,
+            more: bool,
+        }
+        let mut paging = vec![("order", "desc".to_owned()), ("limit", limit.to_string())];
+        loop {
+            let request = self.request(Method::GET, "events").query(&query.to_parameters()).query(&paging);
+            let Page { batches, next, more } = self.ask(request).await?;
+            if !batches.is_empty() || !more {
+                return Ok(batches);
+            }
+            paging.truncate(2);
+            paging.push(("before", next.to_string()));
+        }
     }
 
     pub(crate) async fn sql(&self, question: &Question) -> Result<Table> {

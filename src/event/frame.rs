@@ -12,6 +12,8 @@ use crate::json::payload::Payload;
 /// A dedupe key that starts so names one version of an object. Kubernetes shows a version in several
 /// forms, so whatever comes under that key again is a duplicate, and no conflict.
 pub const VERSION_KEY_PREFIX: &str = "kubernetes:";
+/// The same holds for a CloudEvent's source and id.
+pub const CLOUD_EVENT_KEY_PREFIX: &str = "cloudevents:";
 
 /// A batch that is yet to be stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]

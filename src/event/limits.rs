@@ -8,6 +8,8 @@ pub const MIB: usize = 1 << 20;
 
 /// An append's body, after decompression.
 pub const REQUEST_BYTES: usize = 64 * MIB;
+/// The data of a CloudEvent in the binary mode.
+pub const BINARY_DATA_BYTES: usize = 8 * MIB;
 /// Bounds how long one request holds the append lock, which the bytes alone do not.
 pub const REQUEST_EVENTS: usize = 100_000;
 /// In memory, a short key takes ten times its share of the body.

@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod chain;
 pub mod checkpoint;
+pub mod cloud;
 pub mod decode;
 pub mod frame;
 pub mod hash;

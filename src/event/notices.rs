@@ -65,6 +65,7 @@ pub const SOURCE_REINSTATED: &str = "SourceReinstated";
 pub const RETENTION: &str = "Retention";
 pub const ARCHIVED: &str = "Archived";
 pub const PRUNED: &str = "Pruned";
+pub const FILE_DELETED: &str = "FileDeleted";
 
 /// A file has been written to the archive, and read back.
 #[derive(Serialize)]
@@ -87,6 +88,8 @@ pub struct Pruned<'a> {
     pub floor: Cursor,
     /// The oldest position that can still be read.
     pub oldest: u64,
+    /// The last position that the views have lost too.
+    pub views_floor: u64,
     /// How many objects time travel no longer knows, although they were not seen to end.
     pub forgotten_objects: u64,
     /// The setting or the run that asked for it.

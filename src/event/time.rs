@@ -6,7 +6,7 @@ mod zone;
 
 use std::time::Duration;
 
-use chrono::{DateTime, Datelike, NaiveDateTime, SecondsFormat, TimeDelta, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, SecondsFormat, TimeDelta, Utc};
 use serde::Serializer;
 
 use self::written::Written;
@@ -28,6 +28,16 @@ pub fn now() -> DateTime<Utc> {
     storable(now).unwrap_or(now)
 }
 
+/// Returns `None` if that is before any time that can be stored.
+pub fn ago(age: Duration) -> Option<DateTime<Utc>> {
+    storable(now().checked_sub_signed(TimeDelta::from_std(age).ok()?)?)
+}
+
+/// Whether a time is longer ago than `age`.
+pub fn is_older(time: DateTime<Utc>, age: Duration) -> bool {
+    ago(age).is_some_and(|limit| time < limit)
+}
+
 /// Cuts a time to microseconds, if its year has four digits.
 pub fn storable(time: DateTime<Utc>) -> Option<DateTime<Utc>> {
     DateTime::from_timestamp_micros(time.timestamp_micros()).filter(|time| (1..=9999).contains(&time.year()))
@@ -41,6 +51,22 @@ pub fn parse_go(text: &str) -> Option<DateTime<Utc>> {
 /// Reads Go's `UnixNano`, in which 0 means "not set".
 pub fn from_nanos(nanos: i64) -> Option<DateTime<Utc>> {
     DateTime::from_timestamp_micros(nanos / 1000).filter(|_| nanos > 0)
+}
+
+/// Reads a Unix time in seconds, milliseconds, microseconds or nanoseconds, with or without a fraction. Its size tells
+/// the unit, so it must be from 1990 to 2286. That also keeps out a spreadsheet's count of days, and `20261225`.
+pub fn from_unix(text: &str) -> Option<DateTime<Utc>> {
+    const SECONDS: std::ops::Range<i128> = 631_152_000..10_000_000_000;
+    const NANOS: i128 = 1_000_000_000;
+
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    if !whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit()) {
+        return None;
+    }
+    let whole = i128::from(whole.parse::<u64>().ok()?);
+    let per_second = [1, 1000, 1_000_000, NANOS].into_iter().find(|unit| SECONDS.contains(&(whole / unit)))?;
+    let billionths = whole * NANOS + format!("{fraction:0<9.9}").parse::<i128>().ok()?;
+    DateTime::from_timestamp_micros(i64::try_from(billionths / per_second / 1000).ok()?)
 }
 
 /// The one spelling that frames use and hashes cover.
@@ -109,6 +135,27 @@ pub fn parse_in_utc(text: &str) -> Result<DateTime<Utc>> {
         time.and_then(storable)
             .ok_or_else(|| Error::invalid(format!("must be a time such as {example}, not {}", excerpt(text))))
     })
+}
+
+/// Reads a date, with or without a time of day. What names no zone is in the chosen one. Other text is `None`.
+pub fn read_dated(text: &str) -> Result<Option<DateTime<Utc>>> {
+    if let Ok(time) = parse(text) {
+        return Ok(Some(time));
+    }
+    let written = Written::read(text)?.filter(Written::has_date);
+    Ok(written.map(|written| written.resolve(Zone::chosen(), DateTime::UNIX_EPOCH)).transpose()?.and_then(storable))
+}
+
+/// Reads a time in a format of `strftime`'s. What names no zone is in the chosen one.
+pub fn parse_as(text: &str, format: &str) -> Result<DateTime<Utc>> {
+    let zoned = DateTime::parse_from_str(text, format).map(|time| time.to_rfc3339());
+    let dated = || NaiveDateTime::parse_from_str(text, format).map(|time| time.to_string());
+    let written =
+        zoned.or_else(|_| dated()).or_else(|_| NaiveDate::parse_from_str(text, format).map(|date| date.to_string()));
+    let time = written.ok().map(|written| read_dated(&written)).transpose()?.flatten();
+    // `%Y` takes the 26 of 25/12/26 for the year 26.
+    time.filter(|time| time.year() >= 1000)
+        .ok_or_else(|| Error::invalid(format!("{} is not of the format {}", excerpt(text), excerpt(format))))
 }
 
 /// Reads a time, a date, a time of day, or how long before `now`. What names no zone is in the chosen one.

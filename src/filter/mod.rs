@@ -114,6 +114,11 @@ impl Filter {
         })
     }
 
+    /// Whether one event of a batch passes, for a reader who may see all.
+    pub fn passes(&self, batch: &Batch, event: &Event, steps: &mut Steps) -> Result<bool, OutOfSteps> {
+        Ok(self.admits(batch) && self.matches(event, steps)?)
+    }
+
     /// Whether the batch shows that its source has gone past `last`, so that nothing more can match.
     pub fn ends_at(&self, batch: &Batch) -> bool {
         self.source.as_ref() == Some(&batch.source) && self.last.is_some_and(|last| mark(batch) > last)

@@ -2,6 +2,7 @@
 //! a page can draw a long log piece by piece, and then add what is new.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -12,8 +13,10 @@ use super::family::Families;
 use crate::api::timeline::{Count, Histogram};
 use crate::api::warning;
 use crate::error::Result;
+use crate::filter::query::{After, Query};
 use crate::log::read::count::Counter;
 use crate::log::read::select::Selection;
+use crate::log::read::subscription::Gate;
 use crate::views::Views;
 
 /// An answer takes no further step after this long.
@@ -29,20 +32,44 @@ struct Buckets {
     counts: BTreeMap<(i64, String), u64>,
 }
 
-/// Counts the start of the selection, without the archive. `min_step` is rounded up to a step that can occur.
-pub async fn read(views: &Views, families: &Families, selection: Selection, min_step: i64) -> Result<Histogram> {
+/// Counts the start of what the query selects, as far back as the packs reach. `min_step` is rounded up to a step that
+/// can occur.
+pub async fn read(
+    views: &Views,
+    families: &Families,
+    mut query: Query,
+    gate: Option<Arc<dyn Gate>>,
+    min_step: i64,
+) -> Result<Histogram> {
     let log = views.log();
-    let Selection { start, head, floor, end, .. } = selection;
+    let horizon = log.bounds().await?.horizon;
+    let packs_start = views.packs_start().await?;
+    // The packs may reach further back than a replay, which would refuse to start there.
+    let counts_indexes = query.counts_indexes();
+    let below_horizon = match query.after {
+        None if !counts_indexes => Some(packs_start),
+        Some(After::Position(position)) if position >= packs_start => Some(position),
+        _ => None,
+    };
+    let below_horizon = below_horizon.filter(|position| *position < horizon);
+    if below_horizon.is_some() {
+        (query.after, query.after_hash) = (None, None);
+    }
+    let selection = log.select(query, gate).await?;
+    let Selection { start, head, end, .. } = selection;
     let filter = selection.filter.clone();
+    let counter = Counter::new(log, &filter, selection.floor);
+    let below_horizon = below_horizon.filter(|_| counter.is_some());
+    let floor = if counter.is_some() && !counts_indexes { packs_start } else { packs_start.max(horizon) };
     let last = end.unwrap_or(head).min(head);
-    let mut after = start.position.max(floor);
+    let mut after = below_horizon.unwrap_or(start.position.max(floor));
     let mut buckets = Buckets::new(min_step);
     if let Some(since) = filter.since {
         buckets.fit(filter.until.unwrap_or_else(crate::event::time::now).timestamp() - since.timestamp());
     }
     let deadline = Instant::now() + TIME_LIMIT;
     let goes_on = |after| after < last && Instant::now() < deadline;
-    if let Some(mut counter) = Counter::new(log, &filter) {
+    if let Some(mut counter) = counter {
         while goes_on(after) {
             let (counts, through) = counter.count(after, last, buckets.step).await?;
             counts.iter().for_each(|it| buckets.add(it.time, &it.topic, it.count));
@@ -60,7 +87,7 @@ pub async fn read(views: &Views, families: &Families, selection: Selection, min_
     }
     let counts = buckets.counts.into_iter().map(|((time, topic), count)| Count { time, topic, count }).collect();
     let gaps = gaps::for_chart(views.pool(), &filter).await?;
-    let warnings = warning::limited(range::of_histogram(views, families, &filter).await?);
+    let warnings = warning::limited(range::of_histogram(views, families, &filter, floor).await?);
     Ok(Histogram { step: buckets.step, counts, gaps, next: after, head, more: after < last, floor, warnings })
 }
 

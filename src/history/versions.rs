@@ -66,7 +66,7 @@ impl Row {
 
 /// As much of an event as [`Family::object`] needs.
 pub fn stored_event(topic: String, kind: String, payload: String) -> Result<Event> {
-    Ok(Event::new(topic, kind, "").with_payload(Payload::from_stored(payload)?))
+    Ok(Event::new(topic, kind, "").with_payload(Payload::from_stored_or_jsonb(payload)?))
 }
 
 pub fn is_visible(name: &Name, rights: &dyn ReadRights) -> bool {

@@ -10,7 +10,8 @@ use axum::{Extension, Json};
 
 use super::App;
 use super::body::{Incoming, Received};
-use super::budget::SMALL_BYTES;
+use super::budget::{SMALL_BYTES, Share};
+use super::cloud_events::{Binary, Mode};
 use super::error::Failure;
 use super::openapi::{AppendBody, Failed};
 use super::parameters::{Deferred, parameters};
@@ -57,6 +58,9 @@ parameters! {
 ///
 /// The body is a frame, a bare event, an array of either, or one after another. It may be gzip or
 /// zstd. The request is stored whole or not at all, and is answered once it is durable.
+///
+/// It also takes CloudEvents, in the structured, batched and binary modes. One whose `source` and `id` are stored
+/// already is a duplicate.
 #[utoipa::path(post, path = "/v1/events", tag = "Events", request_body = AppendBody,
     params(
         AppendParameters,
@@ -80,15 +84,15 @@ pub async fn append(
     caller.rights.require_appender()?;
     let (arrived, (head, body)) = (Instant::now(), request.into_parts());
     let mut incoming = Incoming::open(limits::REQUEST_BYTES, &head.headers, body, &app.appends)?;
-    let mut intake = read_ahead(&app, options(parameters?.0, &head.headers)?, &mut incoming).await?;
+    let intake = Intake::new(&app, options(parameters?.0, &head.headers)?, Mode::of(&head.headers)?);
+    let mut intake = read_ahead(intake, &mut incoming).await?;
 
     let rights = if arrived.elapsed() > PROMPT { caller.current_rights().await? } else { caller.rights };
     let body = incoming.received;
     let inline = intake.request.size() + body.bytes.len() <= SMALL_BYTES && !body.needs_decoding();
     let families = app.families.clone();
     let finish = move || {
-        let Received { mut bytes, mut share, .. } = body.decode()?;
-        intake.take(&mut bytes, true)?;
+        let mut share = intake.take_rest(body)?;
         share.grow_to(intake.request.size())?;
         let request = intake.request.finish()?;
         request.check_rights(|source, index, events| rights.require_append(&families, source, index, events))?;
@@ -108,6 +112,8 @@ pub async fn append(
 /// Turns a body into a request for the writer.
 struct Intake {
     parser: BodyParser,
+    /// Given if the body is no frames, but one CloudEvent's data.
+    binary: Option<Binary>,
     redactor: Option<Arc<Redactor>>,
     /// Given if they are to fill in namespaces.
     families: Option<Families>,
@@ -115,6 +121,35 @@ struct Intake {
 }
 
 impl Intake {
+    fn new(app: &App, options: Append, mode: Mode) -> Self {
+        let redactor = options.redact.then(|| app.redactor.clone());
+        let families = options.fill_namespaces.then(|| app.families.clone());
+        let (parser, binary) = match mode {
+            Mode::Frames => (BodyParser::default(), None),
+            Mode::Json => (BodyParser::of_cloud_events(), None),
+            Mode::Binary(binary) => (BodyParser::default(), Some(binary)),
+        };
+        Self { parser, binary, redactor, families, request: RequestBuilder::new(options) }
+    }
+
+    /// Takes what is left of a body that has ended. Returns its share of the budget.
+    fn take_rest(&mut self, body: Received) -> Result<Share> {
+        let Some(binary) = self.binary.take() else {
+            let Received { mut bytes, share, .. } = body.decode()?;
+            return self.take(&mut bytes, true).map(|()| share);
+        };
+        let Received { bytes, mut share, .. } = binary.decode(body)?;
+        // As text in JSON, data grows by a third, or at worst sixfold.
+        if bytes.len() > limits::BINARY_DATA_BYTES {
+            let limit = limits::BINARY_DATA_BYTES / limits::MIB;
+            return Err(Error::too_large(format!(
+                "in the binary mode, data is at most {limit} MiB: use the structured one"
+            )));
+        }
+        share.grow_to(2 * bytes.len())?;
+        self.push(binary.into_frame(&bytes)?).map(|()| share)
+    }
+
     /// Leaves in `bytes` what is not yet a whole frame.
     fn take(&mut self, bytes: &mut Vec<u8>, is_last: bool) -> Result<()> {
         let mut rest = bytes.as_slice();
@@ -122,17 +157,18 @@ impl Intake {
         if rest.len() < bytes.len() {
             *bytes = rest.to_vec();
         }
-        for mut frame in frames {
-            let unfilled = self.families.as_ref().and_then(|families| families.fill_namespaces(&mut frame));
-            let mut earlier_digests = self.redact(&mut frame);
-            // It may be stored already as it came.
-            if let Some(mut unfilled) = unfilled {
-                earlier_digests.extend(self.redact(&mut unfilled));
-                earlier_digests.push(unfilled.digest());
-            }
-            self.request.push_or_repeat(frame, earlier_digests)?;
+        frames.into_iter().try_for_each(|frame| self.push(frame))
+    }
+
+    fn push(&mut self, mut frame: Frame) -> Result<()> {
+        let unfilled = self.families.as_ref().and_then(|families| families.fill_namespaces(&mut frame));
+        let mut earlier_digests = self.redact(&mut frame);
+        // It may be stored already as it came.
+        if let Some(mut unfilled) = unfilled {
+            earlier_digests.extend(self.redact(&mut unfilled));
+            earlier_digests.push(unfilled.digest());
         }
-        Ok(())
+        self.request.push_or_repeat(frame, earlier_digests)
     }
 
     /// Returns the digests that the frame would have had under earlier rules of redaction.
@@ -142,15 +178,11 @@ impl Intake {
 }
 
 /// Reads to the end of the body, and parses meanwhile all but its last part.
-async fn read_ahead(app: &App, options: Append, incoming: &mut Incoming) -> Result<Intake> {
-    let redactor = options.redact.then(|| app.redactor.clone());
-    let families = options.fill_namespaces.then(|| app.families.clone());
-    let mut intake =
-        Intake { parser: BodyParser::default(), redactor, families, request: RequestBuilder::new(options) };
+async fn read_ahead(mut intake: Intake, incoming: &mut Incoming) -> Result<Intake> {
     let mut wanted = PART_BYTES;
     while incoming.fill(wanted).await? {
         let received = &mut incoming.received;
-        if received.needs_decoding() {
+        if received.needs_decoding() || intake.binary.is_some() {
             wanted = usize::MAX;
             continue;
         }

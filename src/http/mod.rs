@@ -8,6 +8,7 @@ mod audit;
 mod body;
 mod budget;
 mod checkpoints;
+mod cloud_events;
 mod connections;
 mod delivery;
 mod error;

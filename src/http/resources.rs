@@ -28,7 +28,7 @@ use crate::filter::labels::LabelSelector;
 use crate::filter::query::{ANY, switch};
 use crate::history::state;
 use crate::operator::config;
-use crate::resources::{Caveats, Kind, Wanted};
+use crate::resources::{Caveats, Kind, Wanted, view};
 
 type Named = Result<Path<(String, String, String)>, PathRejection>;
 
@@ -212,10 +212,18 @@ async fn run(app: &App, caller: &Caller, request: ApplyRequest) -> Result<Respon
     let may_be_rejected =
         app.acl.is_none() && request.operations.iter().any(|it| it.id().kind() == Kind::ActionSet.as_str());
     let is_rejected = may_be_rejected && config::read::<Scheduler>(&app.log).await?.value.reject_job_registration;
-    let mut applied =
-        app.resources.apply(&caller.actor, &*caller.current_rights().await?, request, is_rejected).await?;
+    let rights = caller.current_rights().await?;
+    if rights.require_management().is_ok() {
+        view::check_room(&app.views, &request.operations).await?;
+    }
+    let is_dry_run = request.dry_run;
+    let mut applied = app.resources.apply(&caller.actor, &rights, request, is_rejected).await?;
     let caveats = Caveats { resources: &app.resources, views: &app.views, families: &app.families, caller };
-    applied.warnings = warning::limited(caveats.of(&applied.results).await);
+    let mut warnings = caveats.of(&applied.results).await;
+    if !is_dry_run {
+        warnings.extend(view::settle(&app.views, &applied.results, applied.position).await);
+    }
+    applied.warnings = warning::limited(warnings);
     let status = if applied.failure.is_some() { StatusCode::MULTI_STATUS } else { StatusCode::OK };
     Ok((status, Extension(Finite), Json(applied)).into_response())
 }

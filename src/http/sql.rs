@@ -55,7 +55,7 @@ pub async fn sql(
     NoParameters::read(&head.uri)?;
     let console = app.console.as_ref().ok_or_else(|| Error::new(ErrorKind::Forbidden, HOW_TO_ENABLE))?;
     let (mut table, views) = console.ask(&question).await?;
-    table.warnings = warning::limited(range::of_sql(&app.views, &app.families, &views, table.behind).await?);
+    table.warnings = warning::limited(range::of_sql(&app.views, &app.families, &views).await?);
     caller.current_rights().await?.require_management()?;
 
     let format = question.format.unwrap_or(if accepts(&head.headers, "text/csv") { Format::Csv } else { Format::Json });

@@ -65,7 +65,8 @@ parameters! {
 /// Count events by time and topic
 ///
 /// An answer covers as many positions as about 0.3 s allow. Continue with `after=Next` and
-/// `step=Step` while `More` is true. The archive is not counted. Without `source`, nor are retired sources.
+/// `step=Step` while `More` is true. It counts as far back as the views are kept. Without `source`, it leaves out
+/// retired sources.
 #[utoipa::path(get, path = "/v1/histogram", tag = "Questions",
     params(HistogramParameters),
     responses((status = 200, description = "The counts", body = Histogram), (status = "default", response = Failed)),
@@ -75,6 +76,6 @@ pub async fn histogram(
     Extension(caller): Extension<Caller>,
     Params(HistogramParameters { query, step }): Params<HistogramParameters>,
 ) -> Result<Response, Failure> {
-    let selection = app.log.select(query.without_retired().or_everything(), caller.gate()).await?;
-    Ok(finite_json(histogram::read(&app.views, &app.families, selection, step.unwrap_or(1)).await?))
+    let query = query.without_retired().or_everything();
+    Ok(finite_json(histogram::read(&app.views, &app.families, query, caller.gate(), step.unwrap_or(1)).await?))
 }

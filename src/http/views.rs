@@ -14,6 +14,7 @@ use crate::acl::Caller;
 use crate::acl::rights::READ;
 use crate::api::views::{ProjectionStatus, Rebuild};
 use crate::filter::query::switch;
+use crate::resources::view;
 
 parameters! {
     pub struct RebuildParameters {
@@ -24,7 +25,7 @@ parameters! {
 
 /// List the projections
 ///
-/// Each has its own position in the log. It needs `operator` read.
+/// Each has its own position in the log. The declared Views come last. It needs `operator` read.
 #[utoipa::path(get, path = "/v1/views", operation_id = "list_views", tag = "Operations", responses(
     (status = 200, description = "The projections", body = Vec<ProjectionStatus>),
     (status = "default", response = Failed),
@@ -36,7 +37,9 @@ pub async fn list(
 ) -> Result<Json<Vec<ProjectionStatus>>, Failure> {
     caller.rights.require_operator(READ)?;
     parameters?;
-    let mut projections = app.views.list().await?;
+    let mut declared = view::mirror();
+    declared.read(&app.log).await?;
+    let mut projections = app.views.list(&Vec::from_iter(declared.iter())).await?;
     if caller.rights.require_management().is_err() {
         projections.iter_mut().flat_map(|it| &mut it.last_set_aside).for_each(|event| event.error.clear());
     }

@@ -60,6 +60,12 @@ impl Payload {
         Ok(Self { raw: RawValue::from_string(text).map_err(invalid)?, ordinary: false })
     }
 
+    /// Like [`from_stored`](Self::from_stored), for text that `jsonb` may have printed, with spaces between its tokens.
+    pub(crate) fn from_stored_or_jsonb(text: String) -> Result<Self> {
+        let payload = Self::from_stored(text)?;
+        if Outline::of(payload.as_str()).has_white_space { Self::of_any_depth(payload.as_str()) } else { Ok(payload) }
+    }
+
     /// Takes JSON of any depth. Only code that does not recurse may walk it.
     pub(crate) fn of_any_depth(text: &str) -> Result<Self> {
         let raw: &RawValue = serde_json::from_str(text).map_err(invalid)?;
@@ -131,7 +137,7 @@ fn may_have_odd_escape(text: &str) -> bool {
         .any(|at| matches!(bytes[at + 1..], [b'u', b'd' | b'D', ..] | [b'u', b'0', b'0', b'0', b'0', ..]))
 }
 
-fn fits_jsonb(number: &str) -> bool {
+pub(crate) fn fits_jsonb(number: &str) -> bool {
     // Well inside the range of `numeric`, in digits and in exponent together.
     const DIGITS: usize = 1000;
 

@@ -124,7 +124,7 @@ impl<'a> Inventory<'a> {
     pub async fn last_state(&self, known: &Known) -> Result<Payload> {
         let sql = format!("SELECT payload FROM (VALUES ($1, $2)) it (position, ord) JOIN {}", event_of("it", "e"));
         let query = sqlx::query_scalar(AssertSqlSafe(sql)).bind(known.position).bind(known.ord);
-        Payload::from_stored(timed(query.fetch_one(self.tables.pool())).await?)
+        Payload::from_stored_or_jsonb(timed(query.fetch_one(self.tables.pool())).await?)
     }
 
     /// The rows by uid, with the recent versions of these uids in their place.

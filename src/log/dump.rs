@@ -37,6 +37,7 @@ pub struct EpochRow {
     pruned_until: Option<DateTime<Utc>>,
     bearings: Option<String>,
     pruned_gaps: Option<i64>,
+    views_pruned_until: Option<DateTime<Utc>>,
 }
 
 #[derive(Serialize, Deserialize, sqlx::FromRow)]
@@ -104,7 +105,8 @@ impl StateRow for SourceRow {
 
 impl StateRow for EpochRow {
     const TABLE: &str = "epochs";
-    const SELECT: &str = "SELECT source, epoch, pruned_index, pruned_until, bearings, pruned_gaps FROM annals.epochs ORDER BY source, epoch";
+    const SELECT: &str = "SELECT source, epoch, pruned_index, pruned_until, bearings, pruned_gaps, views_pruned_until
+                          FROM annals.epochs ORDER BY source, epoch";
 }
 
 impl StateRow for ObjectRow {
@@ -153,7 +155,7 @@ impl Log {
     /// Starts a dump, and describes the log as it sees it.
     pub(crate) async fn begin_dump(&self) -> Result<(Dump, Manifest)> {
         let mut transaction = self.database.pool.begin_with(BEGIN).await?;
-        let meta::Bounds { floor, horizon, head, log_id, .. } = meta::bounds(&mut *transaction).await?;
+        let meta::Bounds { floor, horizon, views_floor, head, log_id, .. } = meta::bounds(&mut *transaction).await?;
         let settings = sqlx::query_as("SELECT default_source, encode(key_fingerprint, 'hex') FROM annals.meta");
         let (default_source, key_fingerprint) = settings.fetch_one(&mut *transaction).await?;
         let manifest = Manifest {
@@ -162,6 +164,7 @@ impl Log {
             hash: head.hash,
             floor,
             horizon: (horizon < floor).then_some(horizon),
+            views_floor: (views_floor < floor).then_some(views_floor),
             created_at: time::now(),
             created_by: env!("CARGO_PKG_VERSION").to_owned(),
             default_source,

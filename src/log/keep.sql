@@ -29,3 +29,7 @@ WITH tops AS (
 INSERT INTO annals.kept
 SELECT e.* FROM wanted w, LATERAL (SELECT * FROM annals.log WHERE position = w.position AND ord = w.ord OFFSET 0) e
 WHERE w.position > $1
+UNION ALL
+-- Where the views outlive the rows, an object's last version at their floor is only in a pack by now.
+SELECT e.* FROM (SELECT * FROM wanted WHERE position <= $1 EXCEPT SELECT position, ord FROM annals.kept) w,
+LATERAL (SELECT * FROM annals.packed_event(w.position, w.ord) LIMIT 1) e

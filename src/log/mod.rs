@@ -52,6 +52,7 @@ pub mod recorded;
 pub mod retirement;
 pub mod segment;
 mod size;
+mod space;
 pub mod update;
 pub mod uploads;
 pub mod vital;

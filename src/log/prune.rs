@@ -1,26 +1,27 @@
-//! Raising the floor, and freeing the space below it.
+//! Raising the floor.
 //!
 //! The floor rises in one transaction, with all that must be kept and with the event that tells of
-//! it. Only its last statements hold the append lock. The rows go afterwards: until then, and if
+//! it. Only its last statements hold the append lock. The rows [go afterwards](super::space): until then, and if
 //! that is interrupted, they are merely unreachable.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use tokio::time::{Instant, sleep};
+use sqlx::AssertSqlSafe;
 use tokio_postgres::Client;
-use tokio_postgres::types::Type;
 
+use super::Log;
 use super::lease::Term;
 use super::objects::Change;
 use super::read::archived::{SEGMENT_KIND, segment_id};
-use super::read::{meta, timed};
+use super::read::meta::{self, Bounds};
+use super::read::timed;
 use super::segment::Reached;
 use super::write::Request;
 use super::write::rewrite::Rewriter;
-use super::{Log, partitions};
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::{Event, notices, source, time};
+use crate::event::{notices, source, time};
 use crate::postgres::{Canceller, within};
 
 /// A frozen leader must not keep the next from these rows.
@@ -30,14 +31,13 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_t
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long an `Idempotency-Key` lasts at least.
 const RECEIPT_LIFETIME: Duration = Duration::from_hours(24);
-const DELETE_POSITIONS: i64 = 10_000;
-/// How long a vacuum waits for queries. What a longer one holds is left to autovacuum, or to the next prune.
-const VACUUM_PATIENCE: Duration = Duration::from_secs(30);
-const VACUUM_POLL: Duration = Duration::from_millis(200);
 /// How much of the log is looked at to estimate its size.
 const SAMPLE_BYTES: f64 = 16e6;
 /// What an event takes beside its texts: the fixed columns, the indexes and its row in the projections.
 const OVERHEAD_BYTES: i32 = 640;
+
+/// SQL on `annals.epochs` and `annals.meta`: the latest time among an epoch's batches that the views have lost.
+const VIEWS_PRUNED_UNTIL: &str = "CASE WHEN views_floor IS NULL THEN pruned_until ELSE views_pruned_until END";
 
 /// SQL for a projection's prune: each source's `source` and `kind`.
 pub const SOURCE_KINDS: &str = "SELECT name AS source, kind FROM annals.sources";
@@ -50,10 +50,11 @@ pub struct PruneTxn {
     canceller: Canceller,
 }
 
-/// Where the log's older ends are to be. Neither may fall.
+/// Where the log's older ends are to be. None may fall.
 pub struct Ends {
     pub floor: u64,
     pub horizon: u64,
+    pub views_floor: u64,
     /// What the archived files that are given up hold.
     pub lost: Vec<Reached>,
 }
@@ -72,14 +73,33 @@ impl PruneTxn {
         self.rewriter.client()
     }
 
-    /// `earlier` is the floor that the caller planned with. Each of `referenced` is a query for the `position` and
-    /// `ord` of events that must outlive the floor.
-    pub async fn commit(self, term: Term, earlier: u64, ends: &Ends, referenced: &[&str], event: Event) -> Result<()> {
+    /// Copies what must outlive the batches that go. It reads the packs, so those must be pruned after it.
+    ///
+    /// `earlier` is what the caller planned with. Each of `referenced` is a query for the `position` and `ord` of
+    /// events to keep.
+    pub async fn keep(&self, earlier: &Bounds, ends: &Ends, referenced: &[String]) -> Result<()> {
         let client = self.transaction();
-        let [earlier, floor, horizon] = [earlier, ends.floor, ends.horizon].map(u64::cast_signed);
         let union = |query| format!("UNION SELECT position, ord FROM ({query}) it WHERE position <= $2 ");
         let keep = format!(include_str!("keep.sql"), referenced = String::from_iter(referenced.iter().map(union)));
-        client.execute(&keep, &[&earlier, &floor, &notices::FRAME_LOST]).await?;
+        client.execute(&keep, &[&earlier.floor.cast_signed(), &ends.floor.cast_signed(), &notices::FRAME_LOST]).await?;
+        if ends.views_floor < ends.floor {
+            let sql = format!(
+                "WITH pruned AS MATERIALIZED (
+                     SELECT source, epoch, max(least(time, recorded_at)) AS time
+                     FROM annals.packed_events(int8range($1, $2, '(]'), '(,)') GROUP BY source, epoch)
+                 UPDATE annals.epochs e SET views_pruned_until = greatest({VIEWS_PRUNED_UNTIL},
+                     (SELECT time FROM pruned WHERE (source, epoch) = (e.source, e.epoch))) FROM annals.meta"
+            );
+            client.execute(&sql, &[&earlier.views_floor.cast_signed(), &ends.views_floor.cast_signed()]).await?;
+        }
+        Ok(())
+    }
+
+    /// Moves the ends, and appends the change that tells of it.
+    pub async fn commit(self, term: Term, earlier: &Bounds, ends: &Ends, change: Change) -> Result<()> {
+        let client = self.transaction();
+        let [earlier, floor, horizon, views_floor] =
+            [earlier.floor, ends.floor, ends.horizon, ends.views_floor].map(u64::cast_signed);
         // A time in the future must not hide the present.
         let sql = "UPDATE annals.epochs e SET pruned_until = greatest(pruned_until, time),
                                               pruned_gaps = coalesce(pruned_gaps, 0) + gaps FROM (
@@ -104,11 +124,11 @@ impl PruneTxn {
         let sql = "DELETE FROM annals.objects WHERE kind = $1 AND name <= $2";
         client.execute(sql, &[&SEGMENT_KIND, &segment_id(ends.horizon).name]).await?;
 
-        let sql = "UPDATE annals.meta SET floor = $2, horizon = nullif($3::bigint, $2::bigint) WHERE floor = $1";
-        if client.execute(sql, &[&earlier, &floor, &horizon]).await? == 0 {
+        let sql = "UPDATE annals.meta SET floor = $2, horizon = nullif($3::bigint, $2::bigint), views_floor = nullif($4::bigint, $2)
+                   WHERE floor = $1";
+        if client.execute(sql, &[&earlier, &floor, &horizon, &views_floor]).await? == 0 {
             return Err(Error::conflict("the floor has moved meanwhile"));
         }
-        let change = Change { events: vec![event], ..Change::by("") };
         let request = Request::from_change(change, source::ANNALS, Some(term))?;
         within(COMMIT_TIMEOUT, self.rewriter.commit_with(&request)).await?;
         self.canceller.disarm();
@@ -123,41 +143,9 @@ impl Log {
         Ok(PruneTxn { canceller: self.database.cancel_on_drop(rewriter.client()), rewriter })
     }
 
-    /// Frees the room below the floor for new rows, in the log and in these tables.
-    ///
-    /// Only the partition that takes the appends can use such room. One that is full keeps its rows until it
-    /// is dropped whole, since deleting them would cost writes and free nothing.
-    pub(crate) async fn delete_pruned(&self, derived: &[String]) -> Result<()> {
-        let meta::Bounds { floor, head, .. } = self.bounds().await?;
-        let client = self.database.connect(drop).await?;
-        client.lift_timeouts().await?;
-        let mut tables = [&["annals.kept".to_owned()], derived].concat();
-        let open = partitions::list(&client).await?.into_iter().find(|it| it.end > head.position + 1);
-        if let Some(partition) = open.filter(|it| it.start <= floor) {
-            let table = format!("annals.log_{}", partition.start);
-            if !delete_below_floor(&client, &table).await? {
-                return Ok(());
-            }
-            tables.push(table);
-        }
-        outwait_snapshots(&client).await?;
-        // Giving back a table's empty end would take a lock that stops appends.
-        Ok(client.batch_execute(&format!("VACUUM (SKIP_LOCKED, TRUNCATE false) {}", tables.join(", "))).await?)
-    }
-
-    /// Drops the partitions below the floor, once no query needs them.
-    pub(crate) async fn drop_pruned(&self) -> Result<()> {
-        let client = self.database.connect(drop).await?;
-        let canceller = self.database.cancel_on_drop(&client);
-        client.lift_timeouts().await?;
-        partitions::drop_pruned(&client).await?;
-        canceller.disarm();
-        Ok(())
-    }
-
     /// The highest position that was recorded longer ago than `age`, or else the floor.
     pub(crate) async fn older_than(&self, age: Duration) -> Result<u64> {
-        let meta::Bounds { floor, head, .. } = meta::bounds(&self.database.pool).await?;
+        let Bounds { floor, head, .. } = meta::bounds(&self.database.pool).await?;
         let sql = "SELECT EXISTS (SELECT FROM annals.log WHERE position = $1 AND ord = 0
                                   AND extract(epoch FROM now() - recorded_at) > $2)";
         // The time of recording never falls. Mostly even the first is young, so it is asked first.
@@ -195,51 +183,38 @@ impl Log {
         timed(query.fetch_one(&self.database.pool)).await
     }
 
-    /// Refuses a moment whose state is gone, since only each object's last version outlives the floor.
-    /// It must come after the read.
+    /// For each source of which the views have lost batches, the latest time among those.
+    pub(crate) async fn views_pruned_until(&self) -> Result<HashMap<String, DateTime<Utc>>> {
+        let sql = format!(
+            "SELECT source, max({VIEWS_PRUNED_UNTIL}) FROM annals.epochs, annals.meta
+             WHERE {VIEWS_PRUNED_UNTIL} IS NOT NULL GROUP BY source"
+        );
+        Ok(HashMap::from_iter(timed(sqlx::query_as(AssertSqlSafe(sql)).fetch_all(&self.database.pool)).await?))
+    }
+
+    /// Refuses a moment whose state is gone, since only each object's last version outlives the views' floor. An index
+    /// is looked up in the log's own rows, and so goes by their floor. It must come after the read.
     pub(crate) async fn require_kept(&self, source: Option<&str>, moment: Past) -> Result<()> {
-        let sql = "SELECT floor, (SELECT max(pruned_until) FROM annals.epochs WHERE source = coalesce($4, source) AND pruned_until > $3)
-                   FROM annals.meta WHERE floor > $1
-                  OR EXISTS (SELECT FROM annals.kept WHERE source = $4 AND ord = 0 AND index > $2)
-                  OR EXISTS (SELECT FROM annals.epochs WHERE source = coalesce($4, source) AND pruned_until > $3)";
+        let sql = format!(
+            "SELECT floor, until FROM (
+                 SELECT CASE WHEN $2 IS NULL THEN coalesce(views_floor, floor) ELSE floor END AS floor,
+                        (SELECT max({VIEWS_PRUNED_UNTIL}) FROM annals.epochs WHERE source = coalesce($4, source)) AS until
+                 FROM annals.meta
+             ) it WHERE floor > $1 OR until > $3
+                  OR EXISTS (SELECT FROM annals.kept WHERE source = $4 AND ord = 0 AND index > $2)"
+        );
         let (position, index, time) = match moment {
             Past::Position(position) => (Some(position.cast_signed()), None, None),
             Past::Index(index) => (None, Some(index.cast_signed()), None),
             Past::Time(time) => (None, None, Some(time)),
         };
-        let query = sqlx::query_as(sql).bind(position).bind(index).bind(time).bind(source);
+        let query = sqlx::query_as(AssertSqlSafe(sql)).bind(position).bind(index).bind(time).bind(source);
         let pruned: Option<(i64, Option<DateTime<Utc>>)> = timed(query.fetch_optional(&self.database.pool)).await?;
         let Some((floor, until)) = pruned else { return Ok(()) };
-        let time = until.map(|until| format!(", from {} on", time::format(until))).unwrap_or_default();
+        let time = time.and(until).map(|until| format!(", from {} on", time::format(until))).unwrap_or_default();
         Err(Error::new(
             ErrorKind::Pruned { oldest: floor.cast_unsigned() + 1 },
             format!("that moment is below retention: the earliest state kept is that at position {floor}{time}"),
         ))
     }
-}
-
-/// Returns whether the partition had any such rows.
-async fn delete_below_floor(client: &Client, table: &str) -> Result<bool> {
-    let sql = format!(
-        "DELETE FROM {table} WHERE position <= (SELECT floor FROM annals.meta)
-                               AND position < (SELECT min(position) + $1 FROM {table})"
-    );
-    let mut has_deleted = false;
-    while client.execute_typed(&sql, &[(&DELETE_POSITIONS, Type::INT8)]).await? > 0 {
-        has_deleted = true;
-    }
-    Ok(has_deleted)
-}
-
-/// Waits for the queries that can still see what has just been deleted: a vacuum would leave those rows.
-async fn outwait_snapshots(client: &Client) -> Result<()> {
-    let sql = "SELECT pg_snapshot_xmax(pg_current_snapshot())::xid::text";
-    let next: String = client.query_typed_one(sql, &[]).await?.try_get(0)?;
-    let older = "SELECT FROM pg_stat_activity
-                 WHERE datname = current_database() AND age(backend_xmin) > age($1::xid) LIMIT 1";
-    let deadline = Instant::now() + VACUUM_PATIENCE;
-    while Instant::now() < deadline && client.query_typed_opt(older, &[(&next, Type::TEXT)]).await?.is_some() {
-        sleep(VACUUM_POLL).await;
-    }
-    Ok(())
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::BoxFuture;
+use uuid::Uuid;
 
 use super::Kind;
 use crate::acl::rights::Rights;
@@ -26,6 +27,9 @@ pub struct KindRules {
     pub inputs: Option<fn() -> Box<dyn Inputs>>,
     /// Finds the query by which a resource reads the log. An apply warns of names in it that have never occurred.
     pub query: Option<fn(&Resource) -> Option<Query>>,
+    /// Whether a release stored the kind like any other, for any writer. The leader acts on such a resource only once
+    /// it [is activated](is_activated), which applying it again does.
+    pub needs_activation: bool,
 }
 
 /// Given a resource, returns one that has the leader act on its values, if there is any.
@@ -40,7 +44,15 @@ pub trait Inputs: Send + Sync {
 impl KindRules {
     /// Makes the rules of a kind that names no Secret, and may change at any time.
     pub const fn new(kind: Kind, check: fn(&Resource) -> Result<()>) -> Self {
-        Self { kind, check, check_change: |_, _| Ok(()), secret: None, inputs: None, query: None }
+        Self {
+            kind,
+            check,
+            check_change: |_, _| Ok(()),
+            secret: None,
+            inputs: None,
+            query: None,
+            needs_activation: false,
+        }
     }
 }
 
@@ -91,17 +103,28 @@ pub fn authorize(rights: &Rights, resource: Option<&Resource>, restrictions: &Re
 
 /// Returns `after` as it is to be stored in the place of `before`.
 pub fn admit(before: Option<&Resource>, after: Resource, restrictions: &Restrictions) -> Result<Resource> {
-    let after = with_status_of(before, after);
+    let mut after = with_status_of(before, after);
     let before = before.filter(|before| Kind::of(before) == Kind::of(&after));
     if let Some(rules) = restrictions.rules_of(&after) {
         (rules.check)(&after)?;
         before.map_or(Ok(()), |before| (rules.check_change)(before, Some(&after)))?;
+        if rules.needs_activation && !is_activated(&after) {
+            let uid = uuid::Builder::from_custom_bytes(Uuid::new_v4().into_bytes()).into_uuid();
+            after.metadata.insert("uid".to_owned(), uid.to_string().into());
+        }
     }
     if restrictions.new_runs && before.is_none() && Kind::of(&after) == Some(Kind::ActionSet) {
         let cause = "the scheduler configuration has RejectJobRegistration, so only a management token starts runs";
         return Err(Error::new(ErrorKind::Forbidden, cause));
     }
     Ok(after)
+}
+
+/// The mark is a `uid` of UUID version 8. No writer could have set it beforehand, as it could a status or a label: every
+/// release chooses the `uid` itself, and otherwise one of version 4.
+pub(super) fn is_activated(resource: &Resource) -> bool {
+    let uid = resource.metadata.get("uid").and_then(|uid| uid.as_str()?.parse::<Uuid>().ok());
+    uid.is_some_and(|uid| uid.get_version() == Some(uuid::Version::Custom))
 }
 
 /// Leaves other kinds as they are.

@@ -25,10 +25,12 @@ pub enum Kind {
     Profile,
     Schedule,
     Sink,
+    View,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 5] = [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule, Self::Sink];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule, Self::Sink, Self::View];
 
     /// A kind of the same name in another API group is a plain resource.
     pub fn of(resource: &Resource) -> Option<Self> {
@@ -42,7 +44,7 @@ impl Kind {
     }
 
     pub fn api_version(self) -> &'static str {
-        if matches!(self, Self::Schedule | Self::Sink) { OWN_API_VERSION } else { API_VERSION }
+        if matches!(self, Self::Schedule | Self::Sink | Self::View) { OWN_API_VERSION } else { API_VERSION }
     }
 
     pub fn as_str(self) -> &'static str {
@@ -52,6 +54,7 @@ impl Kind {
             Self::Profile => "Profile",
             Self::Schedule => "Schedule",
             Self::Sink => "Sink",
+            Self::View => "View",
         }
     }
 

@@ -16,6 +16,7 @@ mod plan;
 mod read;
 mod secret;
 mod set;
+pub mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -36,7 +36,7 @@ pub fn of_leader(leader: &Leader, term: Term) -> Vec<Box<dyn Chore>> {
         vec![supervisor.publisher(log.clone(), term), members::cleanup(log.clone(), term), checkpoints(leader)];
     chores.push(periodic("disk", DISK_INTERVAL, log.clone(), |log| log.measure_disk().boxed()));
     chores.push(presence::watch(profiles.clone()));
-    chores.extend(views.chores());
+    chores.extend(views.chores(resources::view::mirror(), supervisor.clone()));
     chores.extend(acl.clone().map(|acl| acl.token_expiry()));
     match engine {
         Some(engine) => chores.extend(engine.clone().chores(term).into_iter().chain([
@@ -44,6 +44,7 @@ pub fn of_leader(leader: &Leader, term: Term) -> Vec<Box<dyn Chore>> {
             engine.retention.clone().enforcement(term),
             engine.retention.row_cleanup(),
             engine.retention.partition_cleanup(),
+            engine.retention.file_cleanup(term),
             engine.retention.upload_cleanup(term),
             resources::value_expiry(log.clone()),
         ])),

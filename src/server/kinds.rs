@@ -4,5 +4,6 @@ use crate::actions::admission::{ACTION_SET, BLUEPRINT, SCHEDULE};
 use crate::archive::profile::PROFILE;
 use crate::delivery::spec::SINK;
 use crate::resources::KindRules;
+use crate::resources::view::VIEW;
 
-pub const KINDS: &[KindRules] = &[BLUEPRINT, ACTION_SET, SCHEDULE, SINK, PROFILE];
+pub const KINDS: &[KindRules] = &[BLUEPRINT, ACTION_SET, SCHEDULE, SINK, PROFILE, VIEW];

@@ -41,11 +41,11 @@ use crate::log::Log;
 use crate::log::checkpoints::CheckpointSigner;
 use crate::operator::members::Member;
 use crate::postgres::Settings;
-use crate::postgres::managed::{Installation, ManagedPostgres};
+use crate::postgres::managed::{ANALYST, Installation, Listen, ManagedPostgres};
 use crate::resources::Resources;
 use crate::secrets::{Redactor, SecretPath};
 use crate::views::sql::Console;
-use crate::views::{Projections, Views};
+use crate::views::{self, Projections, Views};
 
 /// How long requests in progress get to finish. Queued appends are committed however long it takes.
 const GRACE: Duration = Duration::from_secs(5);
@@ -75,6 +75,8 @@ pub struct Config {
     pub key: KeyConfig,
     pub sql_login: Option<Settings>,
     pub sql_timeout: Duration,
+    pub sql_listen: Option<Listen>,
+    pub view_schema: String,
     pub retention: Policy,
     pub file_root: Option<PathBuf>,
     pub allows_exec: bool,
@@ -87,6 +89,7 @@ impl Config {
         if let Some(identity) = &self.https {
             identity.read()?;
         }
+        self.sql_listen.iter().try_for_each(Listen::check_files)?;
         if let Storage::Managed { data_dir, postgres_bin, .. } = &self.storage {
             if data_dir.exists() && !data_dir.is_dir() {
                 return Err(Error::invalid(format!("the data directory {} is a file", data_dir.display())));
@@ -131,7 +134,11 @@ impl Server {
         let (postgres, settings) = match &config.storage {
             Storage::External(settings) => (None, Settings::clone(settings)),
             Storage::Managed { data_dir, postgres_bin } => {
-                let postgres = ManagedPostgres::start(data_dir, postgres_bin.as_deref()).await?;
+                let listen = config.sql_listen.as_ref();
+                let postgres = ManagedPostgres::start_listening(data_dir, postgres_bin.as_deref(), listen).await?;
+                if let Some((listen, renewed)) = listen.cloned().zip(https.clone()) {
+                    tokio::spawn(stop.clone().run_until_cancelled_owned(postgres.follow_identity(listen, renewed)?));
+                }
                 let settings = postgres.settings()?;
                 (Some(postgres), settings)
             }
@@ -196,7 +203,12 @@ async fn assemble(
         Arc::new(Profiles { log: log.clone(), resources: resources.clone(), file_root: config.file_root.clone() });
     let archive = ArchiveReader::new(profiles.clone(), log.metrics().archive_bytes.clone());
     let log = log.with_archive(Arc::new(archive));
-    let views = Views::new(log.clone(), config.projections.clone(), config.retention.object_limits());
+    let (limits, age) = (config.retention.object_limits(), config.retention.views_age);
+    let settings = views::Settings { limits, age, schema: config.view_schema.clone() };
+    let views = Views::new(log.clone(), config.projections.clone(), settings);
+    if config.sql_listen.is_some() {
+        views.grant_to(ANALYST).await?;
+    }
     let delivery = Arc::new(Delivery::new(log.clone(), resources.clone(), config.families.clone()));
     let engine = Arc::new(Engine {
         log: log.clone(),

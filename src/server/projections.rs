@@ -7,7 +7,7 @@ use crate::kubernetes::audit::view::AuditView;
 use crate::kubernetes::views::KubernetesViews;
 use crate::nomad::views::NomadViews;
 use crate::operator::changes::ConfigChanges;
-use crate::views::Projections;
+use crate::views::{Packs, Projections};
 
 /// Retention prunes them in this order. History comes first, since the others keep the rows of what it keeps.
 pub fn built_in(families: &Families) -> Projections {
@@ -18,4 +18,5 @@ pub fn built_in(families: &Families) -> Projections {
         .with(KubernetesViews(families.clone()))
         .with(AuditView)
         .with(Changes(families.clone()))
+        .with(Packs)
 }

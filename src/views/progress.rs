@@ -6,8 +6,9 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use tokio::time::{Instant, sleep};
 
-use super::Views;
+use super::declared::Declaration;
 use super::runner::chore_name;
+use super::{Projection, Views, declared};
 use crate::api::views::{ProjectionStatus, Rebuild, SetAside};
 use crate::error::{Error, ErrorKind, Result};
 use crate::log::read::timed;
@@ -37,6 +38,8 @@ struct CursorRow {
     #[sqlx(try_from = "i64")]
     position: u64,
     #[sqlx(try_from = "i64")]
+    goal: u64,
+    #[sqlx(try_from = "i64")]
     set_aside: u64,
 }
 
@@ -62,19 +65,18 @@ impl Views {
         Ok(self.slowest(&[name], false, position, MOMENT).await?.is_none())
     }
 
-    /// Waits briefly for the projections that `pool` reads to reach `position`, but not for one that keeps failing.
-    /// Returns how many batches the slowest still lacks.
-    pub(super) async fn catch_up(&self, pool: &Pool, position: u64, patience: Duration) -> Result<u64> {
-        let all = self.names();
+    /// Waits briefly for these projections, as `pool` reads them, to reach `position`, but not for one that keeps
+    /// failing. Returns how many batches the slowest still lacks.
+    pub(super) async fn catch_up(&self, pool: &Pool, all: &[&str], position: u64, patience: Duration) -> Result<u64> {
         let behind = || async {
-            let slowest = slowest(pool, &all, false, position, Duration::ZERO).await?;
+            let slowest = slowest(pool, all, false, position, Duration::ZERO).await?;
             Ok(slowest.map_or(0, |slowest| position - slowest.position))
         };
         if behind().await? == 0 {
             return Ok(0);
         }
         let failing = self.log.failing_chores().await?;
-        let mut working = all.clone();
+        let mut working = all.to_vec();
         working.retain(|name| failing.iter().all(|chore| chore.name != chore_name(name, false)));
         slowest(pool, &working, false, position, patience).await?;
         behind().await
@@ -105,46 +107,66 @@ impl Views {
         Ok(rows.into_iter().map(|(name, count)| (name, count.cast_unsigned())).collect())
     }
 
-    /// Every projection, in the order of the server's list.
-    pub async fn list(&self) -> Result<Vec<ProjectionStatus>> {
+    /// Every projection, in the order of the server's list, and then the Views. Those that are `declared` are listed even
+    /// if they have no table.
+    pub async fn list(&self, declared: &[&Declaration]) -> Result<Vec<ProjectionStatus>> {
         let pool = &self.database.pool;
-        let sql = "SELECT name, rebuilding, started_at, start, position, set_aside FROM annals.projections";
+        let sql = "SELECT name, rebuilding, started_at, start, position, goal, set_aside FROM annals.projections";
         let cursors: Vec<CursorRow> = timed(sqlx::query_as(sql).fetch_all(pool)).await?;
         let sql = "SELECT name, position, ord, error FROM annals.set_aside WHERE NOT rebuilding ORDER BY position DESC, ord DESC";
         let set_aside: Vec<(String, i64, i32, String)> = timed(sqlx::query_as(sql).fetch_all(pool)).await?;
         let head = self.log.bounds().await?.head.position;
         let failing = self.log.failing_chores().await?;
 
+        let status =
+            async |name: &str, version, views| -> Result<ProjectionStatus> {
+                let cursor = |rebuilding| cursors.iter().find(|row| row.name == name && row.rebuilding == rebuilding);
+                let failure = |rebuilding| failing.iter().find(|chore| chore.name == chore_name(name, rebuilding));
+                let rebuild = cursor(true).map(|row| Rebuild {
+                    started_at: row.started_at,
+                    start: row.start,
+                    position: row.position,
+                    error: failure(true).and_then(|chore| chore.error.clone()),
+                });
+                let (position, count) = cursor(false).map_or((0, 0), |row| (row.position, row.set_aside));
+                let events = set_aside.iter().filter(|(own, ..)| own == name).map(|(_, position, ord, error)| {
+                    SetAside { position: position.cast_unsigned(), ord: ord.cast_unsigned(), error: error.clone() }
+                });
+                Ok(ProjectionStatus {
+                    name: name.to_owned(),
+                    version,
+                    views,
+                    start: cursor(false).map_or(0, |row| row.start),
+                    filling: cursor(false).is_some_and(|row| row.position < row.goal.min(head)),
+                    inactive: false,
+                    wrong_types: Vec::new(),
+                    started_at: cursor(false).map(|row| row.started_at),
+                    position,
+                    lag: head.saturating_sub(position),
+                    lag_seconds: self.log.seconds_behind(position).await?,
+                    error: failure(false).and_then(|chore| chore.error.clone()),
+                    set_aside: count,
+                    last_set_aside: events.collect(),
+                    rebuild,
+                })
+            };
         let mut statuses = Vec::new();
         for projection in self.projections.iter() {
-            let name = projection.name();
-            let cursor = |rebuilding| cursors.iter().find(|row| row.name == name && row.rebuilding == rebuilding);
-            let failure = |rebuilding| failing.iter().find(|chore| chore.name == chore_name(name, rebuilding));
-            let rebuild = cursor(true).map(|row| Rebuild {
-                started_at: row.started_at,
-                start: row.start,
-                position: row.position,
-                error: failure(true).and_then(|chore| chore.error.clone()),
-            });
-            let (position, count) = cursor(false).map_or((0, 0), |row| (row.position, row.set_aside));
-            let events = set_aside.iter().filter(|(own, ..)| own == name).map(|(_, position, ord, error)| SetAside {
-                position: position.cast_unsigned(),
-                ord: ord.cast_unsigned(),
-                error: error.clone(),
-            });
-            statuses.push(ProjectionStatus {
-                name: name.to_owned(),
-                version: projection.version(),
-                views: projection.tables().iter().filter_map(|table| table.view).map(str::to_owned).collect(),
-                started_at: cursor(false).map(|row| row.started_at),
-                position,
-                lag: head.saturating_sub(position),
-                lag_seconds: self.log.seconds_behind(position).await?,
-                error: failure(false).and_then(|chore| chore.error.clone()),
-                set_aside: count,
-                last_set_aside: events.collect(),
-                rebuild,
-            });
+            let views = projection.tables().iter().filter_map(|table| table.view).map(str::to_owned).collect();
+            statuses.push(status(projection.name(), projection.version(), views).await?);
+        }
+        for declared::Stored { view, .. } in declared::stored(pool).await?.iter().filter(|it| !it.rebuilding) {
+            let listed = status(view.name(), view.version(), vec![view.definition.sql_name_for_people()]).await?;
+            statuses.push(ProjectionStatus { wrong_types: view.wrong_types(pool).await?, ..listed });
+        }
+        let failure = failing.iter().find(|chore| chore.name == declared::CHORE).and_then(|chore| chore.error.clone());
+        for Declaration { name, spec } in declared {
+            let name = self.name_of_view(name);
+            if statuses.iter().all(|it| it.name != name) {
+                let error = spec.as_ref().and(failure.clone());
+                let listed = status(&name, 0, Vec::new()).await?;
+                statuses.push(ProjectionStatus { inactive: spec.is_none(), filling: spec.is_some(), error, ..listed });
+            }
         }
         Ok(statuses)
     }

@@ -12,6 +12,7 @@ use crate::event::Event;
 use crate::event::batch::Batch;
 use crate::json::payload::clean_for_jsonb;
 
+const PART_BYTES: usize = 512 << 10;
 /// The longest part of a primary key, such as a task's name. Several must fit one entry of an index.
 const KEY_PART_BYTES: usize = 512;
 
@@ -20,15 +21,15 @@ const KEY_PART_BYTES: usize = 512;
 /// A projection does no I/O: it only says which SQL to run. The runner reads the log, and commits that SQL
 /// together with the projection's own cursor, so each event is applied exactly once, in the order of the log.
 ///
-/// - The rows must not depend on how the log is cut into rounds.
+/// - The rows that readers see must not depend on how the log is cut into rounds.
 /// - An event's rows must be in proportion to its size. Rows that repeat a part of it draw on an `Allowance`.
 /// - A statement must find each row by its key, whatever the planner believes of the table's size.
 /// - [`apply`](Self::apply) may read only the projection's own tables, since any other projection may lag.
 /// - SQL names those tables in full, as `annals.projected_NAME`. During a rebuild, the runner puts the names of the
 ///   new tables in their place.
 pub trait Projection: Send + Sync {
-    /// Its name in `annals view list`: lower-case letters and underscores. It is stored.
-    fn name(&self) -> &'static str;
+    /// Its name in `annals view list`. It is stored. Only that of a declared View has a dot.
+    fn name(&self) -> &str;
 
     /// Raise it when the same events would give other rows. The leader then rebuilds the projection.
     fn version(&self) -> u32 {
@@ -37,6 +38,17 @@ pub trait Projection: Send + Sync {
 
     /// Its tables, which a migration creates.
     fn tables(&self) -> &'static [Table];
+
+    /// How far back its rows reach.
+    fn extent(&self) -> Extent {
+        Extent::History
+    }
+
+    /// How much of a round [`apply`](Self::apply) gets at a time, unless one event is larger. So the rows that are held
+    /// at once, and the time that a statement takes, do not depend on the size of a batch.
+    fn part_bytes(&self) -> usize {
+        PART_BYTES
+    }
 
     /// Returns the statements that take in these events.
     ///
@@ -53,6 +65,12 @@ pub trait Projection: Send + Sync {
         Vec::new()
     }
 
+    /// Returns the statements that take out what the batches after a position have given, where deleting its tables'
+    /// rows by their `position` is not enough.
+    fn cut_after(&self, _position: u64) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Returns the statements that bring rows of an earlier version up to date, where the log cannot give them again:
     /// after a restore, and at the start of a rebuild. They must leave rows of this version as they are.
     fn amend(&self) -> Vec<String> {
@@ -61,6 +79,12 @@ pub trait Projection: Send + Sync {
 
     /// A query for the `position` and `ord` of the events that its rows point to, which retention must keep.
     fn referenced_events(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The same for the events that would outlive this floor, if the views were pruned with the log's rows. Where they
+    /// are kept for longer, retention keeps these too, so that the present is still read from exact rows.
+    fn current_events(&self, _: &Pruning) -> Option<String> {
         None
     }
 
@@ -75,7 +99,19 @@ pub trait Projection: Send + Sync {
     }
 }
 
-/// A table of a projection. It has a column `position`: that of the batch which last wrote the row.
+/// How far back a projection's rows reach. With `--retain-views`, all reach as far as that says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// To the views' floor, and for an object that outlives it, to its last version there.
+    History,
+    /// To the log's floor. They have nothing at or below their `start` in `annals.projections`.
+    Packs,
+    /// As far as a replay, and likewise no further than their `start`.
+    Declared,
+}
+
+/// A table of a projection. It has a column `position`: that of the batch which last wrote the row, or in a pack the
+/// first.
 #[derive(Clone, Copy)]
 pub struct Table {
     /// The table's name after `annals.projected_`.
@@ -196,12 +232,19 @@ fn to_json(rows: &impl Serialize) -> Result<String> {
 
 /// What [`Projection::prune`] is told.
 pub struct Pruning {
-    /// The floor until now. Of the events at or below it, Postgres has only those that were referenced.
+    /// The projection's floor until now. Of the events at or below it, Postgres has only those that were referenced.
     pub earlier_floor: u64,
     /// The new floor.
     pub floor: u64,
     /// How many objects may outlive it.
     pub limits: ObjectLimits,
+}
+
+impl Pruning {
+    /// For a projection that knows no objects, and so needs only the floor.
+    pub(super) fn of_events(floor: u64) -> Self {
+        Self { earlier_floor: 0, floor, limits: ObjectLimits { per_topic: 0, in_all: 0 } }
+    }
 }
 
 /// How many objects outlive the floor, of those whose end annals would not see.

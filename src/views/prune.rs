@@ -5,19 +5,30 @@ use std::time::Duration;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::target::Target;
-use super::{Pruning, Views};
+use super::{Extent, Projection, Pruning, Views, declared};
 use crate::error::{Error, ErrorKind, Result};
+use crate::log::prune::{Ends, PruneTxn};
+use crate::log::read::meta::Bounds;
 
 /// Retention gives up its round if the slowest projection makes no progress for this long. It is longer than the
 /// longest pause in which a projection yields to appends.
 const STALL: Duration = Duration::from_secs(40);
+
+/// The highest positions that the projections with a row for each event are to lose.
+#[derive(Clone, Copy)]
+pub struct Floors {
+    pub packs: u64,
+    pub declared: u64,
+}
 
 impl Views {
     /// Waits until every projection and every rebuild has read the batches up to `floor`, which are about to go.
     pub async fn wait_before_pruning(&self, floor: u64) -> Result<()> {
         let mut last = None;
         loop {
-            match self.slowest(&self.names(), true, floor, STALL).await? {
+            let declared = declared::stored(self.pool()).await?;
+            let names = self.names().into_iter().chain(declared.iter().map(|target| target.view.name()));
+            match self.slowest(&Vec::from_iter(names), true, floor, STALL).await? {
                 None => return Ok(()),
                 Some(slowest) if last.as_ref() == Some(&slowest) => {
                     return Err(held_by(&slowest.name, slowest.position));
@@ -27,34 +38,59 @@ impl Views {
         }
     }
 
-    /// Deletes what goes when the floor rises, in retention's transaction. Returns how many objects are forgotten
-    /// although they may still exist.
-    pub async fn prune(&self, transaction: &Client, earlier_floor: u64, floor: u64) -> Result<u64> {
-        // This lock lets rounds go on, and keeps a rebuild from ending.
-        let lock = "SELECT name, position FROM annals.projections WHERE name = ANY ($1) FOR KEY SHARE";
+    /// Deletes what goes when the ends move, and has the log keep what is still needed. Returns how many objects are
+    /// forgotten although they may still exist.
+    pub async fn prune(&self, pruning: &PruneTxn, earlier: &Bounds, ends: &Ends, floors: Floors) -> Result<u64> {
+        let transaction = pruning.transaction();
+        // This lock lets rounds go on, and keeps a rebuild from ending and a View from being dropped.
+        let lock = "SELECT name, position, version, definition FROM annals.projections
+                    WHERE name = ANY ($1) OR definition IS NOT NULL FOR KEY SHARE";
+        let mut projections = Vec::from_iter(self.projections.iter().cloned());
         for row in transaction.query(lock, &[&self.names()]).await? {
             let position = row.try_get::<_, i64>(1)?.cast_unsigned();
-            if position < floor {
+            if position < ends.floor {
                 return Err(held_by(row.try_get(0)?, position));
             }
+            if let Some(definition) = row.try_get(3)? {
+                projections.push(declared::View::read(row.try_get(2)?, definition)?);
+            }
         }
-        let pruning = Pruning { earlier_floor, floor, limits: self.limits };
+
+        let limits = self.settings.limits;
+        let of_views = Pruning { earlier_floor: earlier.views_floor, floor: ends.views_floor, limits };
+        let of_rows = Pruning { earlier_floor: earlier.floor, floor: ends.floor, limits };
         let mut forgotten = 0;
-        for projection in self.projections.iter() {
-            forgotten += run(transaction, &Target::live(projection), &pruning).await?;
+        let mut referenced = Vec::new();
+        for projection in projections.iter().filter(|it| it.extent() == Extent::History) {
+            forgotten += run(transaction, &Target::live(projection), &of_views).await?;
+            let older = |query| format!("SELECT * FROM ({query}) it WHERE position <= {}", ends.views_floor);
+            referenced.extend(projection.referenced_events().map(older));
+            referenced.extend(projection.current_events(&of_rows).filter(|_| ends.views_floor < ends.floor));
+        }
+        pruning.keep(earlier, ends, &referenced).await?;
+
+        for projection in &projections {
+            let floor = match projection.extent() {
+                Extent::History => continue,
+                Extent::Packs => floors.packs,
+                Extent::Declared => floors.declared,
+            };
+            // It also holds off the rounds, which could merge a pack that is about to be pruned.
+            let raise = "UPDATE annals.projections SET start = $3
+                         WHERE name = $1 AND version = $2 AND start < $3 AND (NOT rebuilding OR definition IS NOT NULL)";
+            let version = projection.version().cast_signed();
+            if transaction.execute(raise, &[&projection.name(), &version, &floor.cast_signed()]).await? > 0 {
+                run(transaction, &Target::live(projection), &Pruning::of_events(floor)).await?;
+            }
         }
         Ok(forgotten)
     }
 
     /// The tables whose space a prune frees.
-    pub fn tables(&self) -> Vec<String> {
+    pub async fn tables(&self) -> Result<Vec<String>> {
         let tables = self.projections.iter().flat_map(|projection| projection.tables());
-        tables.map(|table| format!("annals.projected_{}", table.name)).collect()
-    }
-
-    /// The queries for the events that the projections' rows point to.
-    pub fn referenced_events(&self) -> Vec<&'static str> {
-        self.projections.iter().filter_map(|projection| projection.referenced_events()).collect()
+        let declared = declared::stored(self.pool()).await?.into_iter().map(|target| target.view.table());
+        Ok(tables.map(|table| format!("annals.projected_{}", table.name)).chain(declared).collect())
     }
 }
 

@@ -2,22 +2,26 @@
 //!
 //! The new tables have a cursor of their own, so a rebuild survives a restart or a change of leader. Once they have
 //! caught up, one transaction copies their rows over the old ones. A copy is slower than a rename, but it blocks no
-//! reader, and leaves users' views, indexes and grants as they are.
+//! reader, and leaves users' views, indexes and grants as they are. A declared View, whose columns may change, gets
+//! a new table instead.
 
 use std::sync::Arc;
 
 use sqlx::{AssertSqlSafe, Executor};
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::target::Target;
-use super::{Projection, Pruning, Views, prune};
+use super::{Extent, Projection, Pruning, Views, declared, prune};
 use crate::api::views::Rebuild;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, notices};
 use crate::log::objects::Change;
+use crate::log::read::meta::Bounds;
 use crate::log::read::timed;
 
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL jit = off;
+pub(super) const BEGIN: &str =
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL jit = off;
     SET LOCAL idle_in_transaction_session_timeout = '10s'";
 
 /// What a rebuild does with the rows of history that has been discarded, which the log cannot give again.
@@ -55,12 +59,28 @@ impl Views {
 
     /// Has the leader rebuild a projection, unless it is doing so already. `actor` is the token that asks.
     pub async fn rebuild(&self, name: &str, force: bool, actor: &str) -> Result<Rebuild> {
-        let target = Target::rebuild(self.projection(name)?);
-        if target.stored(&self.database.pool).await?.is_none() {
-            if !force && let Some(loss) = self.loss(&target.projection).await? {
-                return Err(Error::conflict(format!("{loss}. To rebuild {name} all the same, give --force")));
+        let refusal = |loss| Error::conflict(format!("{loss}. To rebuild {name} all the same, give --force"));
+        if let Some(view) = declared::stored(self.pool()).await?.into_iter().find(|it| it.view.name() == name) {
+            let horizon = self.log.bounds().await?.horizon;
+            if !force && view.start < horizon {
+                return Err(refusal(format!(
+                    "a rebuild loses the rows up to position {horizon}, which no replay reaches"
+                )));
             }
-            self.prepare_rebuild(&target, if force { Discarded::Lose } else { Discarded::Keep }).await?;
+            self.declare(&view.view.definition).await?;
+        } else if let target = Target::rebuild(self.projection(name)?)
+            && target.stored(&self.database.pool).await?.is_none()
+        {
+            // What `--retain-views` keeps is never given up by the way: time travel would be wrong without it.
+            let Bounds { views_floor, horizon, .. } = self.log.bounds().await?;
+            let may_lose = target.projection.extent() == Extent::History && views_floor >= horizon;
+            if may_lose
+                && !force
+                && let Some(loss) = self.loss(&target.projection).await?
+            {
+                return Err(refusal(loss));
+            }
+            self.prepare_rebuild(&target, if may_lose && force { Discarded::Lose } else { Discarded::Keep }).await?;
         }
         // If the rebuild has ended already, its row is the projection's own by now.
         let sql = "SELECT started_at, start, position FROM annals.projections WHERE name = $1 ORDER BY rebuilding DESC LIMIT 1";
@@ -73,7 +93,16 @@ impl Views {
 
     /// Gives up a rebuild. The old rows stay.
     pub async fn cancel_rebuild(&self, name: &str, actor: &str) -> Result<()> {
-        if !self.drop_rebuild(&Target::rebuild(self.projection(name)?)).await? {
+        let declared = declared::stored(self.pool()).await?;
+        let was_under_way = match Vec::from_iter(declared.iter().filter(|it| it.view.name() == name))[..] {
+            [] => self.drop_rebuild(&Target::rebuild(self.projection(name)?)).await?,
+            [shown, next] if shown.view.definition != next.view.definition => {
+                return Err(Error::conflict(format!("{name} is being filled for an edit: apply the earlier manifest")));
+            }
+            [_, next] => self.drop_refill(&next.view).await?,
+            _ => false,
+        };
+        if !was_under_way {
             return Err(Error::new(ErrorKind::NotFound, format!("{name} is not being rebuilt")));
         }
         self.announce(notices::REBUILD_CANCELLED, name, actor).await
@@ -86,10 +115,17 @@ impl Views {
 
     /// Creates the new tables and their cursor, unless they exist.
     pub(super) async fn prepare_rebuild(&self, target: &Target, discarded: Discarded) -> Result<()> {
-        let start = self.log.oldest_cursor().await?;
         let live = Target::live(&target.projection);
+        let Bounds { horizon, head, .. } = self.log.bounds().await?;
+        let held_after = live.stored(self.pool()).await?.map_or(u64::MAX, |stored| stored.start);
+        let start = match target.projection.extent() {
+            Extent::Packs if self.settings.age.is_some() => self.oldest_wanted().await?,
+            Extent::Packs => self.log.cursor_at(self.packs_start().await?.max(horizon)).await?,
+            _ => self.log.oldest_cursor().await?,
+        };
+        let holds_after = if discarded == Discarded::Keep { start.position.min(held_after) } else { start.position };
         let mut transaction = timed(self.database.pool.begin_with(BEGIN)).await?;
-        if !target.create(&mut *transaction, start).await? {
+        if !target.create(&mut *transaction, holds_after, start, head.position).await? {
             return Ok(());
         }
         for table in target.projection.tables() {
@@ -100,7 +136,7 @@ impl Views {
             }
             transaction.execute(AssertSqlSafe(sql)).await?;
         }
-        for statement in target.projection.amend() {
+        for statement in [target.projection.amend(), target.projection.cut_after(start.position)].concat() {
             transaction.execute(AssertSqlSafe(target.sql(&statement))).await?;
         }
         timed(transaction.commit()).await
@@ -126,17 +162,25 @@ impl Views {
 
         // This lock waits for a round of the old tables, and for retention, so the floor stays as it is read next.
         let name = [(&target.name() as _, Type::TEXT)];
-        let lock = "SELECT position FROM annals.projections WHERE name = $1 ORDER BY rebuilding FOR UPDATE";
+        let lock = "SELECT position, version FROM annals.projections WHERE name = $1 ORDER BY rebuilding FOR UPDATE";
         let rows = connection.query_typed(lock, &name).await?;
-        match rows.iter().map(|row| row.try_get(0)).collect::<Result<Vec<i64>, _>>()?[..] {
-            [old, new] if new >= old => {}
-            [_, _] => return Ok(false),
+        let read = |row: &Row| Ok((row.try_get(0)?, row.try_get::<_, i32>(1)?.cast_unsigned()));
+        match rows.iter().map(read).collect::<Result<Vec<(i64, u32)>>>()?[..] {
+            [(old, _), (new, version)] if version == target.projection.version() => {
+                if new < old {
+                    return Ok(false);
+                }
+            }
             // The rebuild has been cancelled.
             _ => return Ok(true),
         }
-        let floor = self.log.bounds().await?.floor;
-        if floor > 0 {
-            prune::run(&connection, target, &Pruning { earlier_floor: floor, floor, limits: self.limits }).await?;
+        if target.projection.extent() == Extent::Declared {
+            declared::replace(&connection, target.name()).await?;
+        }
+        let floor = self.log.bounds().await?.views_floor;
+        if floor > 0 && target.projection.extent() == Extent::History {
+            let pruning = Pruning { earlier_floor: floor, floor, limits: self.settings.limits };
+            prune::run(&connection, target, &pruning).await?;
         }
         let live = Target::live(&target.projection);
         for table in target.projection.tables() {
@@ -145,14 +189,14 @@ impl Views {
         }
         connection.execute_typed("DELETE FROM annals.projections WHERE name = $1 AND NOT rebuilding", &name).await?;
         connection.execute_typed("UPDATE annals.projections SET rebuilding = false WHERE name = $1", &name).await?;
-        connection.batch_execute(&format!("{}; COMMIT", drop_tables(target))).await?;
+        connection.batch_execute(&format!("{} COMMIT", drop_tables(target))).await?;
         canceller.disarm();
+        self.replaced.notify_one();
         tracing::info!(projection = target.name(), "rebuilt a projection");
         Ok(true)
     }
 }
 
 pub(super) fn drop_tables(target: &Target) -> String {
-    let tables = Vec::from_iter(target.projection.tables().iter().map(|table| target.table(table)));
-    format!("DROP TABLE IF EXISTS {}", tables.join(", "))
+    target.projection.tables().iter().map(|table| format!("DROP TABLE IF EXISTS {};", target.table(table))).collect()
 }

@@ -29,9 +29,6 @@ pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '20s'; SET LOCAL enable_seqscan = off";
 /// How often a round shows that it has not frozen, while the projection works.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
-/// A projection gets this much of a round at a time, or one larger event. So the rows that are held at once, and the
-/// time that a statement takes, do not depend on the size of a batch.
-const PART_BYTES: usize = 512 << 10;
 /// What a projection may read of its own tables in one query.
 const MAX_READ_BYTES: usize = 32 << 20;
 /// How many of the events that were set aside are remembered one by one. All are counted.
@@ -80,7 +77,7 @@ struct Tally {
 impl Round<'_> {
     /// Returns how many events were set aside, or `None` if somebody else has moved the cursor.
     pub async fn commit(&self, pool: &Pool) -> Result<Option<usize>> {
-        let (places, parts) = parts(self.batches());
+        let (places, parts) = parts(self.batches(), self.target.projection.part_bytes());
         let Some(mut transaction) = self.begin(pool).await? else { return Ok(None) };
         let mut tally = Tally::default();
         for part in &parts {
@@ -216,7 +213,7 @@ async fn read(connection: &mut PgConnection, sql: String, rows: String) -> Resul
 
 /// Lists the events, and cuts the list into parts. Only a batch that is larger than a part is cut, and always at the
 /// same events, so that a rebuild gives the same rows.
-fn parts(batches: &[Batch]) -> (Vec<Place>, Vec<Range<usize>>) {
+fn parts(batches: &[Batch], part_bytes: usize) -> (Vec<Place>, Vec<Range<usize>>) {
     let mut places = Vec::new();
     let mut parts: Vec<Range<usize>> = Vec::new();
     let mut room = 0;
@@ -227,7 +224,7 @@ fn parts(batches: &[Batch]) -> (Vec<Place>, Vec<Range<usize>>) {
                 Some(part) if needed <= room => part.end += 1,
                 _ => {
                     parts.push(places.len()..places.len() + 1);
-                    room = PART_BYTES;
+                    room = part_bytes;
                 }
             }
             room = room.saturating_sub(event.size());

@@ -5,16 +5,21 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use sqlx::{AssertSqlSafe, Executor};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
-use super::Views;
+use super::declared::{Declaration, ViewSupervisor};
 use super::reader::{Reader, SharedReader};
 use super::rebuild::Discarded;
 use super::round::{BEGIN, Round};
 use super::target::{Stored, Target};
+use super::{Extent, Pruning, Views};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Cursor;
 use crate::leader::chore::Chore;
+use crate::leader::supervisor::Supervisor;
+use crate::log::mirror::Mirror;
+use crate::log::read::meta::Bounds;
 use crate::log::read::timed;
 
 /// At the head, rounds start no more often than this. It bounds how often a cursor's row is updated.
@@ -22,13 +27,18 @@ const MIN_INTERVAL: Duration = Duration::from_millis(100);
 /// How often, while the log grows, the leader looks whether a rebuild has been asked for.
 const REQUEST_INTERVAL: Duration = Duration::from_secs(1);
 
-struct Runner {
+/// The declared Views take turns, so that however many there are, they leave the pool's connections to others.
+static DECLARED_ROUNDS: Semaphore = Semaphore::const_new(3);
+
+pub(super) struct Runner {
     views: Views,
     target: Target,
     reader: Reader,
     /// The cursor as this runner has left it. `None` makes the next round read it.
     stored: Option<Stored>,
     last: LastRound,
+    /// Whether it has looked if the archive has more than the packs. Only other flags could change the answer.
+    has_checked_archive: bool,
 }
 
 /// What the pause after a round goes by.
@@ -43,12 +53,13 @@ struct LastRound {
 
 impl Views {
     /// The leader's chores: for each projection, one that keeps it current and one that rebuilds it on request.
-    /// One more builds their late indexes.
-    pub fn chores(&self) -> Vec<Box<dyn Chore>> {
+    /// One more builds their late indexes, and another runs the Views that are `declared`.
+    pub fn chores(&self, declared: Mirror<Declaration>, supervisor: Arc<Supervisor>) -> Vec<Box<dyn Chore>> {
         let shared = SharedReader::new(self.log.clone());
         let targets = self.projections.iter().flat_map(|it| [Target::live(it), Target::rebuild(it)]);
         let runners = targets.map(|target| Box::new(Runner::new(self.clone(), target, &shared)) as Box<dyn Chore>);
-        runners.chain([self.index_builder()]).collect()
+        let declared = ViewSupervisor::new(self.clone(), declared, supervisor, shared.clone());
+        runners.chain([self.index_builder(), Box::new(declared)]).collect()
     }
 }
 
@@ -58,10 +69,10 @@ pub(super) fn chore_name(projection: &str, rebuilding: bool) -> String {
 }
 
 impl Runner {
-    fn new(views: Views, target: Target, shared: &Arc<SharedReader>) -> Self {
+    pub fn new(views: Views, target: Target, shared: &Arc<SharedReader>) -> Self {
         let reader = shared.reader(chore_name(target.name(), target.rebuilding));
         let last = LastRound::start(&views);
-        Self { views, target, reader, stored: None, last }
+        Self { views, target, reader, stored: None, last, has_checked_archive: false }
     }
 
     async fn round(&mut self) -> Result<()> {
@@ -78,8 +89,12 @@ impl Runner {
             Err(error) if error.kind() == ErrorKind::Replaced && !self.views.log.holds(from.cursor).await? => {
                 return self.rewind(from).await;
             }
-            Err(_) if self.target.rebuilding && self.views.log.bounds().await?.horizon > from.cursor.position => {
-                return self.restart_rebuild().await;
+            Err(error) if self.views.log.bounds().await?.horizon > from.cursor.position => {
+                return match (self.target.projection.extent(), self.target.rebuilding) {
+                    (Extent::History | Extent::Packs, true) => self.restart_rebuild().await,
+                    (Extent::History, false) => Err(error),
+                    _ => self.skip_to_oldest(from).await,
+                };
             }
             block => block?,
         };
@@ -87,6 +102,8 @@ impl Runner {
         if let Some(block) = block {
             self.last.is_at_head = block.is_at_head;
             reached.cursor = block.end();
+            let is_declared = self.target.projection.extent() == Extent::Declared;
+            let _turn = if is_declared { DECLARED_ROUNDS.acquire().await.ok() } else { None };
             match (Round { target: &self.target, from, block }).commit(&self.views.database.pool).await? {
                 None => {
                     self.last.is_at_head = false;
@@ -110,13 +127,20 @@ impl Runner {
     }
 
     /// Reads the cursor, and does what a new projection or a new version needs. Returns `None` if there is no work.
-    async fn load(&self) -> Result<Option<Stored>> {
-        let Self { views, target, .. } = self;
+    async fn load(&mut self) -> Result<Option<Stored>> {
+        let Self { views, target, has_checked_archive, .. } = self;
         let pool = &views.database.pool;
         let version = target.projection.version();
+        let extent = target.projection.extent();
+        if extent == Extent::Declared {
+            return Ok(target.stored(pool).await?.filter(|stored| stored.version == version));
+        }
         if !target.rebuilding {
             if target.stored(pool).await?.is_none() {
-                target.create(pool, views.log.oldest_cursor().await?).await?;
+                // Packs get what is older from a rebuild, so that `all_events` has no hole meanwhile.
+                let Bounds { floor, horizon, head, .. } = views.log.bounds().await?;
+                let start = views.log.cursor_at(if extent == Extent::Packs { floor } else { horizon }).await?;
+                target.create(pool, start.position, start, head.position).await?;
             }
             return match target.stored(pool).await? {
                 Some(stored) if stored.version > version => Err(Error::conflict(format!(
@@ -132,11 +156,33 @@ impl Runner {
             Some(_) => _ = views.drop_rebuild(target).await?,
             None => {}
         }
-        if Target::live(&target.projection).stored(pool).await?.is_some_and(|live| live.version < version) {
-            views.prepare_rebuild(target, Discarded::Keep).await?;
-            return target.stored(pool).await;
+        let live = Target::live(&target.projection).stored(pool).await?;
+        let mut is_due = live.is_some_and(|live| live.version < version);
+        if extent == Extent::Packs && !*has_checked_archive {
+            is_due |= views.archive_has_more(views.packs_start().await?).await?;
         }
-        Ok(None)
+        if is_due {
+            views.prepare_rebuild(target, Discarded::Keep).await?;
+        }
+        *has_checked_archive = true;
+        if is_due { target.stored(pool).await } else { Ok(None) }
+    }
+
+    /// Goes on after the batches that were discarded before it could read them, as after a restore. What it has of
+    /// earlier ones goes too, so that its rows have no hole.
+    async fn skip_to_oldest(&mut self, from: Stored) -> Result<()> {
+        self.last.is_at_head = false;
+        let to = self.views.log.oldest_cursor().await?;
+        let mut transaction = timed(self.views.database.pool.begin_with(BEGIN)).await?;
+        if self.target.advance(&mut *transaction, from, to).await? {
+            for statement in self.target.projection.prune(&Pruning::of_events(to.position)) {
+                timed(transaction.execute(AssertSqlSafe(statement))).await?;
+            }
+            let sql = "UPDATE annals.projections SET start = position WHERE name = $1 AND rebuilding = $2";
+            let query = sqlx::query(sql).bind(self.target.name()).bind(self.target.rebuilding);
+            timed(query.execute(&mut *transaction)).await?;
+        }
+        timed(transaction.commit()).await
     }
 
     /// Starts a rebuild again whose next batches were discarded by a prune that was under way when it began.
@@ -157,9 +203,8 @@ impl Runner {
         let to = log.cursor_at(log.bounds().await?.floor).await?;
         let mut transaction = timed(self.views.database.pool.begin_with(BEGIN)).await?;
         if self.target.advance(&mut *transaction, from, to).await? {
-            for table in self.target.projection.tables() {
-                let sql = format!("DELETE FROM {} WHERE position > {}", self.target.table(table), to.position);
-                timed(transaction.execute(AssertSqlSafe(sql))).await?;
+            for statement in self.target.cut_after(to.position) {
+                timed(transaction.execute(AssertSqlSafe(statement))).await?;
             }
             let sql = "WITH undone AS (DELETE FROM annals.set_aside WHERE name = $1 AND rebuilding = $2 AND position > $3 RETURNING 1)
                        UPDATE annals.projections SET set_aside = set_aside - (SELECT count(*) FROM undone)

@@ -7,9 +7,10 @@ use tokio_postgres::types::Type;
 
 use super::rebuild::drop_tables;
 use super::target::Target;
-use super::{Projection, Projections, Table};
-use crate::error::Result;
+use super::{Extent, Projection, Projections, Pruning, Table, declared};
+use crate::error::{Error, Result};
 use crate::event::batch::Cursor;
+use crate::event::limits::{FRAME_TEXT_BYTES, MIB};
 use crate::json::payload::Payload;
 
 impl Projections {
@@ -31,25 +32,32 @@ impl Projections {
         &self,
         transaction: &mut PgConnection,
         floor: u64,
+        views_floor: u64,
         mut write: impl FnMut(&str, Payload) -> Result<()>,
     ) -> Result<()> {
-        for table in self.snapshot_tables().into_iter().filter(|_| floor > 0) {
+        // Only the views' own history depends on packs. Any older ones are had again from the archive.
+        let is_needed = |it: &&dyn Projection| floor > 0 && (it.extent() == Extent::History || views_floor < floor);
+        for table in Vec::from_iter(self.in_snapshots().filter(is_needed).flat_map(Projection::tables)) {
             let sql = format!(
                 "SELECT to_json(it)::text FROM annals.projected_{} it WHERE {}",
                 table.name,
                 table.older_rows(floor)
             );
-            let mut rows = sqlx::query_scalar(AssertSqlSafe(sql)).fetch(&mut *transaction);
+            let mut rows = sqlx::query_scalar::<_, String>(AssertSqlSafe(sql)).fetch(&mut *transaction);
             while let Some(row) = rows.try_next().await? {
+                if row.len() > FRAME_TEXT_BYTES - MIB {
+                    return Err(Error::too_large(format!("a row of {} is too large for a snapshot", table.name)));
+                }
                 write(table.name, Payload::from_stored(row)?)?;
             }
         }
         Ok(())
     }
 
-    /// Empties all tables and removes all cursors, for a log that is being replaced.
+    /// Empties all tables and resets all cursors, for a log that is being replaced.
     pub(crate) async fn clear(&self, transaction: &Client) -> Result<()> {
-        transaction.batch_execute("DELETE FROM annals.projections").await?;
+        transaction.batch_execute("DELETE FROM annals.projections WHERE definition IS NULL").await?;
+        declared::clear(transaction).await?;
         for projection in self.iter() {
             transaction.batch_execute(&drop_tables(&Target::rebuild(projection))).await?;
             for table in projection.tables() {
@@ -69,14 +77,21 @@ impl Projections {
     }
 
     /// Has the projections whose rows were restored go on after the snapshot's floor.
-    pub(crate) async fn resume_at(&self, transaction: &Client, floor: Cursor) -> Result<()> {
+    pub(crate) async fn resume_at(&self, transaction: &Client, floor: Cursor, views_floor: u64) -> Result<()> {
         let sql = "INSERT INTO annals.projections (name, rebuilding, version, start, position, hash)
-                   VALUES ($1, false, $2, $3, $3, $4)";
+                   VALUES ($1, false, $2, $3, $4, $5)";
         for projection in Vec::from_iter(self.in_snapshots()) {
             let version = projection.version().cast_signed();
-            let position = floor.position.cast_signed();
-            transaction.execute(sql, &[&projection.name(), &version, &position, &floor.hash.as_bytes()]).await?;
-            transaction.batch_execute(&projection.amend().join(";")).await?;
+            let [start, position] = [views_floor, floor.position].map(u64::cast_signed);
+            transaction
+                .execute(sql, &[&projection.name(), &version, &start, &position, &floor.hash.as_bytes()])
+                .await?;
+            let mut statements = projection.amend();
+            statements.extend(projection.cut_after(floor.position));
+            if projection.extent() == Extent::Packs {
+                statements.extend(projection.prune(&Pruning::of_events(views_floor)));
+            }
+            transaction.batch_execute(&statements.join(";")).await?;
         }
         Ok(())
     }

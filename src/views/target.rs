@@ -24,6 +24,8 @@ pub(super) struct Target {
 #[derive(Clone, Copy)]
 pub(super) struct Stored {
     pub version: u32,
+    /// It has not read the batches up to here. Packs and declared Views raise it as they are pruned.
+    pub start: u64,
     pub cursor: Cursor,
 }
 
@@ -36,7 +38,7 @@ impl Target {
         Self { projection: projection.clone(), rebuilding: true }
     }
 
-    pub fn name(&self) -> &'static str {
+    pub fn name(&self) -> &str {
         self.projection.name()
     }
 
@@ -59,14 +61,21 @@ impl Target {
         stored(executor, self.name(), self.rebuilding).await
     }
 
-    /// Creates the cursor. Returns false if it exists.
-    pub async fn create(&self, executor: impl PgExecutor<'_>, start: Cursor) -> Result<bool> {
-        let sql = "INSERT INTO annals.projections (name, rebuilding, version, start, position, hash)
-                   VALUES ($1, $2, $3, $4, $4, $5) ON CONFLICT DO NOTHING";
+    /// Creates the cursor, for a log whose head is `goal`. Returns false if it exists.
+    pub async fn create(&self, executor: impl PgExecutor<'_>, start: u64, cursor: Cursor, goal: u64) -> Result<bool> {
+        let sql = "INSERT INTO annals.projections (name, rebuilding, version, start, position, hash, goal)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
         let query = sqlx::query(sql).bind(self.name()).bind(self.rebuilding);
-        let query = query.bind(self.projection.version().cast_signed());
-        let query = query.bind(start.position.cast_signed()).bind(start.hash.as_bytes());
+        let query = query.bind(self.projection.version().cast_signed()).bind(start.cast_signed());
+        let query = query.bind(cursor.position.cast_signed()).bind(cursor.hash.as_bytes()).bind(goal.cast_signed());
         Ok(timed(query.execute(executor)).await?.rows_affected() == 1)
+    }
+
+    /// The statements that take out what the batches after a position have given.
+    pub fn cut_after(&self, position: u64) -> Vec<String> {
+        let delete = |table| format!("DELETE FROM {} WHERE position > {position}", self.table(table));
+        let own = self.projection.cut_after(position).into_iter().map(|statement| self.sql(&statement));
+        self.projection.tables().iter().map(delete).chain(own).collect()
     }
 
     /// Moves the cursor, and locks it until the transaction ends. Returns false if it is no longer as it was read,
@@ -82,9 +91,9 @@ impl Target {
 }
 
 pub(super) async fn stored(executor: impl PgExecutor<'_>, name: &str, rebuilding: bool) -> Result<Option<Stored>> {
-    let sql = "SELECT version, position, hash FROM annals.projections WHERE name = $1 AND rebuilding = $2";
-    let query = sqlx::query_as::<_, (i32, i64, Vec<u8>)>(sql).bind(name).bind(rebuilding);
-    let Some((version, position, hash)) = timed(query.fetch_optional(executor)).await? else { return Ok(None) };
+    let sql = "SELECT version, start, position, hash FROM annals.projections WHERE name = $1 AND rebuilding = $2";
+    let query = sqlx::query_as::<_, (i32, i64, i64, Vec<u8>)>(sql).bind(name).bind(rebuilding);
+    let Some((version, start, position, hash)) = timed(query.fetch_optional(executor)).await? else { return Ok(None) };
     let cursor = Cursor { position: position.cast_unsigned(), hash: Hash::from_stored(&hash)? };
-    Ok(Some(Stored { version: version.cast_unsigned(), cursor }))
+    Ok(Some(Stored { version: version.cast_unsigned(), start: start.cast_unsigned(), cursor }))
 }

@@ -6,7 +6,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Take, Write};
 
 use ring::digest::{Context, SHA256};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use crate::acl;
 use crate::api::snapshot::Manifest;
@@ -48,7 +49,13 @@ pub struct ProjectedRow {
     /// The name of a projection's table.
     pub table: String,
     /// Its keys are the columns.
+    #[serde(deserialize_with = "of_any_depth")]
     pub row: Payload,
+}
+
+/// A pack is deeper than the deepest payload in it.
+fn of_any_depth<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Payload, D::Error> {
+    Payload::of_any_depth(<&RawValue>::deserialize(deserializer)?.get()).map_err(serde::de::Error::custom)
 }
 
 /// Passes bytes on, and digests them.

@@ -134,7 +134,7 @@ async fn replace(
             progress(last.position - floor.position, manifest.position - floor.position);
         }
     }
-    projections.resume_at(rewrite.transaction(), floor).await?;
+    projections.resume_at(rewrite.transaction(), floor, manifest.views_floor.unwrap_or(manifest.floor)).await?;
     rewrite.commit(manifest).await
 }
 

@@ -48,7 +48,7 @@ async fn attempt(
 ) -> Result<(Manifest, Vec<u8>)> {
     let mut writer = Writer::new(file)?;
     let (mut dump, manifest) = log.begin_dump().await?;
-    let Manifest { floor, position, hash, .. } = manifest;
+    let Manifest { floor, views_floor, position, hash, .. } = manifest;
     writer.write(&Record::Manifest(manifest.clone()))?;
     dump.each(|row| writer.write(&Record::Source(row))).await?;
     dump.each(|row| writer.write(&Record::Epoch(row))).await?;
@@ -57,7 +57,7 @@ async fn attempt(
     dump.each(|row| writer.write(&Record::Cursor(row))).await?;
     dump.each(|row| writer.write(&Record::Kept(Box::new(row)))).await?;
     let write = |table: &str, row| writer.write(&Record::Projected(ProjectedRow { table: table.to_owned(), row }));
-    projections.save(dump.transaction(), floor, write).await?;
+    projections.save(dump.transaction(), floor, views_floor.unwrap_or(floor), write).await?;
     dump.finish().await?;
 
     let mut replay = log.replay_after(log.cursor_at(floor).await?, Filter::default()).await?;

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use super::reader::{Take, unreadable};
+use super::records::{Layout, Records};
 use crate::error::{Error, Result, excerpt};
 use crate::event::frame::Item;
 use crate::event::limits::{FRAME_TEXT_BYTES, MIB, REQUEST_BYTES};
@@ -12,15 +13,18 @@ use crate::nomad::import as nomad;
 
 const READ_BYTES: usize = MIB;
 
-pub fn read(mut input: impl Read, take: Take<'_>) -> Result<()> {
-    let mut reader = Reader {
-        parser: Parser::for_import(),
-        items: Vec::new(),
-        at_end: false,
-        any_json: false,
-        any_log: false,
-        end_of_log: None,
-    };
+pub fn read(input: impl Read, take: Take<'_>) -> Result<()> {
+    read_with(Parser::for_import(), None, input, take)
+}
+
+/// Takes each object as a record.
+pub fn read_records(input: impl Read, layout: &Layout, take: Take<'_>) -> Result<()> {
+    read_with(Parser::for_records(), Some(Records::new(layout)), input, take)
+}
+
+fn read_with(parser: Parser, records: Option<Records<'_>>, mut input: impl Read, take: Take<'_>) -> Result<()> {
+    let mut reader =
+        Reader { parser, records, items: Vec::new(), at_end: false, any_json: false, any_log: false, end_of_log: None };
     let mut buffer = Vec::new();
     let mut scratch = vec![0; READ_BYTES];
     loop {
@@ -54,12 +58,25 @@ pub fn cut_short(line: u64) -> Item {
 
 /// The error for an input that starts with this text, and is of no known format.
 pub fn unknown_format(text: &[u8]) -> Error {
-    let others = "import also reads Kubernetes's objects as YAML, and the CSV and Parquet that annals writes";
+    let others = "import also reads Kubernetes's objects as YAML, the CSV and Parquet that annals writes, and with \
+                  --topic your own CSV";
     Error::invalid(format!("{}; {others}", parse::not_a_frame(text)))
 }
 
-struct Reader {
+/// Adds the way out to the error for an object that is no event.
+fn or_own_records(error: Error) -> Error {
+    let line = error.line();
+    match error.clone().at_line(None).to_string() {
+        cause if cause == "Topic: is required" => {
+            Error::invalid(format!("{cause}: for your own records, give --topic")).at_line(line)
+        }
+        _ => error,
+    }
+}
+
+struct Reader<'a> {
     parser: Parser,
+    records: Option<Records<'a>>,
     items: Vec<Item>,
     at_end: bool,
     /// Without any, text is not the end of a capture but the wrong file.
@@ -69,15 +86,18 @@ struct Reader {
     end_of_log: Option<Vec<u8>>,
 }
 
-impl Reader {
+impl Reader<'_> {
     /// Takes as much of `rest` as is whole.
     fn parse_all(&mut self, rest: &mut &[u8]) -> Result<()> {
         while self.leave_log(rest) {
-            let parsed = self.parser.next(rest)?;
+            let parsed = self.parser.next(rest).map_err(or_own_records)?;
             let line = self.parser.line();
             match parsed {
                 Parsed::Frame(frame) => self.items.push(Item::Frame(frame)),
-                Parsed::Kubernetes { json, line } => kubernetes::read(json.json(), line, &mut self.items)?,
+                Parsed::Foreign { json, line } => match &mut self.records {
+                    Some(records) => records.push_json(json, line, &mut self.items)?,
+                    None => kubernetes::read(json.json(), line, &mut self.items)?,
+                },
                 Parsed::Incomplete if rest.len() > FRAME_TEXT_BYTES => {
                     let limit = REQUEST_BYTES / MIB;
                     return Err(Error::too_large(format!("the frame is past the limit of {limit} MiB")).at_line(line));
@@ -89,6 +109,13 @@ impl Reader {
                 Parsed::Incomplete | Parsed::Empty => break,
                 // The rest of the line may yet come.
                 Parsed::Text if !self.at_end && rest.len() < READ_BYTES && !rest.contains(&b'\n') => break,
+                Parsed::Text if self.records.is_some() => {
+                    let text = String::from_utf8_lossy(&rest[..rest.len().min(READ_BYTES)]);
+                    let found = excerpt(text.lines().next().unwrap_or_default());
+                    return Err(
+                        Error::invalid(format!("expected a record as a JSON object, found {found}")).at_line(line)
+                    );
+                }
                 Parsed::Text => {
                     let length = self.text(rest, line)?;
                     self.parser.skip(rest, length);

@@ -4,8 +4,11 @@ mod audit;
 mod files;
 mod json;
 mod keys;
+mod numbers;
 mod reader;
+mod records;
 mod rows;
+mod sheet;
 mod tables;
 mod yaml;
 
@@ -50,7 +53,7 @@ const MAX_NAMED_LOSSES: u64 = 10;
 
 #[derive(Args)]
 pub struct Options {
-    /// Frames or events as JSON, Kubernetes's objects as JSON or YAML, its audit log, or annals's own CSV or Parquet;
+    /// Frames, events or CloudEvents as JSON, Kubernetes's objects as JSON or YAML, its audit log, or annals's own CSV or Parquet;
     /// plain, gzip or zstd; "-" or none for standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -65,6 +68,8 @@ pub struct Options {
     redact: bool,
     #[command(flatten)]
     connection: Connection,
+    #[command(flatten)]
+    layout: records::Layout,
 }
 
 pub async fn run(mut options: Options) -> Result<()> {
@@ -157,9 +162,9 @@ impl<'a> Import<'a> {
 
         // Reading and parsing go on while the piece before is on its way.
         let (sender, mut items) = mpsc::channel(4);
-        let bar = self.bar.clone();
+        let (bar, layout) = (self.bar.clone(), self.options.layout.clone());
         let reading = tokio::task::spawn_blocking(move || {
-            reader::read(input, &bar, &mut |items| sender.blocking_send(items).is_ok())
+            reader::read(input, &layout, &bar, &mut |items| sender.blocking_send(items).is_ok())
         });
         let (is_pipe, mut due) = (length.is_none(), None);
         loop {

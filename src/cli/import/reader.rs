@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use indicatif::ProgressBar;
 use regex::bytes::Regex;
 
-use super::{json, tables, yaml};
+use super::records::Layout;
+use super::{json, sheet, tables, yaml};
 use crate::archive::{scratch, scratch_error};
 use crate::error::{Error, Result};
 use crate::event::decode::decode;
@@ -19,6 +20,8 @@ const HEAD_BYTES: usize = 64 * 1024;
 const PARQUET_MARK: &[u8; 4] = b"PAR1";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+static JSON_START: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?-u)^(\xEF\xBB\xBF)?\s*(\{|\[\s*[{\]])").expect("a valid pattern"));
 static YAML_START: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?-u)^(---|%YAML|\s*(-\s+)?["']?[a-z][A-Za-z]*["']?:(\s|\xC2\xA0|$))"#).expect("a valid pattern")
 });
@@ -34,7 +37,10 @@ enum Format {
 }
 
 /// Reads until the input ends or `take` says no. The frames before a bad line are given too.
-pub fn read(file: File, bar: &ProgressBar, take: Take<'_>) -> Result<()> {
+pub fn read(file: File, layout: &Layout, bar: &ProgressBar, take: Take<'_>) -> Result<()> {
+    if layout.topic.is_some() {
+        return read_records(decode(bar.wrap_read(file)).map_err(unreadable)?, layout, take);
+    }
     let mut mark = [0; PARQUET_MARK.len()];
     if file.read_exact_at(&mut mark, 0).is_ok() && mark == *PARQUET_MARK {
         return tables::read_parquet(file, bar, take);
@@ -61,6 +67,28 @@ pub fn read(file: File, bar: &ProgressBar, take: Take<'_>) -> Result<()> {
             io::copy(&mut input, &mut copy).map_err(scratch_error)?;
             tables::read_parquet(copy, &ProgressBar::hidden(), take)
         }
+    }
+}
+
+/// Records are JSON if they start like it, and else CSV.
+fn read_records(mut input: impl Read, layout: &Layout, take: Take<'_>) -> Result<()> {
+    let is_json = |head: &[u8]| JSON_START.is_match(head);
+    let mut head = Vec::new();
+    let mut chunk = [0; 4096];
+    // A pipe of JSON must not wait for more than its first line.
+    while head.len() < HEAD_BYTES && !is_json(&head) {
+        match input.read(&mut chunk).map_err(unreadable)? {
+            0 => break,
+            length => head.extend_from_slice(&chunk[..length]),
+        }
+    }
+    let input = head.as_slice().chain(input);
+    match () {
+        () if head.starts_with(PARQUET_MARK) => {
+            Err(Error::invalid("with --topic, a file must be JSON or CSV, not Parquet"))
+        }
+        () if is_json(&head) => json::read_records(input, layout, take),
+        () => sheet::read(&head, head.len() < HEAD_BYTES, input, layout, take),
     }
 }
 

@@ -18,7 +18,8 @@ use crate::event::text::csv_cell;
 use crate::event::time;
 
 /// Quoting can double a payload.
-const ROW_BYTES: u64 = FRAME_TEXT_BYTES as u64;
+pub const ROW_BYTES: u64 = FRAME_TEXT_BYTES as u64;
+pub const SEPARATORS: [u8; 4] = *b",;\t|";
 
 /// Where the table starts in a file of CSV.
 pub struct Header {
@@ -34,7 +35,7 @@ impl Header {
             let has = |column: &&str| line.split(char::from(*separator)).any(|heading| is_named(heading, column));
             ["position", "topic", "payload"].into_iter().filter(has).count() > 1
         };
-        (*b",;\t|").into_iter().find(splits).map(|separator| Self { offset, separator })
+        SEPARATORS.into_iter().find(splits).map(|separator| Self { offset, separator })
     }
 }
 
@@ -53,12 +54,8 @@ pub fn read_csv(mut input: impl Read, Header { offset, separator }: Header, take
     let padding = if headings.iter().skip(1).all(|heading| heading.starts_with(' ')) { " " } else { "" };
     let mut record = csv::StringRecord::new();
     let mut next = |reader: &mut csv::Reader<io::Take<_>>, line| {
-        reader.get_mut().set_limit(ROW_BYTES);
-        if !reader.read_record(&mut record).map_err(csv_error)? {
+        if !read_row(reader, &mut record)? {
             return Ok(false);
-        }
-        if reader.get_ref().limit() == 0 {
-            return Err(Error::too_large(format!("the row is past the limit of {} MiB", FRAME_TEXT_BYTES / MIB)));
         }
         if record.iter().all(|cell| cell.trim().is_empty()) {
             return Ok(true);
@@ -90,12 +87,22 @@ pub fn read_csv(mut input: impl Read, Header { offset, separator }: Header, take
     rows.finish(result)
 }
 
+/// Reads a row of at most [`ROW_BYTES`]. Returns `false` at the end.
+pub fn read_row(reader: &mut csv::Reader<io::Take<impl Read>>, row: &mut csv::StringRecord) -> Result<bool> {
+    reader.get_mut().set_limit(ROW_BYTES);
+    let is_read = reader.read_record(row).map_err(csv_error)?;
+    if reader.get_ref().limit() == 0 {
+        return Err(Error::too_large(format!("the row is past the limit of {} MiB", FRAME_TEXT_BYTES / MIB)));
+    }
+    Ok(is_read)
+}
+
 /// Undoes what keeps a spreadsheet from running a cell as a formula.
 fn without_apostrophe(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|rest| csv_cell(rest) == cell).unwrap_or(cell)
 }
 
-fn csv_error(error: csv::Error) -> Error {
+pub fn csv_error(error: csv::Error) -> Error {
     match error.kind() {
         csv::ErrorKind::Utf8 { .. } => Error::invalid("the text is not valid UTF-8: save the file as \"CSV UTF-8\""),
         _ => unreadable(error.into()),

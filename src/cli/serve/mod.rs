@@ -22,6 +22,7 @@ use crate::archive::retention::Policy;
 use crate::client::DEFAULT_ADDRESS;
 use crate::event::time;
 use crate::history::family::Families;
+use crate::postgres::managed::ANALYST;
 use crate::server::{Config, Server, Storage, families, projections};
 use crate::views::Projections;
 
@@ -98,15 +99,24 @@ fn storage(config: &Config) -> String {
     }
 }
 
-/// A line for each cluster, and one for retention.
+/// A line for each cluster, and those for retention and for analysts.
 fn work(config: &Config) -> Vec<String> {
     let mut lines = Vec::from_iter(config.recorders.iter().map(|recorder| format!("  following       {recorder}")));
-    let Policy { age, bytes, archive, .. } = &config.retention;
+    let Policy { age, bytes, archive, views_age, archive_age, .. } = &config.retention;
     let size = bytes.map(|bytes| ByteSize(bytes).display().si().to_string());
     let limits = Vec::from_iter(age.map(time::duration).into_iter().chain(size));
     if !limits.is_empty() {
         let rest = archive.as_ref().map(|profile| format!(", and the rest in {profile}")).unwrap_or_default();
         lines.push(format!("  retaining       {}{rest}", limits.join(" or ")));
+    }
+    lines.extend(views_age.map(|age| format!("  views for       {}", time::duration(age))));
+    lines.extend(archive_age.map(|age| format!("  archive for     {}", time::duration(age))));
+    if let (Some(listen), Storage::Managed { data_dir, .. }) = (&config.sql_listen, &config.storage) {
+        let (address, file) = (listen.address, listen.password_file(data_dir));
+        lines.push(format!(
+            "  SQL             postgres://{ANALYST}@{address}/annals, with the password in {}",
+            file.display()
+        ));
     }
     lines
 }

@@ -22,16 +22,18 @@ use crate::history::family::Families;
 use crate::kubernetes::recorder as kubernetes;
 use crate::nomad::recorder as nomad;
 use crate::postgres::Settings;
+use crate::postgres::managed::Listen;
 use crate::resources::Kind;
 use crate::secrets::{MasterKey, SecretPath};
 use crate::server::{Config, Identity, KeyConfig, Storage};
-use crate::views::Projections;
+use crate::views::{Projections, declared};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:4650";
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_SQL_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_RETAINED_OBJECTS: u64 = 10_000;
+const DEFAULT_VIEW_SCHEMA: &str = "views";
 const MIN_AGE: Duration = Duration::from_secs(1);
 /// A key is no flag, since those show in the list of processes.
 const KEY_VARIABLE: &str = "ANNALS_MASTER_KEY";
@@ -106,12 +108,27 @@ pub struct Options {
     /// The time limit of a query in SQL [default: 30s]
     #[arg(long, env = "ANNALS_SQL_TIMEOUT", value_name = "DURATION")]
     sql_timeout: Option<String>,
+    /// Open the private Postgres here to the read-only login analyst; beyond loopback it needs --tls-cert
+    #[arg(long, env = "ANNALS_SQL_LISTEN", value_name = "HOST:PORT")]
+    sql_listen: Option<String>,
+    /// A file with that login's password [default: DATA_DIR/sql.password, which is made]
+    #[arg(long, env = "ANNALS_SQL_PASSWORD_FILE", value_name = "FILE")]
+    sql_password_file: Option<PathBuf>,
+    /// The SQL schema of the declared Views [default: views]
+    #[arg(long, env = "ANNALS_VIEW_SCHEMA", value_name = "NAME")]
+    view_schema: Option<String>,
     /// Prune what was recorded longer ago than this, such as 30d [default: keep all]
     #[arg(long, env = "ANNALS_RETAIN", value_name = "DURATION")]
     retain: Option<String>,
     /// Prune the oldest events to keep the log within about this, such as 50GB
     #[arg(long, env = "ANNALS_RETAIN_SIZE", value_name = "SIZE")]
     retain_size: Option<String>,
+    /// Keep SQL, time travel and changes answering for this long, such as 1y, after the events are pruned
+    #[arg(long, env = "ANNALS_RETAIN_VIEWS", value_name = "DURATION")]
+    retain_views: Option<String>,
+    /// Delete the archive's files once all of each is older than this, such as 7y [default: keep all]
+    #[arg(long, env = "ANNALS_RETAIN_ARCHIVE", value_name = "DURATION")]
+    retain_archive: Option<String>,
     /// How many objects of a topic time travel keeps past a prune, if annals would not see them end [default: 10000]
     #[arg(long, env = "ANNALS_RETAIN_OBJECTS", value_name = "COUNT")]
     retain_objects: Option<u64>,
@@ -220,7 +237,12 @@ impl Options {
             sql_database_url: self.sql_database_url.filter(|url| !url.is_empty()).or(file.sql_database_url),
             read_database_url: self.read_database_url.filter(|url| !url.is_empty()).or(file.read_database_url),
             sql_timeout: self.sql_timeout.or(file.sql_timeout),
+            sql_listen: self.sql_listen.or(file.sql_listen),
+            sql_password_file: self.sql_password_file.or(file.sql_password_file),
+            view_schema: self.view_schema.or(file.view_schema),
             retain: self.retain.or(file.retain),
+            retain_views: self.retain_views.or(file.retain_views),
+            retain_archive: self.retain_archive.or(file.retain_archive),
             retain_size: self.retain_size.or(file.retain_size),
             retain_objects: self.retain_objects.or(file.retain_objects),
             archive_profile: self.archive_profile.or(file.archive_profile),
@@ -252,6 +274,7 @@ impl Options {
             &mut file.data_dir,
             &mut file.postgres_bin,
             &mut file.master_key_file,
+            &mut file.sql_password_file,
             &mut file.file_root,
             &mut file.tls_cert,
             &mut file.tls_key,
@@ -266,11 +289,21 @@ impl Options {
     }
 
     fn retention(&self) -> Result<Policy> {
-        let age = self.retain.as_deref().map(time::parse_duration).transpose().context("--retain")?;
-        ensure!(age.is_none_or(|age| age >= MIN_AGE), "--retain: must be at least 1s; leave it out to keep all");
+        let age = read_age("--retain", &self.retain)?;
+        let views_age = read_age("--retain-views", &self.retain_views)?;
+        let archive_age = read_age("--retain-archive", &self.retain_archive)?;
+        for (flag, own) in [("--retain-views", views_age), ("--retain-archive", archive_age)] {
+            ensure!(own.is_none() || own >= age, "{flag}: must be at least as long as --retain");
+        }
+        ensure!(
+            archive_age.is_none() || self.archive_profile.is_some(),
+            "--retain-archive needs --archive-profile: else archiving would end once the last file is deleted"
+        );
         let profile = |text: &str| reference(text).id(Kind::Profile.as_str(), DEFAULT_NAMESPACE);
         Ok(Policy {
             age,
+            views_age,
+            archive_age,
             bytes: self.retain_size.as_deref().map(parse_size).transpose().context("--retain-size")?,
             objects: self.retain_objects.unwrap_or(DEFAULT_RETAINED_OBJECTS),
             archive: self.archive_profile.as_deref().map(profile).transpose().context("--archive-profile")?,
@@ -283,7 +316,7 @@ impl Options {
         if let Some(root) = file_root.as_ref().filter(|root| !root.is_dir()) {
             bail!("--file-root: {} is no folder", root.display());
         }
-        let listen = address(self.listen.as_deref().unwrap_or(DEFAULT_LISTEN))?;
+        let listen = address("--listen", self.listen.as_deref().unwrap_or(DEFAULT_LISTEN), DEFAULT_LISTEN)?;
         ensure!(
             listen.ip().is_loopback() || self.acl || self.insecure,
             "refusing to listen on {listen} without access control (--acl): whoever can connect could read and append. \
@@ -325,6 +358,14 @@ impl Options {
             standby.is_none() || matches!(storage, Storage::External(_)),
             "--read-database-url needs --database-url: the private Postgres has no standby"
         );
+        ensure!(
+            self.sql_listen.is_some() || self.sql_password_file.is_none(),
+            "--sql-password-file needs --sql-listen"
+        );
+        let sql_listen =
+            self.sql_listen.map(|text| sql_listen(&text, self.sql_password_file, https.as_ref(), &storage));
+        let view_schema = self.view_schema.unwrap_or_else(|| DEFAULT_VIEW_SCHEMA.to_owned());
+        declared::check_identifier(&view_schema).context("--view-schema")?;
         let key = match (&self.master_key_file, key_variable()) {
             (Some(path), _) => Some(MasterKey::read(path)?),
             (None, text) => text.map(|text| text.parse()).transpose().context(KEY_VARIABLE)?,
@@ -352,6 +393,8 @@ impl Options {
                 .transpose()
                 .context("--sql-database-url")?,
             sql_timeout: time::setting("--sql-timeout", &self.sql_timeout, DEFAULT_SQL_TIMEOUT)?,
+            sql_listen: sql_listen.transpose()?,
+            view_schema,
             retention,
             file_root,
             allows_exec: self.allow_exec,
@@ -394,8 +437,33 @@ fn key_variable() -> Option<String> {
     std::env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty())
 }
 
-fn address(text: &str) -> Result<SocketAddr> {
+fn read_age(flag: &'static str, text: &Option<String>) -> Result<Option<Duration>> {
+    let age = text.as_deref().map(time::parse_duration).transpose().context(flag)?;
+    ensure!(age.is_none_or(|age| age >= MIN_AGE), "{flag}: must be at least 1s, or be left out");
+    Ok(age)
+}
+
+fn sql_listen(
+    text: &str,
+    password_file: Option<PathBuf>,
+    https: Option<&Identity>,
+    storage: &Storage,
+) -> Result<Listen> {
+    ensure!(
+        matches!(storage, Storage::Managed { .. }),
+        "--sql-listen opens the private Postgres: on your own database, create a login and grant it the views"
+    );
+    let address = address("--sql-listen", text, "127.0.0.1:5432")?;
+    ensure!(address.port() != 0, "--sql-listen: needs a port other than 0");
+    ensure!(
+        address.ip().is_loopback() || https.is_some(),
+        "refusing to open SQL on {address} without TLS, since every payload would cross the network in clear: \
+         give --tls-cert and --tls-key"
+    );
+    Ok(Listen { address, password_file, tls: https.map(|it| [it.certificate.clone(), it.key.clone()]) })
+}
+
+fn address(flag: &str, text: &str, example: &str) -> Result<SocketAddr> {
     let addresses = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-    addresses
-        .with_context(|| format!("--listen: must be an address and a port, such as {DEFAULT_LISTEN}, not {text:?}"))
+    addresses.with_context(|| format!("{flag}: must be an address and a port, such as {example}, not {text:?}"))
 }

@@ -10,14 +10,16 @@ use serde_json::value::RawValue;
 
 use self::fields::{Fault, Object, Tally};
 use self::unknown::UnknownKeys;
+use super::cloud;
 use super::frame::Frame;
 use crate::error::{Error, Result, excerpt};
 use crate::json::payload::Payload;
 
-/// Fields that an object, a list, an audit event, or a line of a watch or of eventrouter has, and no frame.
+/// Fields that tell others' JSON from a frame: those of a CloudEvent, and of Kubernetes's objects, lists and audit events,
+/// and of a line of a watch or of eventrouter.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct KubernetesFields {
+struct ForeignFields {
     api_version: Option<IgnoredAny>,
     metadata: Option<IgnoredAny>,
     items: Option<IgnoredAny>,
@@ -32,10 +34,19 @@ struct KubernetesFields {
     capital_topic: Option<IgnoredAny>,
     #[serde(rename = "Events")]
     events: Option<IgnoredAny>,
+    specversion: Option<IgnoredAny>,
+    /// A CloudEvent may have an extension `topic`, so there it is the payload that marks an event.
+    payload: Option<IgnoredAny>,
+    #[serde(rename = "Payload")]
+    capital_payload: Option<IgnoredAny>,
 }
 
-impl KubernetesFields {
-    fn are_present(&self) -> bool {
+impl ForeignFields {
+    fn are_a_cloud_events(&self) -> bool {
+        self.specversion.is_some() && self.payload.or(self.capital_payload).or(self.events).is_none()
+    }
+
+    fn are_kubernetes(&self) -> bool {
         let any = self.api_version.or(self.metadata).or(self.items).or(self.object).or(self.verb.and(self.event));
         any.or(self.audit_id).is_some() && self.topic.or(self.capital_topic).or(self.events).is_none()
     }
@@ -54,6 +65,11 @@ pub struct BodyParser {
 }
 
 impl BodyParser {
+    /// For a body that says it holds CloudEvents.
+    pub fn of_cloud_events() -> Self {
+        Self { parser: Parser { reads: Reads::CloudEvents, ..Parser::default() }, ..Self::default() }
+    }
+
     /// Takes the whole frames off the front of `input`. The rest must start the input of the next call.
     pub fn take(&mut self, input: &mut &[u8], is_last: bool) -> Result<Vec<Frame>> {
         let mut frames = Vec::new();
@@ -65,7 +81,7 @@ impl BodyParser {
                     frames.push(frame);
                     continue;
                 }
-                Parsed::Kubernetes { line, .. } => {
+                Parsed::Foreign { line, .. } => {
                     let advice = "give a capture to `annals import`, or a manifest to `annals apply`";
                     (Error::invalid(format!("this is Kubernetes's JSON, and no frame: {advice}")), line)
                 }
@@ -96,8 +112,8 @@ pub fn not_a_frame(input: &[u8]) -> Error {
 #[derive(Debug)]
 pub enum Parsed {
     Frame(Frame),
-    /// An object, a list or a line of a watch.
-    Kubernetes {
+    /// One of Kubernetes's objects, lists or lines of a watch, or else a record.
+    Foreign {
         json: Payload,
         line: u64,
     },
@@ -114,6 +130,17 @@ pub struct Parser {
     newlines: u64,
     place: Place,
     unknown: UnknownKeys,
+    reads: Reads,
+}
+
+/// What each JSON object is taken for.
+#[derive(Clone, Copy, Default)]
+enum Reads {
+    /// What its fields say.
+    #[default]
+    Any,
+    CloudEvents,
+    Records,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -175,22 +202,41 @@ impl Parser {
         *input = &input[length..];
     }
 
+    /// A parser for an application's own JSON objects, each of which comes as [`Parsed::Foreign`].
+    pub fn for_records() -> Self {
+        Self { reads: Reads::Records, ..Self::default() }
+    }
+
     /// Returns `None` for a heartbeat.
     fn object(&mut self, input: &mut &[u8]) -> Result<Option<Parsed>> {
         let (start, line) = (*input, self.line());
+        let cloud_event = |json: Option<Payload>| {
+            let frame = json.map(cloud::frame).transpose().map_err(|error| error.at_line(line))?;
+            Ok(Some(frame.map_or(Parsed::Incomplete, |frame| Parsed::Frame(Frame { line: Some(line), ..frame }))))
+        };
+        match self.reads {
+            Reads::Any => {}
+            Reads::CloudEvents => return cloud_event(self.take(input)?),
+            Reads::Records => {
+                return Ok(Some(self.take(input)?.map_or(Parsed::Incomplete, |json| Parsed::Foreign { json, line })));
+            }
+        }
         // Nomad's names have capitals, so its frames are read only once.
         if matches!(start[1..].trim_ascii_start(), [b'"', b'a'..=b'z' | b'@' | b'_', ..]) {
             let mut ahead = Self { newlines: self.newlines, ..Self::default() };
-            let Some(fields) = ahead.take::<KubernetesFields>(&mut { start })? else {
+            let Some(fields) = ahead.take::<ForeignFields>(&mut { start })? else {
                 return Ok(Some(Parsed::Incomplete));
             };
-            // Any user of a cluster can put a deep patch into its audit log, whose reader truncates it.
-            if fields.are_present() && fields.audit_id.is_some() {
-                let json = self.take::<&RawValue>(input)?.map(|raw| Payload::of_any_depth(raw.get())).transpose()?;
-                return Ok(json.map(|json| Parsed::Kubernetes { json, line }));
+            if fields.are_a_cloud_events() {
+                return cloud_event(self.take(input)?);
             }
-            if fields.are_present() {
-                return Ok(self.take(input)?.map(|json| Parsed::Kubernetes { json, line }));
+            // Any user of a cluster can put a deep patch into its audit log, whose reader truncates it.
+            if fields.are_kubernetes() && fields.audit_id.is_some() {
+                let json = self.take::<&RawValue>(input)?.map(|raw| Payload::of_any_depth(raw.get())).transpose()?;
+                return Ok(json.map(|json| Parsed::Foreign { json, line }));
+            }
+            if fields.are_kubernetes() {
+                return Ok(self.take(input)?.map(|json| Parsed::Foreign { json, line }));
             }
         }
         let Some(object) = self.take::<Object<'_>>(input)? else { return Ok(Some(Parsed::Incomplete)) };
@@ -283,7 +329,7 @@ mod tests {
             [r#"{ "action": "Binding", "apiVersion": "v1", "type": "Normal" }"#, r#"{"type":"ADDED","object":{}}"#]
         {
             let parsed = |text: &str| Parser::default().next(&mut text.as_bytes());
-            assert!(matches!(parsed(text), Ok(Parsed::Kubernetes { .. })), "{text}");
+            assert!(matches!(parsed(text), Ok(Parsed::Foreign { .. })), "{text}");
             assert!(matches!(parsed(&text[..text.len() - 1]), Ok(Parsed::Incomplete)), "{text}");
         }
     }

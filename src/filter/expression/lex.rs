@@ -11,9 +11,12 @@ pub enum Token<'a> {
     End,
 }
 
+pub fn in_word(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '_' | '-' | '.' | '/')
+}
+
 /// Each token with its offset. The last is [`Token::End`].
 pub fn tokens(text: &str) -> Result<Vec<(usize, Token<'_>)>> {
-    let in_word = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.' | '/');
     let mut tokens = Vec::new();
     let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {

@@ -2,6 +2,7 @@
 //! reference.
 
 mod eval;
+mod field;
 mod folding;
 mod lex;
 mod order;
@@ -13,6 +14,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub use self::field::Field;
 use self::order::Limit;
 use self::pattern::Pattern;
 use crate::error::{Error, ErrorKind, Result};

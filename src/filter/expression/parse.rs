@@ -34,6 +34,16 @@ pub fn parse(text: &str, payload_fields: Option<&[&str]>) -> Result<(Node, usize
     }
 }
 
+/// Reads text that is one selector.
+pub fn selector(text: &str) -> Result<Selector> {
+    let mut parser = Parser { text, tokens: lex::tokens(text)?, ..Parser::default() };
+    let selector = parser.selector()?;
+    match parser.peek(0) {
+        Token::End => Ok(selector),
+        _ => Err(parser.expected(r#"the end; write an odd name as in Payload["unit price"]"#)),
+    }
+}
+
 #[derive(Default)]
 struct Parser<'a> {
     text: &'a str,

@@ -48,9 +48,9 @@ pub async fn annotate(
         warnings.extend(namespaces::warning(views, source, Some(&name.kind()), Some(&name.namespace), lifetime).await?);
     }
     if range.after == 0 {
-        let floor = log.bounds().await?.floor;
+        let floor = log.bounds().await?.views_floor;
         if range.since.is_some() || first.is_some_and(|first| first.position <= floor) {
-            warnings.extend(pruned(log, "versions", &status, range, Reach::Postgres).await?);
+            warnings.extend(pruned(log, "versions", &status, range, Reach::Views).await?);
         }
         // It has no positions, so only its times are judged.
         let start = Range { after: Range::ALL.last, last: 0, ..range };

@@ -6,6 +6,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use sqlx::AssertSqlSafe;
 
 use super::gaps::Range;
+use super::range::{Reach, pruned};
 use super::{
     LISTING, behind, gaps, intake, is_a_clusters, is_anothers, is_asked, late, namespaces, sentences, unknown_source,
 };
@@ -21,7 +22,7 @@ use crate::history::names::{exists, is_plural};
 use crate::history::walk::Cutoff;
 use crate::history::{projection, versions};
 use crate::log::read::{event_of, timed};
-use crate::views::Views;
+use crate::views::{Packs, Views};
 
 /// How many sources one answer looks into.
 const MAX_EXAMINED: usize = 50;
@@ -94,7 +95,11 @@ impl<'a> Answer<'a> {
         warnings.extend((examined.len() > MAX_EXAMINED).then(sentences::unchecked_sources));
 
         let set_aside = self.views.set_aside().await?;
-        warnings.extend(set_aside.get(projection::NAME).map(|events| sentences::set_aside(projection::NAME, *events)));
+        // The older versions are read from packs.
+        let reads_packs = self.is_past && all.iter().any(|source| source.pruned_until.is_some());
+        for name in [Some(projection::NAME), reads_packs.then_some(Packs::NAME)].into_iter().flatten() {
+            warnings.extend(set_aside.get(name).map(|events| sentences::set_aside(name, *events)));
+        }
         if self.found.is_empty() {
             warnings.extend(self.of_emptiness(&sources, topic).await?);
         }
@@ -120,11 +125,7 @@ impl<'a> Answer<'a> {
             };
             warnings.extend(may_have_had.then(|| sentences::gaps(&gap, count)));
         }
-        if let Some(until) = asked.iter().filter_map(|source| source.pruned_until).max() {
-            let bounds = log.bounds().await?;
-            let is_archived = bounds.horizon < bounds.floor;
-            warnings.push(sentences::pruned("the events of deleted objects", bounds.floor, Some(until), is_archived));
-        }
+        warnings.extend(pruned(log, "the events of deleted objects", &asked, Range::ALL, Reach::Views).await?);
         let what = versions::topic_and_key(self.selector);
         let is_certain = !warnings.iter().any(Warning::casts_doubt);
         let verdict = if is_certain { format!("no {what} was recorded") } else { format!("no {what} is known") };
@@ -308,7 +309,7 @@ impl<'a> Answer<'a> {
         topic: &str,
         time: Option<DateTime<Utc>>,
     ) -> Result<Option<Warning>> {
-        let Some(first) = self.views.log().first_batch(source).await? else { return Ok(None) };
+        let Some(first) = self.views.first_batch(source).await? else { return Ok(None) };
         let is_before = self.cutoff.position < first.position || self.cutoff.time.is_some_and(|time| time < first.time);
         let is_listing = source.state.is_some() && time.unwrap_or_else(time::now) < first.recorded_at + LISTING;
         Ok(match is_before && self.found_in(source).next().is_none() {

@@ -16,19 +16,25 @@ use crate::filter::query::{ANY, Query};
 use crate::filter::{Filter, ReadRights};
 use crate::history::family::{Families, Intake};
 use crate::log::Log;
+use crate::log::read::meta::Bounds;
 use crate::log::read::select::Selection;
 use crate::views::Views;
+use crate::views::sql::Read;
 
 /// A read of the log does not depend on the projections, so it waits no longer than this for its warnings.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How many sources one answer finds the beginning of.
 const MAX_BEGINNINGS: usize = 50;
 
+type Time = chrono::DateTime<chrono::Utc>;
+
 /// How far back a reader can see.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reach {
-    Postgres,
+    Rows,
+    Views,
     Archive,
+    After(u64),
 }
 
 /// For a stream, an export or a page of events.
@@ -42,15 +48,15 @@ pub async fn of_replay(views: &Views, families: &Families, selection: &Selection
     }
 }
 
-/// For all the pieces of a histogram together.
-pub async fn of_histogram(views: &Views, families: &Families, filter: &Filter) -> Result<Vec<Warning>> {
+/// For all the pieces of a histogram together, which counts the positions above `start`.
+pub async fn of_histogram(views: &Views, families: &Families, filter: &Filter, start: u64) -> Result<Vec<Warning>> {
     let range = Range { since: filter.since, until: filter.until, ..Range::ALL };
-    of_filter(views, families, filter, range, Reach::Postgres).await
+    of_filter(views, families, filter, range, Reach::After(start)).await
 }
 
 /// For an answer from the rows of one projection.
 pub async fn of_projection(views: &Views, families: &Families, filter: &Filter, name: &str) -> Result<Vec<Warning>> {
-    let mut warnings = of_histogram(views, families, filter).await?;
+    let mut warnings = of_histogram(views, families, filter, views.start_of(name).await?).await?;
     if let Some(until) = filter.until {
         let sources = sources_for(views.log(), filter).await?;
         let asked =
@@ -157,18 +163,26 @@ pub(super) async fn pruned(
     range: Range,
     reach: Reach,
 ) -> Result<Option<Warning>> {
-    let until = sources.iter().filter_map(|source| source.pruned_until).max();
-    if until.is_none_or(|until| range.since.is_some_and(|since| since > until)) {
+    let is_reached = |until: Option<Time>| until.is_some_and(|until| range.since.is_none_or(|since| since <= until));
+    let mut until = sources.iter().filter_map(|source| source.pruned_until).max();
+    if !is_reached(until) {
         return Ok(None);
     }
-    let bounds = log.bounds().await?;
-    let is_archived = bounds.horizon < bounds.floor;
-    Ok(match reach {
-        Reach::Postgres => Some(sentences::pruned(what, bounds.floor, until, is_archived)),
-        // The time is known only of the floor.
-        Reach::Archive => (bounds.horizon > 0 && range.after <= bounds.horizon)
-            .then(|| sentences::pruned(what, bounds.horizon, until.filter(|_| !is_archived), false)),
-    })
+    let Bounds { floor, views_floor, horizon, .. } = log.bounds().await?;
+    let position = match reach {
+        Reach::Rows => floor,
+        Reach::Views => views_floor,
+        Reach::Archive if range.after <= horizon => horizon,
+        Reach::Archive => 0,
+        Reach::After(position) => position,
+    };
+    if (1..floor).contains(&position) && position <= views_floor {
+        let times = log.views_pruned_until().await?;
+        until = sources.iter().filter_map(|source| times.get(&source.name).copied()).max();
+    }
+    // The time is known only of the two floors. For another position, it is that of the next floor above.
+    let exact = until.filter(|_| position == floor || position == views_floor);
+    Ok((position > 0 && is_reached(until)).then(|| sentences::pruned(what, position, exact, horizon < position)))
 }
 
 /// The sources' gaps, and the times before and after their recordings.
@@ -178,7 +192,6 @@ pub(super) async fn of_recordings(
     topic: Option<&str>,
     range: Range,
 ) -> Result<Vec<Warning>> {
-    let log = views.log();
     if let Some((since, until)) = range.since.zip(range.until).filter(|(since, until)| until <= since) {
         return Ok(vec![sentences::empty_range(since, until)]);
     }
@@ -188,7 +201,7 @@ pub(super) async fn of_recordings(
     if let Some(asked) = range.since.or(range.until) {
         let mut beginnings = Vec::new();
         for source in current.iter().filter(|source| source.position.is_some()).take(MAX_BEGINNINGS) {
-            beginnings.push((source, log.first_batch(source).await?.filter(|first| asked < first.time)));
+            beginnings.push((source, views.first_batch(source).await?.filter(|first| asked < first.time)));
         }
         // Events that are appended have no recording that could have begun late, unless there are no others.
         let are_all_later = beginnings.iter().all(|(_, first)| first.is_some());
@@ -208,31 +221,47 @@ pub(super) async fn of_recordings(
     Ok(warnings)
 }
 
-/// For a query that has read the views of these names, while the slowest projection lacked `behind` batches. Which
-/// times it asked about is not known, so it is warned of all.
-pub async fn of_sql(views: &Views, families: &Families, read: &[String], behind: u64) -> Result<Vec<Warning>> {
-    if read.is_empty() {
+/// For a query that has read these views. Which times it asked about is not known, so it is warned of all.
+pub async fn of_sql(views: &Views, families: &Families, read: &Read) -> Result<Vec<Warning>> {
+    if read.built_in.is_empty() && read.declared.is_empty() {
         return Ok(Vec::new());
     }
-    let sources = views.log().sources().await?;
+    let log = views.log();
+    let sources = log.sources().await?;
     // A view that one family's projection fills has nothing of another family's clusters.
-    let is_familys = |name: &str| families.iter().any(|family| family.projection() == Some(name));
-    let fillers = Vec::from_iter(read.iter().map(|view| views.projection_of(view).filter(|name| is_familys(name))));
+    let is_familys = |name: &&str| families.iter().any(|family| family.projection() == Some(name));
+    let fillers = Vec::from_iter(read.built_in.iter().map(|view| views.projection_of(view)));
     let is_read = |source: &&SourceStatus| {
         let own = intake(families, source, "").and_then(|(family, _)| family.projection());
-        own.is_none() || fillers.iter().any(|filler| filler.is_none() || *filler == own)
+        let may_hold = |filler: &Option<&str>| filler.filter(is_familys).is_none_or(|filler| Some(filler) == own);
+        own.is_none() || !read.declared.is_empty() || fillers.iter().any(may_hold)
     };
     let all = Vec::from_iter(sources.iter().filter(is_read));
-    let mut warnings = Vec::from_iter(pruned(views.log(), "events", &all, Range::ALL, Reach::Postgres).await?);
+    let mut warnings = Vec::new();
+    if fillers.contains(&None) {
+        let mut of_rows = pruned(log, "events", &all, Range::ALL, Reach::Rows).await?;
+        if of_rows.is_some() && views.packs_start().await? < log.bounds().await?.floor {
+            of_rows = of_rows.map(sentences::see_all_events);
+        }
+        warnings.extend(of_rows);
+    }
+    let set_aside = views.set_aside().await?;
+    for name in fillers.into_iter().flatten().chain(read.declared.iter().map(|view| &*view.name)) {
+        warnings.extend(pruned(log, "events", &all, Range::ALL, Reach::After(views.start_of(name).await?)).await?);
+        warnings.extend(set_aside.get(name).map(|events| sentences::set_aside(name, *events)));
+        warnings.extend(
+            (read.typed_behind > 0 && views.is_typed(name)).then(|| sentences::views_behind(read.typed_behind)),
+        );
+    }
+    for view in &read.declared {
+        warnings.extend((view.behind > 0).then(|| sentences::view_behind(&view.name, view.behind)));
+        warnings.extend(view.is_being_refilled.then(|| sentences::being_refilled(&view.name)));
+        warnings.extend(view.has_wrong_types.then(|| sentences::wrong_types(&view.name)));
+    }
     warnings.extend(of_recordings(views, &all, None, Range::ALL).await?);
     for source in all.iter().filter(|source| !source.retired) {
         let was_limited = namespaces::was_limited(views, source).await?;
         warnings.extend(was_limited.then(|| sentences::namespace_left_out(&source.name, None, None)));
-    }
-    let set_aside = views.set_aside().await?;
-    for name in read.iter().filter_map(|view| views.projection_of(view)) {
-        warnings.extend((behind > 0).then(|| sentences::views_behind(behind)));
-        warnings.extend(set_aside.get(name).map(|events| sentences::set_aside(name, *events)));
     }
     Ok(warnings)
 }

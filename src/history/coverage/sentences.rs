@@ -174,6 +174,26 @@ pub fn views_behind(batches: u64) -> Warning {
     Warning::new(WarningCode::ProjectionIncomplete, message)
 }
 
+pub fn view_behind(view: &str, batches: u64) -> Warning {
+    let message = format!("{view} was still behind the log (batches: {batches}): see `annals view list`");
+    Warning::new(WarningCode::ProjectionIncomplete, message)
+}
+
+pub fn being_refilled(view: &str) -> Warning {
+    let message = format!("{view} is being filled anew, and until then is as it was: see `annals view list`");
+    Warning::new(WarningCode::ProjectionIncomplete, message)
+}
+
+pub fn wrong_types(view: &str) -> Warning {
+    let message = format!("{view} has NULL in the place of values of the wrong type: `annals view list` counts them");
+    Warning::new(WarningCode::Ignored, message)
+}
+
+/// Adds the way out to a warning that the view `events` is pruned.
+pub fn see_all_events(Warning { code, message }: Warning) -> Warning {
+    Warning::new(code, format!("{message}; all_events reaches further back"))
+}
+
 pub fn unchecked() -> Warning {
     let message = "the server could not find out in time whether the recording is complete: see `annals status`";
     Warning::new(WarningCode::ProjectionIncomplete, message)

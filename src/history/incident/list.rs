@@ -200,7 +200,7 @@ async fn passing(asked: Asked<'_>, mut found: Vec<Found>) -> Result<Vec<Row>> {
 impl Found {
     fn if_matching(self, expression: &Expression) -> Result<Option<Row>> {
         let (event, payload) = self.event.zip(self.payload).ok_or_else(|| Error::internal("a change has no event"))?;
-        let event = super::stored::<Event>(&event)?.with_payload(Payload::from_stored(payload)?);
+        let event = super::stored::<Event>(&event)?.with_payload(Payload::from_stored_or_jsonb(payload)?);
         Ok(expression.matches(&event)?.then_some(self.row))
     }
 }

@@ -146,18 +146,14 @@ impl Projection for Versions {
         Some(INDEX)
     }
 
-    fn prune(&self, Pruning { earlier_floor, floor, limits }: &Pruning) -> Vec<String> {
-        let conditions = Vec::from_iter(self.0.iter().map(|family| format!("({})", family.ends_are_seen())));
-        vec![format!(
-            include_str!("prune.sql"),
-            earlier_floor = earlier_floor,
-            floor = floor,
-            per_topic = limits.per_topic,
-            in_all = limits.in_all,
-            ends_are_seen = conditions.join(" OR "),
-            sources = SOURCE_KINDS,
-            kept = KEPT_EVENTS,
-        )]
+    fn prune(&self, pruning: &Pruning) -> Vec<String> {
+        vec![format!(include_str!("prune.sql"), lasting = self.lasting(pruning, "true"), floor = pruning.floor)]
+    }
+
+    /// An object's last version is newer than the last prune, or that prune has kept it.
+    fn current_events(&self, pruning: &Pruning) -> Option<String> {
+        let candidates = format!("position > {} OR (position, ord) IN ({KEPT_EVENTS})", pruning.earlier_floor);
+        Some(format!("{} SELECT position, ord FROM existing WHERE stays", self.lasting(pruning, &candidates)))
     }
 
     fn referenced_events(&self) -> Option<&'static str> {
@@ -166,6 +162,24 @@ impl Projection for Versions {
 
     fn is_in_snapshots(&self) -> bool {
         true
+    }
+}
+
+impl Versions {
+    /// The start of a statement, which finds the versions that outlive a floor among those that are `candidates`.
+    fn lasting(&self, Pruning { earlier_floor, floor, limits }: &Pruning, candidates: &str) -> String {
+        let conditions = Vec::from_iter(self.0.iter().map(|family| format!("({})", family.ends_are_seen())));
+        format!(
+            include_str!("lasting.sql"),
+            candidates = candidates,
+            earlier_floor = earlier_floor,
+            floor = floor,
+            per_topic = limits.per_topic,
+            in_all = limits.in_all,
+            ends_are_seen = conditions.join(" OR "),
+            sources = SOURCE_KINDS,
+            kept = KEPT_EVENTS,
+        )
     }
 }
 

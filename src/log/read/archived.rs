@@ -17,6 +17,8 @@ use crate::log::segment::Segment;
 
 /// Of the objects that list the files. Their names are their last positions, and sort as those do.
 pub const SEGMENT_KIND: &str = "ArchivedFile";
+/// Of the objects that list the files which the log has given up, and has yet to delete.
+pub const EXPIRED_KIND: &str = "ExpiredFile";
 
 const FROM_POSITION: &str =
     "SELECT name, value FROM annals.objects WHERE kind = $1 AND namespace = '' AND name >= $2 ORDER BY name LIMIT 1";
@@ -74,8 +76,9 @@ impl Log {
     pub(crate) async fn archive_profiles(&self) -> Result<Vec<ResourceId>> {
         let damaged =
             |cause: &dyn std::fmt::Display| Error::internal(format!("the list of archived files is damaged: {cause}"));
-        let sql = "SELECT DISTINCT value::json ->> 'Profile' FROM annals.objects WHERE kind = $1";
-        let found = timed(sqlx::query_scalar(sql).bind(SEGMENT_KIND).fetch_all(&self.database.pool)).await;
+        let sql = "SELECT DISTINCT value::json ->> 'Profile' FROM annals.objects WHERE kind = ANY ($1)";
+        let query = sqlx::query_scalar(sql).bind([SEGMENT_KIND, EXPIRED_KIND]);
+        let found = timed(query.fetch_all(&self.database.pool)).await;
         let found: Vec<String> = found.map_err(|error| if error.is_retryable() { error } else { damaged(&error) })?;
         found.iter().map(|json| serde_json::from_str(json).map_err(|error| damaged(&error))).collect()
     }

@@ -1,9 +1,9 @@
 //! When a source begins, and which topics the log has: small questions, each of which costs a few steps in an index.
 
 use chrono::{DateTime, Utc};
+use sqlx::AssertSqlSafe;
 
-use super::timed;
-use crate::api::status::SourceStatus;
+use super::{event_of, timed};
 use crate::error::Result;
 use crate::log::Log;
 
@@ -19,20 +19,22 @@ pub struct FirstBatch {
 }
 
 impl Log {
-    /// Returns `None` if the source has no batch, or if its first has been pruned.
-    pub(crate) async fn first_batch(&self, source: &SourceStatus) -> Result<Option<FirstBatch>> {
-        if source.pruned_until.is_some() {
-            return Ok(None);
-        }
+    /// The first that the log's table has of a source.
+    pub(crate) async fn first_batch(&self, source: &str) -> Result<Option<FirstBatch>> {
         let sql = "SELECT position, time, recorded_at FROM annals.log WHERE source = $1 AND ord = 0
                    ORDER BY epoch, index, position LIMIT 1";
-        timed(sqlx::query_as(sql).bind(&source.name).fetch_optional(&self.database.pool)).await
+        timed(sqlx::query_as(sql).bind(source).fetch_optional(&self.database.pool)).await
     }
 
     /// The time of the batch at this position, if Postgres has it.
     pub(crate) async fn time_at(&self, position: u64) -> Result<Option<DateTime<Utc>>> {
-        let sql = "SELECT time FROM annals.at_hand() WHERE position = $1 LIMIT 1";
-        timed(sqlx::query_scalar(sql).bind(position.cast_signed()).fetch_optional(&self.database.pool)).await
+        let sql = format!(
+            "SELECT time FROM annals.at_hand() WHERE position = $1
+             UNION ALL SELECT e.time FROM (VALUES ($1, 0)) first (position, ord) JOIN {} LIMIT 1",
+            event_of("first", "e")
+        );
+        let query = sqlx::query_scalar(AssertSqlSafe(sql)).bind(position.cast_signed());
+        timed(query.fetch_optional(&self.database.pool)).await
     }
 
     /// Those of these topics that no event in the log's table has.

@@ -34,20 +34,25 @@ pub struct Bounds {
     pub floor: u64,
     /// The highest position that is not in the archive either.
     pub horizon: u64,
+    /// The highest position that the views have lost. It is the floor, unless they are kept for longer than the rows.
+    pub views_floor: u64,
     pub head: Cursor,
     pub log_id: uuid::Uuid,
     pub default_source: String,
 }
 
 pub async fn bounds(pool: impl PgExecutor<'_>) -> Result<Bounds> {
-    let sql = "SELECT floor, coalesce(horizon, floor), log_id, default_source, position, hash FROM annals.meta
+    let sql =
+        "SELECT floor, coalesce(horizon, floor), coalesce(views_floor, floor), log_id, default_source, position, hash
+               FROM annals.meta
                LEFT JOIN (SELECT position, hash FROM annals.log ORDER BY position DESC LIMIT 1) head ON true";
-    type Row = (i64, i64, uuid::Uuid, Option<String>, Option<i64>, Option<Vec<u8>>);
-    let (floor, horizon, log_id, default_source, position, hash): Row =
+    type Row = (i64, i64, i64, uuid::Uuid, Option<String>, Option<i64>, Option<Vec<u8>>);
+    let (floor, horizon, views_floor, log_id, default_source, position, hash): Row =
         timed(sqlx::query_as(sql).fetch_one(pool)).await?;
     let head = Cursor { position: position.unwrap_or(0).cast_unsigned(), hash: stored_hash(hash)?.unwrap_or_default() };
     let default_source = default_source.unwrap_or_else(|| source::LOCAL.to_owned());
-    Ok(Bounds { floor: floor.cast_unsigned(), horizon: horizon.cast_unsigned(), head, log_id, default_source })
+    let [floor, horizon, views_floor] = [floor, horizon, views_floor].map(i64::cast_unsigned);
+    Ok(Bounds { floor, horizon, views_floor, head, log_id, default_source })
 }
 
 /// What confirming a read has found.
@@ -139,7 +144,7 @@ impl Log {
     pub(crate) async fn status(&self) -> Result<Status> {
         let sources = self.sources().await?;
         let failing = self.failing_chores().await?;
-        let Bounds { floor, horizon, head, log_id, default_source } = bounds(&self.database.pool).await?;
+        let Bounds { floor, horizon, views_floor, head, log_id, default_source } = bounds(&self.database.pool).await?;
         Ok(Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             healthy: self.health().is_ok(),
@@ -147,6 +152,7 @@ impl Log {
             head: head.position,
             oldest: horizon + 1,
             floor,
+            views_floor: (views_floor < floor).then_some(views_floor),
             default_source,
             sources,
             failing,

@@ -4,7 +4,7 @@
 pub(crate) mod archived;
 pub(crate) mod budget;
 pub(crate) mod count;
-mod extent;
+pub(crate) mod extent;
 mod filtering;
 mod lookup;
 pub(crate) mod meta;
@@ -28,10 +28,14 @@ pub(crate) async fn timed<T, E: Into<Error>>(query: impl Future<Output = Result<
 }
 
 /// SQL that joins one event to a row of another table, which names it by its columns `position` and `ord`.
-/// The event has the columns of the log's table, and is found even if only retention has kept it.
+/// The event has the columns of the log's table, and is found even if only retention or a pack has kept it. One from a
+/// pack has no hashes, and its payload is spelt as `jsonb` prints it.
 ///
 /// It follows `JOIN` or `LEFT JOIN`: `FROM versions v JOIN {event_of("v", "e")}`.
 pub(crate) fn event_of(row: &str, alias: &str) -> String {
-    let event = format!("SELECT * FROM annals.at_hand() WHERE position = {row}.position AND ord = {row}.ord LIMIT 1");
+    let event = format!(
+        "SELECT * FROM annals.at_hand() WHERE position = {row}.position AND ord = {row}.ord
+         UNION ALL SELECT * FROM annals.packed_event({row}.position, {row}.ord) LIMIT 1"
+    );
     format!("LATERAL ({event}) {alias} ON true")
 }

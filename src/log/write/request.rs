@@ -8,7 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::plan::Sources;
 use crate::error::{Error, Result};
-use crate::event::frame::{Append, Frame, VERSION_KEY_PREFIX};
+use crate::event::frame::{Append, CLOUD_EVENT_KEY_PREFIX, Frame, VERSION_KEY_PREFIX};
 use crate::event::hash::Hash;
 use crate::event::{Event, limits, notices, source};
 use crate::json::Tokens;
@@ -106,7 +106,7 @@ impl RequestBuilder {
         // The prefixes keep the two kinds of key apart.
         let key = frame.dedupe_key.as_ref().map(|key| Key {
             id: (source.clone(), format!("frame:{key}")),
-            fingerprint: match key.starts_with(VERSION_KEY_PREFIX) {
+            fingerprint: match [VERSION_KEY_PREFIX, CLOUD_EVENT_KEY_PREFIX].iter().any(|start| key.starts_with(start)) {
                 true => Hash::default(),
                 false => frame.fingerprint(Hash::default(), digest),
             },

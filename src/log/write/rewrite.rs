@@ -106,10 +106,14 @@ impl Rewrite<'_> {
 
     /// Makes the log the one that the manifest describes, and ends the leader's term.
     pub async fn commit(self, manifest: &Manifest) -> Result<()> {
-        let sql = "UPDATE annals.meta SET log_id = $1, floor = $2, horizon = $3, default_source = $4, key_fingerprint = decode($5, 'hex')";
-        let Manifest { log_id, floor, horizon, default_source, key_fingerprint, .. } = manifest;
-        let (floor, horizon) = (floor.cast_signed(), horizon.map(u64::cast_signed));
-        self.transaction().execute(sql, &[log_id, &floor, &horizon, default_source, key_fingerprint]).await?;
+        let sql = "UPDATE annals.meta SET log_id = $1, floor = $2, horizon = $3, default_source = $4,
+                          key_fingerprint = decode($5, 'hex'), views_floor = $6";
+        let Manifest { log_id, floor, horizon, views_floor, default_source, key_fingerprint, .. } = manifest;
+        let floor = floor.cast_signed();
+        let [horizon, views_floor] = [horizon, views_floor].map(|it| it.map(u64::cast_signed));
+        self.transaction()
+            .execute(sql, &[log_id, &floor, &horizon, default_source, key_fingerprint, &views_floor])
+            .await?;
         self.transaction().batch_execute(DEPOSE).await?;
         self.finish(&Writes::default()).await
     }

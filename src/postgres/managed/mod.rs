@@ -3,14 +3,16 @@
 //! ```text
 //! DATA_DIR/lock                     held by the one server that uses the directory
 //! DATA_DIR/master.key               the server's, not Postgres's
+//! DATA_DIR/sql.password             that of the login behind `--sql-listen`
 //! DATA_DIR/postgres/                mode 0700, so that only its owner reaches the socket
-//! DATA_DIR/postgres/.s.PGSQL.5432   the only way in: there is no TCP port
+//! DATA_DIR/postgres/.s.PGSQL.5432   the way in: only `--sql-listen` opens a TCP port
 //! DATA_DIR/postgres/data/           the cluster
 //! DATA_DIR/postgres/postgres.log    this run's log, and the last run's in postgres.log.1
 //! ```
 
 mod home;
 mod install;
+mod listen;
 mod supervise;
 
 use std::fs::{self, File, TryLockError};
@@ -18,11 +20,13 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
 
 use self::home::Home;
 pub use self::install::Installation;
+pub use self::listen::{ANALYST, Listen};
 use self::supervise::Supervisor;
 use super::{Connection, Database, Settings};
 use crate::error::{Error, ErrorKind, Result};
@@ -41,8 +45,8 @@ const START_ATTEMPTS: u32 = 10;
 const CHARACTER_TYPES: [&str; 3] = ["C.UTF-8", "en_US.UTF-8", "UTF-8"];
 
 /// Given on the command line, so that no edit of `postgresql.conf` can undo them.
-const FIXED: [&str; 5] =
-    ["fsync=on", "full_page_writes=on", "listen_addresses=", "port=5432", "unix_socket_permissions=0700"];
+const FIXED: [&str; 3] = ["fsync=on", "full_page_writes=on", "unix_socket_permissions=0700"];
+const CLOSED: [&str; 2] = ["listen_addresses=", "port=5432"];
 
 /// Written to a new cluster's `postgresql.conf`, where its owner may change them.
 const TUNING: &str = "
@@ -66,7 +70,13 @@ impl ManagedPostgres {
     /// Creates the cluster if there is none, starts it, and waits until it takes connections.
     /// `bin` is the directory of the Postgres programs, if they are not to be searched for.
     pub async fn start(data_dir: &Path, bin: Option<&Path>) -> Result<Self> {
+        Self::start_listening(data_dir, bin, None).await
+    }
+
+    /// The same, and with `listen` it also takes analysts' connections.
+    pub(crate) async fn start_listening(data_dir: &Path, bin: Option<&Path>, listen: Option<&Listen>) -> Result<Self> {
         let lock = lock(data_dir)?;
+        let password = listen.map(|listen| listen.password(data_dir)).transpose()?;
         let home = Home::open(&data_dir.join("postgres"))?;
         let made_by = fs::read_to_string(home.path().join("data/PG_VERSION")).ok();
         let installation = Installation::find(bin, made_by.and_then(|version| version.trim().parse().ok()))?;
@@ -82,13 +92,38 @@ impl ManagedPostgres {
         command.arg("-D").arg(home.server_path().join("data"));
         let socket =
             format!("unix_socket_directories=\"{}\"", home.server_path().to_string_lossy().replace('"', "\"\""));
-        command.args(FIXED.into_iter().chain([socket.as_str()]).flat_map(|setting| ["-c", setting]));
+        let network = listen.map_or(Ok(CLOSED.map(String::from).into()), |listen| listen.prepare(&home))?;
+        let settings = FIXED.into_iter().chain(network.iter().chain([&socket]).map(String::as_str));
+        command.args(settings.flat_map(|setting| ["-c", setting]));
         redirect_output(&mut command, &home).map_err(failed("open the log in", home.path()))?;
 
         let postgres =
             Self { supervisor: Supervisor::start(command), home, _lock: lock, version: installation.version };
         postgres.prepare(if crashed { START_ATTEMPTS } else { 1 }).await?;
+        if let Some(password) = password {
+            listen::create_login(&Database::new(&postgres.settings()?)?.connect(drop).await?, &password).await?;
+        }
         Ok(postgres)
+    }
+
+    /// Makes what gives Postgres the certificate of `listen` again each time that `renewed` changes.
+    pub(crate) fn follow_identity<T>(
+        &self,
+        listen: Listen,
+        mut renewed: watch::Receiver<T>,
+    ) -> Result<impl Future<Output = ()> + use<T>> {
+        let (home, database) = (self.home.path().to_owned(), Database::new(&self.settings()?)?);
+        Ok(async move {
+            while renewed.changed().await.is_ok() {
+                let renew = async {
+                    listen.copy_identity(&home)?;
+                    Ok::<_, Error>(database.connect(drop).await?.batch_execute("SELECT pg_reload_conf()").await?)
+                };
+                if let Err(error) = renew.await {
+                    tracing::error!(%error, "--sql-listen keeps the last certificate");
+                }
+            }
+        })
     }
 
     /// How this process connects.
