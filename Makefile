@@ -1,7 +1,8 @@
 # Each target installs what it needs, if that is missing. ARGS goes to the command that it runs.
-.PHONY: run test test-peers test-faults fuzz test-docker test-install lint bench
+.PHONY: run test test-peers test-heavy test-faults fuzz test-docker test-install lint bench
 
 VENV := target/venv
+HEAVY_VENV := target/heavy-venv
 # The last release under the MPL.
 NOMAD := target/nomad-1.6.3/bin/nomad
 KUBERNETES := target/kubernetes-1.34.3/bin
@@ -31,6 +32,12 @@ test-peers: $(VENV)/installed $(NOMAD) $(KUBERNETES)/kube-apiserver $(WEED)
 		ANNALS_TEST_KUBERNETES=$(abspath $(KUBERNETES)) ANNALS_TEST_WEED=$(abspath $(WEED)) \
 		KANISTER_EXAMPLES=$(abspath $(KANISTER_EXAMPLES)) \
 		cargo test --locked --test it peers:: -- --ignored $(if $(HAS_KANISTER),,--skip kanister) $(ARGS)
+
+# The tests whose peers are too large for every change: Spark and pandas. It also type-checks the example for Spark.
+test-heavy: $(HEAVY_VENV)/installed
+	@scripts/install cc postgres java
+	$(HEAVY_VENV)/bin/mypy --strict --cache-dir $(HEAVY_VENV)/mypy examples/spark.py
+	ANNALS_TEST_PYTHON=$(abspath $(HEAVY_VENV))/bin/python cargo test --locked --test it heavy:: -- --ignored $(ARGS)
 
 # Strikes three servers under load with each kind of fault. FAULTS=200 makes it a long run, and SEED another.
 test-faults:
@@ -70,9 +77,11 @@ bench: $(WEED)
 	ANNALS_TEST_WEED=$(abspath $(WEED)) cargo bench --locked $(ARGS)
 
 $(VENV)/installed: tests/peers/requirements.txt
+$(HEAVY_VENV)/installed: tests/peers/heavy-requirements.txt
+$(VENV)/installed $(HEAVY_VENV)/installed:
 	@scripts/install python
-	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --requirement $<
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
 	@touch $@
 
 CONDA = $(firstword $(shell for name in micromamba mamba conda; do command -v $$name || true; done))

@@ -8,44 +8,22 @@
 #[path = "../tests/it/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
+mod timing;
 mod workload;
 
 use std::time::{Duration, Instant};
 
 use annals::internal::Connection;
-use tokio_postgres::SimpleQueryMessage;
 
 use self::support::log_tables::until_projected_to;
 use self::support::{Server, TestDatabase, cookbook};
+use self::timing::{ROUNDS, SETTINGS, ask};
 use self::workload::Workload;
 
-/// Each query runs this many times on each side, and its median counts.
-const ROUNDS: usize = 3;
 const LAG_SAMPLES: usize = 200;
-const AD_HOC: &str = "SELECT count(*) FROM events WHERE payload -> 'Allocation' ->> 'SigningKeyID' LIKE 'ad3f%'";
 
 async fn until_projected(connection: &Connection, position: u64) {
     until_projected_to(connection, position, Duration::from_millis(2)).await;
-}
-
-/// The median time, and the rows.
-async fn ask(connection: &Connection, schema: &str, sql: &str) -> (Duration, Vec<String>) {
-    connection.batch_execute(&format!("SET search_path = {schema}")).await.unwrap();
-    let mut runs = Vec::new();
-    for _ in 0..ROUNDS {
-        let started = Instant::now();
-        let messages = connection.simple_query(sql).await.unwrap();
-        let took = started.elapsed();
-        let rows = messages.iter().filter_map(|message| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some(format!("{:?}", (0..row.len()).map(|at| row.get(at)).collect::<Vec<_>>()))
-            }
-            _ => None,
-        });
-        runs.push((took, rows.collect()));
-    }
-    runs.sort();
-    runs.swap_remove(ROUNDS / 2)
 }
 
 /// Appends the copies, then single frames, and reports how the views follow each.
@@ -92,14 +70,10 @@ async fn main() {
     database.execute("CHECKPOINT").await;
     let about = "SELECT count(*) || ' events on Postgres ' || current_setting('server_version') FROM plain.events";
     println!("{}; median of {ROUNDS} runs.\n", database.query(about).await);
-    // As POST /v1/sql runs them, but with room to sort, which the plain table needs far more.
-    connection
-        .batch_execute("SET max_parallel_workers_per_gather = 0; SET jit = off; SET work_mem = '256MB'")
-        .await
-        .unwrap();
+    connection.batch_execute(SETTINGS).await.unwrap();
 
     println!("{:48}  {:>9}  {:>9}  {:>7}", "question", "annals ms", "jsonb ms", "ratio");
-    for (question, sql) in cookbook::recipes().into_iter().chain([("(an ad hoc scan of payloads)", AD_HOC)]) {
+    for (question, sql) in cookbook::recipes() {
         let ((ours, answer), (theirs, expected)) =
             (ask(&connection, "annals", sql).await, ask(&connection, "plain", sql).await);
         assert!(answer == expected, "the answers to {question:?} differ");

@@ -47,7 +47,7 @@ CREATE INDEX ON annals.projected_packs USING gist (positions);
 CREATE INDEX ON annals.projected_packs USING gist (times);
 CREATE INDEX ON annals.projected_packs (recorded_at);
 CREATE INDEX ON annals.projected_packs (source, position);
-CREATE INDEX ON annals.projected_packs (topic, source) WHERE NOT is_full;
+CREATE INDEX ON annals.projected_packs (topic, source);
 
 CREATE FUNCTION annals.fills_pack(events bigint, bytes bigint) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
     SELECT events >= 100 OR bytes >= 256 * 1024

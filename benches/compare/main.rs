@@ -17,11 +17,14 @@ mod process;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
 mod tails;
+#[path = "../verdict/mod.rs"]
+mod verdict;
 
 use std::time::Duration;
 
 use self::events::Events;
 use self::support::TestDatabase;
+use self::verdict::Target;
 
 const PARTS: [&str; 6] = ["appends", "bulk", "pages", "latency", "tails", "memory"];
 /// Each contender runs this many times, in turn with the others, and its median counts.
@@ -49,21 +52,6 @@ async fn main() {
             "tails" => tails::crowds(&nomad, length).await,
             _ => memory::run(&nomad).await,
         }
-    }
-}
-
-enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-impl Target {
-    fn judge(self, what: &str, figure: f64) {
-        let (is_met, bound) = match self {
-            Self::AtLeast(least) => (figure >= least, format!("at least {least}")),
-            Self::AtMost(most) => (figure <= most, format!("at most {most}")),
-        };
-        println!("{}: {what}: {figure:.2}, and the target is {bound}", if is_met { "met" } else { "MISSED" });
     }
 }
 

@@ -92,7 +92,7 @@ pub async fn set(
         );
     }
     let Params(SetParameters { query, hold_retention }) = parameters?;
-    let warnings = range::of_names(&app.log, &app.families, Arc::new(caller.reader()), &query).await?;
+    let warnings = range::of_names(&app.views, &app.families, Arc::new(caller.reader()), &query).await?;
     consumer.set(query, hold_retention).await?;
     Ok((Warned(warnings), Json(consumer.status().await?)))
 }

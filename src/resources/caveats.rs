@@ -54,8 +54,7 @@ impl Caveats<'_> {
             Some((&effect.id, rules.query?(resource)?))
         });
         for (id, query) in Vec::from_iter(queries.take(MAX_LOOKUPS)) {
-            let found =
-                range::of_names(self.views.log(), self.families, Arc::new(self.caller.reader()), &query).await?;
+            let found = range::of_names(self.views, self.families, Arc::new(self.caller.reader()), &query).await?;
             warnings.extend(found.iter().map(|warning| Warning::new(warning.code, format!("{id}: {warning}"))));
         }
         Ok(())

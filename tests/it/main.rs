@@ -5,6 +5,7 @@
 mod acl;
 mod actions;
 mod agreement;
+mod analysis;
 mod append;
 mod apply;
 mod archive;
@@ -18,6 +19,7 @@ mod export;
 mod failover;
 mod faults;
 mod follower;
+mod heavy;
 mod http;
 mod https;
 mod incidents;

@@ -79,7 +79,7 @@ async fn every_column_of_every_view_has_a_comment() {
     let sql = "SELECT count(DISTINCT relname), string_agg(relname || '.' || attname, ' ') FILTER (WHERE col_description(c.oid, attnum) IS NULL)
                FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
                WHERE relnamespace = 'annals'::regnamespace AND relkind = 'v' AND obj_description(c.oid) IS NOT NULL";
-    assert_eq!(database.query(sql).await, "15|");
+    assert_eq!(database.query(sql).await, "16|");
 }
 
 #[tokio::test]

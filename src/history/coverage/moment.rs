@@ -296,10 +296,8 @@ impl<'a> Answer<'a> {
     }
 
     async fn may_hold(&self, source: &SourceStatus, topic: &str) -> Result<bool> {
-        // What a prune has kept is not searched, and what a narrow token may not read must make no difference.
-        Ok(source.pruned_until.is_some()
-            || !self.rights.sees_all()
-            || self.views.log().may_hold(&source.name, topic).await?)
+        // What a narrow token may not read must make no difference.
+        Ok(!self.rights.sees_all() || self.views.may_hold(source, topic).await?)
     }
 
     /// For a source whose recorder had not said anything of the topic by then.

@@ -74,7 +74,7 @@ pub fn of_rights(filter: &Filter) -> Option<Warning> {
 
 /// For a query that is stored: warns of a source or a topic that has never occurred, or that a recorder does not take.
 pub async fn of_names(
-    log: &Log,
+    views: &Views,
     families: &Families,
     rights: Arc<dyn ReadRights>,
     query: &Query,
@@ -87,7 +87,7 @@ pub async fn of_names(
         rights: Some(rights),
         ..Filter::default()
     };
-    names(log, families, &filter, &sources_for(log, &filter).await?).await
+    names(views, families, &filter, &sources_for(views.log(), &filter).await?).await
 }
 
 async fn sources_for(log: &Log, filter: &Filter) -> Result<Vec<SourceStatus>> {
@@ -105,7 +105,7 @@ async fn of_filter(
     let sources = sources_for(log, filter).await?;
     let named = filter.source.as_deref();
     let mut warnings = Vec::from_iter(of_rights(filter));
-    warnings.extend(names(log, families, filter, &sources).await?);
+    warnings.extend(names(views, families, filter, &sources).await?);
 
     let topics = Option::<Vec<_>>::from_iter(filter.topics.iter().map(|it| it.topic.as_deref())).unwrap_or_default();
     let may_match = |source: &&SourceStatus| {
@@ -128,7 +128,7 @@ async fn of_filter(
     Ok(warnings)
 }
 
-async fn names(log: &Log, families: &Families, filter: &Filter, sources: &[SourceStatus]) -> Result<Vec<Warning>> {
+async fn names(views: &Views, families: &Families, filter: &Filter, sources: &[SourceStatus]) -> Result<Vec<Warning>> {
     let named = filter.source.as_deref();
     let mut warnings = Vec::from_iter(unknown_source(sources, named));
     let topics = Vec::from_iter(filter.topics.iter().filter_map(|it| it.topic.as_deref()));
@@ -136,7 +136,7 @@ async fn names(log: &Log, families: &Families, filter: &Filter, sources: &[Sourc
     let sees_all = filter.rights.as_ref().is_none_or(|rights| rights.sees_all());
     let mut all = topics.clone();
     all.extend(filter.expression.iter().flat_map(Expression::topics));
-    let absent = if sees_all && !all.is_empty() { log.absent_topics(&all).await? } else { Vec::new() };
+    let absent = if sees_all && !all.is_empty() { views.absent_topics(&all).await? } else { Vec::new() };
     for topic in absent.iter().filter(|topic| !is_a_clusters(families, sources, topic)) {
         let meant = families.standard_topic(topic);
         if meant.is_none_or(|meant| meant == topic || !all.contains(&meant)) {

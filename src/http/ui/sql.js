@@ -8,10 +8,9 @@ import { count, shorten, text } from "./format.js";
 /** In the table. The CSV has up to the server's limit. */
 const SHOWN_ROWS = 1000, CSV_ROWS = 1_000_000;
 const CELL_CHARACTERS = 500;
-const FIRST_QUERY = `SELECT date_trunc('minute', time) AS minute, count(*) AS events
-FROM events
-WHERE time > now() - interval '1 day'
-GROUP BY 1 ORDER BY 1;`;
+const FIRST_QUERY = `SELECT date_bin('5 min', time, 'epoch') AS time, topic, count(*) AS events
+FROM events_between(now() - interval '6 hours', now())
+GROUP BY 1, 2 ORDER BY 1;`;
 
 /** @type {View} */
 export function sql(parameters, signal) {

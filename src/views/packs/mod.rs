@@ -26,6 +26,8 @@ const TABLES: [Table; 1] = [Table { view: Some("all_events"), ..Table::new("pack
 const PART_BYTES: usize = 2 * MIB;
 /// Of a larger payload that `jsonb` refuses, only the stand-in is packed. Both would not fit a snapshot's record.
 const MAX_EXACT_BYTES: usize = 16 * MIB;
+/// How many of a source's packs are searched for a topic.
+const SEARCHED_PACKS: i64 = 10_000;
 
 pub struct Packs;
 
@@ -173,6 +175,34 @@ impl Views {
                    FROM (SELECT events FROM annals.projected_packs WHERE source = $1 ORDER BY position LIMIT 1) first,
                         unnest(events) e ORDER BY e.position LIMIT 1";
         timed(sqlx::query_as(sql).bind(&source.name).fetch_optional(self.pool())).await
+    }
+
+    /// Those of these topics that neither the log's rows nor the packs have.
+    pub async fn absent_topics(&self, topics: &[&str]) -> Result<Vec<String>> {
+        let absent = self.log.absent_topics(topics).await?;
+        if absent.is_empty() {
+            return Ok(absent);
+        }
+        // Asked for equality, the planner would bet on an early match, and read every pack where there is none.
+        let sql = r#"SELECT name FROM unnest($1::text[]) name WHERE name IS DISTINCT FROM
+                         (SELECT min(topic) FROM annals.projected_packs WHERE topic >= name COLLATE "C")"#;
+        timed(sqlx::query_scalar(sql).bind(absent).fetch_all(self.pool())).await
+    }
+
+    /// Returns `false` only if the source is small, the views have all of it, and none of its events has the topic. A
+    /// group after the topic's first dot does not count.
+    pub async fn may_hold(&self, source: &SourceStatus, topic: &str) -> Result<bool> {
+        if source.pruned_until.is_some() {
+            let sql = "SELECT count(*) = $3 OR coalesce(bool_or(topic IN ($2, split_part($2, '.', 1))), false) FROM (
+                           SELECT topic FROM annals.projected_packs WHERE source = $1 LIMIT $3) searched";
+            let packed = sqlx::query_scalar(sql).bind(&source.name).bind(topic).bind(SEARCHED_PACKS);
+            if self.log.views_pruned_until().await?.contains_key(&source.name)
+                || timed(packed.fetch_one(self.pool())).await?
+            {
+                return Ok(true);
+            }
+        }
+        self.log.may_hold(&source.name, topic).await
     }
 
     /// Where a projection starts that is to hold all that `--retain-views` keeps: before the first archived file with a

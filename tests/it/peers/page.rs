@@ -182,6 +182,9 @@ async fn runs_sql_draws_it_and_saves_csv() {
     };
     run("SELECT date_trunc('minute', time), count(*) FROM events GROUP BY 1").await;
     browser.until_text(".chart svg:has(polyline)", "05:30").await;
+    run("SELECT topic, date_trunc('minute', time), count(*) FROM all_events WHERE topic IN ('Job', 'Node') GROUP BY 1, 2").await;
+    until_texts(&browser, ".chart .legend a", &["Node", "Job"]).await;
+    assert_eq!(browser.texts(".chart polyline").await.len(), 2);
     browser.screenshot("line").await;
     run("SELECT nothing").await;
     browser.until_text(".failure", "column \"nothing\" does not exist").await;

@@ -1,4 +1,4 @@
-//! python-nomad reads from annals, and DuckDB reads its Parquet.
+//! python-nomad reads from annals, DuckDB reads its Parquet, and the CloudEvents SDK sends to it.
 
 use std::process::Stdio;
 
@@ -92,4 +92,24 @@ async fn the_chain_and_a_checkpoint_hold_without_annals() {
     }
     let arguments = "pkeyutl -verify -pubin -keyform DER -inkey key -rawin -in message -sigfile sig".split(' ');
     run(piped("openssl").args(arguments).current_dir(&shelved.folder), b"").await.ok();
+}
+
+#[tokio::test]
+#[ignore = "needs the CloudEvents SDK: make test-peers"]
+async fn the_cloudevents_sdk_sends_in_each_mode() {
+    let python = std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers");
+    let (server, _database) = Server::fresh().await;
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/cloud_events.py");
+    let send = async || {
+        let receipts = run(piped(&python).args([script, &format!("{}/v1/events", server.url)]), b"").await.ok();
+        Vec::from_iter(json_lines(&receipts).iter().map(|receipt| receipt["Appended"].as_u64().unwrap()))
+    };
+    assert_eq!([send().await, send().await], [[1, 1, 2, 1, 1], [0; 5]]);
+    let frames = server.replay("topic=com.example.payment&type=declined").await;
+    assert_eq!(keys(&frames), ["order 1"; 6]);
+    for (frame, number) in frames.iter().zip(1..) {
+        let payload = &events(frame)[0]["Payload"];
+        assert_eq!((&payload["data"], &payload["region"]), (&json!({"amount": number}), &json!("eu")));
+        assert_eq!(frame["Time"], "2026-12-25T05:00:00.000000Z");
+    }
 }

@@ -110,6 +110,11 @@ impl TestDatabase {
         Self { url, parent: None }
     }
 
+    /// The private Postgres of a server that is running, as its owner.
+    pub fn in_directory(data_dir: &std::path::Path) -> Self {
+        Self::at(format!("postgres://annals@localhost/annals?host={}/postgres", data_dir.display()).parse().unwrap())
+    }
+
     pub async fn connect(&self) -> Connection {
         try_connect(&self.url).await.unwrap()
     }

@@ -105,6 +105,13 @@ pub async fn until_projected_to(connection: &Connection, position: u64, interval
     }
 }
 
+/// How many there are.
+pub struct Packs {
+    pub full: u64,
+    pub events_in_full: u64,
+    pub open: u64,
+}
+
 /// The projections.
 impl TestDatabase {
     /// Waits until the views have reached the newest batch.
@@ -164,6 +171,20 @@ impl TestDatabase {
     /// Makes a projection's tables those of an earlier version.
     pub async fn age_projection(&self, name: &str) {
         self.execute(&format!("UPDATE annals.projections SET version = version - 1 WHERE name = '{name}'")).await;
+    }
+
+    pub async fn packs(&self) -> Packs {
+        let number = async |what| self.number(&format!("SELECT {what} FROM annals.projected_packs")).await;
+        Packs {
+            full: number("count(*) FILTER (WHERE is_full)").await,
+            events_in_full: number("coalesce(sum(event_count) FILTER (WHERE is_full), 0)").await,
+            open: number("count(*) FILTER (WHERE NOT is_full)").await,
+        }
+    }
+
+    /// How many tables the declared Views have.
+    pub async fn declared_tables(&self) -> u64 {
+        self.number("SELECT count(*) FROM pg_tables WHERE tablename LIKE 'declared%'").await
     }
 
     /// Every row of every projection, one a line, sorted.
@@ -250,6 +271,11 @@ impl TestDatabase {
         self.number(&format!("SELECT count(*) FROM annals.objects WHERE kind = '{kind}'")).await
     }
 
+    /// Replaces some text in every object, without an event.
+    pub async fn replace_in_objects(&self, from: &str, to: &str) {
+        self.execute(&format!("UPDATE annals.objects SET value = replace(value, '{from}', '{to}')")).await;
+    }
+
     /// Deletes the objects of a kind, without an event.
     pub async fn delete_objects_of(&self, kind: &str) {
         self.execute(&format!("DELETE FROM annals.objects WHERE kind = '{kind}'")).await;
@@ -311,6 +337,20 @@ impl TestDatabase {
     #[allow(dead_code, reason = "only the benchmarks use it")]
     pub async fn all_bytes(&self) -> u64 {
         self.table_bytes("").await
+    }
+
+    pub async fn pack_bytes(&self) -> u64 {
+        self.table_bytes("^packs_").await
+    }
+
+    /// Each table's size with its indexes, the largest first.
+    #[allow(dead_code, reason = "only the benchmarks use it")]
+    pub async fn bytes_by_table(&self) -> Vec<(String, u64)> {
+        let sql = "SELECT relname, pg_total_relation_size(oid) FROM pg_class
+                   WHERE relnamespace = 'annals'::regnamespace AND relkind = 'r' ORDER BY 2 DESC";
+        let row =
+            |line: &str| line.split_once('|').map(|(name, bytes)| (name.to_owned(), bytes.parse().unwrap())).unwrap();
+        self.query(sql).await.lines().map(row).collect()
     }
 
     async fn table_bytes(&self, pattern: &str) -> u64 {

@@ -7,6 +7,7 @@ mod database;
 pub mod hostile;
 mod issuer;
 pub mod log_tables;
+mod pages;
 pub mod policies;
 mod proxy;
 mod receiver;

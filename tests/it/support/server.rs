@@ -197,6 +197,11 @@ impl Server {
         self.post("/v1/events", body).await.ok()
     }
 
+    /// Asks in SQL, which must succeed.
+    pub async fn sql(&self, query: &str) -> Value {
+        self.post("/v1/sql", json!({"Query": query}).to_string()).await.ok()
+    }
+
     /// The frames of Nomad's route, up to the head.
     pub async fn replay(&self, query: &str) -> Vec<Value> {
         let answer = self.get(&format!("/v1/event/stream?follow=false&{query}")).await;
