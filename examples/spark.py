@@ -1,6 +1,6 @@
 """Counts the allocations' events of a span of time by job and status, with Spark, from an archive in place.
 
-    spark-submit examples/spark.py ARCHIVE/LOG-ID 2026-12-25T05:30:00Z 2026-12-25T05:35:00Z
+    spark-submit examples/spark.py ARCHIVE/LOG-ID 2026-12-25T05:27:55Z 2026-12-25T05:28:15Z
 
 The folder can be any that Spark reads, such as s3a://backups/annals/archive/LOG-ID.
 """

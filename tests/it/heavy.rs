@@ -15,7 +15,7 @@ async fn spark_reads_the_files_of_a_time_in_place_and_agrees_with_all_events() {
     for sixth in 1..=6 {
         server.complete(&format!("log prune -p disk -o through={}", status.head * sixth / 6)).await;
     }
-    let (since, until) = ("2026-12-25T05:28:30Z", "2026-12-25T05:30:00Z");
+    let (since, until) = ("2026-12-25T05:27:55Z", "2026-12-25T05:28:15Z");
     let sql = format!(
         "SELECT payload #>> '{{Allocation,JobID}}', payload #>> '{{Allocation,ClientStatus}}', count(*)
          FROM annals.all_events WHERE topic = 'Allocation' AND time >= '{since}' AND time < '{until}' GROUP BY 1, 2 ORDER BY 1, 2"
@@ -23,10 +23,10 @@ async fn spark_reads_the_files_of_a_time_in_place_and_agrees_with_all_events() {
     let expected = shelved.database.query(&sql).await;
     assert!(expected.lines().count() > 5, "{expected}");
 
-    // Spark cannot have opened the files of other times.
+    // Spark cannot have opened the files of later times.
     let files = files_in(&shelved.root());
-    for outer in [&files[1], &files[files.len() - 1]] {
-        std::fs::write(outer, "no Parquet").unwrap();
+    for later in [&files[files.len() - 3], &files[files.len() - 1]] {
+        std::fs::write(later, "no Parquet").unwrap();
     }
     let mut spark = python();
     spark.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/spark.py")).current_dir(shelved.folder.path());
@@ -35,7 +35,7 @@ async fn spark_reads_the_files_of_a_time_in_place_and_agrees_with_all_events() {
     spark.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
     spark.env("PYSPARK_SUBMIT_ARGS", "--master local[2] --conf spark.ui.enabled=false pyspark-shell");
     let output = run(&mut spark, b"").await;
-    assert_contains(&output.stderr, " of 6 files");
+    assert_contains(&output.stderr, "reading 4 of 6 files");
     assert_eq!(output.ok().trim_end(), expected);
 }
 

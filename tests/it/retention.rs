@@ -66,7 +66,7 @@ async fn time_travel_and_views_outlive_each_cut_and_a_restore() {
     let all_views =
         "SELECT table_name FROM information_schema.views WHERE table_schema = 'annals' AND table_name <> 'events'";
     for view in target.query(all_views).await.lines() {
-        let rows = format!("SELECT v::text FROM annals.{view} v ORDER BY 1");
+        let rows = format!("SELECT to_jsonb(v) - 'pack_times' FROM annals.{view} v ORDER BY 1");
         assert_eq!(target.query(&rows).await, shelved.database.query(&rows).await, "{view}");
     }
     restored.get("/v1/state?topic=Job&at=2026-12-25T05:30:00Z").await.refused(410, "below retention");

@@ -187,9 +187,11 @@ impl TestDatabase {
         self.number("SELECT count(*) FROM pg_tables WHERE tablename LIKE 'declared%'").await
     }
 
-    /// Every row of every projection, one a line, sorted.
+    /// Every row of every projection, one a line, sorted. Packs are left out, since the rounds decide what each holds.
     pub async fn projected_rows(&self) -> String {
-        let tables = self.query("SELECT tablename FROM pg_tables WHERE tablename LIKE 'projected%'").await;
+        let tables =
+            "SELECT tablename FROM pg_tables WHERE tablename LIKE 'projected%' AND tablename <> 'projected_packs'";
+        let tables = self.query(tables).await;
         let rows = tables.lines().map(|table| format!("SELECT '{table} ' || it::text FROM annals.{table} it"));
         self.query(&format!("{} ORDER BY 1", Vec::from_iter(rows).join(" UNION ALL "))).await
     }
