@@ -14,6 +14,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+#[cfg(feature = "server")]
 pub use self::field::Field;
 use self::order::Limit;
 use self::pattern::Pattern;

@@ -41,7 +41,10 @@ export function chart({ Columns, Rows }) {
     }
     // Where each name has one row, the time is only one of its facts.
     const isSeries = [...series.values()].some((points) => points.length > 1);
-    fill(place, isSeries ? lines(series) : bars(points.map(({ row, value }) => ({ label: nameOf(row, labels), value }))));
+    fill(
+      place,
+      isSeries ? lines(series) : bars(points.map(({ row, value }) => ({ label: nameOf(row, labels), value }))),
+    );
   };
   select.addEventListener("change", draw);
   draw();
