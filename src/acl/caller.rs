@@ -59,6 +59,11 @@ impl Caller {
         self.rights_as_of(u64::MAX).await
     }
 
+    /// The same caller with those rights.
+    pub async fn refreshed(&self) -> Result<Self> {
+        Ok(Self { rights: self.current_rights().await?, ..self.clone() })
+    }
+
     /// The rights as they were at this position, or later.
     async fn rights_as_of(&self, position: u64) -> Result<Arc<Rights>> {
         let Some(acl) = &self.acl else { return Ok(self.rights.clone()) };

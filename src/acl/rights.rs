@@ -20,6 +20,8 @@ pub const WRITE: &str = "write";
 pub const READ_RESOURCE: &str = "read-resource";
 pub const WRITE_RESOURCE: &str = "write-resource";
 pub const READ_SECRET: &str = "read-secret";
+/// In a `namespace` rule for Nomad's objects, and in a `kubernetes` rule for Kubernetes's. No `policy` gives it.
+pub const REVEAL_RECORDED: &str = "reveal-recorded";
 /// In an `audit` rule. It can be listed alone, so that an API server's token reads nothing.
 pub const SEND: &str = "send";
 
@@ -78,6 +80,18 @@ impl ReadRights for Reader {
     fn require_kind(&self, topic: &str, namespace: Option<&str>) -> Result<()> {
         self.rights.require_kind(topic, namespace)
     }
+
+    /// What Nomad keeps outside its namespaces, such as its tokens, is for management.
+    fn require_reveal(&self, family: &str, namespace: &str) -> Result<()> {
+        let scope = if family == family_names::KUBERNETES { Scope::Kubernetes } else { Scope::Namespace };
+        if scope == Scope::Namespace && namespace.is_empty() {
+            return self.rights.require_management();
+        }
+        if self.rights.has(scope, namespace, REVEAL_RECORDED) {
+            return Ok(());
+        }
+        Err(denied_because(format!("the token lacks {REVEAL_RECORDED} in {} {}", scope.keyword(), excerpt(namespace))))
+    }
 }
 
 /// What reading a topic takes.
@@ -111,7 +125,7 @@ fn need(topic: &str) -> Need {
 fn guard(source: &str, topic: &str) -> Option<Scope> {
     match (source, topic) {
         (ANNALS, notices::CONSUMER) => Some(Scope::Consumer),
-        (ANNALS, notices::PROJECTION | notices::RETIREMENT) => Some(Scope::Operator),
+        (ANNALS, notices::PROJECTION | notices::RETIREMENT | notices::REVEAL) => Some(Scope::Operator),
         _ => None,
     }
 }

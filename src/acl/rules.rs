@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::hcl::{self, Item, Repeats, Value};
-use super::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, SEND, WRITE, WRITE_RESOURCE};
+use super::rights::{DENY, READ, READ_RESOURCE, READ_SECRET, REVEAL_RECORDED, SEND, WRITE, WRITE_RESOURCE};
 use super::scopes::{Rules, Scope};
 use crate::error::{Error, Result, excerpt};
 
@@ -163,7 +163,7 @@ fn capabilities(list: &Value) -> Result<Vec<String>> {
 
 /// Whether the capability has an effect in the list of a block that is no namespace's.
 pub(super) fn can_list(scope: Scope, capability: &str) -> bool {
-    capability == DENY || scope == Scope::Audit && capability == SEND
+    matches!((scope, capability), (_, DENY) | (Scope::Audit, SEND) | (Scope::Kubernetes, REVEAL_RECORDED))
 }
 
 fn given(scope: Scope, policy: &str, listed: &[String]) -> Result<BTreeSet<String>> {
@@ -173,7 +173,7 @@ fn given(scope: Scope, policy: &str, listed: &[String]) -> Result<BTreeSet<Strin
         READ if is_namespace => &WRITING[1..],
         WRITE if is_namespace => &WRITING,
         "" | "scale" if is_namespace => &[],
-        "" if matches!(scope, Scope::Operator | Scope::Audit) && !listed.is_empty() => &[],
+        "" if matches!(scope, Scope::Operator | Scope::Audit | Scope::Kubernetes) && !listed.is_empty() => &[],
         WRITE if scope == Scope::Audit => &[READ, SEND],
         READ => &[READ],
         WRITE => &[READ, WRITE],

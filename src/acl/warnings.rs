@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::rights::{DENY, READ_SECRET};
+use super::rights::{DENY, READ_SECRET, REVEAL_RECORDED};
 use super::rules::{self, Block, WRITING};
 use super::scopes::{self, Rules, Scope};
 use super::{State, binding};
@@ -87,7 +87,7 @@ fn of_block(block: &Block, rules: &[Arc<Rules>]) -> Vec<Warning> {
 
 /// The capabilities of a namespace that annals acts on.
 fn meaningful() -> impl Iterator<Item = &'static str> {
-    WRITING.into_iter().chain([READ_SECRET, DENY])
+    WRITING.into_iter().chain([READ_SECRET, REVEAL_RECORDED, DENY])
 }
 
 fn is_misspelling(text: &str, word: &str) -> bool {

@@ -12,6 +12,7 @@ pub mod marker;
 pub mod operator;
 pub mod problem;
 pub mod profile;
+pub mod recovery;
 pub mod resource;
 pub mod snapshot;
 pub mod state;

@@ -50,7 +50,7 @@ impl PartialSchema for FamilySchema {
 }
 
 /// What names a recorded object.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Name {
     pub source: String,
@@ -232,6 +232,16 @@ pub enum Moment {
     Position(u64),
     /// At this time.
     Time(DateTime<Utc>),
+}
+
+impl Moment {
+    pub(crate) fn position(self) -> Option<u64> {
+        if let Self::Position(position) = self { Some(position) } else { None }
+    }
+
+    pub(crate) fn time(self) -> Option<DateTime<Utc>> {
+        if let Self::Time(time) = self { Some(time) } else { None }
+    }
 }
 
 impl FromStr for Moment {

@@ -115,18 +115,19 @@ pub fn limited(warnings: impl IntoIterator<Item = Warning>) -> Vec<Warning> {
 
 /// The value of [`HEADER`], in ASCII, with as many of the warnings as fit.
 pub fn to_header(warnings: &[Warning]) -> String {
-    let mut items = Vec::new();
+    format!("[{}]", Vec::from_iter(within_a_header(warnings).iter().map(ascii_json)).join(","))
+}
+
+/// As many of the warnings as a response's headers have room for.
+pub fn within_a_header(warnings: &[Warning]) -> Vec<Warning> {
     let mut bytes = 0;
-    for (number, warning) in warnings.iter().enumerate() {
-        let item = ascii_json(warning);
-        bytes += item.len() + 1;
-        if bytes > MAX_HEADER_BYTES {
-            items.push(ascii_json(&Warning::more(warnings.len() - number)));
-            break;
-        }
-        items.push(item);
-    }
-    format!("[{}]", items.join(","))
+    let fits = |warning: &&Warning| {
+        bytes += ascii_json(warning).len() + 1;
+        bytes <= MAX_HEADER_BYTES
+    };
+    let mut kept = Vec::from_iter(warnings.iter().take_while(fits).cloned());
+    kept.extend((kept.len() < warnings.len()).then(|| Warning::more(warnings.len() - kept.len())));
+    kept
 }
 
 fn ascii_json(warning: &Warning) -> String {

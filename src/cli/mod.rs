@@ -6,8 +6,10 @@ mod edits;
 mod export;
 pub mod import;
 mod incident;
+mod kubeconfig;
 mod lines;
 mod read;
+mod recover;
 mod resources;
 mod serve;
 mod short_ids;
@@ -69,11 +71,15 @@ enum Command {
     /// Print new events as they come, or from --index, --after or --since on
     Tail(read::Tail),
     /// Show an object, or list those of a topic, now or as they were
-    Get(travel::Get),
+    Get(travel::get::Options),
     /// Show each version of an object, and what changed
     History(travel::History),
     /// Show the status and events of a resource, or of a recorded Kubernetes object
     Describe(resources::describe::Options),
+    /// Print a kubeconfig with which kubectl and k9s show a recorded cluster as it was
+    Kubeconfig(kubeconfig::Options),
+    /// Print the manifests that bring a namespace or an object back; it never touches a cluster
+    Recover(recover::Options),
     /// Create or change the resources in manifests, all or none
     Apply(resources::apply::Apply),
     /// Delete applied resources; it never touches a recorded cluster
@@ -112,11 +118,14 @@ enum Command {
     Status(status::Options),
     /// List the sources, retire one, or bring one back
     Source(source::Options),
+    /// Give kubectl the token in ANNALS_TOKEN, as a kubeconfig has it ask for
+    #[command(name = kubeconfig::CREDENTIAL_COMMAND, hide = true)]
+    KubeCredential,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Server")]
 struct Connection {
     /// The server's address
@@ -199,9 +208,12 @@ async fn run(Cli { command, time_zone }: Cli, matches: &ArgMatches) -> Result<()
         Command::Diff(options) => incident::diff::run(options).await,
         Command::Replay(options) => read::replay(options).await,
         Command::Tail(options) => read::tail(options).await,
-        Command::Get(options) => travel::get(options).await,
+        Command::Get(options) => travel::get::run(options).await,
         Command::History(options) => travel::history(options).await,
         Command::Describe(options) => resources::describe::run(options).await,
+        Command::Kubeconfig(options) => kubeconfig::run(options).await,
+        Command::KubeCredential => kubeconfig::print_credential(),
+        Command::Recover(options) => recover::run(options).await,
         Command::Apply(options) => resources::apply::apply(options).await,
         Command::Delete(options) => resources::apply::delete(options).await,
         Command::Sync(options) => resources::sync::run(options).await,

@@ -1,4 +1,4 @@
-//! Reads YAML as kubectl does, for `apply` and `import`. Nothing here quotes a value, which may be a password.
+//! Reads YAML as kubectl does, for `apply` and `import`, and writes it for kubectl. No error here quotes a value, which may be a password.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -38,6 +38,12 @@ pub fn parse(text: &str, first_line: u64) -> Parsed {
         documents = read(&("\n".repeat(first_line as usize - 1) + &text));
     }
     Parsed { documents, warnings }
+}
+
+/// One document. A text that YAML 1.1 would take for something else, such as `on`, is in quotes.
+pub fn to_text(value: &Value) -> Result<String> {
+    let options = serde_saphyr::ser_options! { compact_list_indent: true, folded_wrap_chars: usize::MAX };
+    serde_saphyr::to_string_with_options(value, options).map_err(|_| Error::invalid("it cannot be written as YAML"))
 }
 
 /// The documents that are not empty, up to the first error.

@@ -10,7 +10,9 @@ use crate::Query;
 use crate::api::changes::{Changes, Differences};
 use crate::api::description::Description;
 use crate::api::incident::{Problems, Why};
-use crate::api::state::{History, Selector, State};
+use crate::api::problem::Problem;
+use crate::api::recovery::Recovery;
+use crate::api::state::{History, Moment, Selector, State};
 use crate::api::table::{Question, Table};
 use crate::error::Result;
 use crate::event::batch::Batch;
@@ -30,8 +32,28 @@ impl Client {
         self.objects("history", selector, more).await
     }
 
-    pub(crate) async fn description(&self, selector: &Selector) -> Result<Description> {
-        self.objects("describe", selector, &[]).await
+    pub(crate) async fn description(&self, selector: &Selector, at: Option<Moment>) -> Result<Description> {
+        self.objects("describe", selector, &[("at", at.map(|it| it.to_string()))]).await
+    }
+
+    pub(crate) async fn recovery(&self, selector: &Selector, more: More<'_>) -> Result<Recovery> {
+        self.objects("recover", selector, more).await
+    }
+
+    /// The address of Kubernetes's API for a source and a moment, once that has answered. It holds no login.
+    pub(crate) async fn kubernetes_url(&self, source: &str, moment: &str) -> Result<String> {
+        #[derive(serde::Deserialize)]
+        struct Status {
+            message: String,
+        }
+        let route = format!("kubernetes/{source}/{moment}");
+        let request = self.request(Method::GET, &format!("{route}/version")).timeout(super::ANSWER_TIMEOUT);
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        if !response.status().is_success() {
+            let status = response.status().as_u16();
+            return Err(Problem::from_status(status, self.json::<Status>(response).await?.message).into());
+        }
+        Ok(format!("{}{}/v1/{route}", self.origin(), self.address.path().trim_end_matches('/')))
     }
 
     pub(crate) async fn why(&self, selector: &Selector, more: More<'_>) -> Result<Why> {

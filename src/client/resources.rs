@@ -59,7 +59,7 @@ impl Client {
 
     /// A resource with its computed status and its events. It is an error if it has never existed.
     pub async fn describe(&self, id: &ResourceId) -> Result<Description> {
-        self.description(&Selector::of_resource(id)).await
+        self.description(&Selector::of_resource(id), None).await
     }
 
     /// This version of a Secret with its values, which takes the capability `read-secret`. Any other

@@ -61,6 +61,10 @@ impl ReadRights for AllButAuditLogs {
     fn require_kind(&self, _: &str, _: Option<&str>) -> Result<()> {
         Ok(())
     }
+
+    fn require_reveal(&self, _: &str, _: &str) -> Result<()> {
+        Err(crate::acl::rights::denied())
+    }
 }
 
 impl Backlog {

@@ -61,6 +61,11 @@ pub const RETIREMENT: &str = "Retirement";
 pub const SOURCE_RETIRED: &str = "SourceRetired";
 pub const SOURCE_REINSTATED: &str = "SourceReinstated";
 
+/// Says that somebody was given an object's sealed values, in the source `annals`. The key and the namespace are the
+/// object's.
+pub const REVEAL: &str = "Reveal";
+pub const REVEALED: &str = "Revealed";
+
 /// The topic of the two types below, in the source `annals`.
 pub const RETENTION: &str = "Retention";
 pub const ARCHIVED: &str = "Archived";

@@ -1,7 +1,9 @@
 //! The one predicate that decides what a reader gets, in a replay and in a tail alike.
 
 pub mod expression;
+pub mod fields;
 pub mod labels;
+pub mod objects;
 pub mod query;
 pub mod search;
 
@@ -47,6 +49,9 @@ pub trait ReadRights: Debug + Send + Sync {
 
     /// Refuses a topic of objects that the reader can see nowhere, or not in this namespace.
     fn require_kind(&self, topic: &str, namespace: Option<&str>) -> Result<()>;
+
+    /// Refuses a reader that may not be given the sealed values of this family's objects in this namespace.
+    fn require_reveal(&self, family: &str, namespace: &str) -> Result<()>;
 }
 
 /// A place in one source's own numbering. The order is that of the source's batches.

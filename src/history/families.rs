@@ -7,7 +7,7 @@ use super::family::Family;
 use crate::error::{Error, Result, excerpt};
 use crate::event::Event;
 use crate::event::frame::Frame;
-use crate::secrets::{SecretPath, SecretPaths};
+use crate::secrets::{SecretPath, SecretPaths, seal};
 
 /// The families that a program knows. It is cheap to clone.
 ///
@@ -107,6 +107,11 @@ impl Families {
 impl SecretPaths for Families {
     fn secret_paths(&self, event: &Event) -> [&[SecretPath]; 2] {
         [&self.0.fallback.secret_paths, self.owner(event).map_or(&[], |member| &member.secret_paths)]
+    }
+
+    fn place(&self, event: &Event) -> String {
+        let family = self.of(event);
+        seal::place(family.name(), family.namespace(event))
     }
 }
 

@@ -6,7 +6,8 @@ use chrono::{DateTime, Utc};
 
 pub use super::families::Families;
 use super::observation::Observation;
-use crate::api::description::ComputedStatus;
+use super::recover::Recoverer;
+use crate::api::description::{ComputedStatus, Happening};
 use crate::api::resource::change::ChangeKind;
 use crate::api::state::Version;
 use crate::api::status::SourceStatus;
@@ -171,6 +172,16 @@ pub trait Family: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// The further ones that `-o wide` adds.
+    fn wide_columns(&self, _object: Json<'_>) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// The topics that `annals get all` lists: what runs, and what it is reached by.
+    fn workload_topics(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// What the event says of changes, of trouble and of who did what. It is called only if
     /// [`may_observe`](Self::may_observe) holds, and the payload is small enough to be read into structs.
     fn observe(&self, _at: Logged<'_>) -> Observation {
@@ -184,6 +195,11 @@ pub trait Family: Send + Sync + 'static {
 
     /// What `describe` says of the family's objects. With `None`, it does not find them.
     fn describer(&self) -> Option<&dyn Describer> {
+        None
+    }
+
+    /// What `recover` makes of the family's objects. With `None`, it does not find them.
+    fn recoverer(&self) -> Option<&dyn Recoverer> {
         None
     }
 }
@@ -227,6 +243,11 @@ pub trait Describer: Send + Sync {
         None
     }
 
+    /// What a report says, for those that are objects themselves and so change.
+    fn report(&self, _object: Json<'_>) -> Option<Happening> {
+        None
+    }
+
     /// What the list of an object's own versions calls their indexes.
     fn index_name(&self) -> &'static str {
         "resourceVersion"
@@ -241,8 +262,9 @@ pub trait Describer: Send + Sync {
 /// A query for the reports about one object.
 pub struct Reports {
     /// Selects the newest `$6` reports, oldest first, about the object whose source, topic, namespace, key and
-    /// uid are `$1` to `$5`. Its columns are the fields of a `Happening`, and the report's own `topic` and
-    /// `namespace`: a reader gets only those that it may read.
+    /// uid are `$1` to `$5`, of those that were first made by the time `$7`. Its columns are the fields of a
+    /// `Happening`, and the report's own `topic` and `namespace`: a reader gets only those that it may read. The column
+    /// `key` is null unless the report is an object, which a past moment then shows [as it was](Describer::report).
     pub sql: &'static str,
     /// Tells the object from an earlier one of the same name.
     pub uid: String,

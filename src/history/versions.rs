@@ -1,15 +1,19 @@
 //! What the queries on `projected_versions` share: its rows, and the object that a selector means.
 
+use std::borrow::Cow;
+
 use chrono::{DateTime, Utc};
 
 use super::family::{Families, Family};
-use super::walk::Walk;
+use super::walk::{Cutoff, LastVersion, Walk};
 use crate::api::state::{Found, Name, Selector, Version, qualified};
 use crate::error::{Error, Result, excerpt};
 use crate::event::Event;
 use crate::filter::ReadRights;
 use crate::json::payload::Payload;
+use crate::log::read::timed;
 use crate::postgres::Pool;
+use crate::secrets::seal;
 use crate::views::Views;
 
 /// How many objects of one name an error lists.
@@ -64,9 +68,56 @@ impl Row {
     }
 }
 
-/// As much of an event as [`Family::object`] needs.
+/// As much of an event as [`Family::object`] needs. Its markers have no seals, so that two versions differ only where
+/// their values do.
 pub fn stored_event(topic: String, kind: String, payload: String) -> Result<Event> {
+    let bare = if let Cow::Owned(bare) = seal::without_seals(&payload) { Some(bare) } else { None };
+    sealed_event(topic, kind, bare.unwrap_or(payload))
+}
+
+/// The same with the seals.
+pub fn sealed_event(topic: String, kind: String, payload: String) -> Result<Event> {
     Ok(Event::new(topic, kind, "").with_payload(Payload::from_stored_or_jsonb(payload)?))
+}
+
+/// Which of an object's versions count.
+#[derive(Clone, Copy)]
+pub enum Among {
+    All,
+    Deletions,
+    /// Those in which it existed.
+    Alive,
+    /// Those of them whose index is below this.
+    AliveBefore(u64),
+}
+
+/// The last version of each of these objects within the cutoff, in their order. Those that have none are left out.
+pub async fn last_of(pool: &Pool, names: Vec<Name>, cutoff: Cutoff, among: Among) -> Result<Vec<(Name, LastVersion)>> {
+    #[derive(sqlx::FromRow)]
+    struct Numbered {
+        number: i64,
+        #[sqlx(flatten)]
+        last: LastVersion,
+    }
+    let (deleted, index) = match among {
+        Among::All => (None, None),
+        Among::Deletions => (Some(true), None),
+        Among::Alive => (Some(false), None),
+        Among::AliveBefore(index) => (Some(false), i64::try_from(index).ok()),
+    };
+    let parts: [fn(&Name) -> String; 5] = [
+        |it| it.source.clone(),
+        |it| it.topic.clone(),
+        |it| it.namespace.clone(),
+        |it| it.key.clone(),
+        Name::stored_family,
+    ];
+    let query = sqlx::query_as::<_, Numbered>(include_str!("last_of.sql"));
+    let query = parts.into_iter().fold(query, |query, part| query.bind(Vec::from_iter(names.iter().map(part))));
+    let query = query.bind(cutoff.position.cast_signed()).bind(cutoff.time).bind(deleted).bind(index);
+    let mut rows = timed(query.fetch_all(pool)).await?.into_iter().peekable();
+    let with_version = |(name, number)| Some((name, rows.next_if(|row| row.number == number)?.last));
+    Ok(names.into_iter().zip(1_i64..).filter_map(with_version).collect())
 }
 
 pub fn is_visible(name: &Name, rights: &dyn ReadRights) -> bool {

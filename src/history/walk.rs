@@ -34,7 +34,7 @@ pub struct Cutoff {
     pub time: Option<DateTime<Utc>>,
 }
 
-/// One object on the walk. A walk without a key skips most of those that were deleted.
+/// One object on the walk. A walk without a key skips most of those that were deleted, unless it is told not to.
 pub struct Stop {
     pub name: Name,
     /// `None` if all of its versions come after the cutoff.
@@ -68,6 +68,7 @@ pub struct Walk<'a> {
     cutoff: Option<Cutoff>,
     /// The retired sources, unless the selector names a source.
     hidden_sources: Vec<String>,
+    with_deleted: bool,
     /// What is yet to be walked, with the next stretch last.
     stretches: Vec<Stretch>,
 }
@@ -89,7 +90,11 @@ impl<'a> Walk<'a> {
             stretches.iter_mut().filter(|it| it.after[0] <= name.key).for_each(|it| it.after = place_of(name));
         }
         let hidden_sources = if selector.source.is_none() { retirement::retired(pool).await? } else { Vec::new() };
-        Ok(Self { pool, selector, cutoff, hidden_sources, stretches })
+        Ok(Self { pool, selector, cutoff, hidden_sources, with_deleted: selector.key.is_some(), stretches })
+    }
+
+    pub fn include_deleted(&mut self) {
+        self.with_deleted = true;
     }
 
     /// Runs one query. It may find no object although more follow. Returns `None` at the end.
@@ -132,7 +137,12 @@ impl<'a> Walk<'a> {
                  ORDER BY position DESC, ord DESC LIMIT 1"
             ),
         };
-        format!(include_str!("walk.sql"), conditions = conditions.join(" "), version = version)
+        format!(
+            include_str!("walk.sql"),
+            conditions = conditions.join(" "),
+            version = version,
+            with_deleted = self.with_deleted
+        )
     }
 
     /// Where to go on after an object. One key may be in thousands of namespaces, of which only one is wanted.

@@ -18,5 +18,5 @@ WITH RECURSIVE walk (step, key, source, namespace, family, position, ord, index,
 SELECT $1::text AS topic, walk.key, walk.source, walk.namespace, walk.family,
        v.position, v.ord, v.index, v.time, v.epoch, v.deleted, step = $6 AS is_last_step
 FROM walk LEFT JOIN LATERAL ({version}) v ON true
--- A list has no use for deleted objects, which may be most, except to go on after one.
-WHERE step > 0 AND (NOT walk.deleted OR $7 IS NOT NULL OR step = $6) ORDER BY step
+-- Most lists have no use for deleted objects, which may be most, except to go on after one.
+WHERE step > 0 AND (NOT walk.deleted OR {with_deleted} OR step = $6) ORDER BY step

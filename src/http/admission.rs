@@ -40,6 +40,7 @@ pub struct Admission {
     /// Those who build a page from the projections.
     history: Seats,
     histograms: Seats,
+    replays: Seats,
     resources: Seats,
     /// A compressor takes about a megabyte. Without one, an answer goes out as it is.
     compressors: Seats,
@@ -54,9 +55,22 @@ impl Default for Admission {
             public_bodies: Budget::new("requests without a token", PUBLIC_BODY_BYTES, 4 * MIB),
             history: Seats::new(6, "reads of state and history"),
             histograms: Seats::new(4, "histograms"),
+            replays: Seats::new(64, "watches that play history"),
             resources: Seats::new(6, "reads of resources"),
             compressors: Seats::new(32, "compressed answers"),
         }
+    }
+}
+
+impl App {
+    /// Waits for a turn to build a page from the projections.
+    pub(super) async fn history_seat(&self) -> Result<OwnedSemaphorePermit> {
+        self.log.read_budget().admit(&self.admission.history).await
+    }
+
+    /// Counts one more watch that plays history, and so holds batches until their time.
+    pub(super) fn replay_permit(&self) -> Result<OwnedSemaphorePermit> {
+        self.admission.replays.try_take()
     }
 }
 
@@ -113,8 +127,10 @@ async fn seat(app: &App, method: &Method, route: &str) -> Result<Option<OwnedSem
         "/v1/sql" => return budget.room().await.map(|()| None),
         _ if !method.is_safe() => return Ok(None),
         "/v1/events" | "/v1/event/stream" | "/v1/timeline" | "/v1/status" | "/metrics" => return Ok(None),
-        "/v1/state" | "/v1/history" | "/v1/describe" => &app.admission.history,
+        "/v1/state" | "/v1/history" | "/v1/describe" | "/v1/recover" => &app.admission.history,
         "/v1/changes" | "/v1/problems" | "/v1/why" | "/v1/diff" | "/v1/lanes" => &app.admission.history,
+        // These wait or stream, and take a seat for each read.
+        _ if route.starts_with(super::kubernetes::PREFIX) || super::admin::is_recorded(route) => return Ok(None),
         "/v1/histogram" => &app.admission.histograms,
         _ if route.starts_with("/v1/resources") => &app.admission.resources,
         _ => return budget.room().await.map(|()| None),

@@ -2,26 +2,33 @@
 
 use axum::Extension;
 use axum::extract::Request;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WARNING};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 
 use crate::api::problem::{self, Problem};
 use crate::error::{Error, ErrorKind, excerpt};
+use crate::kubernetes::past::output::Status;
 
-/// The two ways to write an error.
+/// The ways to write an error.
 #[derive(Clone, Copy)]
 pub enum Style {
     Problem,
     /// Nomad's clients show the body as it is.
     Text,
+    /// Kubernetes's own object for errors.
+    Status,
 }
 
 impl Style {
     /// Plain text on Nomad's routes, unless the client asks for a problem document.
     pub fn of(uri: &Uri, headers: &HeaderMap) -> Self {
         let nomads = ["/v1/event/", "/v1/acl/", "/v1/operator/"].iter().any(|start| uri.path().starts_with(start));
-        if nomads && !super::accepts(headers, problem::CONTENT_TYPE) { Self::Text } else { Self::Problem }
+        match nomads || super::admin::is_recorded(uri.path()) {
+            _ if uri.path().starts_with(super::kubernetes::PREFIX) => Self::Status,
+            true if !super::accepts(headers, problem::CONTENT_TYPE) => Self::Text,
+            _ => Self::Problem,
+        }
     }
 
     pub fn respond(self, error: &Error) -> Response {
@@ -35,11 +42,12 @@ impl Style {
         response
     }
 
-    fn render(self, problem: Problem) -> Response {
+    pub fn render(self, problem: Problem) -> Response {
         let status = StatusCode::from_u16(problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         match self {
             Self::Problem => (status, [(CONTENT_TYPE, problem::CONTENT_TYPE)], axum::Json(problem)).into_response(),
             Self::Text => (status, problem.detail).into_response(),
+            Self::Status => (status, axum::Json(Status::from(problem))).into_response(),
         }
     }
 }
@@ -78,7 +86,7 @@ pub async fn render<F: Future<Output = Response>>(request: Request, next: impl F
     let mut response = next(request).await;
     let Some(Failure(error)) = response.extensions_mut().remove() else { return response };
     let mut rendered = style.respond(&error);
-    let nomads = response.headers().iter().filter(|(name, _)| name.as_str().starts_with("x-nomad-"));
-    rendered.headers_mut().extend(nomads.map(|(name, value)| (name.clone(), value.clone())));
+    let kept = response.headers().iter().filter(|(name, _)| name.as_str().starts_with("x-nomad-") || *name == WARNING);
+    rendered.headers_mut().extend(kept.map(|(name, value)| (name.clone(), value.clone())));
     rendered
 }

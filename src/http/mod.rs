@@ -14,6 +14,7 @@ mod delivery;
 mod error;
 mod guard;
 mod incident;
+mod kubernetes;
 mod observe;
 mod openapi;
 mod outgoing;
@@ -58,10 +59,11 @@ use self::connections::{Connection, Connections};
 pub use self::guard::Hosts;
 use self::observe::Observer;
 pub use self::serve::serve;
-use crate::acl::Acl;
+use crate::acl::{Acl, Caller};
 use crate::archive::location::Profiles;
 use crate::delivery::Delivery;
 use crate::event::limits::{self, MIB};
+use crate::history::as_of::Asker;
 use crate::history::family::Families;
 use crate::leader::recorder as sources;
 use crate::leader::supervisor::Supervisor;
@@ -124,6 +126,12 @@ impl Deref for App {
     }
 }
 
+impl App {
+    fn asker(&self, caller: &Caller) -> Asker {
+        Asker { views: self.views.clone(), families: self.families.clone(), rights: Arc::new(caller.reader()) }
+    }
+}
+
 /// Marks an answer that ends by itself. Only those are compressed: a compressor holds data back.
 #[derive(Clone, Copy)]
 struct Finite;
@@ -143,6 +151,7 @@ fn router(services: Services, connections: &Connections, stopping: CancellationT
         .routes(routes!(state::state))
         .routes(routes!(state::history))
         .routes(routes!(state::describe))
+        .routes(routes!(state::recover))
         .routes(routes!(incident::changes))
         .routes(routes!(incident::problems))
         .routes(routes!(incident::why))
@@ -171,6 +180,7 @@ fn router(services: Services, connections: &Connections, stopping: CancellationT
         .routes(routes!(observe::metrics))
         .routes(routes!(openapi::document))
         .merge(admin::routes())
+        .merge(kubernetes::routes())
         .split_for_parts();
     let app = Arc::new(App {
         observer: Observer::new(&services, connections),

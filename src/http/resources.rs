@@ -163,9 +163,8 @@ pub async fn get(
         (None, Some(version)) => (app.resources.version(&rights, &id, version).await?, "has no such version"),
         (Some(_), None) => {
             rights.require_resource_reader(id.namespace())?;
-            let then =
-                state::read(&app.views, &app.families, &caller.reader(), &Selector::of_resource(&id), at, None, None)
-                    .await?;
+            let (selector, question) = (Selector::of_resource(&id), state::Question { at, ..Default::default() });
+            let then = state::read(&app.views, &app.families, &caller.reader(), &selector, &question).await?;
             (then.objects.first().map(|found| found.object.parse()).transpose()?, "did not exist then")
         }
         (Some(_), Some(_)) => return Err(Error::invalid("give at or version, not both").into()),

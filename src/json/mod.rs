@@ -187,6 +187,11 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Takes several steps, which have dots between them.
+    pub(crate) fn at(self, path: &str) -> Option<Json<'a>> {
+        path.split('.').try_fold(self, Self::get)
+    }
+
     fn inside(self, kind: Kind) -> impl Iterator<Item = Json<'a>> {
         let mut tokens = Tokens::new(if self.kind() == kind { self.0 } else { "" });
         // Each value follows one mark: the opening bracket, a comma or a colon.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
 use super::group;
-use super::object::{Container, Halt, Object};
+use super::object::{Container, Halt, Object, Time};
 
 pub const STATUS: &str = "Status";
 pub const READY: &str = "Ready";
@@ -14,7 +14,7 @@ pub const SUSPEND: &str = "Suspend";
 /// The waiting reason of a container whose turn has not come.
 const POD_INITIALIZING: &str = "PodInitializing";
 const COMPLETED: &str = "Completed";
-const NONE: &str = "<none>";
+pub const NONE: &str = "<none>";
 
 /// A column's name, as the API server gives it, and its value.
 pub type Column = (&'static str, Cell);
@@ -107,25 +107,49 @@ fn job(Object { metadata, spec, status, .. }: &Object) -> Vec<Column> {
     vec![(STATUS, Cell::Text(word.unwrap_or("Running").to_owned())), ("Completions", completions)]
 }
 
-/// The first init container that is not through speaks for the Pod. Once the Pod is initialized, its other containers
-/// overrule that, and the restarts of init containers other than sidecars no longer count.
+/// How far a Pod has come. The first init container that is not through speaks for it. Once it is initialized, its
+/// other containers overrule that, and the restarts of init containers other than sidecars no longer count.
+struct Progress<'a> {
+    sidecars: HashSet<&'a str>,
+    /// The place of that first init container.
+    blocker: Option<usize>,
+    /// How many sidecars are up and ready.
+    ready_sidecars: usize,
+    mains: &'a [Container],
+    /// The containers whose restarts count.
+    counted: Vec<&'a Container>,
+}
+
+impl<'a> Progress<'a> {
+    fn of(pod: &'a Object) -> Self {
+        let sidecars: HashSet<&str> = pod.sidecars().collect();
+        let is_sidecar = |it: &Container| sidecars.contains(it.name.as_str());
+        let has_succeeded = |it: &Container| it.state.terminated.as_ref().is_some_and(|end| end.code() == 0);
+        let is_up = |it: &Container| is_sidecar(it) && it.started && !has_succeeded(it);
+
+        let inits = &pod.status.init_container_statuses;
+        let blocker = inits.iter().position(|it| !has_succeeded(it) && !is_up(it));
+        let reached = &inits[..blocker.map_or(inits.len(), |at| at + 1)];
+        let is_initialized = blocker.is_none() || pod.status.is_true("Initialized");
+        let mains = if is_initialized { pod.status.container_statuses.as_slice() } else { &[] };
+        let counted = reached.iter().filter(|it| !is_initialized || is_sidecar(it)).chain(mains).collect();
+        let ready_sidecars = reached.iter().filter(|it| is_up(it) && it.ready).count();
+        Self { sidecars, blocker, ready_sidecars, mains, counted }
+    }
+}
+
+/// When the last of the restarts that a Pod's column counts was.
+pub fn last_restart(pod: &Object) -> Time {
+    Progress::of(pod).counted.iter().filter_map(|it| it.last_state.terminated.as_ref()?.finished_at).max()
+}
+
 fn pod(pod: &Object) -> Vec<Column> {
     let Object { metadata, spec, status, .. } = pod;
-    let sidecars: HashSet<&str> = pod.sidecars().collect();
-    let is_sidecar = |it: &Container| sidecars.contains(it.name.as_str());
-    let has_succeeded = |it: &Container| it.state.terminated.as_ref().is_some_and(|end| end.code() == 0);
-    let is_up = |it: &Container| is_sidecar(it) && it.started && !has_succeeded(it);
-
+    let Progress { sidecars, blocker, ready_sidecars, mains, counted } = Progress::of(pod);
     let inits = &status.init_container_statuses;
-    let blocker = inits.iter().position(|it| !has_succeeded(it) && !is_up(it));
-    let reached = &inits[..blocker.map_or(inits.len(), |at| at + 1)];
-    let is_initialized = blocker.is_none() || status.is_true("Initialized");
-    let mains = if is_initialized { status.container_statuses.as_slice() } else { &[] };
-
-    let counted = reached.iter().filter(|it| !is_initialized || is_sidecar(it)).chain(mains);
-    let restarts = counted.map(|it| i64::from(it.restart_count)).sum();
+    let restarts = counted.iter().map(|it| i64::from(it.restart_count)).sum();
     let serving = mains.iter().filter(|it| it.ready && it.state.running.is_some() && halt_word(it).is_none()).count();
-    let ready = serving + reached.iter().filter(|it| is_up(it) && it.ready).count();
+    let ready = serving + ready_sidecars;
 
     let of_init = blocker.map(|at| match halt_word(&inits[at]).filter(|word| word != POD_INITIALIZING) {
         Some(word) => format!("Init:{word}"),

@@ -5,30 +5,38 @@ use std::borrow::Cow;
 use chrono::{DateTime, Utc};
 
 use super::object::Object;
+use super::occurrence::Occurrence;
+use super::past::{resources, table};
 use super::{ChangeKind, columns, kinds, words};
-use crate::api::description::ComputedStatus;
+use crate::api::description::{ComputedStatus, Happening};
 use crate::api::resource::kind_of;
 use crate::api::state::{Version, family_names};
 use crate::api::status::SourceStatus;
 use crate::api::timeline::Words;
 use crate::event::Event;
 use crate::event::source::SourceKind;
+use crate::event::text::shorten;
 use crate::history::family::{Describer, Family, Intake, Reports, StandardTopic};
 use crate::history::observation::Observation;
+use crate::history::recover::Recoverer;
 use crate::json::Json;
 use crate::secrets::SecretPath;
 use crate::views::Logged;
 
 pub const NAME: &str = family_names::KUBERNETES;
 
+/// Of each text of a report.
+const MAX_REPORT_CHARACTERS: usize = 4096;
+
 /// The Events about an object. Those about an earlier object of the same name have another uid. A kubelet
 /// gives its Node's name in place of the uid.
 const EVENTS: &str = "
     SELECT * FROM (
-        SELECT 'Event' AS topic, namespace, left(type, 1024) AS kind, left(reason, 1024) AS reason,
+        SELECT 'Event' AS topic, namespace, name AS key, left(type, 1024) AS kind, left(reason, 1024) AS reason,
                left(message, 4096) AS message, left(reporter, 1024) AS reporter, count, first_time, last_time, position
         FROM annals.projected_kubernetes_events
         WHERE source = $1 AND object_kind = $2 AND $3 IN ('', namespace) AND object_name = $4 AND object_uid IN ($5, $4, '')
+          AND first_time <= coalesce($7, 'infinity')
         ORDER BY last_time DESC, position DESC LIMIT $6
     ) newest ORDER BY last_time, position";
 
@@ -116,6 +124,14 @@ impl Family for Kubernetes {
         columns.into_iter().map(|(name, cell)| (name, cell.to_string())).collect()
     }
 
+    fn wide_columns(&self, object: Json<'_>) -> Vec<(String, String)> {
+        table::further_columns(object)
+    }
+
+    fn workload_topics(&self) -> &'static [&'static str] {
+        &resources::ALL
+    }
+
     fn may_observe(&self, _: &Event) -> bool {
         true
     }
@@ -125,6 +141,10 @@ impl Family for Kubernetes {
     }
 
     fn describer(&self) -> Option<&dyn Describer> {
+        Some(self)
+    }
+
+    fn recoverer(&self) -> Option<&dyn Recoverer> {
         Some(self)
     }
 }
@@ -141,5 +161,19 @@ impl Describer for Kubernetes {
 
     fn reports(&self, object: Json<'_>) -> Option<Reports> {
         Some(Reports { sql: EVENTS, uid: Object::read(object).unwrap_or_default().metadata.uid })
+    }
+
+    fn report(&self, object: Json<'_>) -> Option<Happening> {
+        let event = Occurrence::read(object);
+        let cut = |text: &str| shorten(text, MAX_REPORT_CHARACTERS).into_owned();
+        Some(Happening {
+            kind: cut(&event.r#type),
+            reason: cut(&event.reason),
+            message: cut(&event.message),
+            reporter: cut(event.reporter()),
+            count: event.count().cast_unsigned(),
+            first_time: event.first()?,
+            last_time: event.last()?,
+        })
     }
 }

@@ -11,12 +11,25 @@ use crate::event::notices::{ConfigChange, MEMBER, OBSERVED, RECONCILE, VANISHED}
 use crate::event::source::SourceKind;
 use crate::history::family::{Describer, Family, Intake, StandardTopic};
 use crate::history::observation::Observation;
+use crate::history::recover::Recoverer;
 use crate::json::payload::Payload;
 use crate::json::{Json, Kind};
 use crate::secrets::SecretPath;
 use crate::views::Logged;
 
 pub const NAME: &str = family_names::PLAIN;
+
+/// Each heading with its field. An object has those that apply to it.
+const WIDE_COLUMNS: [(&str, &str); 8] = [
+    ("Job", "JobID"),
+    ("Group", "TaskGroup"),
+    ("Node", "NodeName"),
+    ("Type", "Type"),
+    ("Parent", "ParentID"),
+    ("Datacenter", "Datacenter"),
+    ("Pool", "NodePool"),
+    ("Address", "HTTPAddr"),
+];
 
 /// Nomad's family. It owns every event, so it must be the last of a list.
 pub struct Nomad;
@@ -137,6 +150,16 @@ impl Family for Nomad {
         words::summarize_object(object, key)
     }
 
+    fn wide_columns(&self, object: Json<'_>) -> Vec<(String, String)> {
+        let column = |(name, field): (&str, &str)| Some((name.to_owned(), object.get(field)?.as_str()?.into_owned()));
+        let is_nomads = object.get("CreateIndex").is_some();
+        WIDE_COLUMNS.into_iter().filter(|_| is_nomads).filter_map(column).collect()
+    }
+
+    fn workload_topics(&self) -> &'static [&'static str] {
+        &[topics::ALLOCATION, topics::DEPLOYMENT, topics::JOB]
+    }
+
     fn may_observe(&self, event: &Event) -> bool {
         super::changes::may_observe(event)
     }
@@ -146,6 +169,10 @@ impl Family for Nomad {
     }
 
     fn describer(&self) -> Option<&dyn Describer> {
+        Some(self)
+    }
+
+    fn recoverer(&self) -> Option<&dyn Recoverer> {
         Some(self)
     }
 }

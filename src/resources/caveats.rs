@@ -125,7 +125,7 @@ impl Lookups<'_> {
         let family = name.is_none().then(|| family_names::KUBERNETES.to_owned());
         let selector =
             Selector { topic: Some(kind.to_owned()), key: name.map(str::to_owned), family, ..Selector::default() };
-        match state::read(views, families, &caller.reader(), &selector, None, None, None).await {
+        match state::read(views, families, &caller.reader(), &selector, &state::Question::default()).await {
             Ok(state) => {
                 let mut names = state.objects.into_iter().map(|found| found.version.name);
                 Ok(names.find(|name| name.family != family_names::RESOURCE))

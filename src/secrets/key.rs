@@ -7,7 +7,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use ring::rand::SecureRandom;
-use ring::{hkdf, hmac};
+use ring::{aead, hkdf, hmac};
 
 use crate::error::{Error, Result};
 use crate::event::decode;
@@ -56,6 +56,12 @@ impl MasterKey {
     pub(super) fn derive(&self, purpose: &str) -> hmac::Key {
         let root = hkdf::Salt::new(hkdf::HKDF_SHA256, b"annals").extract(&self.0);
         root.expand(&[purpose.as_bytes()], hmac::HMAC_SHA256).expect("one block is not too long").into()
+    }
+
+    pub(super) fn cipher(&self, purpose: &str) -> aead::LessSafeKey {
+        let bytes = hmac::sign(&self.derive(purpose), b"");
+        let key = aead::UnboundKey::new(&aead::CHACHA20_POLY1305, bytes.as_ref());
+        aead::LessSafeKey::new(key.expect("a digest is a key's length"))
     }
 }
 

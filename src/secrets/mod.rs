@@ -6,6 +6,7 @@ mod key;
 mod path;
 mod place;
 mod redact;
+pub mod seal;
 mod signer;
 mod vault;
 

@@ -1,6 +1,6 @@
 //! Encrypts the values of Secrets, each by itself, so that changing one needs none of the others.
 
-use ring::aead::{self, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::aead::{Aad, LessSafeKey, NONCE_LEN, Nonce};
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 
@@ -22,10 +22,8 @@ pub struct Vault {
 
 impl Vault {
     pub fn new(key: &MasterKey) -> Self {
-        let bytes = hmac::sign(&key.derive("secret values"), b"");
-        let cipher = UnboundKey::new(&aead::CHACHA20_POLY1305, bytes.as_ref()).expect("a digest is a key's length");
         let (digests, fingerprint) = (key.derive("secret markers"), key.fingerprint());
-        Self { cipher: LessSafeKey::new(cipher), digests, key_id: fingerprint.id(), fingerprint }
+        Self { cipher: key.cipher("secret values"), digests, key_id: fingerprint.id(), fingerprint }
     }
 
     /// The same for the same value, and no help in guessing it.

@@ -69,6 +69,8 @@ pub struct Config {
     pub recorders: Recorders,
     /// Whether what the recorders read is redacted.
     pub redact: bool,
+    /// Whether what is redacted is kept too, encrypted.
+    pub seal: bool,
     pub redaction_rules: Vec<SecretPath>,
     pub families: Families,
     pub projections: Projections,
@@ -197,6 +199,9 @@ async fn assemble(
         Storage::External(_) => None,
     };
     let key = key::load(&log, &config.key, data_dir).await?;
+    if config.seal && key.is_none() {
+        return Err(Error::invalid("--seal needs the log's master key: give it with --master-key-file"));
+    }
     let scratch_dir = data_dir.map_or_else(std::env::temp_dir, PathBuf::from);
     let resources = Arc::new(Resources::new(log.clone(), key.as_ref(), kinds::KINDS));
     let profiles =
@@ -228,7 +233,8 @@ async fn assemble(
     if key.is_none() && config.redact && !config.recorders.is_empty() {
         tracing::warn!("there is no master key (--master-key-file), so a diff will not show that a secret has changed");
     }
-    let redactor = Arc::new(Redactor::new(key.as_ref(), config.families.clone(), &config.redaction_rules));
+    let redactor = Redactor::new(key.as_ref(), config.families.clone(), &config.redaction_rules);
+    let redactor = Arc::new(redactor.sealing(config.seal));
     let acl = Acl::new(log.clone());
     match (config.acl, acl.current().await?.bootstrap_index()) {
         (true, None) => tracing::warn!("whoever asks first gets the management token: run `annals acl bootstrap` now"),

@@ -1,14 +1,13 @@
 //! Builds the indexes that a migration cannot, since all of a migration is one transaction.
 
 use futures_util::future::{BoxFuture, FutureExt};
-use tokio_postgres::types::Type;
 
 use super::Views;
 use crate::error::Result;
 use crate::leader::chore::Chore;
 use crate::log::read::timed;
 
-/// An index that takes the place of another. Until it has, queries give the same answers, only more slowly.
+/// An index on a table that may be large already. Until it is built, queries give the same answers, only more slowly.
 #[derive(Clone, Copy)]
 pub struct LateIndex {
     /// Its name in the schema `annals`.
@@ -16,7 +15,7 @@ pub struct LateIndex {
     /// What follows `ON` in its definition.
     pub on: &'static str,
     /// The index that is dropped once this one is valid.
-    pub replaces: &'static str,
+    pub replaces: Option<&'static str>,
 }
 
 struct IndexBuilder(Views);
@@ -26,24 +25,27 @@ impl Views {
         Box::new(IndexBuilder(self.clone()))
     }
 
-    /// No step blocks a reader or a writer of the table. The old index goes last, so it tells that work remains.
+    /// No step blocks a reader or a writer of the table. The old index goes last.
     async fn build(&self, LateIndex { name, on, replaces }: LateIndex) -> Result<()> {
-        let query = sqlx::query_scalar("SELECT to_regclass('annals.' || $1) IS NOT NULL").bind(replaces);
-        let is_due: bool = timed(query.fetch_one(self.pool())).await?;
-        if !is_due {
+        let sql = "SELECT EXISTS (SELECT FROM pg_index WHERE indexrelid = to_regclass('annals.' || $1) AND indisvalid),
+                          to_regclass('annals.' || $2::text) IS NOT NULL";
+        let query = sqlx::query_as(sql).bind(name).bind(replaces);
+        let (is_valid, has_old): (bool, bool) = timed(query.fetch_one(self.pool())).await?;
+        if is_valid && !has_old {
             return Ok(());
         }
         let connection = self.database.connect(drop).await?;
         let canceller = self.database.cancel_on_drop(&connection);
         connection.lift_timeouts().await?;
-        let sql = "SELECT FROM pg_index WHERE indexrelid = to_regclass('annals.' || $1) AND indisvalid";
-        if timed(connection.query_typed(sql, &[(&name, Type::TEXT)])).await?.is_empty() {
+        if !is_valid {
             tracing::info!(index = name, "building an index");
             // A build that was interrupted has left an index that is not valid.
             connection.batch_execute(&format!("DROP INDEX CONCURRENTLY IF EXISTS annals.{name}")).await?;
             connection.batch_execute(&format!("CREATE INDEX CONCURRENTLY {name} ON {on}")).await?;
         }
-        connection.batch_execute(&format!("DROP INDEX CONCURRENTLY IF EXISTS annals.{replaces}")).await?;
+        if let Some(old) = replaces {
+            connection.batch_execute(&format!("DROP INDEX CONCURRENTLY IF EXISTS annals.{old}")).await?;
+        }
         canceller.disarm();
         tracing::info!(index = name, "built an index");
         Ok(())
@@ -57,8 +59,8 @@ impl Chore for IndexBuilder {
 
     fn run_once(&mut self) -> BoxFuture<'_, Result<()>> {
         async {
-            for index in Vec::from_iter(self.0.projections.iter().filter_map(|projection| projection.late_index())) {
-                self.0.build(index).await?;
+            for index in Vec::from_iter(self.0.projections.iter().flat_map(|projection| projection.late_indexes())) {
+                self.0.build(*index).await?;
             }
             Ok(())
         }

@@ -88,9 +88,9 @@ pub trait Projection: Send + Sync {
         None
     }
 
-    /// An index that a migration has left to the leader, because it would have locked a large table for too long.
-    fn late_index(&self) -> Option<LateIndex> {
-        None
+    /// The indexes that a migration has left to the leader, because it would have locked a large table for too long.
+    fn late_indexes(&self) -> &'static [LateIndex] {
+        &[]
     }
 
     /// Whether every snapshot of a pruned log carries its rows. If not, it fills anew after a restore.

@@ -1,6 +1,6 @@
 //! Serving HTTPS.
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -8,18 +8,7 @@ use crate::support::*;
 #[tokio::test]
 async fn sighup_reads_the_certificate_again_and_keeps_a_good_one() {
     let (database, folder) = (TestDatabase::new().await, open_temp_dir());
-    // Gives the file of the authority.
-    let renew = |name: &str| {
-        let (mut authority, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, name);
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let certificate =
-            CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-        write_file(&folder, "cert.pem", &certificate.pem());
-        write_file(&folder, "key.pem", &key.serialize_pem());
-        write_file(&folder, name, &authority.pem())
-    };
+    let renew = |name: &str| certify(&folder, name);
     let (old, config) =
         (renew("old"), write_file(&folder, "annals.toml", "tls_cert = 'cert.pem'\ntls_key = 'key.pem'"));
     let mut server = Server::on(&database.url, &["--config", &config]).await;

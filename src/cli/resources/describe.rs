@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::api::table;
-use crate::cli::travel::Common;
+use crate::cli::travel::{At, Common};
 use crate::event::text::harmless;
 use crate::event::time::seconds;
 use crate::server::families::built_in;
@@ -18,13 +18,16 @@ pub struct Options {
     kind: String,
     name: Option<String>,
     #[command(flatten)]
+    at: At,
+    #[command(flatten)]
     common: Common,
 }
 
-pub async fn run(Options { kind, name, common }: Options) -> Result<()> {
+pub async fn run(Options { kind, name, at, common }: Options) -> Result<()> {
     let selector = common.selector_of_one(&kind, name.as_deref())?;
+    let moment = at.moment()?;
     let (client, _) = common.connection.open().await?;
-    let description = client.description(&selector).await?;
+    let description = client.description(&selector, moment).await?;
     let mut out = BufWriter::new(io::stdout());
     if common.json {
         writeln!(out, "{}", serde_json::to_string(&description)?)?;

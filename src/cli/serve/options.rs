@@ -89,6 +89,9 @@ pub struct Options {
     /// Store the secrets in followed clusters' events as they come
     #[arg(long, env = "ANNALS_NO_REDACT", value_parser = BoolishValueParser::new())]
     no_redact: bool,
+    /// Keep each redacted value too, encrypted under the master key, for get --reveal and recover --reveal
+    #[arg(long, env = "ANNALS_SEAL", value_parser = BoolishValueParser::new())]
+    seal: bool,
     /// Also redact what is at this path in a payload, such as Job.Meta.* (repeatable)
     #[arg(long, env = "ANNALS_REDACT_PATH", value_name = "PATH", value_delimiter = ',')]
     redact_path: Vec<String>,
@@ -230,6 +233,7 @@ impl Options {
             kubernetes_kind: list(self.kubernetes_kind, file.kubernetes_kind),
             kubernetes_namespace: list(self.kubernetes_namespace, file.kubernetes_namespace),
             no_redact: switch("no_redact", self.no_redact, file.no_redact),
+            seal: switch("seal", self.seal, file.seal),
             // A path that the file names must not be stored because a flag names another.
             redact_path: [file.redact_path, self.redact_path].concat(),
             keep_path: [file.keep_path, self.keep_path].concat(),
@@ -326,6 +330,7 @@ impl Options {
             !self.allow_exec || self.acl || listen.ip().is_loopback(),
             "--allow-exec needs --acl beyond loopback: whoever can connect could run any program here"
         );
+        ensure!(!self.seal || !self.no_redact, "give --seal or --no-redact, not both: only what is redacted is sealed");
         ensure!(!self.protect_metrics || self.acl, "--protect-metrics needs --acl: without it there are no tokens");
         let https = match (self.tls_cert, self.tls_key) {
             (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
@@ -382,6 +387,7 @@ impl Options {
         Ok(Config {
             recorders: clusters::join(nomad.into_iter().chain(kubernetes))?,
             redact: !self.no_redact,
+            seal: self.seal,
             redaction_rules,
             families,
             projections,

@@ -18,7 +18,7 @@ use crate::server::{Config, Controls};
 const RELOADED: [&str; 6] =
     ["nomad", "nomad_topic", "kubernetes", "kubernetes_kind", "kubernetes_namespace", "default_source"];
 /// The keys that say what is redacted.
-const REDACTION: [&str; 3] = ["no_redact", "redact_path", "keep_path"];
+const REDACTION: [&str; 4] = ["no_redact", "seal", "redact_path", "keep_path"];
 /// The keys whose values are added to those of their flags, and are not overridden by them.
 const COMBINED: [&str; 4] = ["nomad", "kubernetes", "redact_path", "keep_path"];
 

@@ -16,6 +16,7 @@ mod ledger;
 mod listings;
 pub mod tags;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
@@ -29,6 +30,9 @@ use super::family::Families;
 use super::observation::{Listing, Observation, Ref, id};
 use super::projection::is_imitation;
 use crate::error::Result;
+use crate::event::Event;
+use crate::json::payload::Payload;
+use crate::secrets::seal;
 use crate::views::{Logged, Projection, Pruning, Statement, Table, key_part};
 
 pub const NAME: &str = "changes";
@@ -105,6 +109,12 @@ const fn hidden(name: &'static str) -> Table {
     Table { view: None, ..Table::new(name) }
 }
 
+/// Turning seals on or off is no change of an object. Returns `None` if the event has none.
+fn without_seals(event: &Event) -> Result<Option<Event>> {
+    let Cow::Owned(bare) = seal::without_seals(event.payload.as_str()) else { return Ok(None) };
+    Ok(Some(event.clone().with_payload(Payload::from_stored(bare)?)))
+}
+
 impl Projection for Changes {
     fn name(&self) -> &'static str {
         NAME
@@ -127,7 +137,9 @@ impl Projection for Changes {
             } else if let Some(note) = at.too_large_to_type() {
                 statements.push(note);
             } else {
-                let mut observation = self.0.of(at.event).observe(at);
+                let bare = without_seals(at.event)?;
+                let mut observation =
+                    self.0.of(at.event).observe(Logged { event: bare.as_ref().unwrap_or(at.event), ..at });
                 requests.extend(observation.request.take().map(|request| attribution::RequestRow::new(at, request)));
                 for (token, name) in std::mem::take(&mut observation.tokens) {
                     let token = token.id(&at.batch.source);

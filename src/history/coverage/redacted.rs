@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use serde_json::Value;
 
 use crate::api::marker::PLAIN;
 use crate::api::state::{Found, family_names};
@@ -66,9 +67,26 @@ pub fn of_object(Found { version, object }: &Found) -> Vec<Warning> {
 }
 
 /// The paths as a diff writes them, which is how they are found: by comparing the object with a copy whose markers differ.
-fn paths(object: &Payload) -> Vec<String> {
+pub fn paths(object: &Payload) -> Vec<String> {
     let changed = MARKER.replace_all(object.as_str(), |marker: &Captures<'_>| marker[0].replacen(PLAIN, "", 1));
     let Cow::Owned(changed) = changed else { return Vec::new() };
     let changes = Payload::from_stored(changed).map(|changed| diff(object.json(), changed.json()));
     changes.unwrap_or_default().into_iter().map(|change| change.path).collect()
+}
+
+/// Takes out the values that are markers, and the entries of lists in which one of the `essential` fields is one.
+pub fn without_markers(value: Value, essential: &[&str]) -> Value {
+    // The pattern knows a plain marker by what follows it in JSON.
+    let is_marked = |value: &Value| value.is_string() && MARKER.is_match(&format!("{value},"));
+    match value {
+        Value::Array(entries) => {
+            let is_whole = |entry: &Value| !is_marked(entry) && !essential.iter().any(|field| is_marked(&entry[field]));
+            entries.into_iter().filter(is_whole).map(|entry| without_markers(entry, essential)).collect()
+        }
+        Value::Object(members) => {
+            let kept = members.into_iter().filter(|(_, value)| !is_marked(value));
+            kept.map(|(name, value)| (name, without_markers(value, essential))).collect()
+        }
+        scalar => scalar,
+    }
 }

@@ -27,7 +27,7 @@ const INDEX: LateIndex = LateIndex {
     name: "projected_versions_newest",
     on: "annals.projected_versions
          (topic, key, source, annals.namespace_key(namespace), family, position DESC, ord DESC, time)",
-    replaces: "projected_versions_object",
+    replaces: Some("projected_versions_object"),
 };
 
 pub struct Versions(pub Families);
@@ -142,8 +142,8 @@ impl Projection for Versions {
         self.0.iter().filter_map(statement).collect()
     }
 
-    fn late_index(&self) -> Option<LateIndex> {
-        Some(INDEX)
+    fn late_indexes(&self) -> &'static [LateIndex] {
+        &[INDEX]
     }
 
     fn prune(&self, pruning: &Pruning) -> Vec<String> {

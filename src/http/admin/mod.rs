@@ -1,9 +1,10 @@
-//! Nomad's operator and ACL routes, and the conventions that they share. They are about annals
-//! itself: none reaches a recorded cluster.
+//! Nomad's routes, and the conventions that they share. The operator and ACL routes are about annals itself, and the
+//! [`recorded`] ones about a cluster as it was. None reaches a cluster.
 
 mod acl;
 mod operator;
 mod parameters;
+mod recorded;
 mod routes;
 mod snapshot;
 
@@ -21,6 +22,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use utoipa_axum::router::OpenApiRouter;
 
 use self::parameters::Blocking;
+pub use self::recorded::is_recorded;
 use self::routes::Routes;
 use super::body::Received;
 use super::error::Failure;
@@ -37,7 +39,7 @@ const BLOCKING_PAUSE: Duration = Duration::from_millis(25);
 type Answer = Result<Response, Failure>;
 
 pub fn routes() -> OpenApiRouter<Arc<App>> {
-    snapshot::routes(operator::routes(acl::routes(Routes::default()))).into_router()
+    recorded::routes(snapshot::routes(operator::routes(acl::routes(Routes::default())))).into_router()
 }
 
 /// A body, and the warnings of the fields that were dropped from it.

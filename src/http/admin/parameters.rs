@@ -8,6 +8,7 @@ use axum::http::request::Parts;
 
 use crate::error::Result;
 use crate::event::{limits, time};
+use crate::filter::query::switch;
 use crate::http::error::Failure;
 use crate::http::parameters::{QueryParameters, parameters};
 
@@ -75,6 +76,27 @@ parameters! {
         /// The server's address
         address: String = |text| Ok(text.to_owned()),
     }
+}
+
+parameters! {
+    pub struct Recorded {
+        ..blocking: Blocking as Blocking {}
+        /// SOURCE@MOMENT, where the moment is a time or an age such as 2h. The default source and now by default
+        #[param(example = "prod@2h")]
+        region: String = name,
+        /// A name or *. The default is default
+        namespace: String = name,
+        /// Only those whose id starts with this
+        prefix: String = name,
+        /// Also those of an earlier job of the same id
+        all: bool = switch,
+        /// Also what has changed from each version to the next
+        diffs: bool = switch,
+    }
+}
+
+fn name(text: &str) -> Result<String> {
+    limits::check_name(text).map(|()| text.to_owned())
 }
 
 fn number(text: &str, refusal: &str) -> Result<u64> {

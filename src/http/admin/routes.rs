@@ -134,7 +134,11 @@ fn describe(path: &str, summary: &str) -> OperationBuilder {
     };
     let operation = OperationBuilder::new()
         .summary(Some(summary))
-        .tag(if path.starts_with("/v1/acl") { "ACL" } else { "Operator" })
+        .tag(match path.split('/').nth(2) {
+            Some("acl") => "ACL",
+            Some("operator") => "Operator",
+            _ => "Nomad",
+        })
         .response("200", Response::new("Done. The body is empty"))
         .response("default", response("The cause", "text/plain", String::schema()));
     names.map(parameter).fold(operation, OperationBuilder::parameter)

@@ -54,7 +54,7 @@ pub fn event(redactor: &Redactor, event: Event, request: &Request) -> Result<Eve
         _ => BODIES.contains(&name).then(|| bodies.body(value)),
     });
     let mut events = [event.with_payload(Payload::from_stored(text)?)];
-    redactor.redact(&mut events);
+    redactor.redact_without_seals(&mut events);
     let [event] = events;
     Ok(event)
 }

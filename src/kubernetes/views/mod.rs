@@ -8,7 +8,7 @@ use super::family;
 use crate::error::Result;
 use crate::history::family::Families;
 use crate::history::projection::is_version;
-use crate::views::{Logged, Projection, Pruning, Statement, Table};
+use crate::views::{LateIndex, Logged, Projection, Pruning, Statement, Table};
 
 pub const NAME: &str = "kubernetes";
 
@@ -18,6 +18,23 @@ const TABLES: [Table; 5] = [
     Table::new("kubernetes_events"),
     Table { view: None, ..Table::new("kubernetes_kinds") },
     Table { view: Some("pod_restarts"), ..Table::new("kubernetes_restarts") },
+];
+
+/// What the lists of a [past](super::past) moment walk along. The migration has the same definitions.
+const INDEXES: [LateIndex; 2] = [
+    // Kubernetes orders a list by `NAMESPACE/NAME`, so that `a-b` comes before `a`.
+    LateIndex {
+        name: "projected_versions_kubernetes",
+        on: "annals.projected_versions
+             (source, topic, family, (annals.namespace_key(namespace) || '/'), key, position DESC, ord DESC, time)
+             WHERE family LIKE 'kubernetes%'",
+        replaces: None,
+    },
+    LateIndex {
+        name: "projected_kubernetes_events_time",
+        on: "annals.projected_kubernetes_events (source, last_time, first_time)",
+        replaces: None,
+    },
 ];
 
 pub struct KubernetesViews(pub Families);
@@ -67,6 +84,10 @@ impl Projection for KubernetesViews {
                 "annals.projected_kubernetes_objects WHERE source = it.source AND uid = it.pod_uid",
             ),
         ]
+    }
+
+    fn late_indexes(&self) -> &'static [LateIndex] {
+        &INDEXES
     }
 
     fn is_in_snapshots(&self) -> bool {

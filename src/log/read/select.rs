@@ -87,6 +87,12 @@ impl Log {
         }
     }
 
+    /// The source that one of Nomad's clients means by a region, or by none.
+    pub(crate) async fn source_of_region(&self, region: Option<&str>) -> Result<String> {
+        let default = self.bounds().await?.default_source;
+        source_named(&self.database.pool, region.unwrap_or(&default), &default).await
+    }
+
     /// Lets readers name a source by the region of its cluster.
     pub(crate) async fn set_region(&self, source: &str, region: Option<&str>) -> Result<()> {
         let sql = "UPDATE annals.sources SET region = $2 WHERE name = $1 AND region IS DISTINCT FROM $2";

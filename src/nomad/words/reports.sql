@@ -1,6 +1,6 @@
 -- The newest $6 things that have happened to the job, allocation, deployment or node whose source, topic, namespace and
 -- key are $1 to $4. An allocation has all the events of its tasks, and the others only those that went wrong. $5 is
--- empty.
+-- empty, and $7 the latest time that counts.
 WITH happened (topic, namespace, kind, reason, message, reporter, time) AS (
     SELECT 'Allocation', allocation.namespace, CASE WHEN is_bad THEN 'Warning' ELSE 'Normal' END, it.type,
            concat_ws(', ', it.message, CASE WHEN oom_killed THEN 'out of memory (OOM killed)' END),
@@ -38,7 +38,7 @@ WITH happened (topic, namespace, kind, reason, message, reporter, time) AS (
       AND $4 = CASE $2 WHEN 'Job' THEN job_id WHEN 'Deployment' THEN deployment_id END
 )
 SELECT * FROM (
-    SELECT topic, namespace, kind, left(reason, 1024) AS reason, left(message, 4096) AS message,
+    SELECT topic, namespace, NULL::text AS key, kind, left(reason, 1024) AS reason, left(message, 4096) AS message,
            left(reporter, 1024) AS reporter, 1 AS count, time AS first_time, time AS last_time
-    FROM happened ORDER BY time DESC LIMIT $6
+    FROM happened WHERE time <= coalesce($7, 'infinity') ORDER BY time DESC LIMIT $6
 ) newest ORDER BY last_time

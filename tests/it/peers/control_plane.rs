@@ -38,6 +38,13 @@ fn command(program: &str) -> Command {
     command
 }
 
+/// kubectl, with its cache in `home`. The arguments are between spaces.
+pub fn kubectl(home: &std::path::Path, kubeconfig: &str, arguments: &str) -> Command {
+    let mut kubectl = command("kubectl");
+    kubectl.env("HOME", home).env("KUBECONFIG", kubeconfig).args(arguments.split(' ')).kill_on_drop(true);
+    kubectl
+}
+
 impl ControlPlane {
     pub async fn start(with_controllers: bool) -> Self {
         Self::start_with(with_controllers, &[]).await
@@ -120,9 +127,12 @@ impl ControlPlane {
 
     /// The arguments are between spaces.
     pub async fn kubectl(&self, arguments: &str, input: &str) -> String {
-        let mut kubectl = command("kubectl");
-        kubectl.env("HOME", self.folder.path()).env("KUBECONFIG", self.kubeconfig()).args(arguments.split(' '));
-        run(&mut kubectl, input.as_bytes()).await.ok()
+        self.kubectl_with(&self.kubeconfig(), arguments, input).await.ok()
+    }
+
+    /// The same for any server, and whether it succeeds or not.
+    pub async fn kubectl_with(&self, kubeconfig: &str, arguments: &str, input: &str) -> Output {
+        run(&mut kubectl(self.folder.path(), kubeconfig, arguments), input.as_bytes()).await
     }
 
     pub async fn get(&self, what: &str) -> Value {

@@ -1,7 +1,7 @@
 //! Incidents that are scripted on real clusters, by several identities at once and amid unrelated churn. The script
 //! keeps a diary of what each one did, and `changes` and `why` are judged by that.
 
-mod kubelet;
+pub mod kubelet;
 mod kubernetes;
 mod nomad;
 

@@ -2,7 +2,7 @@
 
 mod agent;
 mod audit;
-mod control_plane;
+pub mod control_plane;
 mod incidents;
 mod kanister;
 mod kubeconfigs;
@@ -12,6 +12,7 @@ mod kubernetes_oracle;
 mod nomad;
 mod nomad_cli;
 mod page;
+mod past;
 mod pgbouncer;
 mod python;
 mod s3;

@@ -132,3 +132,17 @@ pub fn config_map(name: &str, data: Value) -> annals::Resource {
 pub fn master_key(folder: &tempfile::TempDir, digit: &str) -> String {
     format!("--master-key-file={}", write_file(folder, &format!("{digit}.key"), &digit.repeat(64)))
 }
+
+/// Writes `cert.pem` and `key.pem` for 127.0.0.1, and their new authority under this name. Gives the path of that.
+pub fn certify(folder: &tempfile::TempDir, name: &str) -> String {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+    let (mut authority, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, name);
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+    write_file(folder, "cert.pem", &certificate.pem());
+    write_file(folder, "key.pem", &key.serialize_pem());
+    write_file(folder, name, &authority.pem())
+}
