@@ -7,6 +7,7 @@ HEAVY_VENV := target/heavy-venv
 NOMAD := target/nomad-1.6.3/bin/nomad
 KUBERNETES := target/kubernetes-1.34.3/bin
 WEED := target/seaweedfs-4.18/bin/weed
+K9S := target/k9s-0.50.18/bin/k9s
 # Formats, lints and type-checks the page. Nothing is built with it.
 DENO := target/deno-2.8.0/bin/deno
 # Kanister's example manifests, which are no part of this repository.
@@ -33,11 +34,12 @@ test-peers: $(VENV)/installed $(NOMAD) $(KUBERNETES)/kube-apiserver $(WEED)
 		KANISTER_EXAMPLES=$(abspath $(KANISTER_EXAMPLES)) \
 		cargo test --locked --test it peers:: -- --ignored $(if $(HAS_KANISTER),,--skip kanister) $(ARGS)
 
-# The tests whose peers are too large for every change: Spark and pandas. It also type-checks the example for Spark.
-test-heavy: $(HEAVY_VENV)/installed
-	@scripts/install cc postgres java
+# The tests whose peers are too large for every change: Spark, pandas and k9s. It also type-checks the example for Spark.
+test-heavy: $(HEAVY_VENV)/installed $(K9S)
+	@scripts/install cc postgres java tmux
 	$(HEAVY_VENV)/bin/mypy --strict --cache-dir $(HEAVY_VENV)/mypy examples/spark.py
-	ANNALS_TEST_PYTHON=$(abspath $(HEAVY_VENV))/bin/python cargo test --locked --test it heavy:: -- --ignored $(ARGS)
+	ANNALS_TEST_PYTHON=$(abspath $(HEAVY_VENV))/bin/python ANNALS_TEST_K9S=$(abspath $(K9S)) \
+		cargo test --locked --test it heavy:: -- --ignored $(ARGS)
 
 # Strikes three servers under load with each kind of fault. FAULTS=200 makes it a long run, and SEED another.
 test-faults:
@@ -100,6 +102,9 @@ $(KUBERNETES)/kube-apiserver:
 
 $(WEED):
 	$(call from_conda_forge,seaweedfs=4.18)
+
+$(K9S):
+	$(call from_conda_forge,k9s=0.50.18)
 
 $(DENO):
 	$(call from_conda_forge,deno=2.8.0)

@@ -151,7 +151,9 @@ mod tests {
 
     #[test]
     fn what_was_stored_always_opens() {
-        let stored = format!("{MARKER}+sealed+GOLDEN");
+        let stored = format!(
+            "{MARKER}+sealed+fb399801786dcf325e82a7a39f813dc7c50e1952e99c92b5a8ac2d32ec63d51716615426ce37206f23269222"
+        );
         assert_eq!(seals("1").seal("plain/default", MARKER, Form::Text, "a"), stored);
         assert_eq!(opened("plain/default", &format!("\"{stored}\"")), ("\"a\"".to_owned(), 1));
     }

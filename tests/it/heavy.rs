@@ -56,3 +56,59 @@ async fn pandas_reads_a_view_as_the_guide_shows() {
     assert_eq!(run(python().env("PGPASSWORD", password.trim()), script.as_bytes()).await.ok(), block("text"));
     server.stop().await;
 }
+
+/// A terminal of the test's own, which ends with it.
+struct Terminal(std::path::PathBuf);
+
+impl Terminal {
+    fn tmux(&self, arguments: &[&str]) -> String {
+        let mut tmux = std::process::Command::new("tmux");
+        let output = tmux.args(["-u", "-f", "/dev/null", "-S"]).arg(&self.0).args(arguments).output().unwrap();
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    async fn until_shown(&self, words: &[&str]) {
+        let has_all = |line: &str| words.iter().all(|word| line.contains(word));
+        until(&format!("{words:?} is shown"), async || self.tmux(&["capture-pane", "-p"]).lines().any(has_all)).await;
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the terminal shows:\n{}", self.tmux(&["capture-pane", "-p"]));
+        }
+        self.tmux(&["kill-server"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs k9s: make test-heavy"]
+async fn k9s_shows_a_pod_that_has_since_been_deleted() {
+    let (server, _database) = Server::fresh().await;
+    server.run(&["import", INCIDENT]).await.ok();
+    let deleted = json_lines(&server.run(&["get", "pods", "-n", "store", "--deleted", "--json"]).await.ok()).remove(0);
+    let name = deleted["Version"]["Key"].as_str().unwrap();
+    // Before the rollout that replaced it.
+    let at = "2026-12-29T19:33:30Z";
+    assert_contains(&server.run(&["get", "pod", name]).await.failed(), "there is no Pod");
+
+    let folder = open_temp_dir();
+    let kubeconfig = write_file(&folder, "past", &server.run(&["kubeconfig", "--at", at, "-n", "store"]).await.ok());
+    // By default it asks GitHub for its newest release.
+    write_file(&folder, "config.yaml", "k9s:\n  skipLatestRevCheck: true\n");
+    let home = folder.path().display();
+    let k9s = std::env::var("ANNALS_TEST_K9S").expect("run this with make test-heavy");
+    let command =
+        format!("HOME={home} K9S_CONFIG_DIR={home} {k9s} --kubeconfig {kubeconfig} --logFile {home}/log --splashless");
+    let terminal = Terminal(folder.path().join("tmux"));
+    terminal.tmux(&["new-session", "-d", "-x", "220", "-y", "60", &command]);
+    terminal.until_shown(&[name, "1/1", "Running"]).await;
+    for (view, words) in
+        [("deployments", ["cart", "/"]), ("events", ["Scheduled", "pod/"]), ("nodes", ["Ready", "<none>"])]
+    {
+        terminal.tmux(&["send-keys", ":", view, "Enter"]);
+        terminal.until_shown(&[&format!("{view}(")]).await;
+        terminal.until_shown(&words).await;
+    }
+}

@@ -29,6 +29,7 @@ mod locations;
 mod login;
 mod managed;
 mod operator;
+mod past;
 mod peers;
 mod projections;
 mod promises;

@@ -37,7 +37,8 @@ const FIELDS: [(&str, &str); 9] = [
     (
         EVENT,
         "involvedObject.kind involvedObject.namespace involvedObject.name involvedObject.uid involvedObject.apiVersion \
-         involvedObject.resourceVersion involvedObject.fieldPath reason reportingComponent source type",
+         involvedObject.resourceVersion involvedObject.fieldPath reason reportingComponent source type \
+         regarding.kind regarding.namespace regarding.name regarding.uid reportingController",
     ),
     ("Secret", "type"),
     (NAMESPACE, "status.phase"),
@@ -48,8 +49,8 @@ const FIELDS: [(&str, &str); 9] = [
     ("CertificateSigningRequest", "spec.signerName"),
 ];
 
-/// The fields that an object has elsewhere. An imported Event may be of the group `events.k8s.io`.
-const OTHER_PATHS: [(&str, &[&str]); 8] = [
+/// The fields that an object has elsewhere. An Event may be recorded in one of its groups and asked for in the other.
+const OTHER_PATHS: [(&str, &[&str]); 13] = [
     ("status.successful", &["status.succeeded"]),
     ("source", &["source.component", "reportingComponent", "reportingController"]),
     ("reportingComponent", &["reportingController"]),
@@ -58,6 +59,11 @@ const OTHER_PATHS: [(&str, &[&str]); 8] = [
     ("involvedObject.name", &["regarding.name"]),
     ("involvedObject.uid", &["regarding.uid"]),
     ("involvedObject.apiVersion", &["regarding.apiVersion"]),
+    ("reportingController", &["reportingComponent"]),
+    ("regarding.kind", &["involvedObject.kind"]),
+    ("regarding.namespace", &["involvedObject.namespace"]),
+    ("regarding.name", &["involvedObject.name"]),
+    ("regarding.uid", &["involvedObject.uid"]),
 ];
 
 /// The objects that a request means.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::resources::Resource;
+use super::resources::{CORE, Resource};
 use super::table;
 use crate::api::problem::Problem;
 use crate::json::{Json, encoded};
@@ -14,14 +14,14 @@ use crate::kubernetes::EVENT;
 const META_VERSION: &str = "meta.k8s.io/v1";
 
 /// The fields of an Event of the group `events.k8s.io`, and their names in the core group.
-const CORE_EVENT_FIELDS: [(&str, &str); 7] = [
-    ("regarding", "involvedObject"),
-    ("note", "message"),
-    ("reportingController", "reportingComponent"),
-    ("deprecatedSource", "source"),
-    ("deprecatedCount", "count"),
-    ("deprecatedFirstTimestamp", "firstTimestamp"),
-    ("deprecatedLastTimestamp", "lastTimestamp"),
+const EVENT_FIELDS: [[&str; 2]; 7] = [
+    ["regarding", "involvedObject"],
+    ["note", "message"],
+    ["reportingController", "reportingComponent"],
+    ["deprecatedSource", "source"],
+    ["deprecatedCount", "count"],
+    ["deprecatedFirstTimestamp", "firstTimestamp"],
+    ["deprecatedLastTimestamp", "lastTimestamp"],
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,11 +86,12 @@ impl Output {
 
     /// One item of a list. Ages are counted up to `now`.
     pub fn item(&self, object: Json<'_>, now: DateTime<Utc>) -> String {
-        let whole = self.in_served_form(object);
+        let whole = self.in_version(object, &self.resource.api_version);
         if self.form == Form::Objects {
             return whole.into_owned();
         }
-        let object = serde_json::from_str(&whole).map_or(object, Json::new);
+        let core = self.in_version(object, CORE);
+        let object = serde_json::from_str(&core).map_or(object, Json::new);
         let cells = to_json(&table::cells(&self.resource, object, now));
         if self.form == Form::TableWithObjects {
             return format!(r#"{{"cells":{cells},"object":{whole}}}"#);
@@ -110,14 +111,16 @@ impl Output {
         [self.list_start(), item, self.list_end(&ListMetadata { resource_version, r#continue: None })].concat()
     }
 
-    /// Events are served in the core group, whichever they were imported in.
-    fn in_served_form<'a>(&self, object: Json<'a>) -> Cow<'a, str> {
-        if !self.resource.is(EVENT) || object.get("regarding").is_none() {
+    /// Events are in two groups. This gives one in either, whichever it was recorded in, and any other object as it is.
+    fn in_version<'a>(&self, object: Json<'a>, api_version: &str) -> Cow<'a, str> {
+        let [from, to] = if api_version == CORE { [0, 1] } else { [1, 0] };
+        if !self.resource.is(EVENT) || object.get(EVENT_FIELDS[0][from]).is_none() {
             return object.text().into();
         }
-        let members = object.members().map(|(name, value)| match CORE_EVENT_FIELDS.iter().find(|it| it.0 == name) {
-            Some((_, core)) => ((*core).into(), value.text()),
-            None if name == "apiVersion" => (name, r#""v1""#),
+        let api_version = to_json(&api_version);
+        let members = object.members().map(|(name, value)| match EVENT_FIELDS.iter().find(|it| it[from] == name) {
+            Some(names) => (names[to].into(), value.text()),
+            None if name == "apiVersion" => (name, api_version.as_str()),
             None => (name, value.text()),
         });
         encoded::object_text(members).into()

@@ -22,7 +22,7 @@ use crate::json::Json;
 use crate::kubernetes::{family, group, kinds, object};
 use crate::log::read::timed;
 
-/// What `kubectl get all` lists, in its order, but for the ReplicationControllers that few clusters have.
+/// What `kubectl get all` lists, in its order, but for the ReplicationControllers that are seldom recorded.
 pub const ALL: [&str; 9] = [
     "Pod",
     "Service",
@@ -36,12 +36,12 @@ pub const ALL: [&str; 9] = [
 ];
 pub const NAMESPACE: &str = "Namespace";
 pub const DEFINITION: &str = "CustomResourceDefinition";
-const CORE: &str = "v1";
+pub const CORE: &str = "v1";
 /// The pairs of a kind and a namespace that are looked through.
 const MAX_SAMPLES: i32 = 20_000;
 
 /// Each API version with its standard kinds, in the order of a real cluster. Those after the bar have no namespace.
-const VERSIONS: [(&str, &str); 17] = [
+const VERSIONS: [(&str, &str); 18] = [
     (
         CORE,
         "ConfigMap Endpoints Event LimitRange PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota \
@@ -49,6 +49,7 @@ const VERSIONS: [(&str, &str); 17] = [
     ),
     ("apiregistration.k8s.io/v1", "| APIService"),
     ("apps/v1", "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet |"),
+    ("events.k8s.io/v1", "Event |"),
     ("autoscaling/v2", "HorizontalPodAutoscaler |"),
     ("batch/v1", "CronJob Job |"),
     ("certificates.k8s.io/v1", "| CertificateSigningRequest"),
@@ -166,7 +167,8 @@ impl Resource {
 
     /// A kind that is not recorded has no verbs. So `kubectl api-resources` leaves it out, while `kubectl get` still
     /// asks for it, and is told why there is none.
-    fn discovered(self, is_recorded: bool) -> meta::APIResource {
+    fn discovered(mut self, is_recorded: bool) -> meta::APIResource {
+        self.categories.extend((is_recorded && self.is("ReplicationController")).then(|| "all".to_owned()));
         meta::APIResource {
             singular_name: self.kind.to_lowercase(),
             name: self.plural,
@@ -375,9 +377,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_standard_kind_is_served_once() {
+    fn each_standard_kind_is_served() {
         let mut served = Vec::from_iter(STANDARD.iter().map(|it| it.kind.as_str()));
         served.sort_unstable();
+        served.dedup();
         assert_eq!(served, Vec::from_iter(kinds::STANDARD.iter().map(|(kind, _)| *kind)));
     }
 }

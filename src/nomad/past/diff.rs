@@ -96,26 +96,22 @@ struct Field {
 type Pair<'a> = [&'a Value; 2];
 
 pub fn of_jobs(old: Json<'_>, new: Json<'_>) -> Diff {
-    let mut jobs = [old, new].map(read::<Value>);
-    jobs.iter_mut().for_each(drop_inherited);
+    let jobs = [old, new].map(read::<Value>);
     let pair = jobs.each_ref();
     let group = |(name, pair): (String, Pair<'_>)| {
-        let tasks = entries(at(pair, "Tasks"), "Name").map(|(name, pair)| level(name, pair, "Name").settled());
+        let tasks = entries(at(pair, "Tasks"), "Name").map(|(name, own)| task(name, own, pair));
         Diff { tasks: tasks.collect(), ..level(name, pair, "Name Tasks") }.settled()
     };
     let task_groups = entries(at(pair, "TaskGroups"), "Name").map(group).collect();
     Diff { id: text(&pair[1]["ID"]), task_groups, ..level(String::new(), pair, LEFT_OUT_OF_JOB) }.settled()
 }
 
-/// Nomad copies a group's restart policy into its tasks.
-fn drop_inherited(job: &mut Value) {
-    for group in job.get_mut("TaskGroups").and_then(Value::as_array_mut).into_iter().flatten() {
-        let policy = group["RestartPolicy"].clone();
-        let tasks = group.get_mut("Tasks").and_then(Value::as_array_mut).into_iter().flatten();
-        for task in tasks.filter_map(Value::as_object_mut).filter(|task| task.get("RestartPolicy") == Some(&policy)) {
-            task.remove("RestartPolicy");
-        }
-    }
+/// Nomad copies a group's restart policy into its tasks. A change of it marks them as edited, and is shown only once.
+fn task(name: String, pair: Pair<'_>, group: Pair<'_>) -> Diff {
+    let mut policies = at(pair, "RestartPolicy").into_iter().zip(at(group, "RestartPolicy"));
+    let is_inherited = policies.all(|(own, of_group)| own.is_null() || own == of_group);
+    let diff = level(name, pair, if is_inherited { "Name RestartPolicy" } else { "Name" });
+    if pair[0] == pair[1] { diff.settled() } else { diff }
 }
 
 impl Diff {
@@ -163,9 +159,7 @@ fn objects(key: &str, pair: Pair<'_>) -> Vec<Diff> {
     let left_out = LEFT_OUT.iter().find(|(own, _)| *own == name).map_or("", |(_, fields)| fields);
     let one = |pair: Pair<'_>| object(name.to_owned(), pair, left_out).settled();
     if pair.iter().any(|list| list.get(0).is_some_and(is_scalar)) {
-        let values = entries(pair, "").map(|(_, pair)| field(name, pair.map(text).each_ref().map(String::as_str)));
-        let is_present = pair.map(|list| list.get(0).is_some());
-        return vec![Diff { fields: values.collect(), ..empty(name.to_owned(), is_present) }.settled()];
+        return vec![set(name, pair)];
     }
     if identity.is_empty() && !pair.iter().any(|value| value.is_array()) {
         return vec![one(pair)];
@@ -173,6 +167,16 @@ fn objects(key: &str, pair: Pair<'_>) -> Vec<Diff> {
     let mut diffs = Vec::from_iter(entries(pair, identity).map(|(_, pair)| one(pair)));
     diffs.sort_by_key(|diff| [Change::Edited, Change::Added, Change::Deleted].iter().position(|it| *it == diff.r#type));
     diffs
+}
+
+/// A list of texts, each of which is a field under the list's name. One that has only grown counts as added.
+fn set(name: &str, pair: Pair<'_>) -> Diff {
+    let fields = entries(pair, "").map(|(_, pair)| field(name, pair.map(text).each_ref().map(String::as_str)));
+    let mut fields = Vec::from_iter(fields);
+    fields.sort_by(|a, b| (&a.old, &a.new).cmp(&(&b.old, &b.new)));
+    let has = |change| fields.iter().any(|field| field.r#type == change);
+    let diff = empty(name.to_owned(), [has(Change::Deleted), has(Change::Added)]);
+    Diff { fields, ..diff }.settled()
 }
 
 /// The entries of two lists or maps, paired by one of their fields, or without one by all that they hold.

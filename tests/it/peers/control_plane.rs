@@ -40,6 +40,8 @@ fn command(program: &str) -> Command {
 
 /// kubectl, with its cache in `home`. The arguments are between spaces.
 pub fn kubectl(home: &std::path::Path, kubeconfig: &str, arguments: &str) -> Command {
+    // Without a file, kubectl would turn to localhost:8080.
+    assert!(std::env::split_paths(kubeconfig).all(|path| path.is_file()), "there is no kubeconfig {kubeconfig}");
     let mut kubectl = command("kubectl");
     kubectl.env("HOME", home).env("KUBECONFIG", kubeconfig).args(arguments.split(' ')).kill_on_drop(true);
     kubectl

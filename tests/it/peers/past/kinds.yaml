@@ -133,11 +133,6 @@ kind: LimitRange
 metadata: {name: modest}
 spec: {limits: [{type: PersistentVolumeClaim, max: {storage: 1Ti}}]}
 ---
-apiVersion: v1
-kind: ResourceQuota
-metadata: {name: share, namespace: default}
-spec: {hard: {services.nodeports: "4", limits.cpu: "8"}}
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: reader}

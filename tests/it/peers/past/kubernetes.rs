@@ -107,7 +107,7 @@ impl Stage {
 
     async fn kubeconfig(&self, arguments: &[&str]) -> String {
         let text = self.server.run(&[&["kubeconfig"], arguments].concat()).await.ok();
-        write_file(&self.plane.folder, &format!("past-{}", arguments.concat()), &text)
+        write_file(&self.plane.folder, "past", &text)
     }
 
     /// Changes the cluster nine times, and returns what kubectl has printed before, between and after.
@@ -148,6 +148,7 @@ impl Stage {
         self.plane.kubectl("-n shop create -f -", include_str!("kinds.yaml")).await;
         self.kubectl("create secret generic bank --from-literal=a=b").await;
         self.kubectl("create configmap settings --from-literal=a=on --from-literal=b=2").await;
+        self.kubectl("create quota share --namespace=default --hard=services.nodeports=4,limits.cpu=8").await;
         let quota =
             json!({"status": {"hard": {"services.nodeports": "4", "limits.cpu": "8"}, "used": {"limits.cpu": "1"}}});
         self.kubelet.0.send(Method::PATCH, "/api/v1/namespaces/default/resourcequotas/share/status", quota).await;
@@ -157,6 +158,7 @@ impl Stage {
             "get all -n shop -o wide",
             "get cm,secret,sa,ep,endpointslices,ing,netpol,pdb,pvc,limits,quota,controllerrevisions,rc -A -o wide",
             "get pv,sc,pc,crd,roles,rolebindings,clusterroles,clusterrolebindings -n shop -o wide",
+            "get events.events.k8s.io -n shop --field-selector=regarding.kind=Pod",
             "get kc -n shop --show-labels --sort-by=.metadata.name",
             "describe svc,sts,ds,job,cronjob,ing,hpa,cm,kc -n shop",
         ];
@@ -226,7 +228,7 @@ async fn kubectl_prints_of_ten_past_moments_what_it_printed_then() {
     let ours = stage.plane.kubectl_with(&kubeconfig, "api-resources --no-headers", "").await.ok();
     let [theirs, ours] =
         [resources, ours].map(|text| BTreeSet::from_iter(super::comparable(&text).lines().map(str::to_owned)));
-    assert!(ours.is_subset(&theirs) && ours.len() == 34, "{ours:#?}");
+    assert!(ours.is_subset(&theirs) && ours.len() == 35, "{ours:#?}");
     let unrecorded = stage.plane.kubectl_with(&kubeconfig, "get leases", "").await;
     assert_contains(&unrecorded.stderr, "Warning: prod does not record Lease");
     for (arguments, cause) in [
@@ -309,16 +311,13 @@ async fn a_deleted_namespace_is_recovered_with_its_sealed_values() {
         stage.add_shop().await;
         stage.kubectl("label namespace shop team=payments").await;
         plane.kubectl("-n shop apply -f -", &objects.to_string()).await;
-        let in_shop = include_str!("kinds.yaml")
-            .replace(", namespace: default", "")
-            .replace("kind: ResourceQuota", "kind: ConfigMap");
-        plane.kubectl("-n shop create --validate=false -f -", &in_shop).await;
+        plane.kubectl("-n shop create -f -", include_str!("kinds.yaml")).await;
         // No controller would take it off the claim here.
         stage.kubectl(r#"patch pvc data -p {"metadata":{"finalizers":null}}"#).await;
         kubelet.ready_pod("bare").await;
         let before = contents().await;
         stage.kubectl("delete namespace shop").await;
-        stage.until_recorded(&BUSY).await;
+        stage.until_recorded(&["api/v1/namespaces", "api/v1/secrets"]).await;
 
         let recover = ["recover", "-n", "shop", "--before-deletion"];
         let refused = server.run(&recover).await;

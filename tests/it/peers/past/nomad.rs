@@ -185,8 +185,14 @@ fn outcome(output: Output) -> String {
     if output.success { output.stdout } else { output.stdout + &output.stderr }
 }
 
-/// The text without the statistics that Nomad's commands fetch from a node.
-fn without_statistics(text: &str) -> String {
+/// The text without the differences that `docs/guides/time-machine.md` lists.
+fn without_known_differences(text: &str) -> String {
+    // Nomad writes the keys of a map in any order.
+    if let Ok(mut inspected) = serde_json::from_str::<Value>(text) {
+        inspected["Job"]["Payload"].take();
+        return format!("{inspected:#}");
+    }
+    let text = &Regex::new(r#"(?m)^ +\w+: +""$"#).unwrap().replace_all(text, "");
     let sections = r"(?ms)^(Allocation|Host) Resource Utilization\n.*?\n\n|^Uptime +=.*?\n|^error fetching.*?\n";
     let text = Regex::new(sections).unwrap().replace_all(text, "").into_owned();
     let used = Regex::new(r"(?m)(^\d+/(\d+ MHz) +[\d.]+ \w*B/)").unwrap();
@@ -207,7 +213,7 @@ async fn nomad_prints_of_ten_past_moments_what_it_printed_then() {
         arguments.insert(2, &region);
         let ours = outcome(cli(&stage.server.url, "", &arguments).await);
         assert!(!ours.contains(SECRET));
-        difference(then, &ours, without_statistics)
+        difference(then, &ours, without_known_differences)
     };
     let differences: Vec<_> = futures_util::stream::iter(&printed).map(compare).buffered(2).collect().await;
     let moments = printed.chunk_by(|a, b| a.at == b.at).count();
