@@ -8,8 +8,8 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 RUN mkdir -p src benches tests/it \
     && touch src/lib.rs tests/it/main.rs \
-        benches/archive.rs benches/compare.rs benches/incidents.rs benches/limits.rs benches/page.rs benches/past.rs \
-        benches/questions.rs benches/sql.rs \
+        benches/archive.rs benches/audit.rs benches/compare.rs benches/incidents.rs benches/limits.rs benches/page.rs \
+        benches/past.rs benches/questions.rs benches/sql.rs \
     && echo 'fn main() {}' >src/main.rs \
     && cargo build --release --locked
 COPY . .

@@ -27,7 +27,7 @@ test:
 
 # The tests that need other real programs. A plain `cargo test` lists them as ignored.
 test-peers: $(VENV)/installed $(NOMAD) $(KUBERNETES)/kube-apiserver $(WEED)
-	@scripts/install cc postgres curl openssl chromedriver pgbouncer
+	@scripts/install cc postgres curl openssl chromedriver pgbouncer prometheus-alertmanager
 	$(if $(HAS_KANISTER),,@echo "$(KANISTER_EXAMPLES) is absent, so the examples of Kanister are not tested: set KANISTER_EXAMPLES")
 	ANNALS_TEST_PYTHON=$(abspath $(VENV))/bin/python ANNALS_TEST_NOMAD=$(abspath $(NOMAD)) \
 		ANNALS_TEST_KUBERNETES=$(abspath $(KUBERNETES)) ANNALS_TEST_WEED=$(abspath $(WEED)) \

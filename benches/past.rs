@@ -97,9 +97,11 @@ async fn fill(database: &TestDatabase, cluster: &mut Cluster) {
     }
     server.stop().await;
     database.execute("VACUUM ANALYZE").await;
-    let index = database.query("SELECT pg_relation_size('annals.projected_versions_kubernetes')").await;
+    let index = database
+        .query("SELECT sum(pg_relation_size(oid)) FROM pg_class WHERE relname LIKE 'projected_versions_kubernetes%'")
+        .await;
     println!(
-        "{} versions of {} bytes, and {} Pods at a time, in {:.0?}. The index takes {} bytes a version.\n",
+        "{} versions of {} bytes, and {} Pods at a time, in {:.0?}. The indexes take {} bytes a version.\n",
         cluster.written,
         cluster.template.len(),
         cluster.generations.len(),
@@ -151,7 +153,7 @@ async fn main() {
     let mut slowest = Vec::new();
     for (name, path) in &lists {
         let mut medians = Vec::new();
-        for share in [0.0, 0.0002, 0.1, 0.5, 0.9, 1.1] {
+        for share in [0.0, 0.0002, 0.006, 0.1, 0.5, 0.9, 1.1] {
             let (median, longest, rows) =
                 measure(&server, &format!("/v1/kubernetes/prod/{}/api/v1/{path}", Cluster::time(share))).await;
             println!("{name:16}  {:>15.2}  {median:>9.0}  {longest:>10.0}  {rows:>5}", share * 100.0);

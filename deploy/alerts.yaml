@@ -59,6 +59,10 @@ groups:
         for: 5m
         annotations:
           summary: "A Sink or a consumer is not keeping up"
+      - alert: AnnalsDeliveryRejected
+        expr: delta(annals_sink_rejections[15m]) > 0
+        annotations:
+          summary: "The receiver of {{ $labels.sink }} has refused events for good"
       - alert: AnnalsChoreFails
         expr: annals_chore_failing > 0
         for: 10m

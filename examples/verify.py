@@ -15,6 +15,7 @@ def field(value: str | int | bytes | None) -> bytes:
 
 def main() -> None:
     position, previous = 0, "0" * 64
+    erased: set[tuple[int, int]] = set()
     for number, raw in enumerate(sys.stdin.buffer):
         line = raw.decode()
         frame = json.loads(line)
@@ -23,7 +24,7 @@ def main() -> None:
         header = ["Position", "Source", "Epoch", "Index", "Time", "RecordedAt", "System", "Actor"]
         fields = [frame[name] for name in header] + [len(frame["Events"])]
         end = 0
-        for event in frame["Events"]:
+        for place, event in enumerate(frame["Events"]):
             # The payload counts as it is written. Inside a string, these quotes would be escaped.
             start = line.index(',"Payload":', end) + len(',"Payload":')
             payload, end = DECODER.raw_decode(line, start)
@@ -32,7 +33,14 @@ def main() -> None:
             keys = event["FilterKeys"]
             fields += [event[name] for name in ["Topic", "Type", "Key", "Namespace"]]
             fields += [None] if keys is None else [len(keys), *keys]
-            fields += [event["Index"], hashlib.sha256(line[start:end].encode()).digest()]
+            if "Erased" in event and payload is None:
+                erased.add((frame["Position"], place))
+                fields += [event["Index"], bytes.fromhex(event["Erased"])]
+            else:
+                fields += [event["Index"], hashlib.sha256(line[start:end].encode()).digest()]
+            notice = (frame["Source"], frame["System"], event["Topic"], event["Type"])
+            if notice == ("annals", True, "Erasure", "Erased") and payload is not None:
+                erased -= {(at, number) for at, number in payload["Events"]}
         digest = hashlib.sha256(b"\x01" + bytes.fromhex(previous) + b"".join(map(field, fields))).hexdigest()
         position += 1
         if (frame["Position"], frame["PrevHash"], frame["Hash"]) != (position, previous, digest):
@@ -40,6 +48,8 @@ def main() -> None:
         previous = digest
     if position == 0:
         sys.exit("there is no frame")
+    if erased:
+        sys.exit(f"no erasure accounts for the missing payload at position {min(erased)[0]}")
     print(position, previous)
 
 

@@ -107,6 +107,7 @@ pub mod internal {
     pub use crate::history::family::{Families, Family};
     pub use crate::json::Json;
     pub use crate::log::Log;
+    pub use crate::log::erase::ERASED;
     pub use crate::log::objects::{Change, Object, ObjectId, Operation};
     pub use crate::postgres::managed::{Installation, ManagedPostgres};
     pub use crate::postgres::{Connection, Database, Settings};

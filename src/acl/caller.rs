@@ -20,6 +20,8 @@ use crate::log::read::subscription::Gate;
 pub struct Caller {
     /// The token's accessor, or empty without one.
     pub actor: String,
+    /// The token's name, which may be empty.
+    pub name: String,
     /// As they were when the request arrived.
     pub rights: Arc<Rights>,
     /// Absent if access control is off.
@@ -31,15 +33,17 @@ pub struct Caller {
 impl Caller {
     /// Anyone, on a server without access control.
     pub fn unrestricted(families: Families) -> Self {
-        Self { actor: String::new(), rights: Arc::new(Rights::Management), acl: None, secret: None, families }
+        let (actor, name) = Default::default();
+        Self { actor, name, rights: Arc::new(Rights::Management), acl: None, secret: None, families }
     }
 
     /// Refuses a token that is unknown or expired, and no token unless there is an anonymous policy.
     pub async fn identify(acl: &Arc<Acl>, families: Families, secret: Option<&str>) -> Result<Self> {
         let unknown = Self { acl: Some(acl.clone()), secret: secret.map(secret_hash), ..Self::unrestricted(families) };
         let state = acl.current().await?;
-        let actor = unknown.token(&state).map(|token| token.value.accessor_id.clone()).unwrap_or_default();
-        Ok(Self { actor, rights: Arc::new(unknown.rights_in(&state)?), ..unknown })
+        let token = unknown.token(&state).map(|token| &token.value);
+        let (actor, name) = token.map(|token| (token.accessor_id.clone(), token.name.clone())).unwrap_or_default();
+        Ok(Self { actor, name, rights: Arc::new(unknown.rights_in(&state)?), ..unknown })
     }
 
     pub fn token<'a>(&self, state: &'a State) -> Option<&'a Stored<Token>> {
@@ -79,7 +83,7 @@ impl Caller {
     pub fn visible<'a, T: Item>(&self, state: &'a State) -> Result<Option<BTreeSet<&'a str>>> {
         Ok(match self.rights_in(state)? {
             Rights::Management => None,
-            Rights::Policies(_) => {
+            Rights::Auditor(_) | Rights::Policies(_) => {
                 Some(self.token(state).map(|token| T::held_by(&token.value, state)).unwrap_or_default())
             }
         })

@@ -8,6 +8,7 @@
 //!
 //! A state that is not current reads only the objects that the events since then name.
 
+pub mod access_log;
 mod binding;
 mod caller;
 mod hcl;

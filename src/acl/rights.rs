@@ -25,6 +25,9 @@ pub const REVEAL_RECORDED: &str = "reveal-recorded";
 /// In an `audit` rule. It can be listed alone, so that an API server's token reads nothing.
 pub const SEND: &str = "send";
 
+/// What an auditor has everywhere.
+const READING: [&str; 5] = [READ, READ_RESOURCE, "read-job", "host-volume-read", "csi-read-volume"];
+
 /// Of all policies of one token together. A request may have to look at each rule.
 const MAX_RULES: usize = 100_000;
 /// The stars in the names of those rules. Each event that the token reads may be tried against each.
@@ -33,6 +36,8 @@ const MAX_STARS: usize = 10_000;
 #[derive(Debug)]
 pub enum Rights {
     Management,
+    /// Those of the policies, and reading everything but secrets.
+    Auditor(Vec<Arc<Rules>>),
     Policies(Vec<Arc<Rules>>),
 }
 
@@ -45,7 +50,7 @@ pub struct Reader {
 
 impl ReadRights for Reader {
     fn sees_all(&self) -> bool {
-        matches!(*self.rights, Rights::Management)
+        self.rights.reads_all()
     }
 
     fn sees_source(&self, source: &str) -> bool {
@@ -57,7 +62,14 @@ impl ReadRights for Reader {
             return true;
         }
         let family = self.families.of(event);
-        self.may_read_version(family.name(), source, family.topic(event), family.namespace(event), family.key(event))
+        let (topic, namespace, key) = (family.topic(event), family.namespace(event), family.key(event));
+        // The payload of an erased event may have put it into a namespace, or made it another producer's.
+        let is_known = match event.erased {
+            None => true,
+            Some(_) if family.name() == family_names::KUBERNETES => self.rights.may_read(source, topic, namespace),
+            Some(_) => !namespace.is_empty() || self.may_read_everywhere(family.name(), source, topic),
+        };
+        is_known && self.may_read_version(family.name(), source, topic, namespace, key)
     }
 
     fn may_read_object(&self, family: &str, source: &str, topic: &str, namespace: &str) -> bool {
@@ -125,7 +137,10 @@ fn need(topic: &str) -> Need {
 fn guard(source: &str, topic: &str) -> Option<Scope> {
     match (source, topic) {
         (ANNALS, notices::CONSUMER) => Some(Scope::Consumer),
-        (ANNALS, notices::PROJECTION | notices::RETIREMENT | notices::REVEAL) => Some(Scope::Operator),
+        (ANNALS, notices::PROJECTION | notices::RETIREMENT | notices::REVEAL | notices::ERASURE) => {
+            Some(Scope::Operator)
+        }
+        (ANNALS, notices::ACCESS | notices::ALERT) => Some(Scope::Auditor),
         _ => None,
     }
 }
@@ -154,7 +169,25 @@ impl Rights {
                 "the token's policies have {names} rules with {stars} stars, and the limits are {MAX_RULES} and {MAX_STARS}"
             )));
         }
-        Ok(Self::Policies(policies))
+        // SQL and the chain of hashes can leave nothing out, so an auditor cannot be denied a part.
+        let is_auditor = scopes::says(&policies, Scope::Auditor, "", READ)
+            && !Scope::ALL.into_iter().any(|scope| scopes::denies_somewhere(&policies, scope));
+        Ok(if is_auditor { Self::Auditor(policies) } else { Self::Policies(policies) })
+    }
+
+    fn reads_all(&self) -> bool {
+        matches!(self, Self::Management | Self::Auditor(_))
+    }
+
+    /// Management passes too.
+    pub fn require_auditor(&self) -> Result<()> {
+        match self.reads_all() {
+            true => Ok(()),
+            false if self.says(Scope::Auditor, "", READ) => {
+                Err(denied_because("a token with a deny is no auditor".to_owned()))
+            }
+            false => Err(denied()),
+        }
     }
 
     pub fn require_management(&self) -> Result<()> {
@@ -200,7 +233,7 @@ impl Rights {
     }
 
     pub fn may_read(&self, source: &str, topic: &str, namespace: &str) -> bool {
-        if matches!(self, Self::Management) {
+        if self.reads_all() {
             return true;
         }
         let is_granted = match need(topic) {
@@ -249,7 +282,7 @@ impl Rights {
         match (guard(source, topic), key) {
             (None, _) => true,
             (Some(Scope::Consumer), Some(name)) => self.has(Scope::Consumer, name, READ),
-            (Some(Scope::Consumer), None) => matches!(self, Self::Management),
+            (Some(Scope::Consumer), None) | (Some(Scope::Auditor), _) => self.reads_all(),
             (Some(scope), _) => self.has(scope, "", READ),
         }
     }
@@ -318,7 +351,7 @@ impl Rights {
         }
         let mut named = topics.iter().filter_map(|it| it.topic.as_deref()).filter(|topic| *topic != notices::RECONCILE);
         named.try_for_each(|topic| match guard(source.as_deref().unwrap_or_default(), topic) {
-            Some(scope) if !self.has_somewhere(scope, READ) => {
+            Some(scope) if !self.reads_all() && (scope == Scope::Auditor || !self.has_somewhere(scope, READ)) => {
                 Err(denied_because(format!("the token may not read the topic {topic} in the source {ANNALS}")))
             }
             _ => self.require_topic(topic, namespace.as_deref()),
@@ -332,7 +365,7 @@ impl Rights {
             (Need::InNamespace(capability), Some(name)) => self.has(Scope::Namespace, name, capability),
             (Need::InNamespace(capability), None) => self.has_somewhere(Scope::Namespace, capability),
             (Need::Read(scope), _) => self.has(scope, if scope == Scope::Topic { topic } else { "" }, READ),
-            (Need::Management, _) => self.require_management().is_ok(),
+            (Need::Management, _) => self.reads_all(),
         };
         // A custom kind may have any name, such as NodePool or Snapshot.
         let in_kubernetes = match namespace {
@@ -388,11 +421,15 @@ impl Rights {
     }
 
     fn has(&self, scope: Scope, name: &str, capability: &str) -> bool {
-        matches!(self, Self::Management) || self.says(scope, name, capability) && !self.denies(scope, name)
+        self.always_has(capability) || self.says(scope, name, capability) && !self.denies(scope, name)
+    }
+
+    fn always_has(&self, capability: &str) -> bool {
+        matches!(self, Self::Management) || self.reads_all() && READING.contains(&capability)
     }
 
     fn has_somewhere(&self, scope: Scope, capability: &str) -> bool {
-        matches!(self, Self::Management) || scopes::grants_somewhere(self.policies(), scope, capability)
+        self.always_has(capability) || scopes::grants_somewhere(self.policies(), scope, capability)
     }
 
     fn denies(&self, scope: Scope, name: &str) -> bool {
@@ -404,6 +441,6 @@ impl Rights {
     }
 
     fn policies(&self) -> &[Arc<Rules>] {
-        if let Self::Policies(policies) = self { policies } else { &[] }
+        if let Self::Policies(policies) | Self::Auditor(policies) = self { policies } else { &[] }
     }
 }

@@ -123,9 +123,10 @@ fn is_named_block(Item { key, labels, value, .. }: &Item) -> bool {
 }
 
 fn block(scope: Scope, label: Option<&str>, items: &[Item], line: usize) -> Result<Block> {
+    let scope = if (scope, label) == (Scope::Audit, None) { Scope::Auditor } else { scope };
     let name = match (scope, label) {
         (Scope::Node | Scope::Operator, Some(_)) => return Err(Error::invalid("takes no name")),
-        (Scope::Node | Scope::Operator, None) => "",
+        (Scope::Node | Scope::Operator | Scope::Auditor, None) => "",
         (_, Some(label)) => label,
         (Scope::Namespace, None) => "default",
         (Scope::Source | Scope::Topic | Scope::Kubernetes | Scope::Consumer | Scope::Audit, None) => {
@@ -174,6 +175,11 @@ fn given(scope: Scope, policy: &str, listed: &[String]) -> Result<BTreeSet<Strin
         WRITE if is_namespace => &WRITING,
         "" | "scale" if is_namespace => &[],
         "" if matches!(scope, Scope::Operator | Scope::Audit | Scope::Kubernetes) && !listed.is_empty() => &[],
+        WRITE | "" if scope == Scope::Auditor => {
+            return Err(Error::invalid(
+                "without a name it makes an auditor, whose policy is read: to send, name a source",
+            ));
+        }
         WRITE if scope == Scope::Audit => &[READ, SEND],
         READ => &[READ],
         WRITE => &[READ, WRITE],

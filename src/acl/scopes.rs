@@ -20,10 +20,12 @@ pub enum Scope {
     Consumer,
     /// Named by the sources whose audit logs it is about.
     Audit,
+    /// An `audit` block without a name, which is about the whole log.
+    Auditor,
 }
 
 impl Scope {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Namespace,
         Self::Node,
         Self::Operator,
@@ -32,6 +34,7 @@ impl Scope {
         Self::Kubernetes,
         Self::Consumer,
         Self::Audit,
+        Self::Auditor,
     ];
 
     /// What its blocks start with.
@@ -44,7 +47,7 @@ impl Scope {
             Self::Topic => "topic",
             Self::Kubernetes => "kubernetes",
             Self::Consumer => "consumer",
-            Self::Audit => "audit",
+            Self::Audit | Self::Auditor => "audit",
         }
     }
 }

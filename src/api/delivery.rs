@@ -52,6 +52,27 @@ pub struct SinkStatus {
     pub error: Option<String>,
     /// When the next is due.
     pub retry_at: Option<DateTime<Utc>>,
+    /// What the receiver answered to it. Only management is told.
+    #[serde(default)]
+    pub reason: Option<String>,
+    /// How many deliveries the receiver has refused for good, in whole or in part. The Sink has gone on past them.
+    #[serde(default)]
+    pub rejections: u64,
+    /// The last of those. Only management is told.
+    #[serde(default)]
+    pub rejection: Option<String>,
+}
+
+/// What came of sending a sample to a Sink's receiver.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct SinkTrial {
+    /// That of the event which was sent, or null if one was made up.
+    pub position: Option<u64>,
+    /// Null if the receiver has taken it.
+    pub error: Option<String>,
+    /// What the receiver answered, if it has not.
+    pub reason: Option<String>,
 }
 
 impl SinkStatus {

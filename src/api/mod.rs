@@ -1,11 +1,13 @@
 //! The bodies that the client and the server share.
 
 pub mod acl;
+pub mod alert;
 pub mod answers;
 pub mod audit;
 pub mod changes;
 pub mod delivery;
 pub mod description;
+pub mod erasure;
 pub mod go;
 pub mod incident;
 pub mod marker;

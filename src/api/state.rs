@@ -112,6 +112,9 @@ pub struct Version {
     pub time: DateTime<Utc>,
     /// Whether the object ceased to exist with this event.
     pub deleted: bool,
+    /// Whether its payload was erased, so that the object is null. JSON has the key only if so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub erased: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -50,6 +50,8 @@ pub enum WarningCode {
     MissingRights,
     /// A value was replaced by a marker before it was stored.
     Redacted,
+    /// The payload of a version was erased.
+    Erased,
     /// A projection lags, or has set events aside.
     ProjectionIncomplete,
     /// A name, such as that of a source, topic, kind or policy, is not known, and may be misspelt.

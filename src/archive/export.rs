@@ -81,7 +81,7 @@ fn write_csv(writer: &mut csv::Writer<impl Write>, batch: &Batch) -> io::Result<
     let (happened, recorded) = (time::format(batch.time), time::format(batch.recorded_at));
     for (ord, event) in batch.events.iter().enumerate() {
         let filter_keys = serde_json::to_string(event.filter_keys.as_deref().unwrap_or_default())?;
-        let payload = event.payload.as_str();
+        let payload = &*event.stored_payload();
         let payload = if event.payload.json().kind() == Kind::Number { payload.into() } else { csv_cell(payload) };
         let names = [actor, &event.topic, &event.kind, &event.key, &event.namespace].map(|name| csv_cell(name));
         let head = (position, ord, source, epoch, index, &happened, &recorded, system);

@@ -1,5 +1,6 @@
 //! The log in files.
 
+pub mod erasure;
 mod expiry;
 pub mod export;
 pub mod location;

@@ -9,6 +9,7 @@ use hashlink::LruCache;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::erasure;
 use super::location::{Location, Profiles};
 use super::parquet::{Footer, Piece, damaged, decode};
 use super::segment::require_present;
@@ -98,6 +99,23 @@ impl ArchiveReader {
         Ok(self.locations.put(profile.clone(), (Instant::now(), location), 1).1)
     }
 
+    /// An erasure replaces a file a moment before it changes the list. That is no damage, and the reader tries again.
+    async fn explained<T>(&self, segment: &Segment, read: impl Future<Output = Result<T>>) -> Result<T> {
+        let error = match read.await {
+            Err(error) if !error.is_retryable() => error,
+            result => return result.map_err(|error| blame(segment, &error)),
+        };
+        let log = &self.profiles.log;
+        let is_rewritten = erasure::is_pending(log).await?
+            || log
+                .segment_from(segment.last().position)
+                .await?
+                .is_some_and(|listed| listed.path == segment.path && listed.tail != segment.tail);
+        let error =
+            if is_rewritten { Error::unavailable(format!("an erasure may be rewriting it: {error}")) } else { error };
+        Err(blame(segment, &error))
+    }
+
     async fn make_room(&self, bytes: usize) -> OwnedSemaphorePermit {
         let permits = bytes.clamp(MIN_FETCH_BYTES, FETCH_BYTES) as u32;
         self.room.clone().acquire_many_owned(permits).await.expect("the semaphore is never closed")
@@ -178,7 +196,7 @@ fn not_as_listed() -> Error {
 
 impl Archive for ArchiveReader {
     fn revalidate<'a>(&'a self, segment: &'a Segment) -> BoxFuture<'a, Result<()>> {
-        self.drop_if_changed(segment).map(|result| result.map_err(|error| blame(segment, &error))).boxed()
+        self.explained(segment, self.drop_if_changed(segment)).boxed()
     }
 
     fn may_match<'a>(&'a self, segment: &'a Segment, filter: &'a Filter) -> BoxFuture<'a, Result<Vec<bool>>> {
@@ -188,11 +206,11 @@ impl Archive for ArchiveReader {
             }
             self.footer(segment).await?.may_match(filter)
         };
-        search.map(|result| result.map_err(|error| blame(segment, &error))).boxed()
+        self.explained(segment, search).boxed()
     }
 
     fn group<'a>(&'a self, segment: &'a Segment, number: usize) -> BoxFuture<'a, Result<Arc<[Batch]>>> {
-        self.batches(segment, number).map(|result| result.map_err(|error| blame(segment, &error))).boxed()
+        self.explained(segment, self.batches(segment, number)).boxed()
     }
 }
 

@@ -40,7 +40,7 @@ const SIZE_SHARES: [f64; 2] = [0.85, 0.75];
 const SIZE_PER_OBJECT: u64 = 25_000;
 const MIN_SIZE: ByteSize = ByteSize::mb(1);
 /// How many of the newest files are looked at before the archive grows.
-const RECENT_FILES: u32 = 16;
+pub(super) const RECENT_FILES: u32 = 16;
 /// How many of the archive's files one prune gives up for deletion.
 const MAX_EXPIRED_FILES: usize = 100;
 /// How often the leader looks for the parts of killed uploads, after the start of its term.
@@ -92,14 +92,14 @@ pub trait Holders: Send + Sync {
 }
 
 pub struct Retention {
-    log: Log,
-    views: Views,
+    pub(super) log: Log,
+    pub(super) views: Views,
     holders: Arc<dyn Holders>,
-    profiles: Arc<Profiles>,
-    scratch_dir: PathBuf,
-    policy: Policy,
-    /// Archiving and pruning take turns.
-    turn: Mutex<()>,
+    pub(super) profiles: Arc<Profiles>,
+    pub(super) scratch_dir: PathBuf,
+    pub(super) policy: Policy,
+    /// Archiving, pruning and erasing take turns.
+    pub(super) turn: Mutex<()>,
     pruned: watch::Sender<()>,
 }
 
@@ -291,7 +291,7 @@ impl Retention {
             let segment = writer.write(after, through, &|position| progress(position - start, through - start)).await?;
             // A folder can also be unmounted during the write.
             require_same_place(&writer.location, newest).await?;
-            self.log.commit_upkeep(listing(&segment)?, Some(term)).await?;
+            self.log.commit_upkeep(listing(notices::ARCHIVED, &segment)?, Some(term)).await?;
             after = segment.last();
             recent.insert(0, segment);
         }
@@ -350,7 +350,7 @@ impl Retention {
             return Ok(before);
         }
 
-        self.views.wait_before_pruning(floor).await?;
+        self.views.wait_for_all(floor).await?;
         let cursor = self.log.cursor_at(floor).await?;
         let pruning = self.log.begin_pruning().await?;
         let forgotten_objects = self.views.prune(&pruning, &before, &ends, floors).await?;
@@ -416,11 +416,11 @@ async fn require_same_place(location: &Location, newest: Option<&Segment>) -> Re
     }
 }
 
-/// Adds a file to the log's list.
-fn listing(segment: &Segment) -> Result<Change> {
+/// Puts a file on the log's list, with an event of this type.
+pub(super) fn listing(kind: &str, segment: &Segment) -> Result<Change> {
     let (Segment { profile, path, events, bytes, after, .. }, last) = (segment, segment.last());
     let notice = Archived { first: after.position + 1, last, profile, path, events: *events, bytes: *bytes };
-    let event = Event::new(notices::RETENTION, notices::ARCHIVED, last.position.to_string());
+    let event = Event::new(notices::RETENTION, kind, last.position.to_string());
     let put = Operation::Put { value: objects::to_value(segment), private: None };
     Ok(Change {
         events: vec![event.with_payload(Payload::new(&notice)?)],

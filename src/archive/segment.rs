@@ -12,6 +12,7 @@ use std::vec::IntoIter;
 use futures_util::TryStreamExt;
 use regex::Regex;
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 use super::location::{Entry, Location};
 use super::meter::Meter;
@@ -20,6 +21,7 @@ use super::{scratch, scratch_error};
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::{Batch, Cursor};
+use crate::event::erasure::Place;
 use crate::event::limits::MIB;
 use crate::filter::query::{ANY, Query};
 use crate::log::Log;
@@ -77,9 +79,44 @@ impl Writer<'_> {
             Some(segment) => segment,
             None => {
                 let (bytes, last) = self.upload(after, through, reached).await?;
-                self.read_back(bytes, after, last).await.map_err(|error| error.about(self.path(after, last)))?
+                let path = self.path(after, last);
+                self.read_back(&path, bytes, after, last).await.map_err(|error| error.about(path))?
             }
         };
+        self.with_manifest(segment).await
+    }
+
+    /// Writes a listed file again, without these payloads. It goes by the file and not by the list, so it also takes
+    /// one that an earlier attempt has replaced.
+    pub async fn rewrite(&self, listed: &Segment, erased: &[Place]) -> Result<Segment> {
+        let Segment { path, after, .. } = listed;
+        let mut reader = Reader::open(&self.location, path, self.location.entry(path).await?.bytes, self.meter).await?;
+        let (encoder, mut last) = (Encoder::start(self.scratch_dir)?, *after);
+        while let Some((mut batches, _)) = reader.next(last).await? {
+            for batch in &mut batches {
+                let is_erased = |ord: &u32| erased.binary_search(&(batch.position, *ord)).is_ok();
+                (0..).zip(&mut batch.events).filter(|(ord, _)| is_erased(ord)).for_each(|(_, event)| event.erase());
+                last = batch.cursor();
+            }
+            if !encoder.write(batches).await {
+                break;
+            }
+        }
+        // The file may be the only copy, so its successor proves itself under another name first.
+        let (file, trial) = (encoder.finish().await?, format!("{path}.new"));
+        let bytes = self.location.upload(&trial, &file, self.meter, &|_, _| {}).await?;
+        let segment = self.read_back(&trial, bytes, *after, listed.last()).await?;
+        self.location.upload(path, &file, self.meter, &|_, _| {}).await?;
+        self.location.delete(&[trial]).await?;
+        self.with_manifest(Segment { path: path.clone(), ..segment }).await
+    }
+
+    pub async fn is_as_listed(&self, listed: &Segment) -> Result<bool> {
+        let bytes = self.location.entry(&listed.path).await?.bytes;
+        Ok(Reader::open(&self.location, &listed.path, bytes, self.meter).await?.tail == listed.tail)
+    }
+
+    async fn with_manifest(&self, segment: Segment) -> Result<Segment> {
         let manifest = serde_json::to_vec(&segment).expect("only string keys");
         self.location.write(&manifest_of(&segment.path), manifest).await?;
         Ok(segment)
@@ -134,20 +171,29 @@ impl Writer<'_> {
         format!("{}/{:020}-", self.folder(), after.position + 1)
     }
 
-    /// Finds the file of an attempt that was interrupted. A second one would double its rows.
-    async fn adopt(&self, after: Cursor) -> Result<Option<Segment>> {
+    /// The files that interrupted attempts have written of what follows the listed ones, each with its last batch.
+    pub async fn unlisted(&self, after: Cursor) -> Result<Vec<(Entry, Cursor)>> {
         let start = self.start_of_path(after);
         let head = self.log.bounds().await?.head.position;
+        let mut found = Vec::new();
         for file in self.location.list(&self.folder(), |path| path.starts_with(&start)).await? {
             let last = last_in_name(&file.path);
             let Some(last) = last.filter(|last| (after.position + 1..=head).contains(last)) else { continue };
             let last = self.log.cursor_at(last).await?;
             if file.path == self.path(after, last) {
-                match self.read_back(file.bytes, after, last).await {
-                    Err(error) if error.kind() == ErrorKind::Internal => self.location.delete(&[file.path]).await?,
-                    result => return result.map(Some),
-                };
+                found.push((file, last));
             }
+        }
+        Ok(found)
+    }
+
+    /// Finds the file of an attempt that was interrupted. A second one would double its rows.
+    async fn adopt(&self, after: Cursor) -> Result<Option<Segment>> {
+        for (file, last) in self.unlisted(after).await? {
+            match self.read_back(&file.path, file.bytes, after, last).await {
+                Err(error) if error.kind() == ErrorKind::Internal => self.location.delete(&[file.path]).await?,
+                result => return result.map(Some),
+            };
         }
         Ok(None)
     }
@@ -158,37 +204,33 @@ impl Writer<'_> {
         let mut tail = self.log.replay(self.log.select(query, None).await?);
         tail.end_at(through);
         let mut chunks = tail.into_stream();
-        let file = scratch(self.scratch_dir)?;
-        let (sender, receiver) = mpsc::channel(1);
-        let encoder = tokio::task::spawn_blocking(move || encode(receiver, &file).map(|()| file));
+        let encoder = Encoder::start(self.scratch_dir)?;
         let mut bytes = 0;
         let mut last = after;
         while bytes < FILE_BYTES
             && let Some(Chunk { batches, cursor }) = chunks.try_next().await?
         {
             bytes += batches.iter().map(Batch::size).sum::<usize>();
-            if sender.send(batches).await.is_err() {
-                // The encoder has failed, and says why below.
+            if !encoder.write(batches).await {
                 break;
             }
             last = cursor;
             reached(last.position);
         }
-        drop((sender, chunks));
-        let file = encoder.await.map_err(io::Error::other).flatten().map_err(scratch_error)?;
+        drop(chunks);
+        let file = encoder.finish().await?;
         let bytes = self.location.upload(&self.path(after, last), &file, self.meter, &|_, _| {}).await?;
         Ok((bytes, last))
     }
 
     /// Reads the file as a replay would, and recomputes the chain from `after` to `last`.
-    async fn read_back(&self, bytes: u64, after: Cursor, last: Cursor) -> Result<Segment> {
-        let path = &self.path(after, last);
+    async fn read_back(&self, path: &str, bytes: u64, after: Cursor, last: Cursor) -> Result<Segment> {
         let mut reader = Reader::open(&self.location, path, bytes, self.meter).await?;
         let mut segment = Segment {
             format: segment::FORMAT,
             log_id: self.log_id,
             profile: self.profile.clone(),
-            path: path.clone(),
+            path: path.to_owned(),
             bytes,
             events: 0,
             after,
@@ -207,6 +249,27 @@ impl Writer<'_> {
             segment.groups.push(Group::of(&batches, extent).ok_or_else(|| damaged("a row group is empty"))?);
         }
         if segment.last() == last { Ok(segment) } else { Err(damaged("it does not end as the log does")) }
+    }
+}
+
+/// Writes batches to a temporary file.
+struct Encoder(mpsc::Sender<Vec<Batch>>, JoinHandle<io::Result<File>>);
+
+impl Encoder {
+    fn start(scratch_dir: &Path) -> Result<Self> {
+        let file = scratch(scratch_dir)?;
+        let (sender, receiver) = mpsc::channel(1);
+        Ok(Self(sender, tokio::task::spawn_blocking(move || encode(receiver, &file).map(|()| file))))
+    }
+
+    /// Returns false if it has failed, and [`finish`](Self::finish) then says why.
+    async fn write(&self, batches: Vec<Batch>) -> bool {
+        self.0.send(batches).await.is_ok()
+    }
+
+    async fn finish(self) -> Result<File> {
+        drop(self.0);
+        self.1.await.map_err(io::Error::other).flatten().map_err(scratch_error)
     }
 }
 

@@ -102,8 +102,10 @@ enum Command {
     Export(export::Options),
     /// Manage the filters and positions that `tail --consumer` resumes from
     Consumer(delivery::consumer::Options),
-    /// Show how webhooks are being delivered, or skip a delivery
+    /// Show how webhooks are being delivered, send a sample, or skip a delivery
     Sink(delivery::sink::Options),
+    /// Show what fires, or tell from history when an Alert would have fired
+    Alert(delivery::alert::Options),
     /// Manage tokens, policies, roles and logins
     Acl(admin::acl::Options),
     /// Show or change annals's own configuration and servers
@@ -114,6 +116,8 @@ enum Command {
     Verify(admin::verify::Verify),
     /// Print a signed statement of the log's head, to keep elsewhere
     Checkpoint(admin::verify::Sign),
+    /// Show the payloads that match, and with --yes erase them from every copy; the hashes still hold
+    Erase(Box<admin::erase::Options>),
     /// Show the server, its log and its sources; fails if appends cannot succeed
     Status(status::Options),
     /// List the sources, retire one, or bring one back
@@ -226,11 +230,13 @@ async fn run(Cli { command, time_zone }: Cli, matches: &ArgMatches) -> Result<()
         Command::Export(options) => export::run(options).await,
         Command::Consumer(options) => delivery::consumer::run(options).await,
         Command::Sink(options) => delivery::sink::run(options).await,
+        Command::Alert(options) => delivery::alert::run(options).await,
         Command::Acl(options) => admin::acl::run(options).await,
         Command::Operator(options) => admin::operator::run(options).await,
         Command::Snapshot(options) => admin::snapshot::run(options).await,
         Command::Verify(options) => admin::verify::verify(options).await,
         Command::Checkpoint(options) => admin::verify::checkpoint(options).await,
+        Command::Erase(options) => admin::erase::run(*options).await,
         Command::Status(options) => status::run(options).await,
         Command::Source(options) => source::run(options).await,
         Command::Completions { shell } => {

@@ -172,6 +172,8 @@ fn write_step(
     writeln!(out, "{dim}{time} @{position}{reset}  {bold}{topic} {key}{reset}  {kind}{by}")?;
     if *deleted {
         writeln!(out, "    {red}deleted{reset}")?;
+    } else if version.erased {
+        writeln!(out, "    {red}erased{reset}")?;
     } else if object.json().kind() != Kind::Null {
         let word = if *position <= floor { "as it was at the last prune" } else { "appeared" };
         let summary = families.summarize_object(families.named(&name.family), object.json(), &name.key);

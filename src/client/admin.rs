@@ -1,4 +1,4 @@
-//! The requests behind `annals acl`, `operator`, `snapshot`, `checkpoint` and `profile`. Programs use Nomad's own
+//! The requests behind `annals acl`, `operator`, `snapshot`, `checkpoint`, `erase` and `profile`. Programs use Nomad's own
 //! clients for most.
 
 use reqwest::{Body, Method, Response};
@@ -6,12 +6,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{ANSWER_TIMEOUT, Client};
+use crate::api::delivery::SinkTrial;
+use crate::api::erasure::ErasureStep;
 use crate::api::operator::Health;
 use crate::api::profile::ProfileCheck;
 use crate::api::resource::id::ResourceId;
 use crate::api::snapshot::Restored;
 use crate::error::Result;
 use crate::event::checkpoint::Checkpoint;
+use crate::filter::query::Query;
 
 impl Client {
     pub(crate) async fn get<T: DeserializeOwned>(&self, route: &str, query: &[(&str, Option<u64>)]) -> Result<T> {
@@ -46,8 +49,19 @@ impl Client {
         self.json(self.send(self.request(Method::POST, &route)).await?).await
     }
 
+    pub(crate) async fn test_sink(&self, id: &ResourceId) -> Result<SinkTrial> {
+        let route = format!("sinks/{}/{}/test", id.namespace(), id.name());
+        self.json(self.send(self.request(Method::POST, &route)).await?).await
+    }
+
     pub(crate) async fn sign_checkpoint(&self) -> Result<Checkpoint> {
         self.ask(self.request(Method::POST, "checkpoints")).await
+    }
+
+    /// Without a reason, it is a dry run.
+    pub(crate) async fn erase(&self, query: &Query, reason: Option<&str>, next: u64) -> Result<ErasureStep> {
+        let request = self.request(Method::POST, "erasures").query(&query.to_parameters()).query(&[("next", next)]);
+        self.ask(request.query(&[reason.map_or(("dry_run", "true"), |reason| ("reason", reason))])).await
     }
 
     pub(crate) async fn take_snapshot(&self) -> Result<Response> {

@@ -7,18 +7,20 @@ use serde::de::DeserializeOwned;
 
 use super::Client;
 use crate::Query;
+use crate::api::alert::Trial;
 use crate::api::changes::{Changes, Differences};
 use crate::api::description::Description;
 use crate::api::incident::{Problems, Why};
 use crate::api::problem::Problem;
 use crate::api::recovery::Recovery;
+use crate::api::resource::Resource;
 use crate::api::state::{History, Moment, Selector, State};
 use crate::api::table::{Question, Table};
 use crate::error::Result;
 use crate::event::batch::Batch;
 
-/// The server has the time limit, which its operator may have raised.
-const SQL_TIMEOUT: Duration = Duration::from_hours(24);
+/// For questions whose time only the server limits, or the length of history.
+const LONG_TIMEOUT: Duration = Duration::from_hours(24);
 
 /// Parameters beside the selector. Those without a value are left out.
 type More<'a> = &'a [(&'a str, Option<String>)];
@@ -98,7 +100,12 @@ impl Client {
     }
 
     pub(crate) async fn sql(&self, question: &Question) -> Result<Table> {
-        self.json(self.send(self.request(Method::POST, "sql").json(question).timeout(SQL_TIMEOUT)).await?).await
+        self.json(self.send(self.request(Method::POST, "sql").json(question).timeout(LONG_TIMEOUT)).await?).await
+    }
+
+    pub(crate) async fn test_alert(&self, alert: &Resource, period: More<'_>) -> Result<Trial> {
+        let request = self.request(Method::POST, "alerts/test").query(period).json(alert);
+        self.json(self.send(request.timeout(LONG_TIMEOUT)).await?).await
     }
 
     async fn objects<T: DeserializeOwned>(&self, route: &str, selector: &Selector, more: More<'_>) -> Result<T> {

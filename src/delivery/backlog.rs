@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::spec::Spec;
+use super::spec::{Format, Spec};
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::Event;
 use crate::event::batch::Cursor;
 use crate::event::limits::{DELIVERY_BYTES, PAGE_DEFAULT_BATCHES, PAGE_SEARCH};
-use crate::event::source::{AUDIT_TOPIC, audited_by};
+use crate::event::source::{ANNALS, AUDIT_TOPIC, audited_by};
+use crate::event::{Event, notices};
 use crate::filter::query::Query;
 use crate::filter::{Filter, ReadRights};
 use crate::log::Log;
+use crate::log::read::select::Selection;
 use crate::log::read::subscription::{Line, Subscription};
 
 /// A wait for the feed needs a deadline. Nothing happens at it.
@@ -29,25 +30,44 @@ pub struct Backlog {
     found_at: Instant,
 }
 
-/// Audit events name people and addresses, so they do not go to a Sink that merely takes everything.
-fn asks_for_audit_events(Filter { source, topics, .. }: &Filter) -> bool {
-    source.as_deref().and_then(audited_by).is_some() || topics.iter().any(|it| it.topic.as_deref() == Some(AUDIT_TOPIC))
+/// What a Sink gets of the events that match its query.
+#[derive(Debug)]
+struct Audience {
+    /// Audit events and the log of reads name people and addresses, so they do not go to a Sink that merely takes
+    /// everything.
+    has_audit_logs: bool,
+    has_access_log: bool,
+    has_only_alerts: bool,
 }
 
-#[derive(Debug)]
-struct AllButAuditLogs;
+/// Resolves a Sink's query, for a read from `start`.
+pub async fn select(log: &Log, spec: &Spec, start: impl FnOnce(Query) -> Query) -> Result<Selection> {
+    let query = Query::from_stored_filter(spec.query.trim()).await.map_err(|error| error.about("spec.query"))?;
+    let has_only_alerts = spec.format() == Format::Alertmanager;
+    let query = if has_only_alerts && query.topics.is_empty() { query.topic(notices::ALERT) } else { query };
+    let mut selection = log.select(start(query.or_everything()), None).await.map_err(explain)?;
+    let Filter { source, topics, .. } = &selection.filter;
+    let names = |topic| topics.iter().any(|it| it.topic.as_deref() == Some(topic));
+    let has_audit_logs = source.as_deref().and_then(audited_by).is_some() || names(AUDIT_TOPIC);
+    selection.filter.rights =
+        Some(Arc::new(Audience { has_audit_logs, has_access_log: names(notices::ACCESS), has_only_alerts }));
+    Ok(selection)
+}
 
-impl ReadRights for AllButAuditLogs {
+impl ReadRights for Audience {
     fn sees_all(&self) -> bool {
         false
     }
 
     fn sees_source(&self, source: &str) -> bool {
-        audited_by(source).is_none()
+        self.has_audit_logs || audited_by(source).is_none()
     }
 
-    fn may_read_event(&self, source: &str, _: &Event) -> bool {
+    fn may_read_event(&self, source: &str, event: &Event) -> bool {
+        let is_own = |topic| source == ANNALS && event.topic == topic;
         self.sees_source(source)
+            && (self.has_access_log || !is_own(notices::ACCESS))
+            && (!self.has_only_alerts || is_own(notices::ALERT))
     }
 
     fn may_read_object(&self, _: &str, source: &str, _: &str, _: &str) -> bool {
@@ -69,11 +89,7 @@ impl ReadRights for AllButAuditLogs {
 
 impl Backlog {
     pub async fn after(log: &Log, spec: &Spec, position: u64) -> Result<Self> {
-        let query = Query::from_stored_filter(spec.query.trim()).await.map_err(|error| error.about("spec.query"))?;
-        let mut selection = log.select(query.or_everything().after(position), None).await.map_err(explain)?;
-        if !asks_for_audit_events(&selection.filter) {
-            selection.filter.rights = Some(Arc::new(AllButAuditLogs));
-        }
+        let selection = select(log, spec, |query| query.after(position)).await?;
         Ok(Self { tail: log.follow(selection), lines: Vec::new(), is_cut: false, found_at: Instant::now() })
     }
 
@@ -119,9 +135,9 @@ impl Backlog {
         self.step(spec, room, Instant::now()).await
     }
 
-    /// Waits at the head until there may be more to read. It costs no query.
-    pub async fn wait(&mut self, spec: &Spec) -> Result<()> {
-        self.step(spec, 0, Instant::now() + LONGEST_WAIT).await
+    /// Waits at the head until there may be more to read, or until the deadline. It costs no query.
+    pub async fn wait(&mut self, spec: &Spec, deadline: Option<Instant>) -> Result<()> {
+        self.step(spec, 0, deadline.unwrap_or_else(|| Instant::now() + LONGEST_WAIT)).await
     }
 
     async fn step(&mut self, spec: &Spec, limit: usize, deadline: Instant) -> Result<()> {

@@ -1,5 +1,5 @@
 //! Sends one delivery, as Standard Webhooks specifies. No error names the URL, or quotes the answer:
-//! either can hold a secret.
+//! either can hold a secret. What the receiver says is kept apart, without the secrets that it was sent.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,10 +12,13 @@ use ring::hmac;
 use url::Url;
 
 use super::body::Body;
-use super::spec::{Spec, check_address, parse_url};
+use super::formats::{Answer, Verdict};
+use super::spec::{Format, Spec, check_address, parse_url};
 use crate::api::resource::Resource;
 use crate::client::transport;
 use crate::error::{Error, Result, excerpt, root_cause};
+use crate::event::limits::MIB;
+use crate::event::text::{harmless, shorten};
 use crate::event::time;
 
 /// The keys of a Sink's Secret.
@@ -28,8 +31,14 @@ const HEADER_PREFIX: &str = "header.";
 const SHORTENED: &str = "annals-shortened";
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(24);
-/// An answer is read so that its connection can be used again.
+/// The pause after an answer that allows no retry. A change of the Sink or of its Secret ends it.
+const HOLD: Duration = Duration::from_hours(1);
+/// How much of an answer is read. Elasticsearch's has a part for each event.
 const ANSWER_BYTES: usize = 64 * 1024;
+const BULK_ANSWER_BYTES: usize = 4 * MIB;
+const REASON_CHARACTERS: usize = 500;
+/// A shorter part of a secret is an ordinary word, such as `Bearer` or `api`.
+const SHORTEST_SECRET_BYTES: usize = 8;
 
 /// It has no `Debug`.
 pub struct Endpoint {
@@ -37,17 +46,30 @@ pub struct Endpoint {
     url: Url,
     headers: HeaderMap,
     keys: Vec<hmac::Key>,
+    format: Format,
+    /// What must not be quoted from an answer, longest first.
+    secrets: Vec<String>,
 }
 
 /// Why an attempt failed, and how long the receiver wants to be left alone.
 pub struct Refusal {
     pub error: Error,
     pub retry_after: Duration,
+    /// What the receiver has said. It is never logged.
+    pub reason: Option<String>,
+    /// Whether the pause ends when the Secret changes.
+    pub is_held: bool,
+}
+
+/// Says that the receiver will never take a delivery, or a part of it.
+pub struct Rejection {
+    pub what: String,
+    pub reason: Option<String>,
 }
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self { error, retry_after: Duration::ZERO }
+        Self { error, retry_after: Duration::ZERO, reason: None, is_held: false }
     }
 }
 
@@ -56,7 +78,7 @@ impl Endpoint {
     pub fn new(spec: &Spec, secret: Option<&Resource>) -> Result<Self> {
         let (mut url, mut headers, mut keys) =
             (spec.url.as_deref().map(parse_url).transpose()?, HeaderMap::new(), vec![]);
-        let mut roots = None;
+        let (mut roots, mut secrets) = (None, Vec::new());
         let data = secret.into_iter().flat_map(|secret| {
             let names = secret.fields.get("data").and_then(|data| data.as_object()).into_iter().flatten();
             names.filter_map(move |(name, _)| Some((secret.id(), name, secret.data(name)?)))
@@ -64,6 +86,8 @@ impl Endpoint {
         for (id, name, bytes) in data {
             // A value made with `echo` ends in a newline.
             let text = String::from_utf8_lossy(bytes.trim_ascii());
+            let parts = text.split(|it: char| it.is_whitespace() || "/?&=:@".contains(it));
+            secrets.extend(parts.filter(|part| part.len() >= SHORTEST_SECRET_BYTES).chain([&*text]).map(str::to_owned));
             let taken = match name.as_str() {
                 URL if url.is_some() => Err(Error::invalid("is given in the Sink too")),
                 URL => parse_url(&text).map(|parsed| url = Some(parsed)),
@@ -86,12 +110,23 @@ impl Endpoint {
             let builder = builder.no_proxy().dns_resolver(Checked).timeout(timeout);
             roots.into_iter().fold(builder, reqwest::ClientBuilder::tls_certs_only)
         })?;
-        Ok(Self { http, url, headers, keys })
+        // The client sends a login in the URL as a header.
+        let login = url.password().map(|password| format!("{}:{password}", url.username()));
+        secrets.extend(
+            login.map(|login| BASE64_STANDARD.encode(Vec::from_iter(percent_encoding::percent_decode_str(&login)))),
+        );
+        secrets.retain(|secret| !secret.is_empty());
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Ok(Self { http, url, headers, keys, format: spec.format(), secrets })
     }
 
-    pub async fn send(&self, id: &str, Body { content_type, bytes, is_shortened }: Body) -> Result<(), Refusal> {
+    pub async fn send(
+        &self,
+        id: &str,
+        Body { content_type, bytes, is_shortened }: Body,
+    ) -> Result<Option<Rejection>, Refusal> {
         let timestamp = time::now().timestamp();
-        let mut request = self.http.post(self.url.clone()).header(CONTENT_TYPE, content_type);
+        let mut request = self.http.post(self.url.clone()).header(CONTENT_TYPE, &*content_type);
         request = request.headers(self.headers.clone()).header("webhook-id", id).header("webhook-timestamp", timestamp);
         if is_shortened {
             request = request.header(SHORTENED, "true");
@@ -103,18 +138,49 @@ impl Endpoint {
             true => Error::unavailable("the receiver has not answered in time"),
             false => Error::unavailable(format!("cannot reach the receiver: {}", root_cause(&error.without_url()))),
         })?;
-        let (status, retry_after, mut read) = (response.status(), transport::retry_after(response.headers()), 0);
-        while read < ANSWER_BYTES
+        let retry_after = transport::retry_after(response.headers()).unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        let mut answer = Answer { status: response.status(), body: Vec::new() };
+        let most = if self.format == Format::Elasticsearch { BULK_ANSWER_BYTES } else { ANSWER_BYTES };
+        while answer.body.len() < most
             && let Ok(Some(chunk)) = response.chunk().await
         {
-            read += chunk.len();
+            answer.body.extend_from_slice(&chunk);
         }
-        if status.is_success() {
-            return Ok(());
-        }
-        let note = if status.is_redirection() { ", and redirects are not followed" } else { "" };
+        self.judge(&answer, retry_after)
+    }
+
+    fn judge(&self, answer: &Answer, retry_after: Duration) -> Result<Option<Rejection>, Refusal> {
+        let status = answer.status;
+        let (said, is_held) = match self.format.judge(answer) {
+            Verdict::Taken => return Ok(None),
+            Verdict::Rejected(count, said) => {
+                let refused = count.map_or("all or some".to_owned(), |count| count.to_string());
+                let what = format!("the receiver answered {status}, and refused {refused} of the events for good");
+                return Ok(Some(Rejection { what, reason: self.quote(said) }));
+            }
+            Verdict::Retry(said) => (said, false),
+            Verdict::Hold(said) => (said, true),
+        };
+        let note = match status {
+            _ if status.is_redirection() => ", and redirects are not followed",
+            _ if status.is_success() => ", but has not stored all events",
+            _ if is_held => ", which a retry does not help: correct the Sink or its Secret",
+            _ => "",
+        };
         let error = Error::unavailable(format!("the receiver answers {status}{note}"));
-        Err(Refusal { error, retry_after: retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER) })
+        Err(Refusal {
+            error,
+            retry_after: if is_held { retry_after.max(HOLD) } else { retry_after },
+            reason: self.quote(said),
+            is_held,
+        })
+    }
+
+    /// The start of what the receiver has said, on one line. Some repeat the URL or a header.
+    fn quote(&self, said: String) -> Option<String> {
+        let said = self.secrets.iter().fold(said, |said, secret| said.replace(secret, "[secret]"));
+        let line = Vec::from_iter(said.split_whitespace().take(REASON_CHARACTERS)).join(" ");
+        (!line.is_empty()).then(|| harmless(&shorten(&line, REASON_CHARACTERS)).into_owned())
     }
 }
 

@@ -11,12 +11,13 @@ use crate::api::delivery::{ConsumerStatus, SinkStatus};
 
 type Labels = [(&'static str, String); 1];
 
-const GAUGES: [(&str, &str); 5] = [
+const GAUGES: [(&str, &str); 6] = [
     ("consumer_lag_batches", "Batches after a consumer's acknowledged position"),
     ("consumer_lag_seconds", "The age of the first of those"),
     ("sink_lag_batches", "Batches after a Sink's acknowledged position"),
     ("sink_lag_seconds", "The age of the first of those"),
     ("sink_failures", "Attempts in a row that have failed"),
+    ("sink_rejections", "Deliveries that the receiver has refused for good, in whole or in part"),
 ];
 
 #[derive(Default)]
@@ -46,8 +47,12 @@ impl Metrics {
         for ConsumerStatus { name, standing, .. } in consumers {
             set(of_consumers, [("consumer", name.clone())], &[standing.lag, standing.lag_seconds]);
         }
-        for it @ SinkStatus { standing, failures, .. } in sinks {
-            set(of_sinks, [("sink", it.full_name())], &[standing.lag, standing.lag_seconds, (*failures).into()]);
+        for it @ SinkStatus { standing, failures, rejections, .. } in sinks {
+            set(
+                of_sinks,
+                [("sink", it.full_name())],
+                &[standing.lag, standing.lag_seconds, (*failures).into(), *rejections],
+            );
         }
         current.sort();
         let Ok(mut shown) = self.shown.lock() else { return };

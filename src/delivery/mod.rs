@@ -1,17 +1,20 @@
 //! Hands the log to others, and remembers how far each has come. A [consumer](consumers) fetches from
-//! any server, and the leader sends to each [Sink](sink).
+//! any server, and the leader sends to each [Sink](sink), and evaluates [`alerts`].
 //!
 //! What they read and where they start changes with an event. How far they have come is a
 //! [cursor](crate::log::cursors), which has none, so no delivery can cause another.
 
+pub mod alerts;
 mod backlog;
 mod body;
 pub mod consumers;
 mod endpoint;
+mod formats;
 mod memory;
 mod metrics;
 mod outgoing;
 mod render;
+mod sample;
 mod sink;
 pub mod spec;
 mod supervisor;
@@ -26,11 +29,14 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
 
 use self::consumers::Definition;
+use self::endpoint::Endpoint;
 use self::memory::Memory;
 use self::metrics::Metrics;
 use self::supervisor::SinkSupervisor;
 use self::target::Target;
+use crate::acl::rights::Rights;
 use crate::api::delivery::SinkStatus;
+use crate::api::resource::Resource;
 use crate::archive::retention::Holders;
 use crate::error::Result;
 use crate::event::limits;
@@ -112,6 +118,17 @@ impl Delivery {
         let mut sinks = self.sinks.lock().await;
         sinks.read(&self.log).await?;
         Ok(sinks.iter().cloned().collect())
+    }
+
+    /// Without its values.
+    async fn secret_of(&self, target: &Target) -> Result<Option<Resource>> {
+        let Some(id) = target.secret()? else { return Ok(None) };
+        self.resources.get(&Rights::Management, &id).await
+    }
+
+    async fn endpoint_of(&self, target: &Target) -> Result<Endpoint> {
+        let Some(id) = target.secret()? else { return Endpoint::new(&target.spec, None) };
+        Endpoint::new(&target.spec, Some(&self.resources.require(&id).await?))
     }
 
     pub async fn sinks(&self) -> Result<Vec<SinkStatus>> {

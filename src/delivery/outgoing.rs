@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tokio::task::block_in_place;
 
 use super::Delivery;
-use super::body::{self, Body};
-use super::render::{Extent, SinkTemplate};
-use super::spec::Format;
+use super::body::{self, Body, Extent};
+use super::formats::Context;
+use super::render::SinkTemplate;
 use super::target::Target;
 use crate::error::Result;
 use crate::event::batch::Batch;
@@ -56,14 +56,22 @@ impl Outgoing {
         split: Option<&Split>,
     ) -> Result<Self> {
         let format = target.spec.format();
-        let (extent, body, parsed) = if format == Format::Template {
-            // After the log has lost its end, the batch at that position is another.
-            let split = split.filter(|split| split.digest == block_in_place(|| digest(target, &lines[..1])));
-            let (extent, body, parsed) = render(delivery, target, lines, split).await?;
-            (extent, body, Some(parsed))
+        // After the log has lost its end, the batch at that position is another.
+        let split = split.filter(|split| split.digest == block_in_place(|| digest(target, &lines[..1])));
+        let (extent, body, parsed) = if format.has_template() {
+            render(delivery, target, lines, split).await?
         } else {
-            let body = delivery.memory.in_turn(async { block_in_place(|| Body::of(format, log_id, lines)) }).await;
-            (Extent::Batches(lines.len()), body, None)
+            let context = Context { log_id, families: &delivery.families };
+            let last = split.map(|split| split.last);
+            let write = || match split.and_then(|split| split.parsed.clone()) {
+                Some(parsed) => {
+                    format.write_part(context, &parsed, last).map(|(extent, body)| (extent, Ok(body), parsed))
+                }
+                None => format
+                    .write(context, lines, last)
+                    .map(|(extent, body, parsed)| (extent, Ok(body), Arc::new(parsed))),
+            };
+            delivery.memory.in_turn(async { block_in_place(write) }).await?
         };
         let lines = &lines[..if let Extent::Batches(count) = extent { count } else { 1 }];
         let digest = block_in_place(|| digest(target, lines));
@@ -77,7 +85,7 @@ impl Outgoing {
             id: format!("msg_{}", hex::encode(&own_digest.as_bytes()[..16])),
             positions: lines[0].position..=lines[lines.len() - 1].position,
             body,
-            rest: (!is_whole).then_some(Split { digest, last: extent, parsed }),
+            rest: (!is_whole).then_some(Split { digest, last: extent, parsed: Some(parsed) }),
         })
     }
 }
@@ -95,9 +103,16 @@ async fn render(
     let families = delivery.families.clone();
     let target = target.clone();
     let rendering = template::run(move |abandoned| {
-        let batches = parsed.map_or_else(|| body::batches(&frames).map(Arc::new), Ok)?;
+        let batches =
+            parsed.map_or_else(|| frames.iter().map(|it| body::batch(it)).collect::<Result<_>>().map(Arc::new), Ok)?;
         let template = target.spec.template.as_ref().unwrap_or_default();
-        let sink = SinkTemplate { families: &families, sink: target.id.name(), template, abandoned };
+        let sink = SinkTemplate {
+            families: &families,
+            sink: target.id.name(),
+            template,
+            content_type: target.spec.content_type.as_deref(),
+            abandoned,
+        };
         let (extent, body) = sink.render(&batches, last);
         Ok((extent, body, batches))
     });

@@ -1,5 +1,5 @@
 //! A delivery in the format `template`. Only the template's strings are rendered, and they are quoted afterwards. So
-//! no event can change the shape of the body.
+//! no event can change the shape of the body. In the format `raw`, the one rendered text is the body.
 //!
 //! If the events are too much for the limits of templates, the delivery has fewer of them. One that is too much
 //! alone is rendered from a shortened payload. So a Sink stops only if its template fails whatever the payload.
@@ -7,7 +7,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::body::Body;
+use super::body::{Body, Extent, JSON};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Batch;
 use crate::event::limits::MIB;
@@ -62,16 +62,9 @@ pub struct SinkTemplate<'a> {
     pub families: &'a Families,
     pub sink: &'a str,
     pub template: &'a Value,
+    /// Present if the body is raw.
+    pub content_type: Option<&'a str>,
     pub abandoned: &'a Abandoned,
-}
-
-/// How much of what was offered is in a delivery.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Extent {
-    /// This many whole batches.
-    Batches(usize),
-    /// The events of the first batch from `start`, up to but without `end`. The batch has `total`.
-    Events { start: usize, end: usize, total: usize },
 }
 
 impl SinkTemplate<'_> {
@@ -104,11 +97,18 @@ impl SinkTemplate<'_> {
         let event = &batch.events[number];
         let short = Payload::from_stored(shortened(event.payload.json(), SHORT_DEPTH)).unwrap_or_default();
         let rendered = [short, Payload::default()].iter().find_map(|it| self.value([(batch, event, it)]).ok())?;
-        Body::json(&rendered, true).ok()
+        Some(Body { is_shortened: true, ..self.encode(rendered).ok()? })
     }
 
     fn body<'a>(&self, items: impl IntoIterator<Item = Item<'a>, IntoIter: Clone>) -> Result<Body> {
-        Body::json(&self.value(items)?, false)
+        self.encode(self.value(items)?)
+    }
+
+    fn encode(&self, rendered: Value) -> Result<Body> {
+        match (self.content_type, rendered) {
+            (Some(content_type), Value::String(text)) => Ok(Body::new(content_type.to_owned(), text.into_bytes())),
+            (_, rendered) => Body::json(JSON, &rendered),
+        }
     }
 
     fn value<'a>(&self, items: impl IntoIterator<Item = Item<'a>, IntoIter: Clone>) -> Result<Value> {

@@ -14,24 +14,28 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::Delivery;
-use super::backlog::Backlog;
-use super::endpoint::{Endpoint, Refusal};
+use super::backlog::{self, Backlog};
+use super::endpoint::{Endpoint, Refusal, Rejection};
+use super::formats::{REFRESH_INTERVAL, body_of_notices};
 use super::memory::Share;
 use super::outgoing::{Outgoing, Split};
+use super::spec::Format;
 use super::target::{Target, stranded};
+use super::{Delivery, alerts, sample};
 use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
-use crate::api::resource::id::{ResourceId, SECRET};
 use crate::backoff::Backoff;
 use crate::error::{Error, Result};
 use crate::event::batch::Cursor;
 use crate::event::limits::DELIVERY_BYTES;
-use crate::event::time;
+use crate::event::{limits, source, time};
+use crate::filter::query::Query;
 use crate::log::cursors::CursorRow;
 use crate::log::lease::Term;
+use crate::work::Steps;
+use tokio::task::block_in_place;
 
 /// The jitter adds up to as much again, so the first pause is at most 0.2 s, and the longest a minute.
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
@@ -41,6 +45,8 @@ const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_times(10);
 /// A worker whose Sink has changed waits to be replaced. It looks again after this long, in case the change is undone.
 const HALT_PAUSE: Duration = Duration::from_secs(2);
+/// How many alerts that fire are repeated in one request.
+const REFRESHED_ALERTS: usize = 500;
 
 pub struct SinkWorker {
     delivery: Arc<Delivery>,
@@ -58,11 +64,14 @@ pub struct SinkWorker {
     split: Option<Split>,
     /// With the Secret that it was made from.
     endpoint: Option<(Option<Resource>, Arc<Endpoint>)>,
+    /// When an Alertmanager is next told of all that fires. Other formats have none.
+    refresh_at: Option<Instant>,
 }
 
 impl SinkWorker {
     pub fn new(delivery: Arc<Delivery>, target: Arc<Target>, term: Term, passed: watch::Sender<Cursor>) -> Self {
         Self {
+            refresh_at: (target.spec.format() == Format::Alertmanager).then(Instant::now),
             delivery,
             target,
             term,
@@ -85,7 +94,7 @@ impl SinkWorker {
         loop {
             let attempt = AssertUnwindSafe(self.deliver_next(&mut row)).catch_unwind().await;
             let attempt = attempt.unwrap_or_else(|_| Err(Error::internal("the delivery has panicked").into()));
-            let Err(Refusal { error, retry_after }) = attempt else { continue };
+            let Err(Refusal { error, retry_after, reason, is_held }) = attempt else { continue };
             self.let_go();
             if self.delivery.log.holds(self.reached).await == Ok(false) {
                 // After a failover, the stored cursor has gone back with the log.
@@ -105,8 +114,21 @@ impl SinkWorker {
             row.failures = row.failures.saturating_add(1);
             row.retry_at = Some(time::now() + pause);
             // If this fails, so will the next attempt, before it sends anything.
+            _ = self.delivery.log.note_answer(&self.target.cursor, reason.as_deref(), None).await;
             _ = self.save(&row).await;
-            sleep(pause).await;
+            if is_held { _ = timeout(pause, self.secret_changes()).await } else { sleep(pause).await }
+        }
+    }
+
+    async fn secret_changes(&self) {
+        let (log, used) = (&self.delivery.log, self.endpoint.as_ref().and_then(|(secret, _)| secret.as_ref()));
+        loop {
+            let seen = log.head();
+            if self.delivery.secret_of(&self.target).await.is_ok_and(|secret| secret.as_ref() != used) {
+                return;
+            }
+            sleep(HALT_PAUSE).await;
+            log.head_moved(seen).await;
         }
     }
 
@@ -185,9 +207,10 @@ impl SinkWorker {
 
         self.save(row).await?;
         let is_shortened = body.is_shortened;
-        endpoint.send(&id, body).await?;
+        let rejection = endpoint.send(&id, body).await?;
+        self.note(rejection, &format!("positions {first} to {last}")).await;
         if is_shortened {
-            tracing::warn!(sink = %target.id, position = last, "an event was too large for the template, and was shortened");
+            tracing::warn!(sink = %target.id, position = last, "an event was too large for the format, and was shortened");
             delivery.metrics.shortened.inc();
         }
         self.split = rest;
@@ -202,6 +225,38 @@ impl SinkWorker {
             self.save(row).await?;
         }
         self.backlog = Some(backlog);
+        Ok(())
+    }
+
+    /// If this fails, the delivery must still not be sent again, and the server's log has it.
+    async fn note(&self, rejection: Option<Rejection>, subject: &str) {
+        let Some(Rejection { what, reason }) = rejection else { return };
+        tracing::warn!(sink = %self.target.id, "at {subject}, {what}");
+        let text = format!("at {subject}, {what}{}", reason.map(|reason| format!(": {reason}")).unwrap_or_default());
+        _ = self.delivery.log.note_answer(&self.target.cursor, None, Some(&text)).await;
+    }
+
+    /// Sends all that fires and matches the query. Nothing is left to deliver, so no resolved alert comes back.
+    async fn refresh(&mut self) -> Result<(), Refusal> {
+        let log = self.delivery.log.clone();
+        let mut firing = alerts::firing(&log).await?;
+        if !firing.is_empty() {
+            let filter = backlog::select(&log, &self.target.spec, Query::after_now).await?.filter;
+            let passes = |event| {
+                filter.passes(
+                    &sample::batch(source::ANNALS, Vec::new()),
+                    &event,
+                    &mut Steps::new(limits::filter_steps(0)),
+                )
+            };
+            block_in_place(|| firing.retain(|it| alerts::event_of(it).is_ok_and(|event| passes(event) == Ok(true))));
+        }
+        for notices in firing.chunks(REFRESHED_ALERTS) {
+            let id = format!("msg_{}", uuid::Uuid::new_v4().simple());
+            let rejection = self.endpoint().await?.send(&id, body_of_notices(notices)?).await?;
+            self.note(rejection, "a repeat of the alerts that fire").await;
+        }
+        self.refresh_at = Some(Instant::now() + REFRESH_INTERVAL);
         Ok(())
     }
 
@@ -229,17 +284,20 @@ impl SinkWorker {
     }
 
     /// Reads until there is something to deliver, and moves the cursor over what does not match.
-    async fn fill(&mut self, backlog: &mut Backlog, row: &mut CursorRow) -> Result<()> {
+    async fn fill(&mut self, backlog: &mut Backlog, row: &mut CursorRow) -> Result<(), Refusal> {
         let delivery = self.delivery.clone();
         let target = self.target.clone();
         while !backlog.is_ready(&target.spec, row.sent) {
             if backlog.is_empty() && backlog.is_at_head() {
+                if self.refresh_at.is_some_and(|due| due <= Instant::now()) {
+                    self.refresh().await?;
+                }
                 if row.failures > 0 {
                     advance(row, row.position);
                     self.save(row).await?;
                 }
                 self.share = Share::default();
-                backlog.wait(&target.spec).await?;
+                backlog.wait(&target.spec, self.refresh_at).await?;
             } else {
                 delivery.memory.in_turn(backlog.read(&target.spec)).await?;
             }
@@ -273,21 +331,12 @@ impl SinkWorker {
 
     /// It is made again when the Secret has changed.
     async fn endpoint(&mut self) -> Result<Arc<Endpoint>> {
-        let resources = &self.delivery.resources;
-        let Target { id, spec, .. } = &*self.target;
-        let id = spec.secret.as_ref().map(|name| ResourceId::new(SECRET, id.namespace(), name)).transpose()?;
-        let stored = match &id {
-            Some(id) => resources.get(&Rights::Management, id).await?,
-            None => None,
-        };
+        let stored = self.delivery.secret_of(&self.target).await?;
         if let Some((_, endpoint)) = self.endpoint.as_ref().filter(|(earlier, _)| *earlier == stored) {
             return Ok(endpoint.clone());
         }
-        let secret = match &id {
-            Some(id) => Some(resources.require(id).await?),
-            None => None,
-        };
-        Ok(self.endpoint.insert((stored, Arc::new(Endpoint::new(spec, secret.as_ref())?))).1.clone())
+        let endpoint = Arc::new(self.delivery.endpoint_of(&self.target).await?);
+        Ok(self.endpoint.insert((stored, endpoint)).1.clone())
     }
 }
 

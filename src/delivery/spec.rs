@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
+use reqwest::header::HeaderValue;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::{Host, Url};
@@ -47,6 +48,8 @@ pub struct Spec {
     pub secret: Option<String>,
     format: Option<Format>,
     pub template: Option<Value>,
+    /// That of a raw body.
+    pub content_type: Option<String>,
     batch_size: Option<usize>,
     timeout: Option<String>,
     /// Without it, the batch that created the Sink.
@@ -64,7 +67,19 @@ pub enum Format {
     Frames,
     Ndjson,
     Cloudevents,
+    Cloudevent,
     Template,
+    Raw,
+    Alertmanager,
+    Otlp,
+    Loki,
+    Elasticsearch,
+}
+
+impl Format {
+    pub fn has_template(self) -> bool {
+        matches!(self, Self::Template | Self::Raw)
+    }
 }
 
 /// Positions that an operator has given up.
@@ -95,8 +110,17 @@ impl Spec {
         self.template.iter().try_for_each(template::check).map_err(|error| error.about("spec.template"))?;
         Err(Error::invalid(match self {
             Self { url: None, secret: None, .. } => "spec: needs a url, or a secret that has one".to_owned(),
-            _ if self.template.is_some() != (self.format() == Format::Template) => {
-                "spec.template: goes with the format template, and only with that".to_owned()
+            _ if self.template.is_some() != self.format().has_template() => {
+                "spec.template: goes with the formats template and raw, and only with those".to_owned()
+            }
+            _ if self.content_type.is_some() != (self.format() == Format::Raw) => {
+                "spec.contentType: goes with the format raw, and only with that".to_owned()
+            }
+            Self { content_type: Some(_), template: Some(template), .. } if !template.is_string() => {
+                "spec.template: must be one text for a raw body".to_owned()
+            }
+            Self { content_type: Some(name), .. } if !name.contains('/') || HeaderValue::try_from(name).is_err() => {
+                "spec.contentType: must be a media type, such as text/plain".to_owned()
             }
             _ if !(1..=MAX_BATCHES).contains(&self.batch_size()) => {
                 format!("spec.batchSize: must be from 1 to {MAX_BATCHES}")
@@ -114,7 +138,11 @@ impl Spec {
     }
 
     pub fn format(&self) -> Format {
-        self.format.unwrap_or(if self.template.is_some() { Format::Template } else { Format::Frames })
+        self.format.unwrap_or(match self {
+            Self { content_type: Some(_), .. } => Format::Raw,
+            Self { template: Some(_), .. } => Format::Template,
+            _ => Format::Frames,
+        })
     }
 
     pub fn batch_size(&self) -> usize {

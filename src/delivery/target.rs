@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::spec::{Sink, Spec};
 use crate::api::delivery::SinkStatus;
 use crate::api::resource::Resource;
-use crate::api::resource::id::ResourceId;
-use crate::error::Error;
+use crate::api::resource::id::{ResourceId, SECRET};
+use crate::error::{Error, Result};
 use crate::log::cursors::{self, CursorId, CursorRow};
 use crate::log::mirror::Mirror;
 use crate::resources::{self, Kind};
@@ -31,6 +31,10 @@ impl Target {
         Some(Self { id: resource.id().clone(), cursor: CursorId { id, start: spec.after.unwrap_or(created) }, spec })
     }
 
+    pub fn secret(&self) -> Result<Option<ResourceId>> {
+        self.spec.secret.as_ref().map(|name| ResourceId::new(SECRET, self.id.namespace(), name)).transpose()
+    }
+
     pub fn status(&self, row: CursorRow) -> SinkStatus {
         // A Sink that is suspended has no worker to find this out.
         let stranded = row.is_stranded.then(|| stranded(&row).to_string());
@@ -42,7 +46,10 @@ impl Target {
             suspended: self.spec.suspend,
             standing: row.standing(),
             failures: row.failures,
+            reason: row.reason.filter(|_| row.error.is_some()),
             error: stranded.or(row.error),
+            rejections: row.rejections,
+            rejection: row.rejection,
             retry_at: row.retry_at,
         }
     }

@@ -1,9 +1,11 @@
 //! Recomputes the chain of hashes, wherever the batches come from.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::batch::{Batch, Cursor};
 use super::checkpoint::Checkpoint;
+use super::erasure::{Erasure, Place};
 use super::hash::Hash;
 use super::time;
 use crate::error::{Error, Result};
@@ -20,6 +22,18 @@ pub struct Chain {
     vouched: u64,
     /// What an export has left out.
     omitted: Omitted,
+    /// The erased payloads that no event has accounted for so far.
+    unexplained: BTreeSet<Place>,
+    erasures: Vec<Explained>,
+}
+
+/// An erasure, and how many of the chain's erased payloads it accounts for.
+pub struct Explained {
+    pub position: u64,
+    pub time: chrono::DateTime<chrono::Utc>,
+    pub actor: String,
+    pub reason: String,
+    pub payloads: u64,
 }
 
 #[derive(Default)]
@@ -56,6 +70,15 @@ impl Chain {
         self.events
     }
 
+    pub fn erasures(&self) -> &[Explained] {
+        &self.erasures
+    }
+
+    /// Whether it has erased payloads whose event has yet to come.
+    pub fn awaits_erasure(&self) -> bool {
+        !self.unexplained.is_empty()
+    }
+
     /// The first batch may be any: only at position 1 is it known what comes before.
     pub fn add(&mut self, batch: &Batch) -> Result<()> {
         if self.ends.is_none() {
@@ -75,10 +98,21 @@ impl Chain {
             () => {
                 self.ends = Some((self.start(), batch.cursor()));
                 self.events += batch.events.len() as u64;
+                self.follow_erasures(batch);
                 return self.compare();
             }
         };
         Err(broken(expected, cause))
+    }
+
+    fn follow_erasures(&mut self, batch: &Batch) {
+        let erased = (0..).zip(&batch.events).filter(|(_, event)| event.erased.is_some());
+        self.unexplained.extend(erased.map(|(ord, _)| (batch.position, ord)));
+        if let Some(Erasure { reason, events, .. }) = Erasure::of(batch) {
+            let payloads = events.iter().filter(|place| self.unexplained.remove(place)).count() as u64;
+            let Batch { position, recorded_at: time, .. } = *batch;
+            self.erasures.push(Explained { position, time, actor: batch.actor.clone(), reason, payloads });
+        }
     }
 
     /// Like [`add`](Self::add), for a frame of an export, which a filter may have thinned out. What can still be
@@ -124,7 +158,7 @@ impl Chain {
         Ok(())
     }
 
-    /// Fails if anything was left out, or if a checkpoint tells of more.
+    /// Fails if anything was left out, if an erased payload is not accounted for, or if a checkpoint tells of more.
     pub fn finish(&self) -> Result<()> {
         if let Omitted { first: Some(first), absent, partial } = self.omitted {
             let finding = match partial {
@@ -139,6 +173,14 @@ impl Chain {
             };
             let advice = "Only an export with no filter, by a token that sees all, can prove the log";
             return Err(Error::invalid(format!("{finding}. {advice}")));
+        }
+        if let Some((position, _)) = self.unexplained.first() {
+            return Err(Error::invalid(format!(
+                "a payload at position {position} is erased ({} in all), and no erasure up to position {} accounts for \
+                 that: either it was blanked by hand, or its event is in a later part of the log",
+                self.unexplained.len(),
+                self.last().position
+            )));
         }
         let Some(furthest) = self.checkpoints.first().filter(|it| it.position > self.last().position) else {
             return Ok(());

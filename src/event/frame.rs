@@ -113,7 +113,7 @@ fn serialize_tersely<S: Serializer>(events: &[Event], serializer: S) -> Result<S
         payload: Option<&'a Payload>,
     }
     serializer.collect_seq(events.iter().map(
-        |Event { topic, kind, key, namespace, filter_keys, payload, index: _ }| {
+        |Event { topic, kind, key, namespace, filter_keys, payload, index: _, erased: _ }| {
             let payload = Some(payload).filter(|payload| payload.as_str() != "null");
             Terse { topic, kind, key, namespace, filter_keys: filter_keys.as_deref(), payload }
         },

@@ -105,8 +105,11 @@ impl Batch {
     /// Whether [`hash`](Self::hash) is right for the other fields. It covers every event, so a
     /// batch that a filter has thinned out fails.
     pub fn is_intact(&self) -> bool {
-        let events = self.events.iter().map(|event| (event, Hash::of(event.payload.as_str().as_bytes())));
-        self.events.iter().all(|event| event.index == self.index) && self.header().hash(events) == self.hash
+        let events = self.events.iter().map(|event| (event, event.payload_digest()));
+        // The hash does not cover what stands beside a digest.
+        let is_covered = |event: &Event| event.erased.is_none() || event.payload.as_str() == "null";
+        self.events.iter().all(|event| event.index == self.index && is_covered(event))
+            && self.header().hash(events) == self.hash
     }
 
     pub(crate) fn header(&self) -> Header<'_> {

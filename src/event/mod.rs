@@ -5,6 +5,7 @@ pub mod chain;
 pub mod checkpoint;
 pub mod cloud;
 pub mod decode;
+pub mod erasure;
 pub mod frame;
 pub mod hash;
 pub mod limits;
@@ -19,6 +20,7 @@ pub mod time;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use self::hash::Hash;
 use crate::json::payload::Payload;
 
 /// Something that happened to one object.
@@ -46,6 +48,9 @@ pub struct Event {
     #[serde(default)]
     #[schema(value_type = Value)]
     pub payload: Payload,
+    /// If the payload was erased, its SHA-256. The payload is then null. An append can never set it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased: Option<Hash>,
 }
 
 impl Event {
@@ -59,6 +64,7 @@ impl Event {
             filter_keys: None,
             index: 0,
             payload: Payload::default(),
+            erased: None,
         }
     }
 

@@ -66,11 +66,25 @@ pub const SOURCE_REINSTATED: &str = "SourceReinstated";
 pub const REVEAL: &str = "Reveal";
 pub const REVEALED: &str = "Revealed";
 
-/// The topic of the two types below, in the source `annals`.
+/// The topic of the next two types, in the source `annals`. The key is the erasure's id.
+pub const ERASURE: &str = "Erasure";
+pub const ERASED: &str = "Erased";
+pub const ERASURE_FINISHED: &str = "ErasureFinished";
+
+/// The topic of reads and refusals, in the source `annals`. The key is the accessor of the token, if there was one.
+pub const ACCESS: &str = "Access";
+
+/// The topic of the next two types, in the source `annals`. The key and the namespace are the Alert's.
+pub const ALERT: &str = "Alert";
+pub const FIRING: &str = "Firing";
+pub const RESOLVED: &str = "Resolved";
+
+/// The topic of the types below, in the source `annals`.
 pub const RETENTION: &str = "Retention";
 pub const ARCHIVED: &str = "Archived";
 pub const PRUNED: &str = "Pruned";
 pub const FILE_DELETED: &str = "FileDeleted";
+pub const FILE_REWRITTEN: &str = "FileRewritten";
 
 /// A file has been written to the archive, and read back.
 #[derive(Serialize)]

@@ -168,6 +168,16 @@ impl Query {
         pairs.collect::<Vec<_>>().join("&")
     }
 
+    /// The filter of a reader that lasts, and whose meaning must not depend on the log.
+    pub(crate) fn into_lasting_filter(self) -> Result<super::Filter> {
+        let Self { source, topics, types, namespace, expression, search, .. } = self;
+        if source.as_deref() == Some(source::GLOBAL) {
+            return Err(Error::invalid("the default source can change, so give a source's own name"));
+        }
+        let [source, namespace] = [source, namespace].map(|name| name.filter(|name| name != ANY));
+        Ok(super::Filter { source, topics, types, namespace, expression, search, ..Default::default() })
+    }
+
     /// Whether it says where to start.
     pub(crate) fn has_start(&self) -> bool {
         self.after.is_some() || self.index.is_some() || self.epoch.is_some() || self.since.is_some()

@@ -1,6 +1,6 @@
 //! One source as of one moment, for the APIs that show it to the producer's own tools.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use chrono::{DateTime, Utc};
 
@@ -43,6 +43,8 @@ pub struct AsOf {
     pub is_past: bool,
     /// The epochs before this one are of a cluster that has been rebuilt.
     first_epoch: i32,
+    /// Tells of the first object that was left out because it is erased.
+    erased: Arc<OnceLock<Warning>>,
 }
 
 impl Asker {
@@ -65,7 +67,7 @@ impl Asker {
         };
         let time = time.map_or_else(time::now, |time| time.min(time::now()));
         let first_epoch = state::resets(views.pool(), cutoff).await?.remove(&source.name).unwrap_or(0);
-        Ok(AsOf { asker: self, source, cutoff, time, is_past: at.is_some(), first_epoch })
+        Ok(AsOf { asker: self, source, cutoff, time, is_past: at.is_some(), first_epoch, erased: Arc::default() })
     }
 }
 
@@ -101,7 +103,11 @@ impl AsOf {
         let Asker { views, families, .. } = &self.asker;
         let page = Page::take(views.pool(), waiting, most).await?;
         state::require_kept(views, Some(&self.source.name), self.cutoff).await?;
-        page.into_objects(families, filter, Markers::Bare).await
+        let mut objects = page.into_objects(families, filter, Markers::Bare).await?;
+        // A cluster's own clients could not read a null.
+        let erased = objects.extract_if(.., |found| found.version.erased);
+        erased.filter_map(|found| versions::warn_if_erased(&found.version)).for_each(|it| _ = self.erased.set(it));
+        Ok(objects)
     }
 
     /// These objects, in their order. It fails if they take more than [`ANSWER_BYTES`].
@@ -135,7 +141,9 @@ impl AsOf {
         let selector = &Selector { source: Some(self.source.name.clone()), ..selector.clone() };
         let found = found.iter().map(|found| &found.version).collect();
         let (cutoff, is_past) = (self.cutoff, self.is_past);
-        Answer { views, families, rights: &**rights, selector, cutoff, is_past, found }.warnings().await
+        let warnings =
+            Answer { views, families, rights: &**rights, selector, cutoff, is_past, found }.warnings().await?;
+        Ok(warnings.into_iter().chain(self.erased.get().cloned()).collect())
     }
 }
 

@@ -100,9 +100,11 @@ impl Page {
             let Some(EventRow { topic, r#type, payload, .. }) = event else { continue };
             let event = read(topic, r#type, payload)?;
             let object = families.named(&name.family).object(&event);
-            if filter.matches(object) {
+            // What was erased may have matched.
+            if event.erased.is_some() || filter.matches(object) {
                 let object = object.into();
-                objects.push(Found { version: last.into_version(name, event.kind), object });
+                let version = Version { erased: event.erased.is_some(), ..last.into_version(name, event.kind) };
+                objects.push(Found { version, object });
             }
         }
         Ok(objects)
@@ -113,6 +115,14 @@ impl LastVersion {
     /// `kind` is the type of its event.
     pub(super) fn into_version(self, name: Name, kind: String) -> Version {
         let Self { position, index, time, deleted, .. } = self;
-        Version { name, kind, position: position.cast_unsigned(), index: index.cast_unsigned(), time, deleted }
+        Version {
+            name,
+            kind,
+            position: position.cast_unsigned(),
+            index: index.cast_unsigned(),
+            time,
+            deleted,
+            erased: false,
+        }
     }
 }

@@ -49,9 +49,9 @@ pub fn readable(changes: impl IntoIterator<Item = FieldChange>, message_fields: 
     edits
 }
 
-/// The edits from one intent to the next. One is absent if it was too large to be kept.
+/// The edits from one intent to the next. One is absent if it was too large to be kept, or was erased.
 pub fn between(before: Option<&Payload>, after: Option<&Payload>, abandoned: &Abandoned) -> Vec<Edit> {
-    let Some((before, after)) = before.zip(after) else { return vec![note("", "too large to compare")] };
+    let Some((before, after)) = before.zip(after) else { return vec![note("", "erased, or too large to compare")] };
     let mut changes = aligned_diff(before.json(), after.json(), abandoned);
     if changes.is_empty() {
         // Elements that have names are compared by those, whatever their order.

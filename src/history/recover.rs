@@ -159,7 +159,7 @@ async fn one(asker: &Asker, request: &Request<'_>) -> Result<Gathered> {
     let mut gathered = Gathered::default();
     gathered.add(asker, request, &Selector::of_name(&name), at, presence, |_| true).await?;
     let Some(found) = gathered.objects.first() else {
-        let message = format!("{what} did not exist then: give another --at, or --before-deletion");
+        let message = format!("{what} did not exist then, or is erased: give another --at, or --before-deletion");
         return Err(not_found(message, &gathered.warnings));
     };
     if recoverer.objection(found.object.json()) == Some(Objection::Automatic) {
@@ -307,7 +307,7 @@ impl Gathered {
         let mut question = Question { at, presence, markers, ..Default::default() };
         loop {
             let state = state::read(views, families, &**rights, selector, &question).await?;
-            self.objects.extend(state.objects.into_iter().filter(&mut is_wanted));
+            self.objects.extend(state.objects.into_iter().filter(|found| !found.version.erased && is_wanted(found)));
             check_size(self.objects.iter().map(|found| found.object.as_str().len()).sum())?;
             // The manifests name their own markers, and no topic here is a user's spelling.
             let is_told = |it: &Warning| !matches!(it.code, WarningCode::Redacted | WarningCode::UnknownName);

@@ -104,6 +104,7 @@ pub async fn read(
     if *markers == Markers::Bare {
         state = warn_of_markers(state).await?;
     }
+    state.warnings.extend(state.objects.iter().filter_map(|found| versions::warn_if_erased(&found.version)).take(1));
     require_kept(views, selector.source.as_deref(), cutoff).await?;
     let found = state.objects.iter().map(|found| &found.version).collect();
     let answer = Answer { views, families, rights, selector, cutoff, is_past: at.is_some(), found };
@@ -166,7 +167,8 @@ impl Endings {
 
     fn put_back(&mut self, found: &mut Found) {
         if let Some((name, deletion)) = self.0.remove_entry(&found.version.name) {
-            found.version = deletion.into_version(name, ChangeKind::Deleted.as_str().to_owned());
+            let deletion = deletion.into_version(name, ChangeKind::Deleted.as_str().to_owned());
+            found.version = crate::api::state::Version { erased: found.version.erased, ..deletion };
         }
     }
 }

@@ -101,6 +101,7 @@ pub async fn read(
     let last = reached.map_or(head, |(position, _)| position);
     let page = Range { after: position.cast_unsigned(), last, since: scope.since, until: scope.until };
     lifetime::annotate(views, families, rights, &name, page, &mut history).await?;
+    history.warnings.extend(history.steps.iter().find_map(|step| versions::warn_if_erased(&step.version)));
     let behind = "the projection changes is behind, so some versions lack their actors: see `annals view list`";
     history.warnings.extend((!has_actors).then(|| Warning::new(WarningCode::ProjectionIncomplete, behind)));
     Ok(history)
@@ -149,13 +150,16 @@ impl Pair {
         };
         let step = match before.filter(|_| self.was_deleted == Some(false)) {
             _ if version.deleted => (self.was_deleted != Some(true)).then(|| whole(Payload::default())),
+            _ if version.erased => Some(whole(Payload::default())),
             None if let Some(before) = family.object_before(&event) => Some(compared(before.json())),
             None => Some(whole(object.into())),
             Some((topic, kind)) if let Some(payload) = self.before_payload => {
                 let before = versions::stored_event(topic, kind, payload)?;
                 // An event can say something by its type alone.
                 let may_repeat = before.kind == event.kind || family.counts_changes(object);
-                Some(compared(family.object(&before))).filter(|(_, changes, _)| !(changes.is_empty() && may_repeat))
+                let step =
+                    if before.erased.is_some() { whole(object.into()) } else { compared(family.object(&before)) };
+                Some(step).filter(|(_, changes, _)| before.erased.is_some() || !(changes.is_empty() && may_repeat))
             }
             Some(_) => {
                 Some((Payload::default(), vec![FieldChange::rest()], edits::readable([FieldChange::rest()], &[])))

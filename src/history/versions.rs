@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use super::family::{Families, Family};
 use super::walk::{Cutoff, LastVersion, Walk};
 use crate::api::state::{Found, Name, Selector, Version, qualified};
+use crate::api::warning::{Warning, WarningCode};
 use crate::error::{Error, Result, excerpt};
 use crate::event::Event;
 use crate::filter::ReadRights;
@@ -58,7 +59,7 @@ impl Row {
     pub fn into_parts(self) -> Result<(Version, Event)> {
         let Self { name, position, index, time, deleted, event_topic, event_type, payload } = self;
         let event = stored_event(event_topic, event_type.clone(), payload)?;
-        Ok((Version { name, kind: event_type, position, index, time, deleted }, event))
+        Ok((Version { name, kind: event_type, position, index, time, deleted, erased: event.erased.is_some() }, event))
     }
 
     pub fn into_found(self, families: &Families) -> Result<Found> {
@@ -77,7 +78,7 @@ pub fn stored_event(topic: String, kind: String, payload: String) -> Result<Even
 
 /// The same with the seals.
 pub fn sealed_event(topic: String, kind: String, payload: String) -> Result<Event> {
-    Ok(Event::new(topic, kind, "").with_payload(Payload::from_stored_or_jsonb(payload)?))
+    Event::new(topic, kind, "").with_stored_payload(payload, Payload::from_stored_or_jsonb)
 }
 
 /// Which of an object's versions count.
@@ -181,4 +182,10 @@ pub async fn reach(views: &Views, families: &Families, selector: &Selector, posi
     let with_names = families.iter().filter(|family| selector.key.is_some() && family.names_sql(topic).is_some());
     let needed = Vec::from_iter(with_names.filter_map(Family::projection).chain([super::projection::NAME]));
     views.reach(&needed, position).await
+}
+
+pub fn warn_if_erased(Version { name, position, erased, .. }: &Version) -> Option<Warning> {
+    let (kind, key) = (name.kind(), excerpt(&name.key));
+    let message = || format!("the version of {kind} {key} at position {position} was erased, and perhaps others");
+    erased.then(|| Warning::new(WarningCode::Erased, message()))
 }

@@ -17,7 +17,10 @@ impl Families {
     /// The event as a sentence: the same for `replay`, `tail`, the web UI and Sinks.
     pub fn words(&self, event: &Event) -> Words {
         let family = self.of(event);
-        let own = || gap(event).or_else(|| recording(event)).or_else(|| family.words(event));
+        if event.erased.is_some() {
+            return Words::new(&event.key, joined([&verb(family, event), "(erased)"]), Tone::Plain);
+        }
+        let own = || gap(event).or_else(|| recording(event)).or_else(|| audit(event)).or_else(|| family.words(event));
         is_typed(event.payload.json()).then(own).flatten().unwrap_or_else(|| {
             let summary = self.summarize_object(family, family.object(event), &event.key);
             Words::new(&event.key, joined([&verb(family, event), &summary]), Tone::Plain)
@@ -52,6 +55,32 @@ impl Families {
         let Event { topic, kind, .. } = event;
         EntryEvent { topic, r#type: kind, key, namespace, object_topic, object_group, family: family.name(), words }
     }
+}
+
+/// The events of alerts, of reads and of erasures.
+fn audit(event: &Event) -> Option<Words> {
+    let text = |field| event.payload.json().get(field).and_then(Json::as_str);
+    let (words, tone) = match (&*event.topic, &*event.kind) {
+        (notices::ALERT, notices::FIRING) => {
+            let details = event.payload.json().get("Details").and_then(|details| details.get("Text")?.as_str());
+            (format!("fires: {}", joined([&text("Summary")?, &details.unwrap_or_default()])), Tone::Bad)
+        }
+        (notices::ALERT, notices::RESOLVED) => (format!("is resolved: {}", text("Summary")?), Tone::Good),
+        (notices::ERASURE, notices::ERASED) => (format!("erased payloads: {}", text("Reason")?), Tone::Plain),
+        (notices::ACCESS, _) => {
+            let [status, count] = ["Status", "Count"].map(|field| event.payload.json().get(field).map(Json::text));
+            let times = if count? == "1" { String::new() } else { format!(", {} times", count?) };
+            let request = format!("{} {}?{}", text("Method")?, text("Path")?, text("Query")?);
+            let words = format!("{} from {}: {}{times}", request.trim_end_matches('?'), text("Address")?, status?);
+            return Some(Words::new(
+                &text("Name").filter(|name| !name.is_empty()).unwrap_or(event.key.as_str().into()),
+                words,
+                Tone::Plain,
+            ));
+        }
+        _ => return None,
+    };
+    Some(Words::new(&event.key, words, tone))
 }
 
 /// Whether a family may be asked for words on the value, for which it reads the value into structs.

@@ -20,6 +20,7 @@ use super::connections::Connection;
 use super::error::Failure;
 use super::outgoing::{self, Using};
 use super::{App, Finite, access};
+use crate::acl::access_log::Who;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::MIB;
 use crate::log::read::budget::Seats;
@@ -41,6 +42,7 @@ pub struct Admission {
     history: Seats,
     histograms: Seats,
     replays: Seats,
+    trials: Seats,
     resources: Seats,
     /// A compressor takes about a megabyte. Without one, an answer goes out as it is.
     compressors: Seats,
@@ -56,6 +58,7 @@ impl Default for Admission {
             history: Seats::new(6, "reads of state and history"),
             histograms: Seats::new(4, "histograms"),
             replays: Seats::new(64, "watches that play history"),
+            trials: Seats::new(2, "tests of Alerts"),
             resources: Seats::new(6, "reads of resources"),
             compressors: Seats::new(32, "compressed answers"),
         }
@@ -72,6 +75,10 @@ impl App {
     pub(super) fn replay_permit(&self) -> Result<OwnedSemaphorePermit> {
         self.admission.replays.try_take()
     }
+
+    pub(super) fn trial_permit(&self) -> Result<OwnedSemaphorePermit> {
+        self.admission.trials.try_take()
+    }
 }
 
 pub async fn admit(
@@ -86,10 +93,22 @@ pub async fn admit(
         return Ok(next.run(with_whole_body(&app, request).await?).await);
     }
     let caller = access::identify(&app, request.headers()).await?;
+    let who =
+        app.access_log.as_ref().map(|_| Extension(Who { accessor: caller.actor.clone(), name: caller.name.clone() }));
     request.extensions_mut().insert(caller);
+    Ok((who, admit_caller(&app, &connection, route.as_str(), request, next).await).into_response())
+}
+
+async fn admit_caller(
+    app: &App,
+    connection: &Arc<Connection>,
+    route: &str,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
     let _request = app.admission.requests.try_take()?;
-    let using = Using::start(&connection, head_share(&app, &request)?);
-    let _seat = seat(&app, request.method(), route.as_str()).await?;
+    let using = Using::start(connection, head_share(app, &request)?);
+    let _seat = seat(app, request.method(), route).await?;
     let takes_compression = request.headers().contains_key(ACCEPT_ENCODING);
     let mut response = next.run(request).await;
     if response.extensions_mut().remove::<Finite>().is_some()
@@ -97,7 +116,7 @@ pub async fn admit(
         && let Ok(compressor) = app.admission.compressors.try_take()
     {
         // What the compressor has yet to take is in memory too.
-        let watched = outgoing::watch(response, &connection, app.log.read_budget());
+        let watched = outgoing::watch(response, connection, app.log.read_budget());
         response = (Extension(Finite), watched.map(|body| holding(body, compressor))).into_response();
     }
     response.extensions_mut().insert(using);

@@ -43,7 +43,7 @@ pub async fn list(
     parameters: Deferred<NoParameters>,
 ) -> Result<Json<Vec<Checkpoint>>, Failure> {
     // They serve to verify the log, which only such a token sees all of.
-    caller.rights.require_management()?;
+    caller.rights.require_auditor()?;
     parameters?;
     Ok(Json(app.checkpoints.stored().await?))
 }

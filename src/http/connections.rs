@@ -5,6 +5,7 @@
 //! Anyone can hold a spare connection, so those have small limits of their own, and give way to new ones.
 
 use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -54,6 +55,7 @@ pub struct Connections {
 pub struct Connection {
     id: u64,
     all: Arc<Connections>,
+    pub peer: IpAddr,
     /// Is cancelled when the connection is to be closed at once.
     pub cut: CancellationToken,
     state: Mutex<State>,
@@ -136,7 +138,7 @@ impl Connections {
     }
 
     /// Lists a new connection. At a limit, it first cuts the spare ones that have waited longest, or waits.
-    pub async fn open(self: &Arc<Self>) -> Open {
+    pub async fn open(self: &Arc<Self>, peer: IpAddr) -> Open {
         while lock(&self.open).len() >= self.max_open || self.spare.load(Relaxed) >= MAX_SPARE {
             self.cut_oldest_spare();
             sleep(ROOM_PAUSE).await;
@@ -149,7 +151,8 @@ impl Connections {
             unsent: VecDeque::new(),
         };
         let id = self.next_id.fetch_add(1, Relaxed);
-        let connection = Connection { id, all: self.clone(), cut: CancellationToken::new(), state: Mutex::new(state) };
+        let connection =
+            Connection { id, all: self.clone(), peer, cut: CancellationToken::new(), state: Mutex::new(state) };
         let connection = Arc::new(connection);
         lock(&self.open).insert(id, connection.clone());
         self.spare.fetch_add(1, Relaxed);

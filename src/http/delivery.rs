@@ -17,8 +17,8 @@ use super::warned::Warned;
 use super::{App, page, stream};
 use crate::acl::Caller;
 use crate::acl::rights::READ;
-use crate::api::delivery::{ConsumerStatus, SinkStatus};
-use crate::api::resource::id::parse_name;
+use crate::api::delivery::{ConsumerStatus, SinkStatus, SinkTrial};
+use crate::api::resource::id::{ResourceId, parse_name};
 use crate::delivery::consumers::{self, Consumer};
 use crate::error::{Error, Result};
 use crate::event::{limits, time};
@@ -27,6 +27,7 @@ use crate::history::coverage::range;
 use crate::log::cursors::Claim;
 use crate::log::read::page::Paging;
 use crate::log::read::scan::Order;
+use crate::resources::Kind;
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
@@ -232,7 +233,30 @@ pub async fn sinks(
 ) -> Result<Json<Vec<SinkStatus>>, Failure> {
     let mut all = app.delivery.sinks().await?;
     all.retain(|it| caller.rights.require_resource_reader(&it.namespace).is_ok());
+    // A receiver may quote any event that it was sent.
+    if caller.rights.require_management().is_err() {
+        all.iter_mut().for_each(|it| (it.reason, it.rejection) = (None, None));
+    }
     Ok(Json(all))
+}
+
+/// Send a sample to a Sink's receiver
+///
+/// It is the newest event that matches, or else one that is made up. The Sink's position stays as it is.
+#[utoipa::path(post, path = "/v1/sinks/{namespace}/{name}/test", tag = "Audit",
+    params(("namespace" = String, Path), ("name" = String, Path)),
+    responses((status = 200, description = "What came of it", body = SinkTrial), (status = "default", response = Failed)),
+)]
+pub async fn test_sink(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    path: Result<Path<(String, String)>, PathRejection>,
+    parameters: Deferred<NoParameters>,
+) -> Result<Json<SinkTrial>, Failure> {
+    caller.rights.require_management()?;
+    parameters?;
+    let (namespace, name) = in_path(path)?;
+    Ok(Json(app.delivery.send_sample(&ResourceId::new(Kind::Sink.as_str(), &namespace, &name)?).await?))
 }
 
 fn name(path: Named) -> Result<String> {

@@ -88,5 +88,6 @@ pub async fn render<F: Future<Output = Response>>(request: Request, next: impl F
     let mut rendered = style.respond(&error);
     let kept = response.headers().iter().filter(|(name, _)| name.as_str().starts_with("x-nomad-") || *name == WARNING);
     rendered.headers_mut().extend(kept.map(|(name, value)| (name.clone(), value.clone())));
+    rendered.extensions_mut().extend(std::mem::take(response.extensions_mut()));
     rendered
 }

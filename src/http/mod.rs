@@ -3,14 +3,17 @@
 mod access;
 mod admin;
 mod admission;
+mod alerts;
 mod append;
 mod audit;
+mod audited;
 mod body;
 mod budget;
 mod checkpoints;
 mod cloud_events;
 mod connections;
 mod delivery;
+mod erasure;
 mod error;
 mod guard;
 mod incident;
@@ -59,9 +62,12 @@ use self::connections::{Connection, Connections};
 pub use self::guard::Hosts;
 use self::observe::Observer;
 pub use self::serve::serve;
+use crate::acl::access_log::AccessLog;
 use crate::acl::{Acl, Caller};
 use crate::archive::location::Profiles;
+use crate::archive::retention::Retention;
 use crate::delivery::Delivery;
+use crate::delivery::alerts::Alerts;
 use crate::event::limits::{self, MIB};
 use crate::history::as_of::Asker;
 use crate::history::family::Families;
@@ -85,12 +91,16 @@ pub struct Services {
     pub profiles: Arc<Profiles>,
     pub checkpoints: Arc<CheckpointSigner>,
     pub delivery: Arc<Delivery>,
+    pub alerts: Arc<Alerts>,
+    pub retention: Arc<Retention>,
+    /// Absent unless reads are logged.
+    pub access_log: Option<Arc<AccessLog>>,
     pub hosts: Hosts,
     pub client_timeout: Duration,
     /// Whether `/metrics` needs a token.
     pub protects_metrics: bool,
     /// Absent if there is no login for SQL.
-    pub console: Option<Console>,
+    pub console: Option<Arc<Console>>,
     pub redactor: Arc<Redactor>,
     pub families: Families,
     pub source_metrics: Arc<sources::Metrics>,
@@ -167,6 +177,10 @@ fn router(services: Services, connections: &Connections, stopping: CancellationT
         .routes(routes!(delivery::acknowledge))
         .routes(routes!(delivery::rewind))
         .routes(routes!(delivery::sinks))
+        .routes(routes!(delivery::test_sink))
+        .routes(routes!(alerts::list))
+        .routes(routes!(alerts::test))
+        .routes(routes!(erasure::erase, erasure::pending))
         .routes(routes!(checkpoints::list, checkpoints::sign))
         .routes(routes!(sql::sql))
         .routes(routes!(views::list))
@@ -215,7 +229,13 @@ async fn around(
     let rendered = |request| error::render(request, |request| next.run(request));
     let guarded = |request| guard::guard(&app, request, rendered);
     let watched = |request| guarded(request).map(|it| outgoing::watch(it, &connection, app.log.read_budget()));
+    let audited = app.access_log.as_ref().map(|log| (log, audited::Asked::of(&request)));
     let mut response = observe::observe(&app, request, |request| unread::discard(request, watched)).await;
+    if let Some((log, asked)) = audited
+        && let Some((access, start)) = asked.describe(&app, connection.peer, &mut response)
+    {
+        log.note(access, start);
+    }
     // Its buffer has grown for a request that showed no rights, and would stay so.
     if connection.holds_much() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

@@ -214,6 +214,7 @@ async fn run(app: &App, caller: &Caller, request: ApplyRequest) -> Result<Respon
     let rights = caller.current_rights().await?;
     if rights.require_management().is_ok() {
         view::check_room(&app.views, &request.operations).await?;
+        request.operations.iter().filter_map(Operation::resource).try_for_each(|it| app.alerts.check_means(it))?;
     }
     let is_dry_run = request.dry_run;
     let mut applied = app.resources.apply(&caller.actor, &rights, request, is_rejected).await?;

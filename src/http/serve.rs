@@ -34,9 +34,9 @@ pub async fn serve(
     let tasks = TaskTracker::new();
     let accepting = async {
         loop {
-            let (stream, _) = Listener::accept(&mut listener).await;
+            let (stream, peer) = Listener::accept(&mut listener).await;
             _ = stream.set_nodelay(true);
-            let open = connections.open().await;
+            let open = connections.open(peer.ip()).await;
             let protocols = protocols.clone();
             let acceptor = tls.as_ref().map(|tls| tls.borrow().clone());
             tasks.spawn(async move {

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{Request, State};
+use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 
+use super::audited::Statement;
 use super::body::Received;
 use super::error::Failure;
 use super::openapi::Failed;
@@ -48,17 +50,22 @@ pub async fn sql(
     request: Request,
 ) -> Result<Response, Failure> {
     // No rule of ours could filter what a query sees.
-    caller.rights.require_management()?;
+    caller.rights.require_auditor()?;
     let (head, body) = request.into_parts();
     let question =
         read(&Received::read_at_most(SQL_QUESTION_BYTES, &head.headers, body, &app.budget).await?.decode()?)?;
     NoParameters::read(&head.uri)?;
+    let statement = app.access_log.as_ref().map(|_| Extension(Statement::of(&question.query)));
+    Ok((statement, answer(&app, &caller, &head.headers, question).await).into_response())
+}
+
+async fn answer(app: &App, caller: &Caller, headers: &HeaderMap, question: Question) -> Result<Response, Failure> {
     let console = app.console.as_ref().ok_or_else(|| Error::new(ErrorKind::Forbidden, HOW_TO_ENABLE))?;
     let (mut table, views) = console.ask(&question).await?;
     table.warnings = warning::limited(range::of_sql(&app.views, &app.families, &views).await?);
-    caller.current_rights().await?.require_management()?;
+    caller.current_rights().await?.require_auditor()?;
 
-    let format = question.format.unwrap_or(if accepts(&head.headers, "text/csv") { Format::Csv } else { Format::Json });
+    let format = question.format.unwrap_or(if accepts(headers, "text/csv") { Format::Csv } else { Format::Json });
     let about = [(TRUNCATED_HEADER, table.truncated.to_string()), (BEHIND_HEADER, table.behind.to_string())];
     let warned = Warned(table.warnings.clone());
     let (content_type, body) = RENDERERS.run(move |_| Ok(render(&table, format))).await?;

@@ -13,9 +13,9 @@ use crate::api::resource::kind_of;
 use crate::api::state::{Version, family_names};
 use crate::api::status::SourceStatus;
 use crate::api::timeline::Words;
-use crate::event::Event;
 use crate::event::source::SourceKind;
 use crate::event::text::shorten;
+use crate::event::{Event, notices};
 use crate::history::family::{Describer, Family, Intake, Reports, StandardTopic};
 use crate::history::observation::Observation;
 use crate::history::recover::Recoverer;
@@ -50,6 +50,10 @@ impl Family for Kubernetes {
     }
 
     fn owns(&self, event: &Event) -> bool {
+        // Of an erased one, only the type and the uid are left to tell.
+        if event.erased.is_some() {
+            return ChangeKind::of(event).is_some() && event.topic != notices::RESOURCE && event.keys().count() > 1;
+        }
         let object = event.payload.json();
         ChangeKind::of(event).is_some() && kind_of(object) == Some(&event.topic) && object.get("apiVersion").is_some()
     }

@@ -24,6 +24,7 @@ const READ: &str = concat!(
             coalesce((SELECT greatest(extract(epoch FROM now() - recorded_at), 0)::bigint FROM annals.log
                       WHERE position = greatest(at, (SELECT floor FROM annals.meta)) + 1 AND ord = 0), 0) AS lag_seconds,
             CASE WHEN leased_until > now() THEN reader END AS reader, coalesce(failures, 0) AS failures, error, retry_at,
+            reason, coalesce(rejections, 0) AS rejections, rejection,
             seen_position, seen_hash, seen_position IS NOT NULL AND NOT ",
     holds!("seen_position", "seen_hash"),
     " AS is_stranded
@@ -101,6 +102,11 @@ pub struct CursorRow {
     pub failures: u32,
     pub error: Option<String>,
     pub retry_at: Option<DateTime<Utc>>,
+    /// The next three are only read with the row. See [`Log::note_answer`].
+    pub reason: Option<String>,
+    #[sqlx(try_from = "i64")]
+    pub rejections: u64,
+    pub rejection: Option<String>,
     seen_position: Option<i64>,
     seen_hash: Option<Vec<u8>>,
     /// The log no longer has a batch that the owner has read, though the row is still there.
@@ -201,6 +207,21 @@ impl Log {
             0 => Err(Error::unavailable("another server leads, or the log has lost its end")),
             _ => Ok(()),
         }
+    }
+
+    /// Keeps what a Sink's receiver said of a failure, or counts a delivery that it has refused for good.
+    pub(crate) async fn note_answer(
+        &self,
+        cursor: &CursorId,
+        reason: Option<&str>,
+        rejection: Option<&str>,
+    ) -> Result<()> {
+        let sql = "UPDATE annals.cursors
+                   SET reason = $2, rejection = coalesce($3, rejection), rejections = coalesce(rejections, 0) + ($3 IS NOT NULL)::int
+                   WHERE id = $1 AND (reason IS DISTINCT FROM $2 OR $3 IS NOT NULL)";
+        timed(sqlx::query(sql).bind(&cursor.id).bind(reason).bind(rejection).execute(&self.database.pool))
+            .await
+            .map(drop)
     }
 
     /// Moves many Sinks' cursors forward at once, each to a batch up to which nothing is left to deliver.

@@ -19,6 +19,7 @@ use super::read::meta;
 use super::read::scan::{self, Order};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::{Batch, Cursor};
+use crate::event::erasure::ends_erasure;
 use crate::event::limits::MIB;
 use crate::filter::Filter;
 use crate::postgres::Pool;
@@ -241,6 +242,12 @@ impl Feed {
                     read => read?,
                 };
                 if continues(cursor, &read.batches) {
+                    // The ring may hold what was erased, and so may this read.
+                    if let Some(last) = read.batches.iter().rfind(|batch| ends_erasure(batch)) {
+                        self.start_anew(last.cursor());
+                        log_head = None;
+                        continue;
+                    }
                     let entries: Vec<_> = read.batches.into_iter().map(Entry::new).collect();
                     self.ring.send_modify(|ring| entries.into_iter().for_each(|entry| ring.push(entry, &self.budget)));
                     if read.complete {

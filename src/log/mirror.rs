@@ -147,7 +147,7 @@ impl<T> Mirror<T> {
 }
 
 /// Returns the position of each of these indexes of `local` that Postgres still has.
-async fn local_positions(log: &Log, indexes: &[u64]) -> Result<HashMap<u64, u64>> {
+pub(crate) async fn local_positions(log: &Log, indexes: &[u64]) -> Result<HashMap<u64, u64>> {
     if indexes.is_empty() {
         return Ok(HashMap::new());
     }

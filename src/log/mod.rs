@@ -33,11 +33,13 @@
 //! 6. `loss_is_never_silent`: the floor and the cursor's hash are checked after each read.
 //! 7. `anyone_can_recompute_the_hash`: see `docs/reference/format.md`.
 
+pub mod alerts;
 pub mod checkpoints;
 mod chores;
 pub mod cursors;
 pub mod dump;
 mod epochs;
+pub mod erase;
 mod feed;
 pub mod heartbeats;
 pub mod lease;

@@ -9,6 +9,7 @@ use crate::event::notices::ConfigChange;
 use crate::history::projection::is_version;
 use crate::json::diff::FieldChange;
 use crate::json::payload::Payload;
+use crate::log::erase::ERASED;
 use crate::views::{Logged, Projection, Statement, Table};
 
 const NAME: &str = "config_changes";
@@ -38,6 +39,13 @@ impl Projection for ConfigChanges {
 
     fn tables(&self) -> &'static [Table] {
         &TABLES
+    }
+
+    fn forget(&self, _: u64) -> Vec<String> {
+        vec![format!(
+            "UPDATE annals.projected_{NAME} it SET fields = '{{}}', before = NULL, after = NULL FROM {ERASED}
+             WHERE (it.position, it.ord) = (erased.position, erased.ord)"
+        )]
     }
 
     fn apply(&self, events: &[Logged<'_>]) -> Result<Vec<Statement>> {

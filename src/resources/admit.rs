@@ -122,7 +122,7 @@ pub fn admit(before: Option<&Resource>, after: Resource, restrictions: &Restrict
 
 /// The mark is a `uid` of UUID version 8. No writer could have set it beforehand, as it could a status or a label: every
 /// release chooses the `uid` itself, and otherwise one of version 4.
-pub(super) fn is_activated(resource: &Resource) -> bool {
+pub fn is_activated(resource: &Resource) -> bool {
     let uid = resource.metadata.get("uid").and_then(|uid| uid.as_str()?.parse::<Uuid>().ok());
     uid.is_some_and(|uid| uid.get_version() == Some(uuid::Version::Custom))
 }

@@ -26,11 +26,12 @@ pub enum Kind {
     Schedule,
     Sink,
     View,
+    Alert,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule, Self::Sink, Self::View];
+    pub(super) const ALL: [Self; 7] =
+        [Self::Blueprint, Self::ActionSet, Self::Profile, Self::Schedule, Self::Sink, Self::View, Self::Alert];
 
     /// A kind of the same name in another API group is a plain resource.
     pub fn of(resource: &Resource) -> Option<Self> {
@@ -44,7 +45,11 @@ impl Kind {
     }
 
     pub fn api_version(self) -> &'static str {
-        if matches!(self, Self::Schedule | Self::Sink | Self::View) { OWN_API_VERSION } else { API_VERSION }
+        if matches!(self, Self::Schedule | Self::Sink | Self::View | Self::Alert) {
+            OWN_API_VERSION
+        } else {
+            API_VERSION
+        }
     }
 
     pub fn as_str(self) -> &'static str {
@@ -55,6 +60,7 @@ impl Kind {
             Self::Schedule => "Schedule",
             Self::Sink => "Sink",
             Self::View => "View",
+            Self::Alert => "Alert",
         }
     }
 

@@ -21,7 +21,7 @@ pub mod view;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::admit::Restrictions;
-pub use self::admit::{Inputs, KindRules, UserOf};
+pub use self::admit::{Inputs, KindRules, UserOf, is_activated};
 pub use self::caveats::Caveats;
 pub use self::expiry::value_expiry;
 pub use self::kind::{API_VERSION, Kind, Reference, typed};

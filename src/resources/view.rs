@@ -43,7 +43,7 @@ fn check(resource: &Resource) -> Result<()> {
 }
 
 fn declaration(resource: &Resource) -> Declaration {
-    let spec = read(resource).ok().filter(|_| super::admit::is_activated(resource));
+    let spec = read(resource).ok().filter(|_| super::is_activated(resource));
     Declaration { name: resource.id().name().to_owned(), spec }
 }
 

@@ -22,10 +22,11 @@ const DISK_INTERVAL: Duration = Duration::from_secs(10);
 const NEGLECT_INTERVAL: Duration = Duration::from_secs(20);
 
 /// The chores that a server runs whether or not it leads. They share the lease's thread, and so must be light.
-pub fn of_every_server(Leader { member, recorders, .. }: &Leader, log: &Log) -> Vec<Box<dyn Chore>> {
+pub fn of_every_server(Leader { member, recorders, access_log, .. }: &Leader, log: &Log) -> Vec<Box<dyn Chore>> {
     let mut chores = Vec::new();
     chores.extend(member.clone().map(|member| member.heartbeats(log.clone())));
     chores.push(neglect_warning(log.clone(), recorders.subscribe()));
+    chores.extend(access_log.clone().map(|it| it.chore()));
     chores
 }
 
@@ -39,16 +40,21 @@ pub fn of_leader(leader: &Leader, term: Term) -> Vec<Box<dyn Chore>> {
     chores.extend(views.chores(resources::view::mirror(), supervisor.clone()));
     chores.extend(acl.clone().map(|acl| acl.token_expiry()));
     match engine {
-        Some(engine) => chores.extend(engine.clone().chores(term).into_iter().chain([
-            delivery.clone().sink_supervisor(term),
-            engine.retention.clone().enforcement(term),
-            engine.retention.row_cleanup(),
-            engine.retention.partition_cleanup(),
-            engine.retention.file_cleanup(term),
-            engine.retention.upload_cleanup(term),
-            resources::value_expiry(log.clone()),
-        ])),
-        None => tracing::warn!("no ActionSet, Schedule, Sink or retention runs while a server with --no-upkeep leads"),
+        Some(engine) => {
+            chores.extend(engine.clone().chores(term).into_iter().chain(leader.alerts.chores(term)).chain([
+                delivery.clone().sink_supervisor(term),
+                engine.retention.clone().enforcement(term),
+                engine.retention.clone().eraser(term),
+                engine.retention.row_cleanup(),
+                engine.retention.partition_cleanup(),
+                engine.retention.file_cleanup(term),
+                engine.retention.upload_cleanup(term),
+                resources::value_expiry(log.clone()),
+            ]))
+        }
+        None => tracing::warn!(
+            "no ActionSet, Schedule, Sink, Alert, erasure or retention runs while a server with --no-upkeep leads"
+        ),
     }
     chores
 }

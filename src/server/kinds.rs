@@ -2,8 +2,9 @@
 
 use crate::actions::admission::{ACTION_SET, BLUEPRINT, SCHEDULE};
 use crate::archive::profile::PROFILE;
+use crate::delivery::alerts::ALERT;
 use crate::delivery::spec::SINK;
 use crate::resources::KindRules;
 use crate::resources::view::VIEW;
 
-pub const KINDS: &[KindRules] = &[BLUEPRINT, ACTION_SET, SCHEDULE, SINK, PROFILE, VIEW];
+pub const KINDS: &[KindRules] = &[BLUEPRINT, ACTION_SET, SCHEDULE, SINK, PROFILE, VIEW, ALERT];

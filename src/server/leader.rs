@@ -12,10 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::chores;
 use crate::acl::Acl;
+use crate::acl::access_log::AccessLog;
 use crate::actions::Engine;
 use crate::archive::location::Profiles;
 use crate::backoff::Backoff;
 use crate::delivery::Delivery;
+use crate::delivery::alerts::Alerts;
 use crate::error::Result;
 use crate::leader::chore::Chore;
 use crate::leader::election;
@@ -37,6 +39,9 @@ pub struct Leader {
     pub views: Views,
     pub checkpoints: Arc<CheckpointSigner>,
     pub delivery: Arc<Delivery>,
+    pub alerts: Arc<Alerts>,
+    /// `None` unless reads are logged.
+    pub access_log: Option<Arc<AccessLog>>,
     /// `None` if it is to stay off the list.
     pub member: Option<Member>,
     pub profiles: Arc<Profiles>,

@@ -28,11 +28,13 @@ pub use self::key::KeyConfig;
 use self::leader::Leader;
 pub use self::reload::Controls;
 use crate::acl::Acl;
+use crate::acl::access_log::AccessLog;
 use crate::actions::Engine;
 use crate::archive::location::Profiles;
 use crate::archive::reader::ArchiveReader;
 use crate::archive::retention::{Policy, Retention};
 use crate::delivery::Delivery;
+use crate::delivery::alerts::Alerts;
 use crate::error::{Error, Result};
 use crate::history::family::Families;
 use crate::http::{self, Hosts, Services};
@@ -60,6 +62,7 @@ pub struct Config {
     pub client_timeout: Duration,
     pub acl: bool,
     pub protects_metrics: bool,
+    pub audits_reads: bool,
     pub is_listed: bool,
     pub allowed_hosts: Vec<String>,
     pub storage: Storage,
@@ -168,6 +171,7 @@ impl Server {
     pub async fn run(self) -> Result<()> {
         let log = self.services.log.clone();
         let views = self.services.views.clone();
+        let access_log = self.services.access_log.clone();
         let stop = self.stop;
         let mut serving = tokio::spawn(http::serve(self.listener, self.https, self.services, stop.clone()));
         stop.run_until_cancelled(log.vitals().death()).await;
@@ -177,6 +181,11 @@ impl Server {
         // A client that has stalled must not hold the server for ever.
         let finished = tokio::time::timeout(GRACE, &mut serving).await.is_ok();
         _ = self.leading.await;
+        if let Some(access_log) = access_log
+            && let Err(error) = access_log.flush(true).await
+        {
+            tracing::error!(%error, "the last reads are not logged");
+        }
         views.close().await;
         log.close().await;
         if !finished {
@@ -215,18 +224,15 @@ async fn assemble(
         views.grant_to(ANALYST).await?;
     }
     let delivery = Arc::new(Delivery::new(log.clone(), resources.clone(), config.families.clone()));
+    let policy = config.retention.clone();
+    let retention = Retention::new(views.clone(), delivery.clone(), profiles.clone(), scratch_dir.clone(), policy);
+    let retention = Arc::new(retention);
     let engine = Arc::new(Engine {
         log: log.clone(),
         projections: config.projections.clone(),
         resources: resources.clone(),
         profiles: profiles.clone(),
-        retention: Arc::new(Retention::new(
-            views.clone(),
-            delivery.clone(),
-            profiles.clone(),
-            scratch_dir.clone(),
-            config.retention.clone(),
-        )),
+        retention: retention.clone(),
         scratch_dir: scratch_dir.clone(),
         allows_exec: config.allows_exec,
     });
@@ -248,13 +254,17 @@ async fn assemble(
         Some(login) => Some(Console::open(views.clone(), &login, config.standby.as_ref(), config.sql_timeout).await),
         None => None,
     };
-    let console = console.transpose().map_err(|error| error.about("the login for SQL"))?;
+    let console = console.transpose().map_err(|error| error.about("the login for SQL"))?.map(Arc::new);
+    let alerts = Arc::new(Alerts::new(views.clone(), config.families.clone(), console.clone()));
+    let access_log = config.audits_reads.then(|| Arc::new(AccessLog::new(log.clone())));
     let checkpoints = Arc::new(CheckpointSigner::new(log.clone(), key.as_ref()));
     let leader = Leader {
         log: log.clone(),
         views: views.clone(),
         checkpoints: checkpoints.clone(),
         delivery: delivery.clone(),
+        alerts: alerts.clone(),
+        access_log: access_log.clone(),
         profiles: profiles.clone(),
         recorders: watch::Sender::new(config.recorders.clone()),
         supervisor: Arc::default(),
@@ -276,6 +286,9 @@ async fn assemble(
             profiles,
             checkpoints,
             delivery,
+            alerts,
+            retention,
+            access_log,
             hosts,
             client_timeout: config.client_timeout,
             protects_metrics: config.protects_metrics,

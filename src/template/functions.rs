@@ -14,7 +14,7 @@ use crate::event::time;
 type OfTexts = fn(&[String]) -> Option<String>;
 
 /// Sprig's functions from texts to a text, each with the number of its arguments.
-const SPRIG: [(&str, usize, OfTexts); 13] = [
+const SPRIG: [(&str, usize, OfTexts); 17] = [
     ("toString", 1, |it| Some(it[0].clone())),
     ("upper", 1, |it| Some(it[0].to_uppercase())),
     ("lower", 1, |it| Some(it[0].to_lowercase())),
@@ -28,7 +28,18 @@ const SPRIG: [(&str, usize, OfTexts); 13] = [
     ("now", 0, |_| Some(time::format(time::now()))),
     ("toDate", 2, |it| dates::read(&it[0], &it[1]).map(|time| time.to_rfc3339())),
     ("date", 2, |it| Some(dates::format(&it[0], time::parse(&it[1]).ok()?))),
+    ("unixEpoch", 1, |it| Some(time::parse(&it[0]).ok()?.timestamp().to_string())),
+    // Sprig lacks these two.
+    ("unixMilli", 1, |it| Some(time::parse(&it[0]).ok()?.timestamp_millis().to_string())),
+    ("unixNano", 1, |it| Some(time::parse(&it[0]).ok()?.timestamp_nanos_opt()?.to_string())),
+    ("trunc", 2, |it| Some(truncated(it[0].parse().ok()?, &it[1]))),
 ];
+
+/// So many characters from the start, or if the count is negative, from the end.
+fn truncated(count: isize, text: &str) -> String {
+    let skipped = if count < 0 { text.chars().count().saturating_sub(count.unsigned_abs()) } else { 0 };
+    text.chars().skip(skipped).take(count.unsigned_abs()).collect()
+}
 
 /// Go's own functions that make text.
 const PRINTERS: [&str; 6] = ["print", "println", "printf", "html", "js", "urlquery"];

@@ -7,6 +7,7 @@
 //! Most are built in, among them the [`Packs`], which hold every event. The [`declared`] ones are users' own.
 
 pub mod declared;
+mod forget;
 mod index;
 mod lagging;
 mod metrics;

@@ -65,6 +65,17 @@ pub trait Projection: Send + Sync {
         Vec::new()
     }
 
+    /// Returns the statements that take out of its rows what they have from erased payloads. Each names those events'
+    /// places as [`ERASED`](crate::log::erase::ERASED), and is safe to repeat. They may read history's versions.
+    ///
+    /// Rows at or below `floor` may come from events that are gone, and so hold what a later, erased one repeated.
+    fn forget(&self, floor: u64) -> Vec<String>;
+
+    /// Whether [`apply`](Self::apply) gets the events whose payload is erased.
+    fn takes_erased(&self) -> bool {
+        false
+    }
+
     /// Returns the statements that take out what the batches after a position have given, where deleting its tables'
     /// rows by their `position` is not enough.
     fn cut_after(&self, _position: u64) -> Vec<String> {

@@ -22,13 +22,13 @@ pub struct Floors {
 }
 
 impl Views {
-    /// Waits until every projection and every rebuild has read the batches up to `floor`, which are about to go.
-    pub async fn wait_before_pruning(&self, floor: u64) -> Result<()> {
+    /// Waits until every projection and every rebuild has read the batches up to `position`.
+    pub async fn wait_for_all(&self, position: u64) -> Result<()> {
         let mut last = None;
         loop {
             let declared = declared::stored(self.pool()).await?;
             let names = self.names().into_iter().chain(declared.iter().map(|target| target.view.name()));
-            match self.slowest(&Vec::from_iter(names), true, floor, STALL).await? {
+            match self.slowest(&Vec::from_iter(names), true, position, STALL).await? {
                 None => return Ok(()),
                 Some(slowest) if last.as_ref() == Some(&slowest) => {
                     return Err(held_by(&slowest.name, slowest.position));

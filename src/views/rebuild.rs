@@ -128,6 +128,9 @@ impl Views {
         if !target.create(&mut *transaction, holds_after, start, head.position).await? {
             return Ok(());
         }
+        // It keeps an erasure from missing the rows that are copied.
+        let lock = sqlx::query("SELECT FROM annals.projections WHERE name = $1 FOR KEY SHARE").bind(target.name());
+        transaction.execute(lock).await?;
         for table in target.projection.tables() {
             let (old, new) = (live.table(table), target.table(table));
             let mut sql = format!("DROP TABLE IF EXISTS {new}; CREATE TABLE {new} (LIKE {old} INCLUDING ALL)");

@@ -140,7 +140,8 @@ impl Round<'_> {
             let batches = block.after(after);
             let logged =
                 |(batch, ord): Place| Logged { batch: &batches[batch], ord, event: &batches[batch].events[ord] };
-            projection.apply(&Vec::from_iter(places.into_iter().map(logged)))
+            let is_taken = |at: &Logged<'_>| at.event.erased.is_none() || projection.takes_erased();
+            projection.apply(&Vec::from_iter(places.into_iter().map(logged).filter(is_taken)))
         };
         // The next one is the last.
         let mut pending = Vec::from_iter(ask(connection, first).await?.into_iter().rev());

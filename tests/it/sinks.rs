@@ -22,7 +22,7 @@ pub async fn until_error(server: &Server, name: &str, part: &str) -> Value {
     until_sink(server, name, |it| it["Error"].as_str().is_some_and(|error| error.contains(part))).await
 }
 
-fn secret(data: Value) -> String {
+pub fn secret(data: Value) -> String {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": data}).to_string()
 }
 

@@ -1,8 +1,8 @@
 //! What it takes to teach annals a new kind of producer: one `Family`, one `Projection`, and a line for each.
 
 use annals::internal::{
-    Database, Family, Json, Logged, Projection, SecretPath, Settings, Statement, Table, Tone, Words, built_in_families,
-    built_in_projections, start_server,
+    Database, ERASED, Family, Json, Logged, Projection, SecretPath, Settings, Statement, Table, Tone, Words,
+    built_in_families, built_in_projections, start_server,
 };
 use annals::{Event, Result};
 use serde::{Deserialize, Serialize};
@@ -87,6 +87,10 @@ impl Projection for Openings {
             }
         }
         Ok(vec![Statement::insert("openings", rows)?])
+    }
+
+    fn forget(&self, _floor: u64) -> Vec<String> {
+        vec![format!("DELETE FROM annals.projected_openings it USING {ERASED} WHERE it.position = erased.position")]
     }
 }
 

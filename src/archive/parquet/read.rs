@@ -135,8 +135,10 @@ impl Footer {
                 namespace: text(&namespaces[row])?,
                 filter_keys,
                 index,
-                payload: Payload::from_stored(text(&payloads[row])?).map_err(damaged)?,
+                payload: Payload::default(),
+                erased: None,
             };
+            let event = event.with_stored_payload(text(&payloads[row])?, Payload::from_stored).map_err(damaged)?;
             let last = batches.last().map_or(before, Batch::cursor);
             match batches.last_mut() {
                 Some(batch) if batch.position == position => batch.events.push(event),

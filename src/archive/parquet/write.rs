@@ -90,7 +90,7 @@ impl<W: Write + Send> Parquet<W> {
         group.text(|row| &row.event.key)?;
         group.text(|row| &row.event.namespace)?;
         group.filter_keys(self.layout)?;
-        group.text(|row| row.event.payload.as_str())?;
+        group.column::<ByteArrayType>(|row| (&*row.event.stored_payload()).into())?;
         group.column::<ByteArrayType>(|row| row.batch.hash.to_string().as_str().into())?;
         group.writer.close().map(drop)
     }

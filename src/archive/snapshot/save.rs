@@ -10,7 +10,7 @@ use tokio::task::block_in_place;
 use super::format::{ProjectedRow, Record, Writer, unwritable};
 use crate::api::snapshot::Manifest;
 use crate::archive::Progress;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Cursor;
 use crate::filter::Filter;
 use crate::log::Log;
@@ -18,7 +18,7 @@ use crate::log::read::meta;
 use crate::log::read::stream::Chunk;
 use crate::views::Projections;
 
-/// How often it starts again because retention took batches that it had yet to read.
+/// How often it starts again because retention or an erasure took what it had yet to read.
 const RESTARTS: usize = 4;
 
 /// Returns what the snapshot holds, and the SHA-256 of the file.
@@ -29,9 +29,9 @@ pub async fn save(
     progress: Progress<'_>,
 ) -> Result<(Manifest, Vec<u8>)> {
     for _ in 0..RESTARTS {
-        let floor = log.bounds().await?.floor;
+        let meta::Bounds { floor, head, .. } = log.bounds().await?;
         match attempt(log, projections, file, progress).await {
-            Err(_) if log.bounds().await?.floor > floor => {
+            Err(_) if log.bounds().await?.floor > floor || log.has_erasure_after(head.position).await? => {
                 file.set_len(0).and_then(|()| file.rewind()).map_err(unwritable)?;
             }
             result => return result,
@@ -71,6 +71,10 @@ async fn attempt(
     }
     if reached != (Cursor { position, hash }) {
         return Err(meta::replaced(reached.position));
+    }
+    // It could hold erased payloads without the event that accounts for them.
+    if log.has_erasure_after(position).await? {
+        return Err(Error::new(ErrorKind::Busy, "payloads were erased while the snapshot was taken: try again"));
     }
     Ok((manifest, writer.finish()?))
 }

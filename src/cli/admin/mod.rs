@@ -2,6 +2,7 @@
 
 pub mod acl;
 mod bucket;
+pub mod erase;
 pub mod operator;
 pub mod snapshot;
 pub mod verify;

@@ -17,9 +17,10 @@ use crate::archive::profile::{Place, Store};
 use crate::archive::snapshot;
 use crate::archive::verify::{self, Reached};
 use crate::cli::{Connection, count};
-use crate::event::chain::{self, Chain};
+use crate::event::chain::{self, Chain, Explained};
 use crate::event::checkpoint::Checkpoint;
 use crate::event::limits::MIB;
+use crate::event::text::harmless;
 use crate::event::{decode, notices, time};
 use crate::{Batch, Client, ErrorKind, Query};
 
@@ -118,17 +119,23 @@ async fn read_file(path: &Path, bucket: &Bucket, chain: &mut Chain, reached: Rea
 
 async fn read_server(client: &Client, given: &[Checkpoint], reached: Reached<'_>) -> Result<Chain> {
     let stored: Vec<Checkpoint> = match client.get("checkpoints", &[]).await {
-        Err(error) if error.kind() == ErrorKind::Forbidden => bail!("only a management token sees all of the log"),
+        Err(error) if error.kind() == ErrorKind::Forbidden => {
+            bail!("only an auditor or a management token sees all of the log")
+        }
         stored => stored?,
     };
     let (mut chain, mut batches) = (Chain::through(given.iter().cloned().chain(stored)), client.replay(Query::new()));
-    let mut oldest = 1;
+    let (mut oldest, mut has_read_on) = (1, false);
     loop {
         match batches.try_next().await {
             Ok(Some(batch)) => {
                 chain.add(&batch)?;
                 oldest = oldest.max(oldest_after(&batch).unwrap_or(0));
                 reached(batch.position);
+            }
+            // An erasure that began during the replay has its event past the end of that.
+            Ok(None) if chain.awaits_erasure() && !std::mem::replace(&mut has_read_on, true) => {
+                batches = client.replay(Query::new().after_checked(chain.last().position, chain.last().hash));
             }
             Ok(None) if chain.start().position < oldest => return Ok(chain),
             Ok(None) => Err(chain::broken(oldest, "it is missing, and no prune in the log accounts for that"))?,
@@ -166,6 +173,11 @@ fn report(chain: &Chain, given: &[Checkpoint]) -> Result<()> {
     }
     let (first, events) = (HumanCount(start + 1), count(chain.events(), "event"));
     writeln!(out, "Positions {first} to {} are intact: {events}, ending in {}.", HumanCount(last.position), last.hash)?;
+    for Explained { position, time, actor, reason, payloads } in chain.erasures() {
+        let by = if actor.is_empty() { String::new() } else { format!(" by the token {}", harmless(actor)) };
+        let (payloads, time, reason) = (count(*payloads, "payload"), time::seconds(*time), harmless(reason));
+        writeln!(out, "Erased at {time}{by} (position {position}): {payloads}. The reason: {reason}")?;
+    }
     Ok(match newest {
         Some(Checkpoint { position, time, public_key, .. }) => writeln!(
             out,

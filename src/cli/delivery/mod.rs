@@ -1,5 +1,6 @@
-//! The commands for consumers and Sinks.
+//! The commands for consumers, Sinks and Alerts.
 
+pub mod alert;
 pub mod consumer;
 pub mod sink;
 pub mod tail;

@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::{cells, filter, print_json, yes_or_no};
-use crate::api::delivery::SinkStatus;
+use crate::api::delivery::{SinkStatus, SinkTrial};
 use crate::api::table;
 use crate::cli::Connection;
 use crate::cli::resources::{Namespace, reference};
@@ -33,6 +33,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Send the newest matching event, or one that is made up, and show what the receiver says
+    Test {
+        name: String,
+        #[command(flatten)]
+        namespace: Namespace,
+    },
     /// Give up the delivery that a Sink is stuck on; the decision is in the log
     Skip {
         name: String,
@@ -50,6 +56,9 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
     match command {
         Command::List { json: true } => print_json(&sinks),
         Command::List { json: false } => print(&sinks),
+        Command::Test { name, namespace } => {
+            test(&client, &reference(&name).id(Kind::Sink.as_str(), &namespace.name)?).await
+        }
         Command::Skip { name, through, namespace } => {
             let id = reference(&name).id(Kind::Sink.as_str(), &namespace.name)?;
             let sink = sinks.iter().find(|it| it.namespace == id.namespace() && it.name == id.name());
@@ -61,6 +70,17 @@ pub async fn run(Options { command, connection }: Options) -> Result<()> {
             ensure!(through > standing.position, "{id} is at position {} already", standing.position);
             ensure!(through <= status.head, "--through: is past the head, {}", status.head);
             skip(&client, &id, Skip { from: standing.position + 1, through }).await
+        }
+    }
+}
+
+async fn test(client: &Client, id: &ResourceId) -> Result<()> {
+    let SinkTrial { position, error, reason } = client.test_sink(id).await?;
+    let sample = position.map_or("an event that was made up".to_owned(), |it| format!("the event at position {it}"));
+    match error {
+        None => Ok(writeln!(io::stdout(), "The receiver of {id} has taken {sample}.")?),
+        Some(error) => {
+            bail!("{id}, with {sample}: {error}{}", reason.map(|it| format!("\nIt says: {it}")).unwrap_or_default())
         }
     }
 }
@@ -80,6 +100,7 @@ fn print(sinks: &[SinkStatus]) -> Result<()> {
         let state = match it {
             SinkStatus { suspended: true, .. } => "suspended",
             SinkStatus { error: Some(_), .. } => "failing",
+            SinkStatus { rejections: 1.., .. } => "lossy",
             _ => "ok",
         };
         let rest = [yes_or_no(it.hold_retention), filter(&it.query)];
@@ -87,11 +108,17 @@ fn print(sinks: &[SinkStatus]) -> Result<()> {
     }
     let mut out = io::stdout().lock();
     writeln!(out, "{}", list.trim_fmt())?;
-    for (sink, error) in sinks.iter().filter_map(|it| Some((it, it.error.as_ref()?))) {
-        writeln!(out, "\n{}:\n  {}", sink.full_name(), harmless(error))?;
-        if let Some(due) = sink.retry_at.filter(|_| !sink.suspended) {
-            writeln!(out, "  attempt {} is due at {}", sink.failures + 1, time::seconds(due))?;
-        }
+    for sink in sinks.iter().filter(|it| it.error.is_some() || it.rejections > 0) {
+        let due = sink.retry_at.filter(|_| sink.error.is_some() && !sink.suspended);
+        let lines = [
+            sink.error.clone(),
+            sink.reason.as_ref().map(|reason| format!("it says: {reason}")),
+            due.map(|due| format!("attempt {} is due at {}", sink.failures + 1, time::seconds(due))),
+            (sink.rejections > 0).then(|| format!("deliveries that were refused for good: {}", sink.rejections)),
+            sink.rejection.as_ref().map(|rejection| format!("the last was {rejection}")),
+        ];
+        writeln!(out, "\n{}:", sink.full_name())?;
+        lines.iter().flatten().try_for_each(|line| writeln!(out, "  {}", harmless(line)))?;
     }
     Ok(())
 }

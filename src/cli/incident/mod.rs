@@ -73,7 +73,7 @@ impl Output {
 }
 
 /// A flag's time as a parameter. It is read here, since only the command knows the user's zone.
-fn fixed_time(flag: &str, text: Option<&str>) -> Result<Option<String>> {
+pub fn fixed_time(flag: &str, text: Option<&str>) -> Result<Option<String>> {
     let time = text.map(|text| time::parse_moment(text, time::now())).transpose();
     Ok(time.with_context(|| format!("--{flag}"))?.map(time::format))
 }

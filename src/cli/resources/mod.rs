@@ -2,7 +2,7 @@
 
 pub mod apply;
 pub mod describe;
-mod manifests;
+pub mod manifests;
 pub mod profile;
 pub mod run;
 pub mod sync;

@@ -159,6 +159,9 @@ pub struct Options {
     /// With --acl, serve /metrics only to a token that has operator:read
     #[arg(long, env = "ANNALS_PROTECT_METRICS", value_parser = BoolishValueParser::new())]
     protect_metrics: bool,
+    /// Log reads, tails, SQL, reveals and refusals, as events of the topic Access
+    #[arg(long, env = "ANNALS_AUDIT_READS", value_parser = BoolishValueParser::new())]
+    audit_reads: bool,
     /// How long a client has to send its headers, or to take more of an answer [default: 30s]
     #[arg(long, env = "ANNALS_CLIENT_TIMEOUT", value_name = "DURATION")]
     client_timeout: Option<String>,
@@ -262,6 +265,7 @@ impl Options {
             unlisted: switch("unlisted", self.unlisted, file.unlisted),
             acl: switch("acl", self.acl, file.acl),
             protect_metrics: switch("protect_metrics", self.protect_metrics, file.protect_metrics),
+            audit_reads: switch("audit_reads", self.audit_reads, file.audit_reads),
             client_timeout: self.client_timeout.or(file.client_timeout),
             allow_host: list(self.allow_host, file.allow_host),
             poll_interval: self.poll_interval.or(file.poll_interval),
@@ -410,6 +414,7 @@ impl Options {
             client_timeout: time::setting("--client-timeout", &self.client_timeout, DEFAULT_CLIENT_TIMEOUT)?,
             acl: self.acl,
             protects_metrics: self.protect_metrics,
+            audits_reads: self.audit_reads,
             is_listed: !self.unlisted,
             allowed_hosts: self.allow_host,
             storage,

@@ -107,6 +107,11 @@ impl<'a> Object<'a> {
         if !self.unknown.is_empty() {
             self.leave_out_unknown(left_out);
         }
+        for event in self.events.iter_mut().flatten() {
+            if event.unknown.extract_if(.., |(name, _)| name == "Erased").count() > 0 {
+                left_out.note("Erased", "events whose payload was erased are stored without the mark");
+            }
+        }
         if self.is_partial {
             left_out.note(
                 "Partial",
@@ -221,6 +226,7 @@ impl<'a> Object<'a> {
             filter_keys: self.read(Field::FilterKeys, |raw| filter_keys(Json::new(raw)))?,
             index: 0,
             payload: self.read(Field::Payload, Payload::from_raw)?.unwrap_or_default(),
+            erased: None,
         })
     }
 

@@ -46,3 +46,33 @@ impl FromStr for Field {
         parse::selector(text).map(Self)
     }
 }
+
+/// Where a value of an event comes from: one of its own fields, or the `Source` or the `Actor` of its batch.
+pub enum Origin {
+    Event(Field),
+    Source,
+    Actor,
+}
+
+impl Origin {
+    /// As [`Field::read`].
+    pub fn read<T>(&self, source: &str, actor: &str, event: &Event, read: impl FnOnce(Json<'_>) -> T) -> Option<T> {
+        match self {
+            Self::Event(field) => field.read(event, read),
+            Self::Source => Some(read(Payload::text(source).json())),
+            Self::Actor => Some(read(Payload::text(actor).json())),
+        }
+    }
+}
+
+impl FromStr for Origin {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim() {
+            "Source" => Ok(Self::Source),
+            "Actor" => Ok(Self::Actor),
+            path => path.parse().map(Self::Event),
+        }
+    }
+}

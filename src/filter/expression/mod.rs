@@ -15,7 +15,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 #[cfg(feature = "server")]
-pub use self::field::Field;
+pub use self::field::{Field, Origin};
 use self::order::Limit;
 use self::pattern::Pattern;
 use crate::error::{Error, ErrorKind, Result};

@@ -11,6 +11,7 @@
 //! on which rows there are, and not on the order in which those came.
 
 mod attribution;
+mod forget;
 mod health;
 mod ledger;
 mod listings;
@@ -190,6 +191,10 @@ impl Projection for Changes {
             ),
         ];
         conditions.into_iter().map(|(table, condition)| delete(table, condition)).collect()
+    }
+
+    fn forget(&self, floor: u64) -> Vec<String> {
+        forget::statements(floor)
     }
 
     fn is_in_snapshots(&self) -> bool {

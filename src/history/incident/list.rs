@@ -82,8 +82,13 @@ struct Found {
 }
 
 pub async fn read(asked: Asked<'_>, paging: &Paging) -> Result<Changes> {
+    let changes = find(asked, paging).await?;
+    Ok(if paging.next.is_none() { Changes { warnings: asked.warnings().await?, ..changes } } else { changes })
+}
+
+/// Like [`read`], without the warnings.
+pub async fn find(asked: Asked<'_>, paging: &Paging) -> Result<Changes> {
     let next: Option<Next> = paging.next.as_deref().map(decode_next).transpose()?;
-    let is_first = next.is_none();
     let (through, mut place) = match next {
         Some(Next(through, place)) => (through, Some(place)),
         None => (through(asked, paging).await?, None),
@@ -111,7 +116,7 @@ pub async fn read(asked: Asked<'_>, paging: &Paging) -> Result<Changes> {
         changes: with_followers(asked, rows).await?,
         next: place.map(|place| encode_next(&Next(through, place))),
         through,
-        warnings: if is_first { asked.warnings().await? } else { Vec::new() },
+        warnings: Vec::new(),
     })
 }
 
@@ -200,7 +205,7 @@ async fn passing(asked: Asked<'_>, mut found: Vec<Found>) -> Result<Vec<Row>> {
 impl Found {
     fn if_matching(self, expression: &Expression) -> Result<Option<Row>> {
         let (event, payload) = self.event.zip(self.payload).ok_or_else(|| Error::internal("a change has no event"))?;
-        let event = super::stored::<Event>(&event)?.with_payload(Payload::from_stored_or_jsonb(payload)?);
+        let event = super::stored::<Event>(&event)?.with_stored_payload(payload, Payload::from_stored_or_jsonb)?;
         Ok(expression.matches(&event)?.then_some(self.row))
     }
 }

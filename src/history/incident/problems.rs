@@ -38,7 +38,7 @@ pub(super) struct Row {
 }
 
 /// The rows of one problem together.
-pub(super) struct Merged {
+pub struct Merged {
     pub problem: Problem,
     pub objects: HashSet<Uuid>,
     /// When it last began again, or spread to another object.
@@ -50,6 +50,18 @@ pub(super) struct Merged {
 }
 
 pub async fn read(asked: Asked<'_>) -> Result<Problems> {
+    let (merged, mut is_cut) = find(asked).await?;
+    let mut problems = Vec::from_iter(merged.into_iter().map(|it| it.problem));
+    is_cut |= problems.drain(..problems.len().saturating_sub(MAX_PROBLEMS)).count() > 0;
+    let mut warnings = asked.warnings().await?;
+    let cut =
+        "there are more problems than an answer holds, and these are the newest: give a shorter time, or a namespace";
+    warnings.extend(is_cut.then(|| Warning::new(WarningCode::Truncated, cut)));
+    Ok(Problems { problems, warnings })
+}
+
+/// Also returns whether older ones may have been left out.
+pub async fn find(asked: Asked<'_>) -> Result<(Vec<Merged>, bool)> {
     asked.reach().await?;
     // A problem that reaches into the time keeps the start that rows just before give it.
     let sql = format!(
@@ -60,18 +72,13 @@ pub async fn read(asked: Asked<'_>) -> Result<Problems> {
     );
     let (since, until) = (asked.filter.since, asked.filter.until);
     let rows: Vec<Row> = timed(asked.query(sql).bind(since).bind(until).fetch_all(asked.views.pool())).await?;
-    let mut is_cut = rows.len() == MAX_ROWS;
-    let mut problems = Vec::from_iter(merge(asked, rows)?.into_iter().map(|it| it.problem));
-    problems.retain(|it| {
+    let is_cut = rows.len() == MAX_ROWS;
+    let mut merged = merge(asked, rows)?;
+    merged.retain(|Merged { problem: it, .. }| {
         it.end.zip(since).is_none_or(|(end, since)| end >= since)
             && asked.finds(&[&it.name.topic, &it.name.namespace, &it.label, &it.title, &it.example, &it.cause])
     });
-    is_cut |= problems.drain(..problems.len().saturating_sub(MAX_PROBLEMS)).count() > 0;
-    let mut warnings = asked.warnings().await?;
-    let cut =
-        "there are more problems than an answer holds, and these are the newest: give a shorter time, or a namespace";
-    warnings.extend(is_cut.then(|| Warning::new(WarningCode::Truncated, cut)));
-    Ok(Problems { problems, warnings })
+    Ok((merged, is_cut))
 }
 
 /// The problems of the rows that the reader may see, by their start.

@@ -13,6 +13,7 @@ use crate::event::batch::Batch;
 use crate::event::names::topics;
 use crate::event::notices::{self, Gap};
 use crate::event::{source, time};
+use crate::log::erase::ERASED;
 use crate::log::prune::{KEPT_EVENTS, SOURCE_KINDS};
 use crate::log::read::event_of;
 use crate::views::{LateIndex, Logged, Projection, Pruning, Statement, Table};
@@ -76,6 +77,16 @@ pub(super) fn is_imitation(Logged { batch, event, .. }: &Logged<'_>) -> bool {
     is_notice && !batch.system && batch.source == source::LOCAL
 }
 
+/// SQL for the versions `v` whose payloads are being erased.
+pub fn erased_versions() -> String {
+    format!("(SELECT v.* FROM {ERASED} JOIN annals.projected_versions v USING (position, ord) WHERE NOT inferred) v")
+}
+
+/// A statement for [`Projection::forget`], which changes each row `it` that is from an [erased version](erased_versions).
+pub fn blank(table: &str, assignments: &str, is_from_it: &str) -> String {
+    format!("UPDATE annals.projected_{table} it SET {assignments} FROM {} WHERE {is_from_it}", erased_versions())
+}
+
 impl Projection for Versions {
     fn name(&self) -> &'static str {
         NAME
@@ -124,6 +135,14 @@ impl Projection for Versions {
             Statement::insert("gaps", gaps)?,
         ]);
         Ok(statements)
+    }
+
+    fn forget(&self, _: u64) -> Vec<String> {
+        vec![blank("gaps", "reason = NULL", "(it.position, it.ord) = (v.position, v.ord)")]
+    }
+
+    fn takes_erased(&self) -> bool {
+        true
     }
 
     /// Version 1 stored no groups.

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::audited_source;
 use super::request::Request;
 use crate::error::Result;
+use crate::log::erase::ERASED;
 use crate::views::{Logged, Projection, Pruning, Statement, Table, key_part};
 
 const NAME: &str = "kubernetes_audit";
@@ -60,6 +61,10 @@ impl Projection for AuditView {
         }
         statements.push(Statement::insert(NAME, rows)?);
         Ok(statements)
+    }
+
+    fn forget(&self, _: u64) -> Vec<String> {
+        vec![format!("DELETE FROM annals.projected_{NAME} it USING {ERASED} WHERE it.position = erased.position")]
     }
 
     fn prune(&self, Pruning { floor, .. }: &Pruning) -> Vec<String> {

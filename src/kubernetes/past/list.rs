@@ -24,6 +24,8 @@ use crate::log::read::timed;
 
 /// How long a cluster keeps an Event by default. Their ends are not recorded.
 const EVENT_LIFETIME: TimeDelta = TimeDelta::hours(1);
+/// While a kind has had no more versions, a walk would spend its time passing over the objects that came later.
+const FEW_VERSIONS: usize = 5000;
 pub const NAME_FIELD: &str = "metadata.name";
 pub const NAMESPACE_FIELD: &str = "metadata.namespace";
 
@@ -141,7 +143,8 @@ impl Continue {
 enum Way {
     /// The index of versions, in which it passes over the names that fail the test.
     Walk(Box<dyn Fn(&str) -> bool + Send + Sync>),
-    Named(Place),
+    /// These objects, in the order of the list.
+    Named(Vec<Place>),
     /// The Pods that were ever on a node.
     OnNode(String),
     /// The Events of a time, which the index would give only after all older ones.
@@ -180,9 +183,14 @@ impl Lister {
             _ if resource.is(NAMESPACE) && !has_namespaces(&as_of, resource).await? => {
                 Way::Inhabited(resources::inhabited_namespaces(&as_of).await?)
             }
-            (Some(place), _) => Way::Named(place),
+            (Some(place), _) => Way::Named(vec![place]),
             (None, Some(node)) => Way::OnNode(node.to_owned()),
             _ if resource.is(EVENT) => Way::Events,
+            _ if namespace.is_none()
+                && let Some(places) = few_objects(&as_of, resource).await? =>
+            {
+                Way::Named(places)
+            }
             _ => Way::Walk(Box::new(|_| true)),
         };
         Ok(Self { walked: after.map(|it| it.after), ..Self::new(as_of, scope, way) })
@@ -274,7 +282,10 @@ impl Lister {
         };
         let places = match &self.way {
             Way::Walk(_) | Way::Inhabited(_) => return self.walk_index().await,
-            Way::Named(place) => vec![place.clone()],
+            Way::Named(places) => {
+                let start = walked.as_ref().map_or(0, |last| places.partition_point(|it| order(it) <= order(last)));
+                places[start..].iter().take(PAGE_OBJECTS).cloned().collect()
+            }
             Way::OnNode(node) => {
                 timed(candidates("objects", "kind = 'Pod' AND node = $5").bind(node).fetch_all(pool)).await?
             }
@@ -335,12 +346,33 @@ impl Lister {
                 index: 0,
                 time: self.as_of.time,
                 deleted: false,
+                erased: false,
             };
             objects.push(Found { version, object: Payload::new(&object)? });
         }
         objects.retain(|found| filter.matches(found.object.json()));
         Ok(objects)
     }
+}
+
+/// The objects of a kind that have had a version by the moment, unless there are many versions.
+async fn few_objects(as_of: &AsOf, resource: &Resource) -> Result<Option<Vec<Place>>> {
+    let Some(time) = as_of.cutoff.time else { return Ok(None) };
+    let sql = "SELECT namespace, key FROM annals.projected_versions
+               WHERE family LIKE 'kubernetes%' AND source = $1 AND topic = $2 AND time <= $3 ORDER BY time LIMIT $4";
+    let query = sqlx::query_as(sql).bind(&as_of.source.name).bind(&resource.kind).bind(time).bind(FEW_VERSIONS as i64);
+    let mut places: Vec<Place> = timed(query.fetch_all(as_of.asker.views.pool())).await?;
+    if places.len() == FEW_VERSIONS {
+        return Ok(None);
+    }
+    places.sort_by_cached_key(order);
+    places.dedup();
+    Ok(Some(places))
+}
+
+/// Kubernetes orders a list by `NAMESPACE/NAME`.
+fn order((namespace, name): &Place) -> (String, String) {
+    (format!("{namespace}/"), name.clone())
 }
 
 /// Without any, kubectl would say of each object that it does not find that its namespace does not exist.

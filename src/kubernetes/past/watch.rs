@@ -196,7 +196,8 @@ impl Watch {
         if batch.system && event.topic == notices::SOURCE && event.kind == notices::SOURCE_RESET {
             return Err(expired("the cluster was rebuilt"));
         }
-        let is_meant = Kubernetes.owns(event)
+        let is_meant = event.erased.is_none()
+            && Kubernetes.owns(event)
             && event.topic == resource.kind
             && Kubernetes.group(event) == resource.distinct_group()
             && [(namespace, &event.namespace), (name, &event.key)]

@@ -7,7 +7,7 @@ use self::rows::Rows;
 use super::family;
 use crate::error::Result;
 use crate::history::family::Families;
-use crate::history::projection::is_version;
+use crate::history::projection::{blank, erased_versions, is_version};
 use crate::views::{LateIndex, Logged, Projection, Pruning, Statement, Table};
 
 pub const NAME: &str = "kubernetes";
@@ -21,13 +21,18 @@ const TABLES: [Table; 5] = [
 ];
 
 /// What the lists of a [past](super::past) moment walk along. The migration has the same definitions.
-const INDEXES: [LateIndex; 2] = [
+const INDEXES: [LateIndex; 3] = [
     // Kubernetes orders a list by `NAMESPACE/NAME`, so that `a-b` comes before `a`.
     LateIndex {
         name: "projected_versions_kubernetes",
         on: "annals.projected_versions
              (source, topic, family, (annals.namespace_key(namespace) || '/'), key, position DESC, ord DESC, time)
              WHERE family LIKE 'kubernetes%'",
+        replaces: None,
+    },
+    LateIndex {
+        name: "projected_versions_kubernetes_time",
+        on: "annals.projected_versions (source, topic, time) WHERE family LIKE 'kubernetes%'",
         replaces: None,
     },
     LateIndex {
@@ -83,6 +88,29 @@ impl Projection for KubernetesViews {
                 "kubernetes_restarts",
                 "annals.projected_kubernetes_objects WHERE source = it.source AND uid = it.pod_uid",
             ),
+        ]
+    }
+
+    /// An object keeps its row, by which the recorder knows the version that it has.
+    fn forget(&self, _: u64) -> Vec<String> {
+        let of_object = "(it.position, it.ord) = (v.position, v.ord)";
+        vec![
+            blank(
+                "kubernetes_objects",
+                "labels = '{}', status = 'unknown', message = 'its payload was erased'",
+                of_object,
+            ),
+            format!(
+                "DELETE FROM annals.projected_kubernetes_columns c USING annals.projected_kubernetes_objects it, {}
+                 WHERE (c.source, c.epoch, c.uid) = (it.source, it.epoch, it.uid) AND {of_object}",
+                erased_versions()
+            ),
+            blank(
+                "kubernetes_events",
+                "reason = '', reporter = '', message = 'its payload was erased'",
+                "(it.position, it.name) = (v.position, v.key)",
+            ),
+            blank("kubernetes_restarts", "reason = NULL", "(it.position, it.pod) = (v.position, v.key)"),
         ]
     }
 

@@ -2,7 +2,8 @@
 
 use super::timed;
 use crate::api::resource::id::ResourceId;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::erasure::STAND_IN;
 use crate::event::{Event, notices, source};
 use crate::json::payload::Payload;
 use crate::log::Log;
@@ -20,7 +21,7 @@ impl Log {
         let query = sqlx::query_scalar(sql).bind(key).bind(kind).bind(source::LOCAL).bind(index.cast_signed());
         let found: Option<String> = timed(query.fetch_optional(&self.database.pool)).await?;
         self.require_kept(Some(source::LOCAL), Past::Index(index)).await?;
-        found.map(Payload::from_stored).transpose()
+        found.map(|text| Payload::from_stored(unless_erased(text)?)).transpose()
     }
 
     /// Returns the JSON of a resource, as the event in the batch of `local` with this index shows it.
@@ -34,7 +35,7 @@ impl Log {
                    LIMIT 1";
         let query = sqlx::query_scalar(sql).bind(source::LOCAL).bind(index.cast_signed());
         let query = query.bind(notices::RESOURCE).bind(id.namespace()).bind(id.filter_key());
-        timed(query.fetch_optional(&self.database.pool)).await
+        timed(query.fetch_optional(&self.database.pool)).await?.map(unless_erased).transpose()
     }
 
     /// Whether a source's recorder has ever been limited to some namespaces.
@@ -70,6 +71,14 @@ impl Log {
         let query = query.bind(topic).bind(notices::OBSERVED);
         let row: Option<(String, String, String)> = timed(query.fetch_optional(&self.database.pool)).await?;
         let Some((topic, kind, payload)) = row else { return Ok(None) };
-        Ok(Some(Event::new(topic, kind, key).with_payload(Payload::from_stored(payload)?)))
+        Event::new(topic, kind, key).with_stored_payload(payload, Payload::from_stored).map(Some)
+    }
+}
+
+fn unless_erased(payload: String) -> Result<String> {
+    if payload.starts_with(STAND_IN[0]) {
+        Err(Error::new(ErrorKind::NotFound, "that version was erased"))
+    } else {
+        Ok(payload)
     }
 }

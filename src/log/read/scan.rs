@@ -259,15 +259,17 @@ fn has_header_of(batch: &Batch, row: &PgRow) -> Result<bool> {
 }
 
 fn event(row: &PgRow) -> Result<Event> {
-    Ok(Event {
+    let event = Event {
         index: row.try_get::<i64, _>(2)?.cast_unsigned(),
         topic: row.try_get(11)?,
         kind: row.try_get(12)?,
         key: row.try_get(13)?,
         namespace: row.try_get(14)?,
         filter_keys: row.try_get(15)?,
-        payload: Payload::from_stored(row.try_get(16)?)?,
-    })
+        payload: Payload::default(),
+        erased: None,
+    };
+    event.with_stored_payload(row.try_get(16)?, Payload::from_stored)
 }
 
 fn damaged(position: u64, cause: Error) -> Error {

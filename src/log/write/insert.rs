@@ -60,7 +60,7 @@ impl AppendTxn<'_> {
             (&column(rows, |(.., ready)| &ready.event.key), Type::TEXT_ARRAY),
             (&column(rows, |(.., ready)| &ready.event.namespace), Type::TEXT_ARRAY),
             (&column(rows, |(.., ready)| &ready.filter_keys), Type::TEXT_ARRAY),
-            (&column(rows, |(.., ready)| ready.event.payload.as_str()), Type::TEXT_ARRAY),
+            (&column(rows, |(.., ready)| ready.event.stored_payload()), Type::TEXT_ARRAY),
             (&column(rows, |(.., ready)| &ready.clean), Type::TEXT_ARRAY),
             (&self.assumed, Type::BOOL),
             (&self.head.cursor.position.cast_signed(), Type::INT8),

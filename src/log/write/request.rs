@@ -253,7 +253,7 @@ fn with_own_index(event: &Event, index: u64) -> Payload {
 impl ReadyEvent {
     fn new(event: Event) -> Self {
         Self {
-            payload_digest: Hash::of(event.payload.as_str().as_bytes()),
+            payload_digest: event.payload_digest(),
             clean: event.payload.cleaned_for_jsonb(),
             filter_keys: event.filter_keys.as_deref().map(array_literal),
             event,

@@ -24,6 +24,7 @@ const HAS_HISTORY: &str = "SELECT EXISTS (SELECT FROM annals.log WHERE source <>
                                OR EXISTS (SELECT FROM annals.kept WHERE source <> 'annals')";
 const ERASE: &str = "SET LOCAL annals.restoring = on; DELETE FROM annals.log; DELETE FROM annals.kept;
                      DELETE FROM annals.receipts; DELETE FROM annals.checkpoints; DELETE FROM annals.cursors;
+                     DELETE FROM annals.alerts; DELETE FROM annals.firing;
                      DELETE FROM annals.followers; DELETE FROM annals.epochs; DELETE FROM annals.sources";
 /// What the leader knows of the old log must not reach the new one.
 const DEPOSE: &str = "UPDATE annals.lease SET term = term + 1, expires_at = '-infinity'";

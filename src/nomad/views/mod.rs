@@ -8,7 +8,7 @@ use super::family;
 use crate::error::Result;
 use crate::event::names::topics;
 use crate::history::family::Families;
-use crate::history::projection::is_version;
+use crate::history::projection::{blank, erased_versions, is_version};
 use crate::views::{Logged, Projection, Pruning, Statement, Table};
 
 pub const NAME: &str = "nomad";
@@ -64,6 +64,31 @@ impl Projection for NomadViews {
             delete("nodes", "id", topics::NODE),
             delete("deployments", "id", topics::DEPLOYMENT),
             delete("evaluations", "id", topics::EVALUATION),
+        ]
+    }
+
+    /// A row keeps its ids, numbers and times, by which the recorder still knows its object.
+    fn forget(&self, floor: u64) -> Vec<String> {
+        let without = |table: &str, columns: &str| {
+            let assignments = Vec::from_iter(columns.split(' ').map(|column| format!("{column} = NULL"))).join(", ");
+            // A deletion moves the position, and leaves the rest as the last version had it.
+            let deleted =
+                if matches!(table, "jobs" | "allocations" | "nodes") { "it.deleted_at IS NOT NULL" } else { "false" };
+            let is_its = "(it.source, it.namespace, it.id) = (v.source, v.namespace, v.key)";
+            blank(table, &assignments, &format!("{is_its} AND (it.position = v.position OR {deleted})"))
+        };
+        vec![
+            without("jobs", "name type status node_pool datacenters meta"),
+            without("allocations", "name task_group node_name desired_status client_status client_description"),
+            without("nodes", "name datacenter node_pool node_class status eligibility version"),
+            without("deployments", "status status_description"),
+            without("evaluations", "type triggered_by status status_description failed_task_groups exhausted"),
+            format!(
+                "DELETE FROM annals.projected_task_events it USING {}
+                 WHERE (it.source, it.allocation_id) = (v.source, v.key)
+                   AND (it.position = v.position OR it.position <= least(v.position, {floor}))",
+                erased_versions()
+            ),
         ]
     }
 

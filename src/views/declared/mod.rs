@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
 pub(super) use self::ddl::{clear, replace};
+use self::spec::Compiled;
 pub use self::spec::{ColumnType, MAX_COLUMNS, Spec, check_identifier, is_reserved};
-use self::spec::{Compiled, Origin};
 pub(super) use self::supervisor::{CHORE, ViewSupervisor};
 pub use self::value::convert;
 use super::{Extent, Logged, Projection, Pruning, Statement, Table};
@@ -28,6 +28,7 @@ use crate::error::{Error, Result};
 use crate::event::limits;
 use crate::json::Json;
 use crate::json::payload::Payload;
+use crate::log::erase::ERASED;
 use crate::log::read::timed;
 use crate::postgres::Pool;
 use crate::work::Steps;
@@ -145,12 +146,7 @@ impl View {
         let mut room = MAX_ROW_FACTOR * event.size() + ROW_SLACK_BYTES;
         for (number, (column, origin)) in self.definition.spec.columns.iter().zip(&compiled.origins).enumerate() {
             let fit = |value: Json<'_>| value::for_column(column, value);
-            let value = match origin {
-                Origin::Event(field) => field.read(event, fit),
-                Origin::Source => Some(fit(Payload::text(&batch.source).json())),
-                Origin::Actor => Some(fit(Payload::text(&batch.actor).json())),
-            };
-            match value {
+            match origin.read(&batch.source, &batch.actor, event, fit) {
                 None => {}
                 Some(None) => row.wrong_types.push(number),
                 Some(Some(value)) => {
@@ -213,6 +209,11 @@ impl Projection for View {
 
     fn prune(&self, Pruning { floor, .. }: &Pruning) -> Vec<String> {
         vec![format!("DELETE FROM {} WHERE position <= {floor}", self.table())]
+    }
+
+    fn forget(&self, _: u64) -> Vec<String> {
+        let is_erased = "(it.position, it.ord) = (erased.position, erased.ord)";
+        vec![format!("DELETE FROM {} it USING {ERASED} WHERE {is_erased}", self.table())]
     }
 
     fn cut_after(&self, position: u64) -> Vec<String> {

@@ -3,10 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, excerpt};
-use crate::event::source;
 use crate::filter::Filter;
-use crate::filter::expression::Field;
-use crate::filter::query::{ANY, Query};
+use crate::filter::expression::Origin;
+use crate::filter::query::Query;
 
 pub const MAX_COLUMNS: usize = 100;
 const MAX_INDEXES: usize = 8;
@@ -63,13 +62,6 @@ pub(super) struct Compiled {
     pub origins: Vec<Origin>,
 }
 
-/// Where a column's value comes from.
-pub(super) enum Origin {
-    Event(Field),
-    Source,
-    Actor,
-}
-
 impl ColumnType {
     pub fn as_sql(self) -> &'static str {
         match self {
@@ -108,16 +100,9 @@ impl Spec {
     }
 
     pub(super) fn compile(&self) -> Result<Compiled> {
-        let Query { source, topics, types, namespace, expression, search, .. } = self.query()?;
-        if source.as_deref() == Some(source::GLOBAL) {
-            return Err(Error::invalid("spec.query: the default source can change, so give a source's own name"));
-        }
-        let [source, namespace] = [source, namespace].map(|name| name.filter(|name| name != ANY));
-        let filter = Filter { source, topics, types, namespace, expression, search, ..Filter::default() };
-        let origin = |(number, column): (usize, &Column)| match column.path.trim() {
-            "Source" => Ok(Origin::Source),
-            "Actor" => Ok(Origin::Actor),
-            path => path.parse().map(Origin::Event).map_err(|it| it.about(format_args!("spec.columns[{number}].path"))),
+        let filter = self.query()?.into_lasting_filter().map_err(|error| error.about("spec.query"))?;
+        let origin = |(number, column): (usize, &Column)| {
+            column.path.parse().map_err(|error: Error| error.about(format_args!("spec.columns[{number}].path")))
         };
         Ok(Compiled { filter, origins: self.columns.iter().enumerate().map(origin).collect::<Result<_>>()? })
     }

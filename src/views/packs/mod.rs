@@ -14,12 +14,14 @@ use super::{Extent, Logged, Projection, Pruning, Statement, Table, Views, target
 use crate::api::status::SourceStatus;
 use crate::error::Result;
 use crate::event::batch::Cursor;
+use crate::event::erasure::STAND_IN;
 use crate::event::limits::MIB;
 use crate::event::time;
 use crate::filter::Filter;
 use crate::json::payload::Payload;
+use crate::log::erase::{self, Visitor};
 use crate::log::read::extent::FirstBatch;
-use crate::log::read::timed;
+use crate::log::read::{event_of, timed};
 
 const TABLES: [Table; 1] = [Table { view: Some("all_events"), ..Table::new("packs") }];
 /// A whole read, so that most packs of a busy log are full at once.
@@ -28,6 +30,8 @@ const PART_BYTES: usize = 2 * MIB;
 const MAX_EXACT_BYTES: usize = 16 * MIB;
 /// How many of a source's packs are searched for a topic.
 const SEARCHED_PACKS: i64 = 10_000;
+/// How many positions one query of an erasure's search covers.
+const VISITED_POSITIONS: u64 = 5000;
 
 pub struct Packs;
 
@@ -64,7 +68,7 @@ struct PackedEvent<'a> {
     actor: &'a str,
     filter_keys: Option<&'a [String]>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    exact: Option<&'a str>,
+    exact: Option<Cow<'a, str>>,
 }
 
 impl Projection for Packs {
@@ -102,6 +106,22 @@ impl Projection for Packs {
         vec![format!("DELETE FROM annals.projected_packs WHERE positions <@ {old}"), take_out(&old)]
     }
 
+    fn forget(&self, _: u64) -> Vec<String> {
+        let payload = erase::stand_in("coalesce(e.exact, e.payload::text, 'null')");
+        let (erased, logged) = (erase::ERASED, event_of("erased", "logged"));
+        vec![format!(
+            include_str!("forget.sql"),
+            erased = erased,
+            logged = logged,
+            stand_in = payload,
+            start = STAND_IN[0]
+        )]
+    }
+
+    fn takes_erased(&self) -> bool {
+        true
+    }
+
     fn cut_after(&self, position: u64) -> Vec<String> {
         vec![take_out(&format!("int8range({position}, NULL, '()')"))]
     }
@@ -122,7 +142,9 @@ fn take_out(positions: &str) -> String {
 
 impl<'a> PackedEvent<'a> {
     fn of(Logged { batch, ord, event }: Logged<'a>) -> Result<Self> {
-        let stand_in = event.payload.cleaned_for_jsonb().map(Payload::from_stored).transpose()?;
+        let exact = event.stored_payload();
+        let stand_in = if event.erased.is_some() { Some(exact.to_string()) } else { event.payload.cleaned_for_jsonb() };
+        let stand_in = stand_in.map(Payload::from_stored).transpose()?;
         Ok(Self {
             position: batch.position,
             index: batch.index,
@@ -131,7 +153,7 @@ impl<'a> PackedEvent<'a> {
             ord,
             epoch: batch.epoch,
             system: batch.system,
-            exact: Some(event.payload.as_str()).filter(|text| stand_in.is_some() && text.len() <= MAX_EXACT_BYTES),
+            exact: Some(exact).filter(|text| stand_in.is_some() && text.len() <= MAX_EXACT_BYTES),
             payload: stand_in.map_or(Cow::Borrowed(&event.payload), Cow::Owned),
             r#type: &event.kind,
             key: &event.key,
@@ -148,6 +170,17 @@ impl Views {
         let stored = target::stored(self.pool(), Packs::NAME, false).await?;
         let floor = self.log.bounds().await?.floor;
         Ok(stored.map_or(floor, |stored| stored.start.min(floor)))
+    }
+
+    /// Visits the packed events at the start of a range of positions. Returns how far it has come.
+    pub async fn visit_packed(&self, (after, last): (u64, u64), visitor: Visitor<'_>) -> Result<u64> {
+        let sql =
+            "SELECT source, topic, e.position, e.ord, e.index, e.epoch, e.time, e.system, e.type, e.key, e.namespace,
+                          e.filter_keys, coalesce(e.exact, e.payload::text, 'null') AS payload
+                   FROM annals.projected_packs, unnest(events) e
+                   WHERE positions && int8range($1, $2, '(]') AND e.position > $1 AND e.position <= $2";
+        let last = last.min(after + VISITED_POSITIONS);
+        erase::visit(self.pool(), sql.to_owned(), (after, last), visitor).await.map(|_| last)
     }
 
     /// The highest position in the packs that was recorded longer ago than `age`, or else 0.

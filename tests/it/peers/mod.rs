@@ -1,6 +1,7 @@
 //! Other people's programs against annals. `make test-peers` installs them and runs these.
 
 mod agent;
+mod alertmanager;
 mod audit;
 pub mod control_plane;
 mod incidents;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use annals::internal::Installation;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -262,10 +261,7 @@ async fn no_secret_reaches_the_database_or_the_logs() {
 
     nomad.until_tasks_end().await;
 
-    let pg_dump = Some(Installation::find(None, None).unwrap().program("pg_dump")).filter(|path| path.exists());
-    let pg_dump = pg_dump.unwrap_or_else(|| "pg_dump".into());
-    let dump = tokio::process::Command::new(pg_dump).arg(database.url.as_str()).output().await.unwrap();
-    let everything = String::from_utf8(dump.stdout).unwrap() + &server.log() + &server.banner;
+    let everything = database.dump().await + &server.log() + &server.banner;
     assert_contains(&everything, "FAKE-SECRET-args");
     for secret in
         ["FAKE-SECRET-env", "FAKE-SECRET-template", "FAKE-SECRET-oidc-client", "FAKE-SECRET-artifact", &nomad.token]

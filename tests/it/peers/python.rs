@@ -1,4 +1,4 @@
-//! python-nomad reads from annals, DuckDB reads its Parquet, and the CloudEvents SDK sends to it.
+//! Programs in Python: python-nomad, DuckDB, the CloudEvents SDK, OpenTelemetry's classes, and the examples.
 
 use std::process::Stdio;
 
@@ -6,6 +6,8 @@ use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
+use crate::erasure::{BY_HAND, ERASE, marked};
+use crate::support::log_tables::sql;
 use crate::support::*;
 
 #[tokio::test]
@@ -111,5 +113,74 @@ async fn the_cloudevents_sdk_sends_in_each_mode() {
         let payload = &events(frame)[0]["Payload"];
         assert_eq!((&payload["data"], &payload["region"]), (&json!({"amount": number}), &json!("eu")));
         assert_eq!(frame["Time"], "2026-12-25T05:00:00.000000Z");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Python: make test-peers"]
+async fn the_chain_holds_without_annals_after_an_erasure() {
+    let (server, shelved, checkpoint) = marked(&[]).await;
+    let signed: Value = std::fs::read_to_string(checkpoint.split_once('=').unwrap().1).unwrap().parse().unwrap();
+    server.run(&ERASE).await.ok();
+    let check = async || {
+        let mut script = piped(std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers"));
+        let export = server.run(&["export"]).await.ok();
+        assert_contains(&export, &format!(r#""Hash":{}"#, signed["Hash"]));
+        run(script.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/verify.py")), export.as_bytes()).await
+    };
+    check().await.ok();
+    shelved.database.tamper(&sql::update(BY_HAND, "topic = 'Payment' AND key = 'other'")).await;
+    assert_contains(&check().await.failed(), "no erasure accounts for the missing payload");
+}
+
+#[tokio::test]
+#[ignore = "needs OpenTelemetry's classes: make test-peers"]
+async fn opentelemetry_s_classes_read_a_delivery_and_write_its_answer() {
+    let script = async |arguments: &[&str], input: &[u8]| {
+        let mut python = piped(std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers"));
+        run(python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/otlp.py")).args(arguments), input).await.ok()
+    };
+    let ((server, _database), mut receiver) = (Server::fresh().await, Receiver::start().await);
+    server.apply(&receiver.sink("s", json!({"query": "topic=T", "format": "otlp"}))).await.ok();
+    server.append(r#"{"Time":"2026-12-25T05:00:00Z","Events":[{"Topic":"T"},{"Topic":"T","Type":"Done","Key":"é","Payload":{"a":1.50}}]}"#).await;
+    let delivery = receiver.next().await;
+    assert_eq!(delivery.header("content-type"), "application/x-protobuf");
+    let logs = script(&[], &delivery.body).await.parse::<Value>().unwrap()["resourceLogs"][0].take();
+    assert_eq!(logs["resource"]["attributes"][0], json!({"key": "service.name", "value": {"stringValue": "annals"}}));
+    let record = &logs["scopeLogs"][0]["logRecords"][1];
+    let fields = ["timeUnixNano", "severityNumber", "eventName"].map(|field| record[field].as_str().unwrap());
+    assert_eq!(fields, ["1798174800000000000", "SEVERITY_NUMBER_INFO", "T.Done"]);
+    for (key, value) in [
+        ("key", json!({"stringValue": "é"})),
+        ("payload", json!({"stringValue": r#"{"a":1.50}"#})),
+        ("position", json!({"intValue": "2"})),
+    ] {
+        assert!(
+            record["attributes"].as_array().unwrap().contains(&json!({"key": format!("annals.{key}"), "value": value})),
+            "{record}"
+        );
+    }
+    delivery.reply(200, hex::decode(script(&["1"], b"").await.trim()).unwrap());
+    let status = crate::sinks::until_sink(&server, "s", |it| it["Lag"] == 0).await;
+    assert!(
+        status["Rejection"].as_str().unwrap().ends_with("refused 1 of the events for good: too old")
+            && receiver.is_idle()
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Python: make test-peers"]
+async fn the_example_consumer_goes_on_where_it_stopped() {
+    let (server, _database) = Server::fresh().await;
+    for (number, key) in [(1, "a"), (4, "b")] {
+        server.append(event(key) + r#"{"Topic":"Other"}"#).await;
+        let mut python = piped(std::env::var("ANNALS_TEST_PYTHON").expect("run this with make test-peers"));
+        python
+            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/consumer.py"))
+            .args(["c", r#"filter=Topic == "Test""#]);
+        let mut child = python.env("ANNALS_ADDR", &server.url).env("no_proxy", "*").spawn().unwrap();
+        let line = in_time("an event", BufReader::new(child.stdout.take().unwrap()).lines().next_line()).await;
+        assert_eq!(line.unwrap().unwrap(), format!(r#"[{number}, "Test", "", "{key}"]"#));
+        until("it is acknowledged", async || server.get("/v1/consumers/c").await.ok()["Lag"] == 0).await;
     }
 }

@@ -123,6 +123,12 @@ impl TestDatabase {
         self.connect().await.batch_execute(sql).await.unwrap();
     }
 
+    /// All of the database as text, with nothing compressed.
+    pub async fn dump(&self) -> String {
+        let own = Some(Installation::find(None, None).unwrap().program("pg_dump")).filter(|path| path.exists());
+        super::run(super::piped(own.unwrap_or_else(|| "pg_dump".into())).arg(self.url.as_str()), b"").await.ok()
+    }
+
     /// The rows as `psql --no-align` prints them.
     pub async fn query(&self, sql: &str) -> String {
         let messages = self.connect().await.simple_query(sql).await.unwrap();

@@ -407,7 +407,11 @@ impl TestDatabase {
     }
 
     pub async fn refuse_events_with_key(&self, key: &str) {
-        self.execute(&format!("ALTER TABLE annals.log ADD CHECK (key <> '{key}')")).await;
+        self.execute(&format!("ALTER TABLE annals.log ADD CONSTRAINT refusal CHECK (key <> '{key}') NOT VALID")).await;
+    }
+
+    pub async fn accept_all_events(&self) {
+        self.execute("ALTER TABLE annals.log DROP CONSTRAINT refusal").await;
     }
 
     /// Such events are stored with a payload that is no JSON.

@@ -64,6 +64,14 @@ impl Delivery {
         serde_json::from_slice(&self.body).unwrap()
     }
 
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+
+    pub fn reply(self, status: u16, body: impl Into<Bytes>) {
+        _ = self.answer.send((StatusCode::from_u16(status).unwrap(), body.into()).into_response());
+    }
+
     pub fn answer(self, status: u16, headers: &[(&'static str, &str)]) {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         _ = self.answer.send((StatusCode::from_u16(status).unwrap(), HeaderMap::from_iter(headers)).into_response());
