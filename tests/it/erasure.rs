@@ -23,7 +23,7 @@ fn round(name: &str, number: u64, text: &str) -> String {
     let metadata = |kind: &str| json!({"name": name, "namespace": "shop", "uid": format!("{kind}-{name}"), "resourceVersion": number.to_string(), "generation": number, "labels": {"owner": text}});
     let spec = json!({"containers": [{"name": "app", "image": text}]});
     let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata("d"), "spec": {"template": {"spec": spec}}});
-    let waiting = json!({"name": "app", "state": {"waiting": {"reason": "ErrImagePull", "message": text}}});
+    let waiting = json!({"name": "app", "restartCount": number, "lastState": {"terminated": {"reason": text, "exitCode": 1}}, "state": {"waiting": {"reason": "ErrImagePull", "message": text}}});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata("p"), "spec": spec, "status": {"phase": "Pending", "containerStatuses": [waiting]}});
     let about = json!({"kind": "Pod", "namespace": "shop", "name": name, "uid": format!("p-{name}")});
     let occurrence = json!({"apiVersion": "v1", "kind": "Event", "metadata": metadata("e"), "involvedObject": about, "type": "Warning", "reason": "Failed", "message": text, "count": number});

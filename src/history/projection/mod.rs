@@ -82,6 +82,12 @@ pub fn erased_versions() -> String {
     format!("(SELECT v.* FROM {ERASED} JOIN annals.projected_versions v USING (position, ord) WHERE NOT inferred) v")
 }
 
+/// The end of a statement for the rows `it` that have outlived their [version](erased_versions). Only their position is
+/// known, so it takes those of the erased event's whole batch.
+pub fn of_pruned_batch(floor: u64) -> String {
+    format!("{ERASED} WHERE it.position = erased.position AND it.position <= {floor}")
+}
+
 /// A statement for [`Projection::forget`], which changes each row `it` that is from an [erased version](erased_versions).
 pub fn blank(table: &str, assignments: &str, is_from_it: &str) -> String {
     format!("UPDATE annals.projected_{table} it SET {assignments} FROM {} WHERE {is_from_it}", erased_versions())

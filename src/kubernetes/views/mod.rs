@@ -7,7 +7,7 @@ use self::rows::Rows;
 use super::family;
 use crate::error::Result;
 use crate::history::family::Families;
-use crate::history::projection::{blank, erased_versions, is_version};
+use crate::history::projection::{blank, erased_versions, is_version, of_pruned_batch};
 use crate::views::{LateIndex, Logged, Projection, Pruning, Statement, Table};
 
 pub const NAME: &str = "kubernetes";
@@ -92,7 +92,7 @@ impl Projection for KubernetesViews {
     }
 
     /// An object keeps its row, by which the recorder knows the version that it has.
-    fn forget(&self, _: u64) -> Vec<String> {
+    fn forget(&self, floor: u64) -> Vec<String> {
         let of_object = "(it.position, it.ord) = (v.position, v.ord)";
         vec![
             blank(
@@ -111,6 +111,7 @@ impl Projection for KubernetesViews {
                 "(it.position, it.name) = (v.position, v.key)",
             ),
             blank("kubernetes_restarts", "reason = NULL", "(it.position, it.pod) = (v.position, v.key)"),
+            format!("UPDATE annals.projected_kubernetes_restarts it SET reason = NULL FROM {}", of_pruned_batch(floor)),
         ]
     }
 

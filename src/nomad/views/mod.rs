@@ -8,7 +8,7 @@ use super::family;
 use crate::error::Result;
 use crate::event::names::topics;
 use crate::history::family::Families;
-use crate::history::projection::{blank, erased_versions, is_version};
+use crate::history::projection::{blank, erased_versions, is_version, of_pruned_batch};
 use crate::views::{Logged, Projection, Pruning, Statement, Table};
 
 pub const NAME: &str = "nomad";
@@ -89,6 +89,7 @@ impl Projection for NomadViews {
                    AND (it.position = v.position OR it.position <= least(v.position, {floor}))",
                 erased_versions()
             ),
+            format!("DELETE FROM annals.projected_task_events it USING {}", of_pruned_batch(floor)),
         ]
     }
 
