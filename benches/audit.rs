@@ -43,7 +43,10 @@ fn alert(number: usize) -> String {
         _ => format!("topic={topic}"),
     };
     let group = if number / 10 % 2 == 0 { json!(["Namespace"]) } else { json!([]) };
-    manifest(&format!("a{number}"), json!({"query": query, "count": 10 + number, "within": "10s", "groupBy": group}))
+    manifest(
+        &format!("a{number}"),
+        json!({"query": query, "count": 10 + number % 100, "within": "10s", "groupBy": group}),
+    )
 }
 
 fn manifest(name: &str, spec: Value) -> String {
@@ -55,6 +58,7 @@ async fn alerts() {
     let (server, _database) = Server::fresh().await;
     server.apply(&String::from_iter((0..ALERTS).map(alert))).await.ok();
     server.apply(&manifest("probe", json!({"query": "topic=Probe", "groupBy": ["Key"], "within": "1h"}))).await.ok();
+    assert!(server.get("/v1/alerts").await.ok().as_array().unwrap().iter().all(|it| it["Inactive"].is_null()));
     let bare = |event: &Value| {
         let mut event = event.clone();
         event["Index"].take();

@@ -11,8 +11,8 @@ use url::{Host, Url};
 use crate::api::resource::Resource;
 use crate::api::resource::id::{ResourceId, SECRET, parse_name};
 use crate::error::{Error, Result};
-use crate::event::time;
-use crate::filter::query::Query;
+use crate::event::{notices, source, time};
+use crate::filter::query::{ANY, Query};
 use crate::resources::{Kind, KindRules};
 use crate::template;
 
@@ -98,7 +98,13 @@ impl Skip {
 
 impl Spec {
     pub fn check(&self) -> Result<()> {
-        self.filter()?;
+        let query = self.filter()?;
+        if self.format() == Format::Alertmanager && !has_whole_alerts(&query) {
+            let advice = "choose among Alerts by namespace, topic=Alert:NAME or filter";
+            return Err(Error::invalid(format!(
+                "spec.query: an Alertmanager gets only Alerts, fired and resolved: {advice}"
+            )));
+        }
         self.timeout()?;
         if let Some(text) = &self.url {
             // Unlike a Secret's, this one is in the log.
@@ -152,6 +158,13 @@ impl Spec {
     pub fn timeout(&self) -> Result<Duration> {
         time::setting("spec.timeout", &self.timeout, DEFAULT_TIMEOUT)
     }
+}
+
+/// Whether it can match the events of Alerts, of both types.
+fn has_whole_alerts(Query { source, topics, types, .. }: &Query) -> bool {
+    source.as_deref().is_none_or(|name| [ANY, source::ANNALS].contains(&name))
+        && topics.iter().all(|it| it.topic.as_deref().is_none_or(|topic| topic == notices::ALERT))
+        && types.is_empty()
 }
 
 /// No error quotes it, since it may be a secret.

@@ -50,7 +50,7 @@ pub struct AsOf {
 impl Asker {
     /// Waits until the family's tables hold the log up to the moment. `seen` is how much of the log an earlier page
     /// of the same answer has seen.
-    pub async fn as_of(self, source: &str, family: &str, at: Option<Moment>, seen: Option<u64>) -> Result<AsOf> {
+    pub async fn at(self, source: &str, family: &str, at: Option<Moment>, seen: Option<u64>) -> Result<AsOf> {
         let Self { views, families, rights } = &self;
         let found = views.log().sources().await?.into_iter().find(|it| it.name == source && rights.sees_source(source));
         let source = found.ok_or_else(|| {

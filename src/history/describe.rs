@@ -19,7 +19,7 @@ use crate::filter::objects::ObjectFilter;
 use crate::json::Json;
 use crate::log::read::{event_of, timed};
 use crate::postgres::Pool;
-use crate::views::Views;
+use crate::views::{ERASED_WORDS, Views};
 
 const MAX_EVENTS: i64 = 100;
 const ANY_VERSION: &str = "true";
@@ -61,7 +61,9 @@ pub async fn read(
     let owned = families.clone();
     let (Found { version, object }, status, reports) = READERS.run(move |_| examine(&owned, last, alive)).await?;
 
-    let warnings = warning::limited(Answer { found: vec![&version], ..answer }.warnings().await?);
+    let mut warnings = Answer { found: vec![&version], ..answer }.warnings().await?;
+    warnings.extend(versions::warn_if_erased(&version));
+    let warnings = warning::limited(warnings);
     let unrecorded = warnings.iter().find(|warning| warning.code == WarningCode::KindNotRecorded);
     let ended_at = if version.deleted { Some(version.time) } else { reset_after(pool, &version, cutoff).await? };
     let status = match (ended_at, unrecorded) {
@@ -120,12 +122,14 @@ fn examine(families: &Families, last: Row, alive: Option<Row>) -> Result<(Found,
     if let Some(alive) = alive {
         found.object = alive.into_found(families)?.object;
     }
-    let Version { name, time, .. } = &found.version;
+    let Version { name, time, erased, .. } = &found.version;
     let object = found.object.json();
     let describer = describer_of(families, name)?;
-    let (status, reports) = match object.too_large_to_type() {
-        Some(limit) => {
-            let message = format!("the object is not examined, since {limit}");
+    let hindrance =
+        if *erased { Some(ERASED_WORDS.to_owned()) } else { object.too_large_to_type().map(|it| it.to_string()) };
+    let (status, reports) = match hindrance {
+        Some(hindrance) => {
+            let message = format!("the object is not examined, since {hindrance}");
             (ComputedStatus::new(Phase::Unknown, message, *time), describer.reports(Json::NULL))
         }
         None => (describer.status(object, *time), describer.reports(object)),

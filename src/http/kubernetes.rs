@@ -91,7 +91,7 @@ async fn serve(
     let _seat = app.history_seat().await?;
     let next = Continue::read(&options)?;
     let (at, seen) = (next.as_ref().and_then(Continue::moment).or(when.at), next.as_ref().map(|next| next.seen));
-    let as_of = app.asker(&caller).as_of(&source, family::NAME, at, seen).await?;
+    let as_of = app.asker(&caller).at(&source, family::NAME, at, seen).await?;
     if !matches!(as_of.source.kind, SourceKind::Kubernetes | SourceKind::Direct) {
         return Err(Error::invalid(format!("the source {source} is not a Kubernetes cluster")).into());
     }

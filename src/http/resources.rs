@@ -222,6 +222,8 @@ async fn run(app: &App, caller: &Caller, request: ApplyRequest) -> Result<Respon
     let mut warnings = caveats.of(&applied.results).await;
     if !is_dry_run {
         warnings.extend(view::settle(&app.views, &applied.results, applied.position).await);
+        // First, since the last warnings of a large apply are cut.
+        warnings.splice(..0, app.alerts.caveats(&applied.results).await);
     }
     applied.warnings = warning::limited(warnings);
     let status = if applied.failure.is_some() { StatusCode::MULTI_STATUS } else { StatusCode::OK };

@@ -52,7 +52,7 @@ impl Projection for ConfigChanges {
         let mut statements = Vec::new();
         let mut rows = Vec::new();
         for at in events.iter().copied().filter(|at| at.event.topic == topics::OPERATOR && is_version(at)) {
-            if let Some(note) = at.too_large_to_type() {
+            if let Some(note) = at.unreadable() {
                 statements.push(note);
             } else if let Some(change) = ConfigChange::of(at.event) {
                 let fields = change.fields();

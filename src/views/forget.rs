@@ -6,7 +6,7 @@ use tokio_postgres::types::Type;
 
 use super::rebuild::BEGIN;
 use super::target::Target;
-use super::{Projection, Views, declared};
+use super::{ERASED_WORDS, Projection, Views, declared};
 use crate::error::Result;
 use crate::event::erasure::Place;
 use crate::log::erase::{self, ERASED};
@@ -38,7 +38,7 @@ impl Views {
             }
             // The reason for which an event was set aside can quote it.
             let sql = format!(
-                "UPDATE annals.set_aside it SET error = 'its payload was erased' FROM {ERASED}
+                "UPDATE annals.set_aside it SET error = '{ERASED_WORDS}' FROM {ERASED}
                  WHERE name = $3 AND (it.position, it.ord) = (erased.position, erased.ord)"
             );
             connection.execute_typed(&sql, &[&places[..], &name].concat()).await?;

@@ -34,7 +34,9 @@ use self::metrics::Metrics;
 pub use self::packs::Packs;
 #[cfg(test)]
 pub(crate) use self::projection::Work;
-pub use self::projection::{Extent, Logged, ObjectLimits, Projection, Pruning, Statement, Table, key_part};
+pub use self::projection::{
+    ERASED_WORDS, Extent, Logged, ObjectLimits, Projection, Pruning, Statement, Table, key_part,
+};
 pub use self::prune::Floors;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::log::Log;

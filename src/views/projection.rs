@@ -71,7 +71,8 @@ pub trait Projection: Send + Sync {
     /// Rows at or below `floor` may come from events that are gone, and so hold what a later, erased one repeated.
     fn forget(&self, floor: u64) -> Vec<String>;
 
-    /// Whether [`apply`](Self::apply) gets the events whose payload is erased.
+    /// Whether [`apply`](Self::apply) gets the events whose payload is erased. One whose other rows would be wrong
+    /// without them takes them, and sets them aside, so that its answers warn.
     fn takes_erased(&self) -> bool {
         false
     }
@@ -164,12 +165,18 @@ impl<'a> Logged<'a> {
             .flat_map(|batch| batch.events.iter().enumerate().map(move |(ord, event)| Self { batch, ord, event }))
     }
 
-    /// The note to return in place of the event's rows, if its payload is too large to be read into structs.
-    pub(crate) fn too_large_to_type(self) -> Option<Statement> {
+    /// The note to return in place of the event's rows, if its payload is erased, or too large to be read into structs.
+    pub(crate) fn unreadable(self) -> Option<Statement> {
+        if self.event.erased.is_some() {
+            return Some(Statement::left_out(self, ERASED_WORDS.to_owned()));
+        }
         let limit = self.event.payload.json().too_large_to_type()?;
         Some(Statement::left_out(self, format!("the payload gets no typed rows, since {limit}")))
     }
 }
+
+/// Stands where a text was that came from an erased payload.
+pub const ERASED_WORDS: &str = "its payload was erased";
 
 /// SQL, and the rows that it takes in `$1` as one JSON array.
 pub struct Statement(pub(crate) Work);

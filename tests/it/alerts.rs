@@ -210,6 +210,15 @@ async fn an_absence_a_query_and_a_stopped_recording_fire() {
     server.apply(&SHIPPED.replace("within: 2m", "within: 1s")).await.ok();
     expected += " +recording-stopped:prod";
     assert_contains(until_notices(&server, &expected).await[6]["Details"]["Text"].as_str().unwrap(), "refused");
+
+    let cut = "SELECT 'noisy'::text AS service FROM generate_series(1, 1001)";
+    server.apply(&alert("rows", json!({"sql": cut}))).await.ok();
+    until_notices(&server, &(expected + " -rows:failing +rows:overflow +rows:noisy")).await;
+    for query in ["source=prod", "topic=Job", "type=Firing"] {
+        let spec = json!({"format": "alertmanager", "url": "http://127.0.0.1:1", "query": query});
+        let sink = json!({"apiVersion": "annals/v1", "kind": "Sink", "metadata": {"name": "s"}, "spec": spec});
+        assert_contains(&server.apply(&sink.to_string()).await.failed(), "gets only Alerts");
+    }
     server.stop().await;
 }
 
@@ -264,11 +273,20 @@ async fn an_alert_is_checked_and_needs_management() {
         (json!({"query": "topic=T", "for": "1m"}), "unknown field"),
         (json!({"watch": "problems", "kinds": ["crashloop"]}), "\"crashloop\" is no kind of problem"),
         (json!({"watch": "problems", "query": "type=x"}), "use topic, q or kinds"),
+        (json!({"sql": "SELECT 1", "repeat": "5s"}), "spec.repeat: must be at least the interval"),
         (json!({"sql": "SELECT 1"}), "SQL is off"),
     ] {
         assert_contains(&server.apply(&alert("a", spec.clone())).await.failed(), cause);
         assert_contains(&try_out(&server, &alert("a", spec), &[]).await.failed(), cause);
     }
+
+    let large =
+        |number| alert(&format!("large{number}"), json!({"query": "topic=T", "groupBy": ["Key"], "maxGroups": 10_000}));
+    assert_contains(
+        &server.apply(&String::from_iter((0..26).map(large))).await.stderr,
+        "is inactive: all Alerts together",
+    );
+    server.run(&["delete", "Alert/large0", "Alert/large1"]).await.ok();
 
     // As a release stored it, for any writer.
     let manifest = alert("a", json!({"query": "topic=Payment"}));

@@ -19,7 +19,7 @@ fn round(name: &str, number: u64, text: &str) -> String {
     let task = json!({"Name": "t", "Driver": "docker", "Config": {"image": text}});
     let job = json!({"ID": name, "Namespace": "default", "Type": "service", "Status": "running", "Version": number, "JobModifyIndex": number, "Meta": {"owner": text}, "TaskGroups": [{"Name": "g", "Count": 1, "Tasks": [task]}]});
     let ended = json!({"Type": "Driver Failure", "Time": 1_798_174_800_000_000_000 + number, "DisplayMessage": text, "DriverError": text, "FailsTask": true});
-    let allocation = json!({"ID": name, "Name": name, "Namespace": "default", "JobID": name, "TaskGroup": "g", "ClientStatus": "failed", "ClientDescription": text, "TaskStates": {"t": {"State": "dead", "Failed": true, "Events": [ended]}}});
+    let allocation = json!({"ID": name, "Name": text, "Namespace": "default", "JobID": name, "TaskGroup": "g", "ClientStatus": "failed", "ClientDescription": text, "TaskStates": {"t": {"State": "dead", "Failed": true, "Events": [ended]}}});
     let metadata = |kind: &str| json!({"name": name, "namespace": "shop", "uid": format!("{kind}-{name}"), "resourceVersion": number.to_string(), "generation": number, "labels": {"owner": text}});
     let spec = json!({"containers": [{"name": "app", "image": text}]});
     let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata("d"), "spec": {"template": {"spec": spec}}});
@@ -36,7 +36,7 @@ fn round(name: &str, number: u64, text: &str) -> String {
         ("local", "Payment", "Paid", "", json!({"email": text})),
     ];
     let frame = |(source, topic, kind, namespace, payload)| {
-        json!({"Source": source, "Events": [{"Topic": topic, "Type": kind, "Key": name, "Namespace": namespace, "Payload": payload}]}).to_string()
+        json!({"Source": source, "Events": [{"Topic": topic, "Type": kind, "Key": name, "Namespace": namespace, "FilterKeys": [name, "uid"], "Payload": payload}]}).to_string()
     };
     frames.map(frame).concat()
 }
@@ -159,11 +159,18 @@ async fn check_erasure(arguments: &[&str]) -> (Server, Shelved) {
 #[tokio::test]
 async fn a_marker_leaves_every_copy_although_the_leader_is_killed() {
     let (server, shelved) = check_erasure(&[]).await;
-    for projection in ["history", "changes", "packs"] {
+    let described = server.run(&["describe", "pod", "kept"]).await;
+    assert_contains(&described.stdout, "its payload was erased");
+    assert_contains(&described.stderr, "was erased");
+    for projection in ["history", "changes", "packs", "nomad", "kubernetes"] {
         server.run(&["view", "rebuild", projection, "--force"]).await.ok();
     }
     assert_clean("the rebuilt dump", &shelved.database.dump().await);
-    assert_eq!(server.get("/v1/status").await.ok()["SetAside"], json!({}));
+    assert_eq!(
+        server.get("/v1/status").await.ok()["SetAside"],
+        json!({"changes": 10, "history": 13, "kubernetes": 6, "nomad": 4})
+    );
+    assert_contains(&server.run(&["problems"]).await.stderr, "has set events aside");
 }
 
 #[tokio::test]
@@ -194,6 +201,8 @@ async fn only_an_erasure_accounts_for_a_missing_payload() {
     server.append(round("a", 1, MARKER) + &round("b", 1, "clean") + &imitation).await;
     assert_eq!(events(&server.replay("topic=T").await[0])[0].get("Erased"), None);
     assert_contains(&server.run(&["erase", "--reason=all", "--yes"]).await.failed(), "give a filter");
+    assert_contains(&server.run(&["erase", "--topic=*", "--namespace=*"]).await.failed(), "give a filter");
+    assert_contains(&server.run(&["erase", "--namespace=shop"]).await.ok(), "To erase 6 payloads");
     assert_contains(&server.run(&["erase", "--topic=Job", "--yes"]).await.failed(), "--reason");
     let mut tail = server.stream("topic=Payment").await;
     assert_contains(&tail.frames(1).await[0].to_string(), MARKER);

@@ -12,7 +12,7 @@ use crate::api::erasure::{ErasureStep, PendingErasures};
 use crate::error::{Error, Result};
 use crate::event::erasure::Erasure;
 use crate::event::{Event, limits, notices};
-use crate::filter::query::Query;
+use crate::filter::query::{ANY, Query};
 use crate::json::payload::Payload;
 use crate::log::Log;
 use crate::log::mirror::Mirror;
@@ -33,7 +33,7 @@ pub struct Request<'a> {
 impl Retention {
     /// Searches one stretch of the log, and unless it is a dry run, has the leader erase what matches there.
     pub async fn erase(&self, Request { query, next, reason, actor }: Request<'_>) -> Result<ErasureStep> {
-        if query == Query::new() {
+        if query.to_parameters().iter().all(|(_, value)| matches!(value.as_str(), ANY | "*:*")) {
             return Err(Error::invalid("give a filter: without one, every payload would be erased"));
         }
         if let Some(reason) = &reason {

@@ -136,6 +136,10 @@ impl<'a> Search<'a> {
     }
 
     fn take(&mut self, batch: &Batch, ord: u32, event: &Event, takes_erased: bool) -> Result<()> {
+        // A replay of a namespace also has the events that have none. Here that would take the whole cluster's.
+        if self.filter.namespace.as_ref().is_some_and(|name| *name != event.namespace) {
+            return Ok(());
+        }
         let is_meant = match event.erased {
             Some(_) => takes_erased,
             None if event.payload.as_str() == "null" => false,

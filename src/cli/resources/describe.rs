@@ -43,7 +43,7 @@ pub async fn run(Options { kind, name, at, common }: Options) -> Result<()> {
 
 fn print(out: &mut impl Write, Description { version, object, status, events, .. }: &Description) -> io::Result<()> {
     let families = built_in();
-    let describer = families.named(&version.name.family).describer();
+    let describer = families.named(&version.name.family).describer().filter(|_| !version.erased);
     let mut details = describer.map(|describer| describer.details(version, object.json())).unwrap_or_default();
     let ComputedStatus { status, message, since, .. } = status;
     details.extend([("Status", format!("{status} since {}", seconds(*since))), ("Message", message.clone())]);
@@ -53,7 +53,8 @@ fn print(out: &mut impl Write, Description { version, object, status, events, ..
         }
     }
     if events.is_empty() {
-        return writeln!(out, "\nNo events are recorded.");
+        // They are found by an id that the payload has.
+        return if version.erased { Ok(()) } else { writeln!(out, "\nNo events are recorded.") };
     }
     let mut list = table::plain(["LAST SEEN", "TYPE", "REASON", "COUNT", "FROM", "MESSAGE"]);
     for it in events {

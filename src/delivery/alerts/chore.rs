@@ -154,7 +154,7 @@ impl Evaluator {
         }
     }
 
-    /// One Alert that fails holds up no other. The inner error is one that may pass, and leaves the ledger good.
+    /// They take turns, and one that fails stops no other. The inner error is one that may pass, and leaves the ledger good.
     async fn poll_all(&mut self, ledger: &mut Ledger) -> Result<Result<()>> {
         let mut outcome = Ok(());
         for number in 0..ledger.alerts.len() {

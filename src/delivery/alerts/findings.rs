@@ -108,7 +108,11 @@ impl Alerts {
             Condition::Problems { kinds } => {
                 let recorded = super::counting::Recorded::load(self.log()).await?;
                 let filter = Filter { since: Some(now - rule.within), ..rule.filter.clone() };
-                for Merged { problem, resumed, .. } in self.problems(rule, kinds, &filter).await?.0 {
+                let (problems, is_cut) = self.problems(rule, kinds, &filter).await?;
+                if is_cut {
+                    findings.add(tracker::overflow(), "there are more problems than are read".to_owned());
+                }
+                for Merged { problem, resumed, .. } in problems {
                     if !recorded.is_old(rule, &problem.name.source, resumed, now) {
                         findings.add_problem(&problem);
                     }
@@ -161,12 +165,15 @@ impl Alerts {
 }
 
 /// The columns of text name a row's group. The others, such as a count, may change while it fires.
-fn of_rows(Table { columns, rows, .. }: &Table) -> Result<Findings> {
+fn of_rows(Table { columns, rows, truncated, .. }: &Table) -> Result<Findings> {
     let is_label = Vec::from_iter(columns.iter().map(|it| ["text", "varchar", "name", "uuid"].contains(&&*it.kind)));
     if is_label.iter().filter(|is_label| **is_label).count() > MAX_GROUP_FIELDS {
         return Err(Error::invalid(format!("the query has over {MAX_GROUP_FIELDS} columns of text")));
     }
     let mut findings = Findings::default();
+    if *truncated {
+        findings.add(tracker::overflow(), format!("only the first {} rows of the query are read", rows.len()));
+    }
     for row in rows {
         let cells = columns.iter().zip(row.json().elements()).map(|(column, value)| (&*column.name, text_of(value)));
         let (labels, values): (Vec<_>, Vec<_>) = cells.zip(&is_label).partition(|(_, is_label)| **is_label);

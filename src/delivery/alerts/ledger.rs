@@ -4,6 +4,7 @@
 //! state. Notices must not come twice that way. So they are stored together with the trackers that gave them, and only
 //! then appended, under a key that makes it safe to do that again.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -121,10 +122,10 @@ impl Ledger {
                     Followed { rule, progress, is_changed: false, is_new: false, polled_at: None }
                 }
                 (None, None) => {
-                    if !starts.contains_key(&rule.version) {
-                        starts.insert(rule.version, self.start_of(rule.version, head).await?);
-                    }
-                    let (position, time) = starts[&rule.version];
+                    let (position, time) = match starts.entry(rule.version) {
+                        Entry::Occupied(known) => *known.get(),
+                        Entry::Vacant(new) => *new.insert(self.start_of(rule.version, head).await?),
+                    };
                     let progress = Progress { position, tracker: Tracker::new(&rule, time) };
                     Followed { rule, progress, is_changed: true, is_new: true, polled_at: None }
                 }
@@ -155,6 +156,7 @@ impl Ledger {
             notices.extend(tracker.end(time::now()).into_iter().map(|notice| (id.clone(), notice)));
             rows.states.push((id, None));
         }
+        let ended = notices.len();
         for Followed { rule, progress, is_changed, is_new, .. } in &mut self.alerts {
             if *is_new || !progress.tracker.notices.is_empty() || is_checkpoint && *is_changed {
                 notices.extend(progress.tracker.notices.drain(..).map(|notice| (rule.id.clone(), notice)));
@@ -171,7 +173,8 @@ impl Ledger {
         if rows.states.is_empty() && position == self.own.position {
             return Ok(());
         }
-        notices.sort_by_key(|(_, notice)| notice.time);
+        // What an edited Alert resolves comes before what it fires anew, whatever their times.
+        notices[ended..].sort_by_key(|(_, notice)| notice.time);
         rows.firing = Vec::from_iter(BTreeMap::from_iter(notices.iter().map(|(id, notice)| firing_row(id, notice))));
         self.own =
             Own { position, outbox: notices.into_iter().map(|(_, notice)| notice).collect(), key: Uuid::new_v4() };

@@ -12,7 +12,7 @@ mod rule;
 mod tracker;
 mod trial;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -23,7 +23,9 @@ use self::rule::{Condition, Lane, Rule};
 pub use self::trial::Period;
 use crate::api::alert::{AlertStatus, Notice, State};
 use crate::api::resource::Resource;
+use crate::api::resource::apply::Effect;
 use crate::api::resource::id::ResourceId;
+use crate::api::warning::{Warning, WarningCode};
 use crate::error::{Error, Result};
 use crate::event::{Event, notices, time};
 use crate::history::family::Families;
@@ -118,6 +120,26 @@ impl Alerts {
             AlertStatus { namespace, name, condition, inactive: rule.err(), silenced_until: silence, firing }
         };
         Ok(within_limits(&mirror).map(status).collect())
+    }
+
+    /// Warns of each Alert that an apply has stored, and that is past a limit.
+    pub async fn caveats(&self, effects: &[Effect]) -> Vec<Warning> {
+        let alerts = effects.iter().filter(|it| it.resource.as_ref().and_then(Kind::of) == Some(Kind::Alert));
+        let applied = BTreeSet::from_iter(alerts.map(|it| &it.id));
+        if applied.is_empty() {
+            return Vec::new();
+        }
+        let mut mirror = self.declared.lock().await;
+        if mirror.read(self.log()).await.is_err() {
+            return vec![Warning::new(
+                WarningCode::ProjectionIncomplete,
+                "see `annals alert list` for whether it is active",
+            )];
+        }
+        let warning = |Declared { id, rule }| {
+            Some(Warning::new(WarningCode::Ignored, format!("{id} is inactive: {}", rule.err()?)))
+        };
+        within_limits(&mirror).filter(|it| applied.contains(&it.id)).filter_map(warning).collect()
     }
 
     /// Refuses an Alert that this server could never evaluate.

@@ -168,6 +168,9 @@ impl Rule {
                 summary: spec.summary,
             },
         };
+        if matches!(rule.condition, Condition::Sql { interval, .. } if rule.repeat.is_some_and(|it| it < interval)) {
+            return Err(Error::invalid("repeat: must be at least the interval"));
+        }
         if rule.heading.summary.is_empty() {
             rule.heading.summary = rule.to_string();
         }

@@ -10,6 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
@@ -23,6 +24,8 @@ const OVERFLOW: &str = "overflow";
 const FAILING: &str = "failing";
 const LABEL_CHARACTERS: usize = 256;
 const TEXT_CHARACTERS: usize = 1000;
+/// Repeats that were missed for longer, as in an outage, are told as one.
+const LATEST_REPEAT: TimeDelta = TimeDelta::minutes(1);
 
 #[derive(Serialize, Deserialize)]
 pub struct Tracker {
@@ -33,6 +36,9 @@ pub struct Tracker {
     /// When each group next needs a look. [`follow`](Self::follow) fills it.
     #[serde(skip)]
     due: BTreeSet<(Time, Labels)>,
+    /// No repeat is told before this.
+    #[serde(skip)]
+    repeats_from: Time,
     /// What it has said since they were last taken.
     #[serde(skip)]
     pub notices: Vec<Notice>,
@@ -62,6 +68,11 @@ pub fn details(text: &str, position: Option<u64>) -> Details {
     Details { text: shorten(text, TEXT_CHARACTERS).into_owned(), position, suspects: Vec::new() }
 }
 
+/// The group that stands for those which are not followed.
+pub fn overflow() -> Labels {
+    own_group(OVERFLOW)
+}
+
 fn own_group(value: &str) -> Labels {
     labels([(OWN_LABEL, value)])
 }
@@ -72,8 +83,8 @@ fn own_value(group: &Labels) -> Option<&str> {
 
 impl Tracker {
     pub fn new(rule: &Rule, start: Time) -> Self {
-        let (groups, due, notices) = Default::default();
-        let mut tracker = Self { heading: rule.heading.clone(), clock: start, groups, due, notices };
+        let (groups, due, repeats_from, notices) = Default::default();
+        let mut tracker = Self { heading: rule.heading.clone(), clock: start, groups, due, repeats_from, notices };
         if matches!(rule.condition, Condition::Absent) && rule.group_by.is_empty() {
             tracker.count(rule, start, Labels::new());
         }
@@ -96,6 +107,7 @@ impl Tracker {
 
     /// Lets time pass. The clock never goes back.
     pub fn advance(&mut self, rule: &Rule, time: Time) {
+        self.repeats_from = time - LATEST_REPEAT;
         while let Some((due, group)) = self.due.first().filter(|(due, _)| *due <= time).cloned() {
             self.clock = self.clock.max(due);
             self.update(rule, group, |_| {});
@@ -109,34 +121,37 @@ impl Tracker {
         let (now, told) = (self.clock, self.notices.len());
         let group = self.with_room(rule, group);
         let is_absence = is_absence(rule, &group);
-        let needed = if own_value(&group) == Some(FAILING) { 1 } else { rule.count };
         self.update(rule, group, |it| {
             it.matches.push_back(now.timestamp_micros());
             let start = (now - rule.within).timestamp_micros();
-            while it.matches.len() > needed || it.matches[0] <= start {
+            while it.matches.len() > rule.count || it.matches[0] <= start {
                 it.matches.pop_front();
             }
             if is_absence {
                 it.ends = Some(now);
-            } else if it.matches.len() == needed {
+            } else if it.matches.len() == rule.count {
                 (it.since, it.ends) = (it.since.or(Some(now)), Some(now + rule.within));
             }
         });
         self.notices[told..].iter_mut().find(|it| it.state == State::Firing).map(|it| &mut it.details)
     }
 
-    /// Says that the Alert cannot be evaluated. That fires like a match, so that it is not quiet for that reason.
+    /// Says that the Alert cannot be evaluated, so that it is not quiet for that reason. That fires like a match, or
+    /// until its groups are next [`set`](Self::set).
     pub fn fail(&mut self, rule: &Rule, time: Time, cause: &str) {
-        if let Some(slot) = self.count(rule, time, own_group(FAILING)) {
-            *slot = Some(details(cause, None));
-        }
+        self.advance(rule, time);
+        let (now, told) = (self.clock, self.notices.len());
+        let counts = matches!(rule.condition, Condition::Count | Condition::Absent | Condition::Changes);
+        let ends = counts.then(|| now + rule.within);
+        self.update(rule, own_group(FAILING), |it| (it.since, it.ends) = (it.since.or(Some(now)), ends));
+        self.notices[told..].iter_mut().for_each(|notice| notice.details = Some(details(cause, None)));
     }
 
     /// Makes these groups fire, and resolves the others.
     pub fn set(&mut self, rule: &Rule, time: Time, found: impl IntoIterator<Item = Labels>) {
         self.advance(rule, time);
         let (now, found) = (self.clock, BTreeSet::from_iter(found));
-        let overflow = (found.len() > rule.max_groups).then(|| own_group(OVERFLOW));
+        let overflow = (found.len() > rule.max_groups).then(overflow);
         let is_over = |group: &&Labels| !found.contains(*group) && Some(*group) != overflow.as_ref();
         for group in Vec::from_iter(self.groups.keys().filter(is_over).cloned()) {
             self.update(rule, group, |it| *it = Group { ends: Some(now), matches: VecDeque::new(), ..*it });
@@ -163,7 +178,7 @@ impl Tracker {
             || self.groups.contains_key(&group)
             || own_value(&group).is_some()
             || self.groups.len() - own() < rule.max_groups;
-        if has_room { group } else { own_group(OVERFLOW) }
+        if has_room { group } else { overflow() }
     }
 
     /// Changes a group, does all that is then due for it, and notes when it is due next.
@@ -191,7 +206,7 @@ impl Tracker {
             };
         };
         let next_telling = |told: Option<Time>| {
-            let next = told.map_or(Some(now), |told| Some(told + rule.repeat?));
+            let next = told.map_or(Some(now), |told| Some(self.repeats_from.max(told + rule.repeat?)));
             next.map(|next| next.max(rule.silenced_until.unwrap_or(next)))
         };
         if next_telling(it.told).is_some_and(|next| next <= now) {
@@ -212,7 +227,9 @@ impl Tracker {
         let values = group.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name}={value}"));
         let values = Vec::from_iter(values).join(", ");
         let summary = match own_value(group) {
-            Some(OVERFLOW) => format!("{summary} (in groups past the limit of maxGroups)"),
+            Some(OVERFLOW) => {
+                format!("some groups are past the limit of maxGroups, and not followed one by one: {summary}")
+            }
             Some(FAILING) => "the Alert cannot be evaluated".to_owned(),
             _ if values.is_empty() => summary,
             _ => format!("{summary} ({values})"),
@@ -253,10 +270,14 @@ mod tests {
         Time::from_timestamp(second, 0).unwrap()
     }
 
+    fn rule(spec: Value) -> Rule {
+        let manifest = json!({"apiVersion": "annals/v1", "kind": "Alert", "metadata": {"name": "a"}, "spec": spec});
+        Rule::of(&Resource::new(&manifest).unwrap()).unwrap()
+    }
+
     /// Each match is a second and a group. After each, the tracker is stored and read, as by a new leader.
     fn check(spec: Value, matches: &[(i64, &str)], expected: &str) {
-        let manifest = json!({"apiVersion": "annals/v1", "kind": "Alert", "metadata": {"name": "a"}, "spec": spec});
-        let rule = Rule::of(&Resource::new(&manifest).unwrap()).unwrap();
+        let rule = rule(spec);
         let (mut tracker, mut notices) = (Tracker::new(&rule, at(0)), Vec::new());
         for (second, group) in matches {
             tracker.count(&rule, at(*second), labels(rule.group_by.iter().map(|(name, _)| (&**name, group))));
@@ -264,7 +285,7 @@ mod tests {
             tracker = serde_json::from_str(&serde_json::to_string(&tracker).unwrap()).unwrap();
             tracker.follow(&rule);
         }
-        tracker.advance(&rule, at(100));
+        (0..=100).for_each(|second| tracker.advance(&rule, at(second)));
         let told = notices.iter().chain(&tracker.notices).map(|it| {
             let sign = if it.repeat {
                 "="
@@ -297,6 +318,25 @@ mod tests {
         let spec = json!({"query": "topic=T", "within": "10s", "groupBy": ["Key"], "maxGroups": 1});
         let expected = "1+a 2+overflow 11-a 12+d 13-overflow 22-d";
         check(spec, &[(1, "a"), (2, "b"), (3, "c"), (12, "d")], expected);
+    }
+
+    #[test]
+    fn the_repeats_of_an_outage_are_told_as_one() {
+        let rule = rule(json!({"query": "topic=T", "within": "1d", "repeat": "5m"}));
+        let mut tracker = Tracker::new(&rule, at(0));
+        tracker.count(&rule, at(0), Labels::new());
+        tracker.advance(&rule, at(30_000));
+        assert_eq!(Vec::from_iter(tracker.notices.iter().map(|it| it.time)), [at(0), at(29_940)]);
+    }
+
+    #[test]
+    fn a_query_fails_until_it_succeeds() {
+        let rule = rule(json!({"sql": "SELECT 1", "interval": "1h"}));
+        let mut tracker = Tracker::new(&rule, at(0));
+        [0, 3600].into_iter().for_each(|second| tracker.fail(&rule, at(second), "no"));
+        tracker.set(&rule, at(7200), []);
+        let told = Vec::from_iter(tracker.notices.iter().map(|it| (it.state, it.time)));
+        assert_eq!(told, [(State::Firing, at(0)), (State::Resolved, at(7200))]);
     }
 
     #[test]

@@ -2,9 +2,13 @@
 
 use crate::history::projection::erased_versions;
 use crate::log::erase::ERASED;
+use crate::views::ERASED_WORDS;
 
 /// Matches a string of JSON, after its opening quote.
 const REST_OF_STRING: &str = r#"([^"\\]|\\.)*""#;
+
+/// SQL for the key of the intent `own`.
+const KEY: &str = "own.lineage::json #>> '{0,key}'";
 
 pub fn statements(floor: u64) -> Vec<String> {
     // The rows of a table that say what an erased event says. One that only repeats an earlier event has no row of its
@@ -27,8 +31,23 @@ pub fn statements(floor: u64) -> Vec<String> {
     let (intents, states) = (tainted("intents"), tainted("states"));
     let is_tainted = "(it.object, it.position, it.ord) = (tainted.object, tainted.position, tainted.ord)";
     let is_later = "it.object = tainted.object AND it.position >= tainted.position";
-    let with_empty = |field| format!(r#"regexp_replace(memory, '"{field}":"{REST_OF_STRING}', '"{field}":""', 'g')"#);
+    let without =
+        |field| format!(r#"regexp_replace(memory, '"{field}":"{REST_OF_STRING}', '"{field}":"{ERASED_WORDS}"', 'g')"#);
+    // A label, such as a token's name, is carried on until the next intent of an object that still exists.
+    let unlabel = |table: &str, besides: &str| {
+        format!(
+            "{intents} UPDATE annals.projected_{table} it SET label = {KEY}{besides}
+             FROM tainted JOIN annals.projected_intents own USING (object, position, ord)
+             WHERE {is_later} AND NOT EXISTS (
+                 SELECT FROM annals.projected_intents later WHERE later.object = it.object AND later.present
+                     AND later.position > tainted.position AND later.position <= it.position)"
+        )
+    };
     vec![
+        unlabel("changes", ", names = ARRAY(SELECT value ->> 'key' FROM json_array_elements(own.lineage::json))"),
+        unlabel("intents", ""),
+        unlabel("states", ""),
+        unlabel("problems", ""),
         // The change to the erased intent, and the one from it.
         format!(
             "{intents} UPDATE annals.projected_changes it SET edits = '[]', summary = 'erased' FROM tainted, LATERAL (
@@ -39,12 +58,12 @@ pub fn statements(floor: u64) -> Vec<String> {
         ),
         format!("{intents} UPDATE annals.projected_intents it SET fields = NULL, ties = '{{}}' FROM tainted WHERE {is_tainted}"),
         // A cause is carried on from row to row.
-        format!("{states} UPDATE annals.projected_problems it SET cause = '' FROM tainted WHERE {is_later}"),
-        format!("{states} UPDATE annals.projected_states it SET memory = {} FROM tainted WHERE {is_later}", with_empty("cause")),
+        format!("{states} UPDATE annals.projected_problems it SET cause = '{ERASED_WORDS}' FROM tainted WHERE {is_later}"),
+        format!("{states} UPDATE annals.projected_states it SET memory = {} FROM tainted WHERE {is_later}", without("cause")),
         format!(
             "{states} UPDATE annals.projected_states it SET memory = {}, state = CASE WHEN state IS NOT NULL THEN 'erased' END
              FROM tainted WHERE {is_tainted}",
-            with_empty("words")
+            without("words")
         ),
         format!("UPDATE annals.projected_tokens it SET name = '' FROM {ERASED} WHERE it.position = erased.position"),
         // A change does not note which request named its actor, so each that an erased one may have named loses it.

@@ -135,7 +135,7 @@ impl Projection for Changes {
                 items.push((Place::of(at), Item::Notice(notice)));
             } else if !self.0.of(at.event).may_observe(at.event) {
                 continue;
-            } else if let Some(note) = at.too_large_to_type() {
+            } else if let Some(note) = at.unreadable() {
                 statements.push(note);
             } else {
                 let bare = without_seals(at.event)?;
@@ -195,6 +195,10 @@ impl Projection for Changes {
 
     fn forget(&self, floor: u64) -> Vec<String> {
         forget::statements(floor)
+    }
+
+    fn takes_erased(&self) -> bool {
+        true
     }
 
     fn is_in_snapshots(&self) -> bool {

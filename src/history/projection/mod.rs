@@ -119,8 +119,11 @@ impl Projection for Versions {
                 implied.push(VersionRow { topic, key, deleted: true, inferred: true, ..version.clone() });
             }
             versions.push(version);
-            if at.event.topic == notices::SOURCE && Gap::TYPES.contains(&&*at.event.kind) {
-                match at.too_large_to_type() {
+            if at.event.erased.is_some() {
+                // Its row may be under another name, since a group or a kind is in the payload.
+                statements.extend(at.unreadable());
+            } else if at.event.topic == notices::SOURCE && Gap::TYPES.contains(&&*at.event.kind) {
+                match at.unreadable() {
                     Some(note) => statements.push(note),
                     None => gaps.extend(GapRow::of(at)),
                 }

@@ -78,7 +78,7 @@ async fn read(
     let look = || async {
         let _seat = app.history_seat().await?;
         let asker = app.asker(&caller.refreshed().await?);
-        let as_of = asker.as_of(&source, family::NAME, at, None).await?;
+        let as_of = asker.at(&source, family::NAME, at, None).await?;
         if !matches!(as_of.source.kind, SourceKind::Nomad | SourceKind::Direct) {
             return Err(Error::invalid(format!("the source {source} is not a Nomad cluster")));
         }

@@ -226,7 +226,7 @@ impl Watch {
     /// Whether the object passed the filter before this batch.
     async fn has_matched(&self, batch: &Batch, event: &Event) -> Result<bool> {
         let (asker, at) = (self.as_of.asker.clone(), Moment::Position(batch.position - 1));
-        let before = asker.as_of(&batch.source, family::NAME, Some(at), None).await?;
+        let before = asker.at(&batch.source, family::NAME, Some(at), None).await?;
         let name = before.name(&self.scope.resource.stored_family(), &event.topic, &event.namespace, &event.key);
         Ok(before.object(name).await?.is_some_and(|found| self.scope.filter.matches(found.object.json())))
     }

@@ -8,7 +8,7 @@ use super::family;
 use crate::error::Result;
 use crate::history::family::Families;
 use crate::history::projection::{blank, erased_versions, is_version, of_pruned_batch};
-use crate::views::{LateIndex, Logged, Projection, Pruning, Statement, Table};
+use crate::views::{ERASED_WORDS, LateIndex, Logged, Projection, Pruning, Statement, Table};
 
 pub const NAME: &str = "kubernetes";
 
@@ -97,7 +97,7 @@ impl Projection for KubernetesViews {
         vec![
             blank(
                 "kubernetes_objects",
-                "labels = '{}', status = 'unknown', message = 'its payload was erased'",
+                &format!("labels = '{{}}', status = 'unknown', message = '{ERASED_WORDS}'"),
                 of_object,
             ),
             format!(
@@ -107,7 +107,7 @@ impl Projection for KubernetesViews {
             ),
             blank(
                 "kubernetes_events",
-                "reason = '', reporter = '', message = 'its payload was erased'",
+                &format!("reason = '', reporter = '', message = '{ERASED_WORDS}'"),
                 "(it.position, it.name) = (v.position, v.key)",
             ),
             blank("kubernetes_restarts", "reason = NULL", "(it.position, it.pod) = (v.position, v.key)"),
@@ -117,6 +117,10 @@ impl Projection for KubernetesViews {
 
     fn late_indexes(&self) -> &'static [LateIndex] {
         &INDEXES
+    }
+
+    fn takes_erased(&self) -> bool {
+        true
     }
 
     fn is_in_snapshots(&self) -> bool {

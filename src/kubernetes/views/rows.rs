@@ -104,7 +104,7 @@ pub struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub fn add(&mut self, at: Logged<'a>) {
         let Logged { batch, event, ord } = at;
-        if let Some(note) = at.too_large_to_type() {
+        if let Some(note) = at.unreadable() {
             return self.notes.push(note);
         }
         let Some(object) = Object::read(event.payload.json()).ok().filter(|it| !it.metadata.uid.is_empty()) else {

@@ -93,6 +93,10 @@ impl Projection for NomadViews {
         ]
     }
 
+    fn takes_erased(&self) -> bool {
+        true
+    }
+
     fn is_in_snapshots(&self) -> bool {
         true
     }

@@ -136,7 +136,7 @@ impl<'a> Rows<'a> {
         match Nomad.topic(at.event) {
             topic if Nomad.is_deletion(at.event) => self.deletions.push(Deletion::of(at, topic)),
             topic if !TYPED_TOPICS.contains(&topic) => {}
-            _ if let Some(note) = at.too_large_to_type() => self.notes.push(note),
+            _ if let Some(note) = at.unreadable() => self.notes.push(note),
             topics::JOB if let Some(job) = object(at) => self.add_job(at, job),
             topics::ALLOCATION if let Some(allocation) = object(at) => self.add_allocation(at, allocation),
             topics::NODE if let Some(node) = object(at) => self.add_node(at, node),
