@@ -25,8 +25,8 @@ const EVENTS_A_SECOND: usize = 2000;
 const REQUESTS_A_SECOND: usize = 50;
 const LOAD_SECONDS: usize = 60;
 const READERS: usize = 16;
-const READ_TIME: Duration = Duration::from_secs(4);
-const ROUNDS: usize = 5;
+const READ_TIME: Duration = Duration::from_secs(3);
+const ROUNDS: usize = 15;
 
 /// Every Alert reads a topic of the load. A tenth have a filter on the payload, and half have groups.
 fn alert(number: usize) -> String {
@@ -42,7 +42,7 @@ fn alert(number: usize) -> String {
         ),
         _ => format!("topic={topic}"),
     };
-    let group = if number / 10 % 2 == 0 { json!(["Namespace"]) } else { json!([]) };
+    let group = if (number / 10).is_multiple_of(2) { json!(["Namespace"]) } else { json!([]) };
     manifest(
         &format!("a{number}"),
         json!({"query": query, "count": 10 + number % 100, "within": "10s", "groupBy": group}),
@@ -92,44 +92,59 @@ async fn alerts() {
     Target::AtMost(2.0).judge("seconds behind the head, at the worst", lags[lags.len() - 1]);
 }
 
-/// With `is_varied`, no two reads are the same, so each is an event.
-async fn read_rate(database: &TestDatabase, flags: &[&str], is_varied: bool) -> f64 {
-    let mut server = Server::on(&database.url, flags).await;
-    let (sent, started) = (AtomicU64::new(0), Instant::now());
-    let reader = async || {
-        while started.elapsed() < READ_TIME {
-            let number = sent.fetch_add(1, Ordering::Relaxed);
-            let key = if is_varied { number } else { 0 };
-            let route = format!("/v1/events?source=demo&topic=Job&topic=Node:{key}&limit=10&after={}", number % 500);
-            assert_eq!(server.get(&route).await.status, 200);
-        }
-    };
-    FuturesUnordered::from_iter((0..READERS).map(|_| reader())).count().await;
-    let rate = sent.load(Ordering::Relaxed) as f64 / started.elapsed().as_secs_f64();
-    server.stop().await;
-    rate
+/// A server with the capture, and how many reads it has been sent.
+struct Reading {
+    server: Server,
+    database: TestDatabase,
+    sent: AtomicU64,
 }
 
+impl Reading {
+    async fn start(flags: &[&str]) -> Self {
+        let database = TestDatabase::new().await;
+        let server = Server::on(&database.url, flags).await;
+        server.run(&["import", "--source=demo", CAPTURE]).await.ok();
+        database.until_projected().await;
+        database.execute("ANALYZE").await;
+        Self { server, database, sent: AtomicU64::new(0) }
+    }
+
+    /// With `is_varied`, no two reads are the same, so each is an event.
+    async fn rate(&self, is_varied: bool) -> f64 {
+        let (before, started) = (self.sent.load(Ordering::Relaxed), Instant::now());
+        let reader = async || {
+            while started.elapsed() < READ_TIME {
+                let number = self.sent.fetch_add(1, Ordering::Relaxed);
+                let (key, after) = (if is_varied { number } else { 0 }, number % 500);
+                let route = format!("/v1/events?source=demo&topic=Job&topic=Node:{key}&limit=10&after={after}");
+                assert_eq!(self.server.get(&route).await.status, 200);
+            }
+        };
+        FuturesUnordered::from_iter((0..READERS).map(|_| reader())).count().await;
+        let rate = (self.sent.load(Ordering::Relaxed) - before) as f64 / started.elapsed().as_secs_f64();
+        // What is left to record must not slow the other server.
+        tokio::time::sleep(Duration::from_millis(600)).await;
+        self.database.until_projected().await;
+        rate
+    }
+}
+
+/// The machine's speed drifts by more than the cost, so two servers take short turns, and each pair gives a ratio.
 async fn reads() {
     for (name, is_varied) in [("page through the log", false), ("all differ", true)] {
-        let mut rates = [Vec::new(), Vec::new()];
+        let (plain, audited) = (Reading::start(&[]).await, Reading::start(&["--audit-reads"]).await);
+        let (mut rates, mut ratios) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
-            for (flags, rates) in [&[][..], &["--audit-reads"]].into_iter().zip(&mut rates) {
-                let (mut server, database) = Server::fresh().await;
-                server.run(&["import", "--source=demo", CAPTURE]).await.ok();
-                database.until_projected().await;
-                server.stop().await;
-                database.execute("ANALYZE").await;
-                rates.push(read_rate(&database, flags, is_varied).await);
-            }
+            let rate = plain.rate(is_varied).await;
+            rates.push(rate);
+            ratios.push(audited.rate(is_varied).await / rate);
         }
-        rates.iter_mut().for_each(|rates| rates.sort_by(f64::total_cmp));
-        for (setting, rates) in ["without", "with"].into_iter().zip(&rates) {
-            let (median, least, most) = (rates[ROUNDS / 2], rates[0], rates[ROUNDS - 1]);
-            println!("reads that {name}, {setting} --audit-reads: {median:.0} a second ({least:.0} to {most:.0})");
-        }
-        Target::AtLeast(0.9)
-            .judge(&format!("of the rate of reads that {name}"), rates[1][ROUNDS / 2] / rates[0][ROUNDS / 2]);
+        [&mut rates, &mut ratios].into_iter().for_each(|figures| figures.sort_by(f64::total_cmp));
+        let (rate, low, high) = (rates[ROUNDS / 2], ratios[ROUNDS / 4], ratios[ROUNDS * 3 / 4]);
+        println!(
+            "reads that {name}: {rate:.0} a second. With --audit-reads, half the turns had {low:.2} to {high:.2} of it"
+        );
+        Target::AtLeast(0.9).judge(&format!("of the rate of reads that {name}"), ratios[ROUNDS / 2]);
     }
 }
 

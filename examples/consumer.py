@@ -22,7 +22,8 @@ def call(method: str, route: str) -> dict[str, Any]:
     headers = {"X-Nomad-Token": os.environ.get("ANNALS_TOKEN", "")}
     while True:
         try:
-            with urlopen(Request(f"{ADDRESS}/v1/consumers/{route}", method=method, headers=headers), timeout=60) as answer:
+            request = Request(f"{ADDRESS}/v1/consumers/{route}", method=method, headers=headers)
+            with urlopen(request, timeout=60) as answer:
                 body: dict[str, Any] = json.load(answer)
                 return body
         except HTTPError as error:

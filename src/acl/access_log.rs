@@ -21,7 +21,8 @@ use crate::log::Log;
 use crate::log::objects::Change;
 use crate::mutex::lock;
 
-const FLUSH_PAUSE: Duration = Duration::from_millis(250);
+/// Each append costs a round of every projection, and a kill loses what has gathered.
+const FLUSH_PAUSE: Duration = Duration::from_millis(500);
 /// How long repeats are counted.
 const WINDOW: Duration = Duration::from_secs(60);
 /// A window with so many different requests ends early.
