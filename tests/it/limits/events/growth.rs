@@ -116,7 +116,7 @@ async fn the_leader_builds_the_index_that_the_migration_left_to_it() {
     let (mut server, database) = Server::fresh().await;
     server.append(event("a")).await;
     server.stop().await;
-    let indexes = "SELECT indexdef FROM pg_indexes WHERE tablename = 'projected_versions'";
+    let indexes = "SELECT indexdef FROM pg_indexes WHERE tablename = 'projected_versions' ORDER BY indexname";
     let migrated = database.query(indexes).await;
     // As after an upgrade of a large table, and a first build that was interrupted.
     database

@@ -127,8 +127,7 @@ async fn what_kubectl_refuses_or_would_leak_a_secret_is_refused() {
 async fn an_unknown_kind_of_annalss_own_is_warned_of() {
     let (server, _database) = Server::fresh().await;
     let nonsense = manifest("annals/v1", "Nonsense", "a");
-    let warning =
-        "Nonsense default/a is only stored; annals acts on no kind Nonsense, but on Schedule, Sink, View of annals/v1";
+    let warning = "Nonsense default/a is only stored; annals acts on no kind Nonsense, but on Schedule, Sink, View, Alert of annals/v1";
     assert_contains(&applied(&server, &nonsense).await.1, warning);
     assert_eq!(server.post("/v1/resources", nonsense).await.ok()["Warnings"][0]["Code"], "unknown_name");
     let in_a_set =
