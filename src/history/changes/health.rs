@@ -26,6 +26,8 @@ const STATE_CHARACTERS: usize = 60;
 const START_UP: TimeDelta = TimeDelta::minutes(2);
 /// An object's own time is cut to the second, or is by another clock. If it is this recent, the event's time is better.
 const PROMPT: TimeDelta = TimeDelta::seconds(2);
+/// The end of what has turned out to be no problem. It is so long ago that nothing goes on from it.
+const WITHDRAWN: Time = DateTime::UNIX_EPOCH;
 /// Stands for all who vote.
 const VOTERS: &str = "votes";
 
@@ -39,6 +41,7 @@ pub struct Known {
     epoch: u32,
     since: Time,
     is_open: bool,
+    root: Uuid,
     /// A [`Memory`], as JSON.
     memory: String,
 }
@@ -171,7 +174,12 @@ impl Health {
         let now = known.map_or(place.time, |known| known.since.max(place.time));
         let Ref { topic, namespace, .. } = report.subject.object.clone();
         let mut memory = before.clone();
-        let problems = memory.take(report, now, &format!("{object} {} {}", place.position, place.ord));
+        let lineage_ids = Vec::from_iter(lineage.iter().map(|it| it.id(&place.source)));
+        let root = lineage_ids.last().copied().unwrap_or(object);
+        // An Event can be recorded before its Pod, and only the Pod tells whose problem it is.
+        let has_new_owners = known.is_some_and(|known| known.root != root && lineage_ids.contains(&known.root));
+        let mut problems = if has_new_owners { memory.problems() } else { Vec::new() };
+        problems.extend(memory.take(report, now, &format!("{object} {} {}", place.position, place.ord)));
         let (state, tone) = memory.shown();
         let is_open = state.is_some() && !memory.state.as_ref().is_some_and(|it| it.is_final);
         // A row that was closed when its kind ceased to be recorded is followed by one that says the same.
@@ -179,7 +187,6 @@ impl Health {
             return;
         }
 
-        let lineage_ids = Vec::from_iter(lineage.iter().map(|it| it.id(&place.source)));
         let host = memory.state.as_ref().and_then(|it| it.host.as_ref()).map(|host| host.id(&place.source));
         let about = About {
             position: place.position,
@@ -189,7 +196,7 @@ impl Health {
             namespace,
             label,
             lineage: memo(&lineage),
-            root: lineage_ids.last().copied().unwrap_or(object),
+            root,
             lineage_ids,
         };
         for (id, problem) in problems {
@@ -203,7 +210,7 @@ impl Health {
             _ => {}
         }
         let (position, ord, epoch, memory) = (place.position, place.ord, place.epoch, memo(&memory));
-        self.known.insert(object, Known { position, ord, epoch, since: now, is_open, memory: memory.clone() });
+        self.known.insert(object, Known { position, ord, epoch, since: now, is_open, root, memory: memory.clone() });
         let until = (!is_open).then_some(now);
         self.states.push(StateRow { about, ord, epoch, host, since: now, until, state, tone, memory });
     }
@@ -281,6 +288,12 @@ impl Memory {
         updates
     }
 
+    /// All that are remembered, and have not been withdrawn.
+    fn problems(&self) -> Updates {
+        let problems = self.episodes.iter().map(|it| &it.problem).filter(|it| it.until != Some(WITHDRAWN));
+        problems.map(|it| (it.id, Some(it.clone()))).collect()
+    }
+
     /// The words and the tone of its bar. Trouble that others report shows even if the object itself says nothing.
     fn shown(&self) -> (Option<String>, Tone) {
         let lasting = self.episodes.iter().map(|it| &it.problem).find(|it| it.until.is_none());
@@ -348,8 +361,7 @@ impl Episode {
             return None;
         }
         if self.is_initial && now - self.problem.since < START_UP {
-            // So long ago that nothing goes on from it.
-            self.problem.until = Some(DateTime::UNIX_EPOCH);
+            self.problem.until = Some(WITHDRAWN);
             return Some((self.problem.id, None));
         }
         self.problem.until = Some(now.max(self.problem.since));

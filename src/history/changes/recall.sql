@@ -7,7 +7,7 @@ SELECT json_build_object('intent', json_build_array(id, last))::text FROM wanted
 ) last WHERE "table" = 'intents'
 UNION ALL
 SELECT json_build_object('state', json_build_array(id, last))::text FROM wanted, LATERAL (
-    SELECT position, ord, epoch, since, until IS NULL AS is_open, memory
+    SELECT position, ord, epoch, since, until IS NULL AS is_open, root, memory
     FROM annals.projected_states WHERE object = id ORDER BY position DESC, ord DESC LIMIT 1
 ) last WHERE "table" = 'states'
 UNION ALL

@@ -25,6 +25,10 @@ const BYSTANDER: f32 = 0.02;
 const HALF: TimeDelta = TimeDelta::minutes(30);
 /// Each kind has a watch of its own, so an effect can be recorded a moment before its cause.
 const SLACK: TimeDelta = TimeDelta::milliseconds(100);
+/// Under load, one watch can be this far behind another. Over this time, a later change fades to [`TOO_LATE`].
+const LAG: TimeDelta = TimeDelta::seconds(3);
+/// What a change counts that surely came after the trouble.
+const TOO_LATE: f32 = 0.1;
 /// How the schedulers say that the nodes are full.
 const SHORTAGES: [&str; 3] = ["exhausted", "Insufficient", "Too many"];
 
@@ -76,7 +80,11 @@ impl Situation {
                 let is_before = age >= -SLACK;
                 let by_age = 1.0 / (1.0 + age.abs().as_seconds_f32() / HALF.as_seconds_f32());
                 // Where all has happened within a minute, only the order tells.
-                timing = timing.max(likelihood * by_age * if is_before { 0.93_f32.powi(*newer) } else { 0.1 });
+                let by_order = match is_before {
+                    true => 0.93_f32.powi(*newer),
+                    false => (1.0 + age.as_seconds_f32() / LAG.as_seconds_f32()).max(TOO_LATE),
+                };
+                timing = timing.max(likelihood * by_age * by_order);
                 *newer = (*newer + i32::from(is_before && !is_bystander)).min(10);
             }
             let score = closeness * self.weight(&candidate) * self.bearing(&candidate, &told) * timing;

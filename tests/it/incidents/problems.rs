@@ -132,6 +132,43 @@ async fn why_fits_one_screen_however_much_has_happened_and_prefers_what_came_bef
 }
 
 #[tokio::test]
+async fn an_event_that_is_recorded_before_its_pod_is_still_the_workloads_problem() {
+    for is_one_step in [true, false] {
+        let mut play = Play::listing(&[object("Deployment", "cart", json!({}))]);
+        let about = json!({"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": "a"});
+        let probe = json!({"involvedObject": about, "type": "Warning", "reason": "Unhealthy", "message": "timeout"});
+        play.write("Added", object("Event", "probe", probe));
+        let (server, _database) = Server::fresh().await;
+        if !is_one_step {
+            play.send_frames(&server).await;
+            play.frames.clear();
+            assert_eq!(rows(&server, "problems", &["Topic", "Key"]).await, ["Pod | a"]);
+        }
+        play.wait(1).write("Added", pod("a", json!({"phase": "Running"})));
+        play.send_frames(&server).await;
+        assert_eq!(rows(&server, "problems", &["Topic", "Key", "Count"]).await, ["Deployment | cart | 1"]);
+        let why = server.get("/v1/why?topic=Deployment&key=cart").await.ok();
+        assert_eq!(why["Problems"][0]["Cause"], "timeout");
+    }
+}
+
+#[tokio::test]
+async fn a_change_that_is_recorded_a_second_after_the_trouble_may_be_its_cause() {
+    let volumes = ["early", "late"].map(|name| json!({"name": name, "configMap": {"name": name}}));
+    let spec = json!({"spec": {"template": {"spec": {"containers": [], "volumes": volumes}}}});
+    for (seconds, first) in [(1, "late"), (10, "early")] {
+        let mut play =
+            Play::listing(&[object("Deployment", "cart", spec.clone()), config("early", "old"), config("late", "old")]);
+        play.patch("ann", config("early", "new"));
+        play.wait(3600).write("Added", crashed("a", 0, "Error"));
+        play.wait(seconds).patch("bob", config("late", "new"));
+        let (server, _database) = play.serve().await;
+        let why = server.get("/v1/why?topic=Deployment&key=cart").await.ok();
+        assert_eq!(why["Suspects"][0]["Key"], first, "{why}");
+    }
+}
+
+#[tokio::test]
 async fn nomads_problems_are_listed_once_each() {
     let (server, _database) = Server::fresh().await;
     server.run(&["import", "--source=demo", CAPTURE]).await.ok();
