@@ -40,11 +40,19 @@ async fn start() -> (Url, Box<dyn Any>) {
     }
 }
 
+/// A test runs on each core, and may have three servers.
+fn max_connections() -> String {
+    format!("max_connections={}", 100 * std::thread::available_parallelism().unwrap().get().max(4))
+}
+
 async fn managed() -> (Url, Box<dyn Any>) {
     let directory = super::open_temp_dir().keep();
     let stopped = r#"while kill -0 "$(head -n 1 "$1/postgres/data/postmaster.pid")"; do sleep 0.2; done"#;
     let stop = r#"kill -INT "$(head -n 1 "$1/postgres/data/postmaster.pid")""#;
     let janitor = at_exit(&format!(r#"{stop}; {stopped}; rm -rf "$1""#), directory.to_str().unwrap());
+    let postgres = ManagedPostgres::start(&directory, None).await.unwrap();
+    TestDatabase::at(socket_url(&postgres)).execute(&format!("ALTER SYSTEM SET {}", max_connections())).await;
+    drop(postgres);
     let postgres = ManagedPostgres::start(&directory, None).await.unwrap();
     (socket_url(&postgres), Box::new((postgres, janitor)))
 }
@@ -62,6 +70,7 @@ async fn container() -> (Url, Box<dyn Any>) {
         .with_container_name(&network)
         .with_network(&network)
         .with_env_var("POSTGRES_PASSWORD", password)
+        .with_cmd(["postgres", "-c", &max_connections()])
         .with_host_config_modifier(|config| {
             let loopback = PortBinding { host_ip: Some("127.0.0.1".to_owned()), host_port: None };
             config.publish_all_ports = Some(false);
