@@ -165,7 +165,7 @@ async fn each_sslmode_checks_what_it_says() {
 
         present("server", "right").await;
         let others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
-        admin.execute(&format!("SELECT pg_terminate_backend(pid) {others}")).await;
+        admin.execute(&format!("SELECT pg_terminate_backend(pid, 5000) {others}")).await;
         until("sqlx refuses the certificate", async || {
             server.get("/v1/resources").await.text().contains("UnknownIssuer")
         })

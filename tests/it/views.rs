@@ -15,6 +15,7 @@ async fn the_cookbook_answers_rightly() {
     let mut server = Server::in_directory(folder.path(), &[]).await;
     server.run(&["import", "--source=demo", CAPTURE]).await.ok();
     let rows = async |sql: &str| -> Vec<Vec<String>> {
+        TestDatabase::in_directory(folder.path()).until_projected().await;
         let csv = run(&mut server.command(&["sql", "--format=csv"]), sql.as_bytes()).await.ok();
         let records = csv::Reader::from_reader(csv.as_bytes()).into_records();
         records.map(|record| record.unwrap().iter().map(str::to_owned).collect()).collect()
