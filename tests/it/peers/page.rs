@@ -161,10 +161,7 @@ async fn runs_sql_draws_it_and_saves_csv() {
     let folder = open_temp_dir();
     let mut server = Server::in_directory(folder.path(), &[]).await;
     server.run(&["import", "--source=demo", CAPTURE]).await.ok();
-    until("the views have caught up", async || {
-        server.post("/v1/sql", r#"{"Query":"SELECT"}"#).await.ok()["Behind"] == 0
-    })
-    .await;
+    TestDatabase::in_directory(folder.path()).until_projected().await;
     let browser = Browser::open(&format!("{}/#sql", server.url)).await;
     browser.click("aside button", "Which jobs keep the scheduler busy?").await;
     browser.until_text("[role=status]", "5 rows").await;
