@@ -10,6 +10,9 @@ WEED := target/seaweedfs-4.18/bin/weed
 K9S := target/k9s-0.50.18/bin/k9s
 # Formats, lints and type-checks the page. Nothing is built with it.
 DENO := target/deno-2.8.0/bin/deno
+# The benchmarks compare an import with that of this release.
+RELEASE := f448aca
+RELEASED := target/$(RELEASE)/target/release/annals
 # Kanister's example manifests, which are no part of this repository.
 KANISTER_EXAMPLES ?= ../shared/data/kanister
 HAS_KANISTER := $(wildcard $(KANISTER_EXAMPLES))
@@ -74,9 +77,15 @@ lint: $(VENV)/installed $(DENO)
 	$(VENV)/bin/mypy --strict --cache-dir $(VENV)/mypy tests examples
 	cd src/http/ui && export DENO_NO_UPDATE_CHECK=1 && for step in "fmt --check" lint check; do $(abspath $(DENO)) $$step . || exit; done
 
-bench: $(WEED)
+bench: $(WEED) $(RELEASED)
 	@scripts/install cc postgres curl chromedriver redis-server nats-server
-	ANNALS_TEST_WEED=$(abspath $(WEED)) cargo bench --locked $(ARGS)
+	ANNALS_TEST_WEED=$(abspath $(WEED)) ANNALS_BENCH_RELEASE=$(abspath $(RELEASED)) cargo bench --locked $(ARGS)
+
+$(RELEASED):
+	@scripts/install cc git
+	mkdir -p target/$(RELEASE)
+	git archive $(RELEASE) | tar -x -C target/$(RELEASE)
+	cd target/$(RELEASE) && cargo build --release --locked --target-dir target
 
 $(VENV)/installed: tests/peers/requirements.txt
 $(HEAVY_VENV)/installed: tests/peers/heavy-requirements.txt

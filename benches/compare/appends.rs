@@ -8,13 +8,14 @@ use futures_util::stream::FuturesUnordered;
 
 use crate::contenders::{Contender, Name};
 use crate::events::Events;
-use crate::{ROUNDS, Target, median, milliseconds, percentile, range};
+use crate::shares::Shares;
+use crate::{ROUNDS, median, milliseconds, percentile, range};
 
-const CONTENDERS: [Name; 4] = [Name::Baseline, Name::Annals, Name::Redis, Name::Nats];
+const CONTENDERS: [Name; 6] = [Name::Bare, Name::Annals, Name::Guarded, Name::Baseline, Name::Redis, Name::Nats];
 
-pub async fn run(kinds: &[&Events], length: Duration) {
+pub async fn run(kinds: &[&Events], length: Duration, shares: &mut Shares) {
     for events in kinds {
-        for (writers, target) in [(1, 0.8), (64, 6.0)] {
+        for (writers, what) in [(64, "64 writers"), (1, "One writer")] {
             println!("\nAppends of {events}, {writers} at a time");
             println!("{:17}  events/s  {:>16}  p50 ms  p99 ms  annals is", "", "range");
             let mut runs = CONTENDERS.map(|_| (Vec::new(), Vec::new()));
@@ -23,21 +24,21 @@ pub async fn run(kinds: &[&Events], length: Duration) {
                     rates.push(drive(name, writers, events, length, latencies).await);
                 }
             }
-            let [baseline, annals] = [0, 1].map(|number| median(&runs[number].0));
+            let [bare, annals, guarded] = [0, 1, 2].map(|number| &runs[number].0);
             for (name, (rates, latencies)) in CONTENDERS.map(Name::label).into_iter().zip(&runs) {
                 let (rate, range, p50, p99) =
                     (median(rates), range(rates), median(latencies), percentile(latencies, 99));
-                println!("{name:17}  {rate:>8.0}  {range:>16}  {p50:>6.2}  {p99:>6.2}  {:>9.2}", annals / rate);
+                println!("{name:17}  {rate:>8.0}  {range:>16}  {p50:>6.2}  {p99:>6.2}  {:>9.2}", median(annals) / rate);
             }
             if events.is_nomads {
-                Target::AtLeast(target).judge("times the baseline", annals / baseline);
+                shares.add_with_acl(&format!("{what}, of the bare server"), 0.85, [annals, guarded], bare);
             }
         }
     }
 }
 
 /// Gives the rate, once the contender has shown that it holds all that it acknowledged.
-async fn drive(name: Name, writers: usize, events: &Events, length: Duration, latencies: &mut Vec<f64>) -> f64 {
+pub async fn drive(name: Name, writers: usize, events: &Events, length: Duration, latencies: &mut Vec<f64>) -> f64 {
     let contender = Contender::start(name).await;
     let writers = join_all((0..writers).map(|_| contender.writer())).await;
     let started = Instant::now();

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use tokio::process::Child;
 use tokio_postgres::Statement;
 
+use crate::bare::{self, BareServer};
 use crate::events::Fresh;
 use crate::support::{Server, TestDatabase, free_ports, piped, until};
 
@@ -30,8 +31,11 @@ const INSERT: &str = "INSERT INTO events (topic, type, key, namespace, filter_ke
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Name {
-    Baseline,
+    Bare,
     Annals,
+    /// annals with access control.
+    Guarded,
+    Baseline,
     Redis,
     Nats,
 }
@@ -40,7 +44,9 @@ impl Name {
     pub fn label(self) -> &'static str {
         match self {
             Self::Baseline => "baseline",
+            Self::Bare => "the bare server",
             Self::Annals => "annals",
+            Self::Guarded => "annals with --acl",
             Self::Redis => "Redis",
             Self::Nats => "NATS, not syncing",
         }
@@ -49,6 +55,7 @@ impl Name {
 
 pub enum Contender {
     Baseline { database: TestDatabase, _listener: Connection },
+    Bare(BareServer, TestDatabase),
     Annals(Box<Server>, TestDatabase),
     Redis(Peer),
     Nats(Peer),
@@ -63,6 +70,17 @@ impl Contender {
                 let listener = database.connect().await;
                 listener.batch_execute(&format!("{BASELINE}; LISTEN events")).await.unwrap();
                 Self::Baseline { database, _listener: listener }
+            }
+            Name::Bare => {
+                let database = TestDatabase::new().await;
+                database.execute(bare::TABLES).await;
+                Self::Bare(BareServer::on(&database).await, database)
+            }
+            Name::Guarded => {
+                let database = TestDatabase::new().await;
+                let mut server = Server::on(&database.url, &["--acl"]).await;
+                guard(&mut server).await;
+                Self::Annals(server.into(), database)
             }
             Name::Annals => {
                 let (server, database) = Server::fresh().await;
@@ -84,7 +102,8 @@ impl Contender {
     pub async fn writer(&self) -> Writer {
         match self {
             Self::Baseline { database, .. } => Writer::inserting(database).await,
-            Self::Annals(server, _) => Writer::Http(Wire::to(&server.url).await),
+            Self::Bare(server, _) => Writer::Http(Wire::to(&server.url).await),
+            Self::Annals(server, _) => Writer::Http(Wire::to_annals(server).await),
             Self::Redis(peer) => Writer::Redis(Wire::to(&peer.address).await),
             Self::Nats(peer) => Writer::Nats(Wire::to_nats(peer).await),
         }
@@ -92,8 +111,12 @@ impl Contender {
 
     pub async fn count(&self) -> usize {
         let count = match self {
-            Self::Baseline { database, .. } => database.query("SELECT count(*) FROM events").await,
-            Self::Annals(_, database) => database.query("SELECT count(*) FROM annals.events").await,
+            Self::Baseline { database, .. } | Self::Bare(_, database) => {
+                database.query("SELECT count(*) FROM events").await
+            }
+            Self::Annals(_, database) => {
+                database.query("SELECT count(*) FROM annals.events WHERE source = 'demo'").await
+            }
             Self::Redis(peer) => {
                 let mut wire = Wire::to(&peer.address).await;
                 wire.send(b"XLEN events\r\n").await;
@@ -105,6 +128,15 @@ impl Contender {
         };
         count.parse().unwrap()
     }
+}
+
+/// Gives a new server with access control a token that may write the source `demo`, and read what Nomad sends. It is
+/// no management token, whose rights need no look at an event.
+pub async fn guard(server: &mut Server) {
+    server.token = server.post("/v1/acl/bootstrap", "").await.ok()["SecretID"].as_str().unwrap().to_owned();
+    let rules = r#"source "demo" { policy = "write" }  topic "*" { policy = "write" }
+                   namespace "*" { policy = "read" }  node { policy = "read" }"#;
+    server.token = server.token_with(rules).await;
 }
 
 /// A server on loopback, with its files on the same disk as Postgres's.
@@ -154,13 +186,8 @@ impl Writer {
                 }
             }
             Self::Http(wire) => {
-                let length = events.iter().map(Fresh::length).sum::<usize>();
-                write!(out, "POST /v1/events HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n").unwrap();
                 events.iter().for_each(|event| write!(out, "{event}").unwrap());
-                wire.send(&out).await;
-                out.clear();
-                wire.stream.read_until(b'}', &mut out).await.unwrap();
-                assert!(out.starts_with(b"HTTP/1.1 200"), "{}", String::from_utf8_lossy(&out));
+                wire.append("?source=demo", &out).await;
             }
             Self::Redis(wire) => {
                 let add = "*5\r\n$4\r\nXADD\r\n$6\r\nevents\r\n$1\r\n*\r\n$5\r\nevent\r\n";
@@ -188,6 +215,8 @@ pub struct Wire {
     stream: BufReader<TcpStream>,
     /// Where NATS sends its answers.
     inbox: String,
+    /// For annals, unless it is empty.
+    token: String,
     line: String,
 }
 
@@ -195,13 +224,31 @@ impl Wire {
     pub async fn to(address: &str) -> Self {
         let stream = TcpStream::connect(address.trim_start_matches("http://")).await.unwrap();
         stream.set_nodelay(true).unwrap();
-        Self { stream: BufReader::new(stream), inbox: format!("inbox.{}", fastrand::u64(..)), line: String::new() }
+        let inbox = format!("inbox.{}", fastrand::u64(..));
+        Self { stream: BufReader::new(stream), inbox, token: String::new(), line: String::new() }
+    }
+
+    pub async fn to_annals(server: &Server) -> Self {
+        Self { token: server.token.clone(), ..Self::to(&server.url).await }
+    }
+
+    /// Returns once the body is acknowledged.
+    pub async fn append(&mut self, query: &str, body: impl AsRef<[u8]>) {
+        let (body, token) = (body.as_ref(), &self.token);
+        let mut out = Vec::with_capacity(body.len() + 200);
+        write!(out, "POST /v1/events{query} HTTP/1.1\r\nHost: localhost\r\nX-Nomad-Token: {token}\r\n").unwrap();
+        write!(out, "Content-Length: {}\r\n\r\n", body.len()).unwrap();
+        out.extend_from_slice(body);
+        self.send(&out).await;
+        out.clear();
+        self.stream.read_until(b'}', &mut out).await.unwrap();
+        assert!(out.starts_with(b"HTTP/1.1 200"), "{}", String::from_utf8_lossy(&out));
     }
 
     /// A stream of annals, past its first heartbeat. HTTP/1.0 has no chunks to take apart.
     pub async fn tailing(server: &Server) -> Self {
         let mut wire = Self::to(&server.url).await;
-        wire.send(b"GET /v1/event/stream?namespace=*&after=now HTTP/1.0\r\n\r\n").await;
+        wire.send(b"GET /v1/event/stream?source=*&namespace=*&after=now HTTP/1.0\r\n\r\n").await;
         assert!(wire.line().await.contains(" 200 "));
         while wire.line().await != "{}" {}
         wire

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 
 use crate::Target;
-use crate::bulk::replay;
 use crate::contenders::Wire;
 use crate::events::Events;
 use crate::process::peak_megabytes;
+use crate::reads::drain;
 use crate::support::Server;
 
 const MIB: usize = 1 << 20;
@@ -36,7 +36,9 @@ pub async fn run(events: &Events) {
 
     let lease = database.hold_lease().await;
     let server = Server::on(&database.url, &[]).await;
-    assert!(replay(&server).await.1 >= LOG_BYTES);
+    assert!(
+        drain(server.request(reqwest::Method::GET, "/v1/event/stream?follow=false&namespace=*")).await.1 >= LOG_BYTES
+    );
     judge("MB for their replay", &server);
     drop((server, lease, database));
 

@@ -105,6 +105,14 @@ pub async fn until_projected_to(connection: &Connection, position: u64, interval
     }
 }
 
+/// For how many seconds the oldest batch that some projection has yet to apply has been in the log.
+#[allow(dead_code, reason = "only the benchmarks use it")]
+pub async fn projections_lag(connection: &Connection) -> f64 {
+    let sql = "SELECT extract(epoch FROM clock_timestamp() - recorded_at)::float8 FROM annals.log
+               WHERE position = (SELECT min(position) FROM annals.projections) + 1 AND ord = 0";
+    connection.query_typed_opt(sql, &[]).await.unwrap().map_or(0.0, |row| row.get(0))
+}
+
 /// How many there are.
 pub struct Packs {
     pub full: u64,
