@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::rights::{Reader, Rights, denied};
-use super::{Acl, Item, State, Stored, secret_hash};
+use super::{Acl, Item, State, Stored, secret_hash, state};
 use crate::api::acl::Token;
 use crate::error::Result;
 use crate::event::hash::Hash;
@@ -15,6 +15,7 @@ use crate::event::time;
 use crate::filter::ReadRights;
 use crate::history::family::Families;
 use crate::log::read::subscription::Gate;
+use crate::log::write::Premise;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -28,22 +29,53 @@ pub struct Caller {
     acl: Option<Arc<Acl>>,
     secret: Option<Hash>,
     families: Families,
+    /// The version of the state that gave the rights, if that may have been out of date.
+    assumed_version: Option<String>,
 }
 
 impl Caller {
     /// Anyone, on a server without access control.
     pub fn unrestricted(families: Families) -> Self {
         let (actor, name) = Default::default();
-        Self { actor, name, rights: Arc::new(Rights::Management), acl: None, secret: None, families }
+        Self {
+            actor,
+            name,
+            rights: Arc::new(Rights::Management),
+            acl: None,
+            secret: None,
+            families,
+            assumed_version: None,
+        }
     }
 
     /// Refuses a token that is unknown or expired, and no token unless there is an anonymous policy.
     pub async fn identify(acl: &Arc<Acl>, families: Families, secret: Option<&str>) -> Result<Self> {
+        Self::in_state(acl, families, secret, &*acl.current().await?)
+    }
+
+    /// Like [`identify`](Self::identify), but it asks the database only if a recent state would refuse the append.
+    /// The rights hold only on the caller's [premise](Self::premise).
+    pub async fn identify_appender(acl: &Arc<Acl>, families: Families, secret: Option<&str>) -> Result<Self> {
+        if let Some(state) = acl.recent().await
+            && let Some(version) = state.version()
+            && let Ok(caller) = Self::in_state(acl, families.clone(), secret, &state)
+            && caller.rights.require_appender().is_ok()
+        {
+            return Ok(Self { assumed_version: Some(version.to_owned()), ..caller });
+        }
+        Self::identify(acl, families, secret).await
+    }
+
+    fn in_state(acl: &Arc<Acl>, families: Families, secret: Option<&str>, state: &State) -> Result<Self> {
         let unknown = Self { acl: Some(acl.clone()), secret: secret.map(secret_hash), ..Self::unrestricted(families) };
-        let state = acl.current().await?;
-        let token = unknown.token(&state).map(|token| &token.value);
+        let token = unknown.token(state).map(|token| &token.value);
         let (actor, name) = token.map(|token| (token.accessor_id.clone(), token.name.clone())).unwrap_or_default();
-        Ok(Self { actor, name, rights: Arc::new(unknown.rights_in(&state)?), ..unknown })
+        Ok(Self { actor, name, rights: Arc::new(unknown.rights_in(state)?), ..unknown })
+    }
+
+    /// What must be so for its rights to be those on arrival. Returns `None` if they are known to be.
+    pub fn premise(&self) -> Option<Premise> {
+        self.assumed_version.clone().map(|value| Premise { id: state::version_id(), value })
     }
 
     pub fn token<'a>(&self, state: &'a State) -> Option<&'a Stored<Token>> {

@@ -6,6 +6,9 @@
 //! current. A request asks that once it has arrived, and a stream before it sends a position that
 //! its state has not seen. So nothing goes out under a right that an earlier commit took away.
 //!
+//! An append saves that query. It is checked against a recent state, and the writer stores it only if that state's
+//! version is still the log's.
+//!
 //! A state that is not current reads only the objects that the events since then name.
 
 pub mod access_log;
@@ -47,6 +50,8 @@ use crate::work::Workers;
 
 /// An expired token can still be looked up for this long.
 const EXPIRED_TOKENS_STAY: TimeDelta = TimeDelta::hours(1);
+/// For so long after it was current, a state is recent.
+const RECENT: Duration = Duration::from_secs(1);
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Parse the objects that have changed, which can be all. The second serves while an abandoned one finishes.
@@ -71,6 +76,19 @@ struct Checked {
 }
 
 impl Checked {
+    async fn refresh(&mut self, log: &Log) -> Result<()> {
+        let asked_at = Instant::now();
+        let (version, bookmark) = log.object_value_urgently(&state::version_id()).await?;
+        let head = bookmark.as_ref().map_or(0, Bookmark::position);
+        if version.as_deref() != self.state.version() {
+            self.catch_up(log).await?;
+        } else if bookmark.is_some() {
+            self.bookmark = bookmark;
+        }
+        (self.asked_at, self.head) = (Some(asked_at), head);
+        Ok(())
+    }
+
     /// If it fails or is cancelled, the state stays as it was.
     async fn catch_up(&mut self, log: &Log) -> Result<()> {
         let update = log.objects_changed(&KINDS, &state::bookkeeping_ids(), self.bookmark.as_ref()).await?;
@@ -106,6 +124,12 @@ impl Acl {
         self.checked.lock().await.state.clone()
     }
 
+    /// A state that was current a moment ago, if there is one.
+    async fn recent(&self) -> Option<Arc<State>> {
+        let checked = self.checked.lock().await;
+        checked.asked_at.filter(|asked_at| asked_at.elapsed() < RECENT).map(|_| checked.state.clone())
+    }
+
     /// The state as of this position, or later.
     async fn as_of(&self, position: u64) -> Result<Arc<State>> {
         let arrived = Instant::now();
@@ -113,15 +137,8 @@ impl Acl {
         if checked.asked_at.is_some_and(|asked_at| asked_at > arrived || checked.head >= position) {
             return Ok(checked.state.clone());
         }
-        let asked_at = Instant::now();
-        let (version, bookmark) = self.log.object_value_urgently(&state::version_id()).await?;
-        let head = bookmark.as_ref().map_or(0, Bookmark::position);
-        if version.as_deref() != checked.state.version() {
-            checked.catch_up(&self.log).await?;
-        } else if bookmark.is_some() {
-            checked.bookmark = bookmark;
-        }
-        (checked.asked_at, checked.head) = (Some(asked_at), head);
+        // Unless it is boxed, every request holds the room for it, and copies that several times.
+        Box::pin(checked.refresh(&self.log)).await?;
         Ok(checked.state.clone())
     }
 

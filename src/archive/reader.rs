@@ -18,6 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::batch::Batch;
 use crate::event::limits::MIB;
 use crate::filter::Filter;
+use crate::filter::sieve::Sieve;
 use crate::log::read::archived::Archive;
 use crate::log::segment::{Extent, Segment};
 
@@ -153,10 +154,10 @@ impl ArchiveReader {
         if footer.group_count() == segment.groups.len() { Ok(footer) } else { Err(not_as_listed()) }
     }
 
-    async fn batches(&self, segment: &Segment, number: usize) -> Result<Arc<[Batch]>> {
+    async fn batches(&self, segment: &Segment, number: usize, sieve: Option<Arc<Sieve>>) -> Result<Arc<[Batch]>> {
         let batches = match self.groups.get(&segment.groups[number].extent) {
             Some(batches) => batches,
-            None => self.download(segment, number).await?,
+            None => self.download(segment, number, sieve).await?,
         };
         let ends = (batches.first().map(|it| (it.position, it.prev_hash)), batches.last().map(Batch::cursor));
         let before = segment.before(number);
@@ -164,7 +165,7 @@ impl ArchiveReader {
         if ends == listed { Ok(batches) } else { Err(not_as_listed()) }
     }
 
-    async fn download(&self, segment: &Segment, number: usize) -> Result<Arc<[Batch]>> {
+    async fn download(&self, segment: &Segment, number: usize, sieve: Option<Arc<Sieve>>) -> Result<Arc<[Batch]>> {
         let extent = segment.groups[number].extent;
         let before = segment.before(number);
         let footer = self.footer(segment).await?;
@@ -175,8 +176,11 @@ impl ArchiveReader {
         }
         let piece = self.fetch(segment, extent).await?;
         // The decoding goes on if the reader leaves, so it must hold the room itself.
-        let decoded = decode(move || Ok((footer.batches(number, checked(piece, extent)?, before)?, room)));
-        let (batches, _room) = decoded.await?;
+        let batches = move || footer.batches(number, checked(piece, extent)?, before, sieve.as_deref());
+        let (batches, _room) = decode(move || Ok((batches()?, room))).await?;
+        if batches.len() < segment.batches_in(number) {
+            return Ok(batches.into());
+        }
         let size = batches.iter().map(Batch::size).sum();
         Ok(self.groups.put(extent, batches.into(), size))
     }
@@ -209,8 +213,13 @@ impl Archive for ArchiveReader {
         self.explained(segment, search).boxed()
     }
 
-    fn group<'a>(&'a self, segment: &'a Segment, number: usize) -> BoxFuture<'a, Result<Arc<[Batch]>>> {
-        self.explained(segment, self.batches(segment, number)).boxed()
+    fn group<'a>(
+        &'a self,
+        segment: &'a Segment,
+        number: usize,
+        sieve: Option<Arc<Sieve>>,
+    ) -> BoxFuture<'a, Result<Arc<[Batch]>>> {
+        self.explained(segment, self.batches(segment, number, sieve)).boxed()
     }
 }
 

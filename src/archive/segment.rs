@@ -313,7 +313,7 @@ impl<'a> Reader<'a> {
         let Some((number, range)) = self.groups.next() else { return Ok(None) };
         let piece = Piece { offset: range.start, bytes: self.location.read(self.path, range).await? };
         let (extent, footer) = (measure(&piece, self.meter), self.footer.clone());
-        Ok(Some((decode(move || footer.batches(number, piece, before)).await?, extent)))
+        Ok(Some((decode(move || footer.batches(number, piece, before, None)).await?, extent)))
     }
 }
 

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::hash::{Hash, Hasher};
 use super::{Event, time};
-use crate::json;
+use crate::json::canonical;
 use crate::json::payload::Payload;
 
 /// A dedupe key that starts so names one version of an object. Kubernetes shows a version in several
@@ -73,10 +73,10 @@ impl Frame {
                 buffer.clear();
                 let names = [&event.topic, &event.kind, &event.namespace].map(String::as_str);
                 for name in names.into_iter().chain(event.keys()) {
-                    json::write_string(name.as_bytes(), &mut buffer);
+                    canonical::write_string(name.as_bytes(), &mut buffer);
                 }
                 buffer.push(b'=');
-                event.payload.json().write_canonical(&mut buffer);
+                canonical::write(event.payload.as_str(), &mut buffer);
                 Hash::of(&buffer)
             })
             .collect();

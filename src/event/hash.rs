@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 use super::batch::Batch;
 use super::{Event, time};
 use crate::error::{Error, Result};
+use crate::json::payload::Payload;
 
 const VERSION: u8 = 1;
 
@@ -110,6 +111,21 @@ impl Batch {
         let is_covered = |event: &Event| event.erased.is_none() || event.payload.as_str() == "null";
         self.events.iter().all(|event| event.index == self.index && is_covered(event))
             && self.header().hash(events) == self.hash
+    }
+
+    /// Gives each event its payload, from the text that a table holds of it. Fails if one is not JSON.
+    ///
+    /// If the batch's hash holds for these texts, they are what an append has checked, and need no second parse.
+    #[expect(unsafe_code, reason = "see `Payload::from_verified`")]
+    pub(crate) fn with_stored_payloads(self, texts: Vec<String>) -> Result<Self> {
+        let digests = texts.iter().map(|text| Hash::of(text.as_bytes()));
+        let is_verified = !self.partial && self.header().hash(self.events.iter().zip(digests)) == self.hash;
+        let events = self.events.into_iter().zip(texts).map(|(event, text)| match is_verified {
+            // SAFETY: the hash covers the text's digest, and annals hashes only payloads.
+            true => Ok(event.with_payload(unsafe { Payload::from_verified(text) })),
+            false => event.with_stored_payload(text, Payload::from_stored),
+        });
+        Ok(Self { events: events.collect::<Result<_>>()?, ..self })
     }
 
     pub(crate) fn header(&self) -> Header<'_> {

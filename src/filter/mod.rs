@@ -6,6 +6,7 @@ pub mod labels;
 pub mod objects;
 pub mod query;
 pub mod search;
+pub mod sieve;
 
 use std::fmt::Debug;
 use std::sync::Arc;

@@ -39,13 +39,11 @@ impl Search {
         let payload = event.payload.as_str();
         let bytes = payload.len() + event.keys().map(|key| key.len() + 1).sum::<usize>();
         steps.take(bytes * (1 + self.words.len()))?;
-        let mut folded = Folded(Vec::with_capacity(bytes));
-        for key in event.keys() {
-            folded.push_within(key, steps)?;
-            folded.0.push(SEPARATOR);
-        }
-        folded.push_json(payload, steps)?;
-        Ok(self.is_in(&folded.finish()))
+        Ok(self.is_in(&Folded::of_event(event.keys(), payload, bytes, steps)?))
+    }
+
+    pub(super) fn words(&self) -> &[Finder<'static>] {
+        &self.words
     }
 
     fn is_in(&self, folded: &[u8]) -> bool {
@@ -113,10 +111,26 @@ fn first_word(text: &str) -> Result<(String, usize)> {
 }
 
 /// Text on its way to one case. That of ASCII is left for [`finish`](Self::finish), which does it all at once.
-struct Folded(Vec<u8>);
+pub(super) struct Folded(Vec<u8>);
 
 impl Folded {
-    fn of_texts<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<u8> {
+    /// `bytes` is about how long the texts are together.
+    pub fn of_event<'a>(
+        keys: impl Iterator<Item = &'a str>,
+        payload: &str,
+        bytes: usize,
+        steps: &mut Steps,
+    ) -> Result<Vec<u8>, OutOfSteps> {
+        let mut folded = Self(Vec::with_capacity(bytes));
+        for key in keys {
+            folded.push_within(key, steps)?;
+            folded.0.push(SEPARATOR);
+        }
+        folded.push_json(payload, steps)?;
+        Ok(folded.finish())
+    }
+
+    pub fn of_texts<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<u8> {
         let mut folded = Self(Vec::new());
         for (number, text) in texts.into_iter().enumerate() {
             folded.0.extend((number > 0).then_some(SEPARATOR));

@@ -12,6 +12,7 @@ use serde_json::Value;
 use self::mutate::{mutants, texts};
 use crate::acl::rights::Rights;
 use crate::event::parse::{BodyParser, parse_body};
+use crate::filter::Filter;
 use crate::filter::expression::Expression;
 use crate::postgres::Settings;
 use crate::{Event, Frame, Query, acl};
@@ -76,7 +77,7 @@ fn check_payload(Event { payload, .. }: &Event) {
     assert!(!payload.as_str().contains('\n'));
     let cleaned = payload.cleaned_for_jsonb();
     if cleaned.as_ref().is_none_or(|text| !text.starts_with("\"too large")) {
-        assert_eq!(cleaned, crate::json::payload::clean_for_jsonb(payload.as_str()));
+        assert_eq!(cleaned, crate::json::payload::with_stand_ins(payload.as_str()));
     }
     assert!(cleaned.is_none_or(|text| text.parse::<crate::Payload>().unwrap().cleaned_for_jsonb().is_none()));
     if let Ok(tree) = payload.parse::<Value>() {
@@ -102,6 +103,10 @@ fn filter_expressions() {
         let Ok(expression) = text.parse::<Expression>() else { return false };
         let negated: Expression = format!("not ({text})").parse().unwrap();
         assert_ne!(expression.matches(&event).unwrap(), negated.matches(&event).unwrap());
+        for expression in [expression, negated].into_iter().filter(|it| it.matches(&event).unwrap()) {
+            let sieve = Filter { expression: Some(expression), ..Filter::default() }.sieve();
+            assert!(sieve.is_none_or(|sieve| sieve.may_pass(["web", "é"].into_iter(), PAYLOAD)));
+        }
         true
     });
 }

@@ -1,8 +1,8 @@
 //! Finds out who is behind each request, and refuses it if that is nobody. What the caller may then
 //! do is for each handler to ask.
 
-use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, Method};
 
 use super::App;
 use crate::acl::Caller;
@@ -30,10 +30,13 @@ impl App {
     }
 }
 
-pub async fn identify(app: &App, headers: &HeaderMap) -> Result<Caller> {
-    match &app.acl {
-        Some(acl) => Caller::identify(acl, app.families.clone(), secret(headers).as_deref()).await,
-        None => Ok(Caller::unrestricted(app.families.clone())),
+pub async fn identify(app: &App, method: &Method, route: &str, headers: &HeaderMap) -> Result<Caller> {
+    let families = app.families.clone();
+    let Some(acl) = &app.acl else { return Ok(Caller::unrestricted(families)) };
+    let secret = secret(headers);
+    match (method, route) {
+        (&Method::POST, "/v1/events") => Caller::identify_appender(acl, families, secret.as_deref()).await,
+        _ => Caller::identify(acl, families, secret.as_deref()).await,
     }
 }
 

@@ -90,9 +90,9 @@ pub async fn admit(
 ) -> Result<Response, Failure> {
     if app.is_public(route.as_str()) {
         let _request = app.admission.public_requests.try_take()?;
-        return Ok(next.run(with_whole_body(&app, request).await?).await);
+        return Ok(next.run(Box::pin(with_whole_body(&app, request)).await?).await);
     }
-    let caller = access::identify(&app, request.headers()).await?;
+    let caller = access::identify(&app, request.method(), route.as_str(), request.headers()).await?;
     let who =
         app.access_log.as_ref().map(|_| Extension(Who { accessor: caller.actor.clone(), name: caller.name.clone() }));
     request.extensions_mut().insert(caller);

@@ -17,6 +17,7 @@ use super::openapi::{AppendBody, Failed};
 use super::parameters::{Deferred, parameters};
 use super::warned::Warned;
 use crate::acl::Caller;
+use crate::acl::rights::Rights;
 use crate::api::answers::{IDEMPOTENCY_HEADER, REPLAYED_HEADER, Receipt};
 use crate::api::warning::{Warning, WarningCode};
 use crate::error::{Error, Result};
@@ -26,7 +27,7 @@ use crate::event::parse::BodyParser;
 use crate::event::{limits, source};
 use crate::filter::query::switch;
 use crate::history::family::Families;
-use crate::log::write::RequestBuilder;
+use crate::log::write::{Request as Ready, RequestBuilder};
 use crate::secrets::Redactor;
 use crate::work::Workers;
 
@@ -87,26 +88,47 @@ pub async fn append(
     let intake = Intake::new(&app, options(parameters?.0, &head.headers)?, Mode::of(&head.headers)?);
     let mut intake = read_ahead(intake, &mut incoming).await?;
 
-    let rights = if arrived.elapsed() > PROMPT { caller.current_rights().await? } else { caller.rights };
-    let body = incoming.received;
+    let (is_prompt, body) = (arrived.elapsed() <= PROMPT, incoming.received);
     let inline = intake.request.size() + body.bytes.len() <= SMALL_BYTES && !body.needs_decoding();
-    let families = app.families.clone();
+    let actor = caller.actor.clone();
     let finish = move || {
         let mut share = intake.take_rest(body)?;
         share.grow_to(intake.request.size())?;
-        let request = intake.request.finish()?;
-        request.check_rights(|source, index, events| rights.require_append(&families, source, index, events))?;
-        Ok((request.by(caller.actor).holding(share.into_permit()), intake.parser.take_warnings()))
+        Ok((intake.request.finish()?.by(actor).holding(share.into_permit()), intake.parser.take_warnings()))
     };
     let (request, left_out) = if inline { finish()? } else { PARSERS.run(|_| finish()).await? };
 
-    let receipt = app.log.submit(request).await?;
+    let receipt = store(&app, &caller, request, is_prompt).await?;
     let warnings = left_out.into_iter().map(|text| Warning::new(WarningCode::Ignored, text));
     let mut response = (Warned(warnings.collect()), Json(&receipt)).into_response();
     if receipt.replayed {
         response.headers_mut().insert(REPLAYED_HEADER, HeaderValue::from_static("true"));
     }
     Ok(response)
+}
+
+/// Submits the request if the caller's rights allow it. Unless it `is_prompt`, those on arrival are too old.
+async fn store(app: &App, caller: &Caller, mut request: Ready, is_prompt: bool) -> Result<Receipt> {
+    let is_small = request.size() <= SMALL_BYTES;
+    let premise = caller.premise();
+    let rights = match premise {
+        None if is_prompt => caller.rights.clone(),
+        Some(premise) if is_prompt && is_small && check(&request, &caller.rights, &app.families).is_ok() => {
+            match app.log.submit_if(premise, request).await? {
+                Ok(receipt) => return Ok(receipt),
+                Err(refused) => request = refused,
+            }
+            caller.current_rights().await?
+        }
+        _ => caller.current_rights().await?,
+    };
+    let (inline, families) = (is_small || matches!(*rights, Rights::Management), app.families.clone());
+    let checked = move || check(&request, &rights, &families).map(|()| request);
+    app.log.submit(if inline { checked()? } else { PARSERS.run(|_| checked()).await? }).await
+}
+
+fn check(request: &Ready, rights: &Rights, families: &Families) -> Result<()> {
+    request.check_rights(|source, index, events| rights.require_append(families, source, index, events))
 }
 
 /// Turns a body into a request for the writer.

@@ -5,6 +5,7 @@
 
 pub mod alignment;
 pub mod allowance;
+pub mod canonical;
 pub mod diff;
 pub mod encoded;
 pub mod outline;
@@ -198,18 +199,10 @@ impl<'a> Json<'a> {
         std::iter::from_fn(move || tokens.next().and_then(|_| tokens.value()))
     }
 
-    /// Appends a form that is the same for values that are equal as JSON, whatever their key
-    /// order, escapes and spelling of numbers. Digests of it are stored: it must never change.
-    pub(crate) fn write_canonical(self, out: &mut Vec<u8>) {
-        let mut tokens = Tokens::new(self.0);
-        if let Some(first) = tokens.next() {
-            Canonical { tokens, out, members: Vec::new() }.value(first);
-        }
-    }
-
+    /// See [`canonical`].
     pub(crate) fn to_canonical(self) -> Vec<u8> {
         let mut out = Vec::new();
-        self.write_canonical(&mut out);
+        canonical::write(self.0, &mut out);
         out
     }
 }
@@ -251,92 +244,6 @@ pub fn without_null_members(text: &str) -> String {
         out += token;
     }
     out
-}
-
-struct Canonical<'a, 'o> {
-    tokens: Tokens<'a>,
-    out: &'o mut Vec<u8>,
-    /// Where in `out` the members of the open objects lie.
-    members: Vec<std::ops::Range<usize>>,
-}
-
-impl<'a> Canonical<'a, '_> {
-    fn value(&mut self, first: &'a str) {
-        match Kind::of(first) {
-            Kind::Null | Kind::Bool => self.out.push(first.as_bytes()[0]),
-            Kind::Number => write_number(first, self.out),
-            Kind::String => write_string(&unescape(first), self.out),
-            Kind::Array => {
-                self.out.push(b'[');
-                while let Some(first) = self.next_value() {
-                    self.value(first);
-                }
-                self.out.push(b']');
-            }
-            Kind::Object => self.object(),
-        }
-    }
-
-    fn object(&mut self) {
-        self.out.push(b'{');
-        let (start, outer) = (self.out.len(), self.members.len());
-        while let Some(key) = self.next_value() {
-            let member = self.out.len();
-            self.value(key);
-            if let Some(first) = self.next_value() {
-                self.value(first);
-            }
-            self.members.push(member..self.out.len());
-        }
-        let end = self.out.len();
-        self.members[outer..].sort_unstable_by(|a, b| self.out[a.clone()].cmp(&self.out[b.clone()]));
-        for member in self.members.drain(outer..) {
-            self.out.extend_from_within(member);
-        }
-        self.out.drain(start..end);
-        self.out.push(b'}');
-    }
-
-    /// The first token of the next key or value, or nothing at a closing bracket.
-    #[inline(always)]
-    fn next_value(&mut self) -> Option<&'a str> {
-        loop {
-            match self.tokens.next()? {
-                "," | ":" => {}
-                "]" | "}" => return None,
-                first => return Some(first),
-            }
-        }
-    }
-}
-
-/// Appends text in canonical form. UTF-8 never holds the byte that ends it.
-pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
-    out.push(b'"');
-    out.extend_from_slice(text);
-    out.push(0xff);
-}
-
-/// Appends a number as its significant digits and a power of ten, so that 1.50 equals 15e-1.
-fn write_number(token: &str, out: &mut Vec<u8>) {
-    out.push(b'#');
-    let (mantissa, exponent) = split_exponent(token);
-    let Ok(exponent) = exponent.parse::<i32>() else {
-        out.extend_from_slice(token.as_bytes());
-        return out.push(b'!');
-    };
-    let decimals = mantissa.bytes().rev().position(|byte| byte == b'.').unwrap_or(0);
-    let mut exponent = i64::from(exponent) - decimals as i64;
-    let start = out.len();
-    out.extend(mantissa.bytes().filter(u8::is_ascii_digit).skip_while(|digit| *digit == b'0'));
-    if out.len() == start {
-        return out.push(b'.');
-    }
-    while out.pop_if(|digit| *digit == b'0').is_some() {
-        exponent += 1;
-    }
-    out.push(if mantissa.starts_with('-') { b'-' } else { b'+' });
-    out.extend_from_slice(&exponent.to_be_bytes());
 }
 
 /// A number token's digits, and its power of ten.
@@ -390,59 +297,6 @@ mod tests {
 
     fn json(text: &str) -> Json<'_> {
         Json::new(serde_json::from_str(text).unwrap())
-    }
-
-    fn canonical(text: &str) -> Vec<u8> {
-        json(text).to_canonical()
-    }
-
-    #[test]
-    fn equal_values_have_one_canonical_form() {
-        for (a, b) in [
-            (r#"{"a":1,"b":{"c":[],"d":{}}}"#, r#"{ "b": {"d":{ }, "c":[ ]}, "a": 1 }"#),
-            (r#""é/😀""#, r#""\u00e9\/\ud83d\ude00""#),
-            (r#""\ud800""#, r#""\uD800""#),
-            ("[1.50,100,0,-0.001]", "[15e-1,1E+2,-0.0,-1e-3]"),
-        ] {
-            assert_eq!(canonical(a), canonical(b), "{a} and {b}");
-        }
-    }
-
-    #[test]
-    fn different_values_have_different_canonical_forms() {
-        let values = [
-            "null",
-            "true",
-            "false",
-            "0",
-            "1",
-            "-1",
-            "10",
-            "0.1",
-            r#""1""#,
-            r#""""#,
-            "[]",
-            "{}",
-            "[[]]",
-            "[1,2]",
-            "[2,1]",
-            "[12]",
-            "[[1],2]",
-            "[[1,2]]",
-            r#"["a","b"]"#,
-            r#"["a\"b"]"#,
-            r#"{"a":"b"}"#,
-            r#"{"b":"a"}"#,
-            r#""\ud800""#,
-            r#""\ud801""#,
-            r#""\ufffd""#,
-            "9007199254740992",
-            "9007199254740993",
-            "1e99999999999",
-            "1e99999999998",
-        ];
-        let forms: std::collections::HashSet<_> = values.iter().map(|value| canonical(value)).collect();
-        assert_eq!(forms.len(), values.len());
     }
 
     #[test]

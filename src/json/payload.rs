@@ -48,7 +48,7 @@ impl Payload {
                 limits::PAYLOAD_DEPTH
             )));
         }
-        let ordinary = !outline.may_have_vast_number && !may_have_odd_escape(raw.get());
+        let ordinary = is_ordinary(raw.get(), &outline);
         if !outline.has_white_space {
             return Ok(Self { raw: raw.to_owned(), ordinary });
         }
@@ -58,6 +58,17 @@ impl Payload {
     /// Takes text that was a payload before, and so is within the limits.
     pub(crate) fn from_stored(text: String) -> Result<Self> {
         Ok(Self { raw: RawValue::from_string(text).map_err(invalid)?, ordinary: false })
+    }
+
+    /// Takes text without a look at it.
+    ///
+    /// # Safety
+    ///
+    /// It must be the text of a payload, byte for byte.
+    #[expect(unsafe_code, reason = "to parse each payload is a third of a replay's work")]
+    pub(crate) unsafe fn from_verified(text: String) -> Self {
+        // SAFETY: a payload's text is one JSON value, with no white space around it.
+        Self { raw: unsafe { RawValue::from_string_unchecked(text) }, ordinary: false }
     }
 
     /// Like [`from_stored`](Self::from_stored), for text that `jsonb` may have printed, with spaces between its tokens.
@@ -87,10 +98,11 @@ impl Payload {
 
         let text = self.as_str();
         let is_too_long = text.len() > JSONB_TOKENS && Tokens::new(text).count() > JSONB_TOKENS;
-        if is_too_long || !self.ordinary && has_too_many_zeros(text) {
+        let ordinary = self.ordinary || is_ordinary(text, &Outline::of(text));
+        if is_too_long || !ordinary && has_too_many_zeros(text) {
             return Some(r#""too large for jsonb: read payload_text""#.to_owned());
         }
-        if self.ordinary { None } else { clean_for_jsonb(text) }
+        if ordinary { None } else { with_stand_ins(text) }
     }
 
     /// The payload as a column of the type `jsonb` can hold and print it.
@@ -111,6 +123,16 @@ fn has_too_many_zeros(text: &str) -> bool {
 
 /// Valid JSON with stand-ins for the values that `jsonb` refuses, if it has any.
 pub(crate) fn clean_for_jsonb(text: &str) -> Option<String> {
+    if is_ordinary(text, &Outline::of(text)) { None } else { with_stand_ins(text) }
+}
+
+/// Whether a quick look shows that `jsonb` takes the text.
+fn is_ordinary(text: &str, outline: &Outline) -> bool {
+    !outline.may_have_vast_number && !may_have_odd_escape(text)
+}
+
+/// As [`clean_for_jsonb`], by a look at every token.
+pub(crate) fn with_stand_ins(text: &str) -> Option<String> {
     let tokens = Tokens::new(text);
     let refused = tokens.clone().any(|token| jsonb_stand_in(token).is_some());
     refused.then(|| tokens.map(|token| jsonb_stand_in(token).map_or(Cow::Borrowed(token), Cow::Owned)).collect())

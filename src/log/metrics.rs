@@ -17,6 +17,8 @@ pub(crate) struct Metrics {
     pub runs_completed: Counter,
     pub runs_failed: Counter,
     pub busy_seconds: Counter<f64, AtomicU64>,
+    /// The part of that in which appends pressed on the writer. It is not published.
+    pub crowded_seconds: Counter<f64, AtomicU64>,
     pub batches: Counter,
     pub events: Counter,
     pub duplicates: Counter,
@@ -44,6 +46,7 @@ impl Metrics {
             runs_completed: Counter::default(),
             runs_failed: Counter::default(),
             busy_seconds: Counter::default(),
+            crowded_seconds: Counter::default(),
             batches: Counter::default(),
             events: Counter::default(),
             duplicates: Counter::default(),

@@ -171,11 +171,6 @@ impl Log {
         self.feed.moved_from(seen).await;
     }
 
-    /// How long this server's writer has been committing, in all.
-    pub(crate) fn busy_time(&self) -> Duration {
-        Duration::from_secs_f64(self.metrics.busy_seconds.get())
-    }
-
     pub(crate) fn metrics(&self) -> &Metrics {
         &self.metrics
     }

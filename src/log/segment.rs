@@ -94,6 +94,10 @@ impl Segment {
         group.checked_sub(1).map_or(self.after, |previous| self.groups[previous].last)
     }
 
+    pub fn batches_in(&self, group: usize) -> usize {
+        (self.groups[group].last.position - self.before(group).position) as usize
+    }
+
     /// The group that holds this position.
     pub fn group_of(&self, position: u64) -> usize {
         self.groups.partition_point(|group| group.last.position < position)

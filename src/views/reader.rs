@@ -12,18 +12,21 @@ use crate::event::batch::{Batch, Cursor};
 use crate::filter::Filter;
 use crate::log::Log;
 use crate::log::read::subscription::Subscription;
+use crate::log::write::Load;
 use crate::mutex::lock;
 
 /// How long a projection waits for the others that are applying the same block. One that takes longer falls behind,
 /// and reads for itself until it has caught up.
 const STRAGGLER_WAIT: Duration = Duration::from_millis(250);
-/// While appends keep the writer busy for more than half of the time, a round is followed by a pause this many
-/// times as long.
+/// While appends press on the writer, a round is followed by a pause this many times as long.
 const YIELD_FACTOR: u32 = 30;
 /// A round that takes longer was waiting for something, and earns the others no longer a pause.
 const MAX_COUNTED_ROUND: Duration = Duration::from_secs(1);
 /// How often a pause checks whether the appends still need it.
 const LOAD_WINDOW: Duration = Duration::from_millis(100);
+/// If appends stop pressing as soon as the projections pause, the machine has room for both. It is then so long until
+/// the next pause.
+const CALM: Duration = Duration::from_secs(1);
 
 /// The batches of one read: at least one, and about 2 MiB at most.
 pub(super) struct Block {
@@ -41,6 +44,8 @@ pub(super) struct SharedReader {
     positions: watch::Sender<HashMap<String, u64>>,
     /// Until when the projections leave the machine to the appends, if those need it.
     yield_until: Mutex<Instant>,
+    /// Until when they do not pause.
+    calm_until: Mutex<Instant>,
 }
 
 /// The block that follows a cursor. The first projection to want it reads it.
@@ -96,7 +101,8 @@ impl Slot {
 impl SharedReader {
     pub fn new(log: Log) -> Arc<Self> {
         let yield_until = Mutex::new(Instant::now());
-        Arc::new(Self { log, slots: Mutex::default(), positions: watch::Sender::default(), yield_until })
+        let calm_until = Mutex::new(Instant::now());
+        Arc::new(Self { log, slots: Mutex::default(), positions: watch::Sender::default(), yield_until, calm_until })
     }
 
     pub fn reader(self: &Arc<Self>, name: String) -> Reader {
@@ -163,15 +169,24 @@ impl Reader {
         *until = (started + started.elapsed().min(MAX_COUNTED_ROUND) * YIELD_FACTOR).max(*until);
     }
 
-    /// Leaves the machine to the appends for as long as they need it, but not for ever. `busy` is the writer's
-    /// busy time as it was at `since`.
-    pub async fn yield_to_appends(&self, mut since: Instant, mut busy: Duration) {
-        let log = &self.shared.log;
-        let until = *lock(&self.shared.yield_until);
-        while (log.busy_time() - busy) * 2 > since.elapsed() && Instant::now() < until {
-            since = Instant::now();
-            busy = log.busy_time();
-            sleep(LOAD_WINDOW.min(until.saturating_duration_since(since))).await;
+    /// Leaves the machine to the appends for as long as they need it, but not for ever. `before` is the load at the
+    /// start of the round.
+    pub async fn yield_to_appends(&self, mut before: Load) {
+        let SharedReader { log, yield_until, calm_until, .. } = &*self.shared;
+        if Instant::now() < *lock(calm_until) {
+            return;
+        }
+        let (until, mut windows) = (*lock(yield_until), 0);
+        while Instant::now() < until {
+            let now = Load::of(log);
+            if !now.was_crowded_since(std::mem::replace(&mut before, now)) {
+                if windows == 1 {
+                    *lock(calm_until) = Instant::now() + CALM;
+                }
+                return;
+            }
+            sleep(LOAD_WINDOW).await;
+            windows += 1;
         }
     }
 }

@@ -21,9 +21,12 @@ use crate::leader::supervisor::Supervisor;
 use crate::log::mirror::Mirror;
 use crate::log::read::meta::Bounds;
 use crate::log::read::timed;
+use crate::log::write::Load;
 
 /// At the head, rounds start no more often than this. It bounds how often a cursor's row is updated.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
+/// The same while the writer is busy. Each round takes the processors from the appends for a moment.
+const BUSY_INTERVAL: Duration = Duration::from_millis(500);
 /// How often, while the log grows, the leader looks whether a rebuild has been asked for.
 const REQUEST_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -44,8 +47,8 @@ pub(super) struct Runner {
 /// What the pause after a round goes by.
 struct LastRound {
     started: Instant,
-    /// The writer's busy time when it started.
-    busy: Duration,
+    /// The writer's load when it started.
+    load: Load,
     /// The head that this server knew when it started.
     head: Cursor,
     is_at_head: bool,
@@ -232,10 +235,10 @@ impl Chore for Runner {
 
     fn wait(&mut self) -> BoxFuture<'_, ()> {
         async {
-            let LastRound { started, busy, head, is_at_head } = self.last;
+            let LastRound { started, load, head, is_at_head } = self.last;
             if let Some(stored) = self.stored {
                 self.reader.wait_for_stragglers(stored.cursor.position).await;
-                self.reader.yield_to_appends(started, busy).await;
+                self.reader.yield_to_appends(load).await;
             }
             if !is_at_head {
                 return;
@@ -247,6 +250,9 @@ impl Chore for Runner {
             }
             let is_idle = self.stored.is_none();
             sleep_until(started + if is_idle { REQUEST_INTERVAL } else { MIN_INTERVAL }).await;
+            if Load::of(&self.views.log).was_busy_since(load) {
+                sleep_until(started + BUSY_INTERVAL).await;
+            }
         }
         .boxed()
     }
@@ -254,6 +260,6 @@ impl Chore for Runner {
 
 impl LastRound {
     fn start(Views { log, .. }: &Views) -> Self {
-        Self { started: Instant::now(), busy: log.busy_time(), head: log.head(), is_at_head: true }
+        Self { started: Instant::now(), load: Load::of(log), head: log.head(), is_at_head: true }
     }
 }

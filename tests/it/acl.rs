@@ -367,6 +367,34 @@ async fn a_token_that_is_revoked_while_its_request_arrives_changes_nothing() {
 }
 
 #[tokio::test]
+async fn an_append_has_the_rights_of_the_last_commit_on_any_server() {
+    let database = TestDatabase::new().await;
+    let first = Server::guarded(&database.url).await;
+    let mut second = Server::on(&database.url, &["--acl"]).await;
+    second.token = first.token.clone();
+    let writing = |topic: &str| format!(r#"source "ci" {{ policy = "write" }} topic "{topic}" {{ policy = "write" }}"#);
+    let token = token_with(&first, "ci", &writing("A")).await;
+    let append = async |topic: &str, parameters: &str| {
+        let request = first.request_as(&token, Method::POST, &format!("/v1/events?source=ci{parameters}"));
+        Answer::of(request.body(json!({"Topic": topic}).to_string())).await.status
+    };
+    for changer in [&first, &second] {
+        // From the third on, the writer assumes the head.
+        for _ in 0..3 {
+            assert_eq!(append("A", "").await, 200);
+        }
+        assert_eq!(append("A", "&cas=99").await, 409);
+        apply(changer, "ci", &writing("B")).await;
+        assert_eq!(append("A", "").await, 403);
+        apply(changer, "ci", &writing("A")).await;
+        assert_eq!(append("A", "").await, 200);
+        apply(changer, "other", READ_PROD).await;
+        assert_eq!(append("A", "").await, 200);
+    }
+    assert_eq!(first.replay("source=ci").await.len(), 10);
+}
+
+#[tokio::test]
 async fn neither_a_cursor_nor_silence_hides_what_a_token_lacks() {
     let database = TestDatabase::new().await;
     let server = Server::guarded(&database.url).await;

@@ -40,6 +40,7 @@ mod releases;
 mod resources;
 mod retention;
 mod rooms;
+mod scans;
 mod schedule;
 mod scripts;
 mod secrets;

@@ -1,5 +1,6 @@
 //! Reads an archived file from the pieces of it that were downloaded.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,10 +20,14 @@ use crate::event::batch::{Batch, Cursor};
 use crate::event::{Event, chain};
 use crate::filter::Filter;
 use crate::filter::query::TopicFilter;
+use crate::filter::sieve::Sieve;
 use crate::json::payload::Payload;
 
 /// What a decoded value takes beside its text.
 const VALUE_OVERHEAD_BYTES: i64 = 32;
+
+/// A sieve that lets through more than one in so many of a group's bytes is not used on it.
+const SIFTED_SHARE: usize = 4;
 
 /// Part of a file.
 #[derive(Clone)]
@@ -113,7 +118,9 @@ impl Footer {
     }
 
     /// The batches of a row group, which follow `before`. Each link of the chain is stored once.
-    pub fn batches(&self, number: usize, piece: Piece, before: Cursor) -> Result<Vec<Batch>> {
+    ///
+    /// With a sieve, those between the first and the last may be left out, if none of their events can pass it.
+    pub fn batches(&self, number: usize, piece: Piece, before: Cursor, sieve: Option<&Sieve>) -> Result<Vec<Batch>> {
         let group = self.metadata.row_groups().get(number).ok_or_else(|| damaged("a row group is missing"))?;
         let group = Group { metadata: group, piece: Arc::new(piece) };
         let (numbers, texts) = (|name| group.column::<Int64Type>(name), |name| group.column::<ByteArrayType>(name));
@@ -125,9 +132,20 @@ impl Footer {
         let (topics, types, keys, namespaces) = (texts(TOPIC)?, texts(TYPE)?, texts(KEY)?, texts("namespace")?);
         let time = |micros| DateTime::from_timestamp_micros(micros).ok_or_else(|| damaged("a time is out of range"));
 
-        let mut batches = Vec::<Batch>::new();
-        for (row, filter_keys) in group.filter_keys()?.into_iter().enumerate() {
+        let hash = |row: usize| hashes[row].as_utf8().map_err(damaged)?.parse().map_err(damaged);
+        let filter_keys = group.filter_keys()?;
+        let sifted = sieve.map(|sieve| sift(sieve, &positions, &keys, &filter_keys, &payloads)).transpose()?.flatten();
+
+        let (mut batches, mut previous) = (Vec::<Batch>::new(), before.position);
+        for (row, filter_keys) in filter_keys.into_iter().enumerate() {
             let (position, index) = (positions[row].cast_unsigned(), indexes[row].cast_unsigned());
+            if position != previous + 1 && (position != previous || row == 0) {
+                return Err(damaged(chain::broken(previous + 1, "it is missing")));
+            }
+            previous = position;
+            if sifted.as_ref().is_some_and(|sifted| !sifted.contains(&positions[row])) {
+                continue;
+            }
             let event = Event {
                 topic: text(&topics[row])?,
                 kind: text(&types[row])?,
@@ -139,12 +157,8 @@ impl Footer {
                 erased: None,
             };
             let event = event.with_stored_payload(text(&payloads[row])?, Payload::from_stored).map_err(damaged)?;
-            let last = batches.last().map_or(before, Batch::cursor);
             match batches.last_mut() {
                 Some(batch) if batch.position == position => batch.events.push(event),
-                _ if position != last.position + 1 => {
-                    return Err(damaged(chain::broken(last.position + 1, "it is missing")));
-                }
                 _ => batches.push(Batch {
                     index,
                     events: vec![event],
@@ -155,14 +169,35 @@ impl Footer {
                     recorded_at: time(recorded[row])?,
                     system: system[row],
                     actor: text(&actors[row])?,
-                    prev_hash: last.hash,
-                    hash: text(&hashes[row])?.parse().map_err(damaged)?,
+                    prev_hash: row.checked_sub(1).map_or(Ok(before.hash), hash)?,
+                    hash: hash(row)?,
                     partial: false,
                 }),
             }
         }
         Ok(batches)
     }
+}
+
+/// Takes a group's columns. Returns its first and last position and those that may pass, unless they are many.
+fn sift(
+    sieve: &Sieve,
+    positions: &[i64],
+    keys: &[ByteArray],
+    filter_keys: &[Option<Vec<String>>],
+    payloads: &[ByteArray],
+) -> Result<Option<HashSet<i64>>> {
+    let mut sifted = HashSet::from_iter(positions.first().into_iter().chain(positions.last()).copied());
+    for (row, filter_keys) in filter_keys.iter().enumerate() {
+        let keys = std::iter::once(keys[row].as_utf8().map_err(damaged)?);
+        let keys = keys.chain(filter_keys.iter().flatten().map(String::as_str));
+        if sieve.may_pass(keys, payloads[row].as_utf8().map_err(damaged)?) {
+            sifted.insert(positions[row]);
+        }
+    }
+    let rows = || positions.iter().zip(payloads.iter().map(ByteArray::len));
+    let sifted_bytes: usize = rows().filter(|(position, _)| sifted.contains(position)).map(|(_, bytes)| bytes).sum();
+    Ok((sifted_bytes * SIFTED_SHARE <= rows().map(|(_, bytes)| bytes).sum()).then_some(sifted))
 }
 
 struct Group<'a> {

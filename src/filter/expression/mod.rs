@@ -8,6 +8,7 @@ mod lex;
 mod order;
 mod parse;
 mod pattern;
+mod sieve;
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub use self::field::{Field, Origin};
 use self::order::Limit;
 use self::pattern::Pattern;
+use super::sieve::Sieve;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, limits};
 use crate::work::{OutOfSteps, Steps};
@@ -150,6 +152,10 @@ impl Expression {
     pub fn matches(&self, event: &Event) -> Result<bool> {
         let limit = limits::filter_steps(event.size());
         self.matches_within(event, &mut Steps::new(limit)).map_err(|OutOfSteps| too_costly(limit))
+    }
+
+    pub(super) fn sieve(&self) -> Option<Sieve> {
+        sieve::of(&self.root)
     }
 
     pub(super) fn matches_within(&self, event: &Event, steps: &mut Steps) -> Result<bool, OutOfSteps> {

@@ -4,12 +4,14 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::scan::{Order, Read};
 use super::{meta, timed};
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, Result};
 use crate::event::batch::{Batch, Cursor};
+use crate::filter::sieve::Sieve;
 use crate::filter::{Filter, Mark};
 use crate::log::Log;
 use crate::log::objects::ObjectId;
@@ -19,6 +21,9 @@ use crate::log::segment::Segment;
 pub const SEGMENT_KIND: &str = "ArchivedFile";
 /// Of the objects that list the files which the log has given up, and has yet to delete.
 pub const EXPIRED_KIND: &str = "ExpiredFile";
+
+/// How many groups one reader sifts side by side.
+const SIFTED_AT_ONCE: usize = 3;
 
 const FROM_POSITION: &str =
     "SELECT name, value FROM annals.objects WHERE kind = $1 AND namespace = '' AND name >= $2 ORDER BY name LIMIT 1";
@@ -31,8 +36,13 @@ pub trait Archive: Send + Sync {
     /// For each of the file's groups, false if none of its topics, types and keys can pass.
     fn may_match<'a>(&'a self, segment: &'a Segment, filter: &'a Filter) -> BoxFuture<'a, Result<Vec<bool>>>;
 
-    /// All the batches of one group: one for each of its positions.
-    fn group<'a>(&'a self, segment: &'a Segment, number: usize) -> BoxFuture<'a, Result<Arc<[Batch]>>>;
+    /// The batches of one group: one for each of its positions, or with a sieve at least those that may pass it.
+    fn group<'a>(
+        &'a self,
+        segment: &'a Segment,
+        number: usize,
+        sieve: Option<Arc<Sieve>>,
+    ) -> BoxFuture<'a, Result<Arc<[Batch]>>>;
 }
 
 pub fn segment_id(last: u64) -> ObjectId {
@@ -106,7 +116,7 @@ impl Log {
         match segment.before(number) {
             before if before.position == position => Ok(before),
             before => {
-                let batches = self.archive()?.group(segment, number).await?;
+                let batches = self.archive()?.group(segment, number, None).await?;
                 Ok(batches[(position - before.position - 1) as usize].cursor())
             }
         }
@@ -139,7 +149,7 @@ impl Log {
         Ok((self.read_segment(&segment, filter, after, last, Order::Descending).await?, after))
     }
 
-    /// Like [`scan::read`](super::scan::read), within one file. It takes from one group at a time.
+    /// Like [`scan::read`](super::scan::read), within one file. It ends with the first group that it gets whole.
     async fn read_segment(
         &self,
         segment: &Segment,
@@ -157,22 +167,32 @@ impl Log {
             let may_match = self.archive()?.may_match(segment, filter).await?;
             numbers.retain(|number| may_match[*number]);
         }
-        let Some(number) = (if order == Order::Ascending { numbers.first() } else { numbers.last() }) else {
-            return Ok(Read { batches: Vec::new(), complete: true });
-        };
-        let group = self.archive()?.group(segment, *number).await?;
-        let mut wanted: Vec<_> = group.iter().filter(|it| it.position > after && it.position <= last).collect();
         if order == Order::Descending {
-            wanted.reverse();
+            numbers.reverse();
         }
-        let mut bytes = 0;
-        let fitting = wanted.iter().take_while(|batch| {
-            let fits = bytes < self.read_budget.step_bytes();
-            bytes += batch.size();
-            fits
-        });
-        let batches: Vec<_> = fitting.map(|batch| Batch::clone(batch)).collect();
-        Ok(Read { complete: numbers.len() == 1 && batches.len() == wanted.len(), batches })
+        let (archive, sieve) = (self.archive()?, filter.sieve().map(Arc::new));
+        let group = |number| archive.group(segment, number, sieve.clone()).map_ok(move |batches| (number, batches));
+        // The others are fetched only once the sieve has proved to be of use on the first.
+        let mut waiting = Vec::from_iter(numbers.iter().copied().map(group)).into_iter();
+        let mut groups = stream::iter(waiting.next()).buffered(1).chain(stream::iter(waiting).buffered(SIFTED_AT_ONCE));
+        let (mut batches, mut bytes) = (Vec::new(), 0);
+        while let Some((number, group)) = groups.try_next().await? {
+            let mut wanted: Vec<_> = group.iter().filter(|it| it.position > after && it.position <= last).collect();
+            if order == Order::Descending {
+                wanted.reverse();
+            }
+            for batch in wanted {
+                if bytes >= self.read_budget.step_bytes() {
+                    return Ok(Read { batches, complete: false });
+                }
+                bytes += batch.size();
+                batches.push(batch.clone());
+            }
+            if group.len() == segment.batches_in(number) {
+                return Ok(Read { batches, complete: numbers.last() == Some(&number) });
+            }
+        }
+        Ok(Read { batches, complete: true })
     }
 
     /// The position of the source's first batch at or after `mark`, if that has left Postgres.
@@ -188,7 +208,13 @@ impl Log {
         while let Some(segment) = self.segment_from(next).await? {
             if let Some(number) = segment.groups.iter().position(|group| group.reaches(source, mark)) {
                 let is_it = |it: &&Batch| it.source == source && Mark { epoch: it.epoch, index: it.index } >= mark;
-                return Ok(self.archive()?.group(&segment, number).await?.iter().find(is_it).map(|it| it.position));
+                return Ok(self
+                    .archive()?
+                    .group(&segment, number, None)
+                    .await?
+                    .iter()
+                    .find(is_it)
+                    .map(|it| it.position));
             }
             next = segment.last().position + 1;
         }

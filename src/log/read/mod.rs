@@ -11,6 +11,7 @@ pub(crate) mod meta;
 pub(crate) mod page;
 pub(crate) mod scan;
 pub(crate) mod select;
+mod sift;
 pub(super) mod standby;
 pub(crate) mod stream;
 pub mod subscription;

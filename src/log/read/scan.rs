@@ -6,6 +6,7 @@ use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
 use sqlx::{PgExecutor, Postgres, QueryBuilder, Row, ValueRef};
 
+use super::sift::Sifted;
 use super::timed;
 use crate::error::{Error, Result};
 use crate::event::Event;
@@ -85,9 +86,36 @@ pub async fn read(
 ) -> Result<Read> {
     let mut query = QueryBuilder::new("");
     select(&mut query, filter, (after, last), *pace);
-    // The ties are the rest of the last batch.
-    query.push(order.clause()).push(" FETCH FIRST (").push_bind(pace.rows as i64).push(") ROWS WITH TIES");
+    first_rows(&mut query, order, pace.rows);
     fetch(source, query, pace).await
+}
+
+/// As [`read`], of the positions that have passed a sieve.
+pub(super) async fn read_sifted(
+    source: impl PgExecutor<'_>,
+    filter: &Filter,
+    Sifted { range, positions, .. }: &Sifted,
+    order: Order,
+    pace: Pace,
+) -> Result<Read> {
+    if positions.is_empty() {
+        return Ok(Read { batches: Vec::new(), complete: true });
+    }
+    let mut query = QueryBuilder::new("");
+    select(&mut query, filter, *range, pace);
+    query.push(" AND position = ANY (").push_bind(positions).push(")");
+    first_rows(&mut query, order, MAX_ROWS);
+    fetch(source, query, &mut Pace { rows: MAX_ROWS, ..pace }).await
+}
+
+pub(super) fn within(query: &mut QueryBuilder<Postgres>, (after, last): (u64, u64)) {
+    query.push(" WHERE position > ").push_bind(after.cast_signed());
+    query.push(" AND position <= ").push_bind(i64::try_from(last).unwrap_or(i64::MAX));
+}
+
+/// The ties are the rest of the last batch.
+pub(super) fn first_rows(query: &mut QueryBuilder<Postgres>, order: Order, rows: usize) {
+    query.push(order.clause()).push(" FETCH FIRST (").push_bind(rows as i64).push(") ROWS WITH TIES");
 }
 
 /// As [`read`], for a range in which few rows are expected. If it is not complete, it holds only
@@ -109,73 +137,76 @@ pub(super) async fn read_sparse(
     fetch(source, query, &mut pace).await
 }
 
-fn select(query: &mut QueryBuilder<Postgres>, filter: &Filter, (after, last): (u64, u64), pace: Pace) {
+fn select(query: &mut QueryBuilder<Postgres>, filter: &Filter, range: (u64, u64), pace: Pace) {
     query.push(
         "SELECT position, ord, index, source, epoch, time, recorded_at, system, actor, prev_hash, hash,
                 topic, type, key, namespace, filter_keys, ",
     );
     // Postgres knows the length of a payload without reading it.
     query.push(format_args!("CASE WHEN octet_length(payload) <= {} THEN payload END", pace.batch_bytes));
-    let range = |query: &mut QueryBuilder<Postgres>| {
-        query.push(" WHERE position > ").push_bind(after.cast_signed());
-        query.push(" AND position <= ").push_bind(i64::try_from(last).unwrap_or(i64::MAX));
-    };
     // Whether the row is not its batch's last. It is null where the query takes whole batches. With `OFFSET`, the
     // planner looks each row up, and does not hash the whole range.
     if filter.namespace.is_some() || !filter.types.is_empty() || !filter.topics.is_empty() {
-        range(query.push(", EXISTS (SELECT FROM annals.log"));
+        within(query.push(", EXISTS (SELECT FROM annals.log"), range);
         query.push(" AND position = own.position AND ord = own.ord + 1 OFFSET 0)");
     } else {
         query.push(", NULL::boolean");
     }
-    range(query.push(" AS has_next FROM annals.log own"));
+    within(query.push(" AS has_next FROM annals.log own"), range);
     narrow(query, filter);
 }
 
 /// An event that a query has found.
 struct Found {
     ord: i32,
+    /// Without its payload.
     event: Event,
+    stored_payload: String,
     /// Whether its batch has a later event. `None` if the query takes whole batches.
     has_next: Option<bool>,
 }
 
 /// Gives a batch the events that were found of it, and marks it if those are not all.
-fn assemble((batch, mut found): (Batch, Vec<Found>)) -> Batch {
+fn assemble((batch, mut found): (Batch, Vec<Found>)) -> Result<Batch> {
     found.sort_unstable_by_key(|it| it.ord);
     let lacks_some = |last: &Found| last.has_next.is_some_and(|has_next| has_next || last.ord as usize >= found.len());
-    let partial = found.last().is_some_and(lacks_some);
-    Batch { events: found.into_iter().map(|it| it.event).collect(), partial, ..batch }
+    let (position, partial) = (batch.position, found.last().is_some_and(lacks_some));
+    let (events, payloads) = found.into_iter().map(|it| (it.event, it.stored_payload)).unzip();
+    Batch { events, partial, ..batch }.with_stored_payloads(payloads).map_err(|error| damaged(position, error))
 }
 
 async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, pace: &mut Pace) -> Result<Read> {
-    let (mut batches, mut rows, mut bytes) = (Vec::<(Batch, Vec<Found>)>::new(), 0, 0);
+    let (mut batches, mut rows, mut bytes) = (Vec::new(), 0, 0);
+    // Each batch is assembled while Postgres sends the next.
     let drained = timed(async {
         let mut stream = query.build().fetch(source);
-        let mut batch_bytes = 0;
+        let (mut open, mut batch_bytes) = (None::<(Batch, Vec<Found>)>, 0);
         while let Some(row) = stream.try_next().await? {
             let position = row.try_get::<i64, _>(0)?.cast_unsigned();
-            if batches.last().is_none_or(|(batch, _)| batch.position != position) {
-                if bytes >= pace.bytes {
-                    return Ok(false);
+            let damaged = |error| damaged(position, error);
+            batches.extend(open.take_if(|(batch, _)| batch.position != position).map(assemble).transpose()?);
+            let (batch, events) = match &mut open {
+                Some(open) => open,
+                None if bytes >= pace.bytes => return Ok(false),
+                None => {
+                    batch_bytes = 0;
+                    open.insert((header(&row).map_err(damaged)?, Vec::new()))
                 }
-                batches.push((header(&row).map_err(|error| damaged(position, error))?, Vec::new()));
-                batch_bytes = 0;
-            }
+            };
             if batch_bytes > pace.batch_bytes || row.try_get_raw(16)?.is_null() {
-                batches.pop();
                 return Ok(false);
             }
-            let (batch, events) = batches.last_mut().expect("one was pushed");
-            if !events.is_empty() && !has_header_of(batch, &row).map_err(|error| damaged(position, error))? {
-                return Err(damaged(position, Error::internal("its rows disagree")));
+            if !events.is_empty() && !has_header_of(batch, &row).map_err(damaged)? {
+                return Err(damaged(Error::internal("its rows disagree")));
             }
-            let event = event(&row).map_err(|error| damaged(position, error))?;
+            let found = found(&row).map_err(damaged)?;
+            let size = found.event.size() + found.stored_payload.len();
             rows += 1;
-            bytes += event.size();
-            batch_bytes += event.size();
-            events.push(Found { ord: row.try_get(1)?, event, has_next: row.try_get(17)? });
+            bytes += size;
+            batch_bytes += size;
+            events.push(found);
         }
+        batches.extend(open.map(assemble).transpose()?);
         Ok::<_, Error>(true)
     })
     .await?;
@@ -185,7 +216,7 @@ async fn fetch(source: impl PgExecutor<'_>, mut query: QueryBuilder<Postgres>, p
         // Aim below the limit in bytes: the rows past it are sent for nothing.
         pace.rows = (rows * (pace.bytes / 4 * 3) / bytes.max(1)).clamp(1, MAX_ROWS.min(pace.rows * 4));
     }
-    Ok(Read { batches: batches.into_iter().map(assemble).collect(), complete })
+    Ok(Read { batches, complete })
 }
 
 /// Adds a condition for each part of the filter that an index or a cheap comparison can serve.
@@ -258,7 +289,7 @@ fn has_header_of(batch: &Batch, row: &PgRow) -> Result<bool> {
         && batch.hash == Hash::from_stored(row.try_get(10)?)?)
 }
 
-fn event(row: &PgRow) -> Result<Event> {
+fn found(row: &PgRow) -> Result<Found> {
     let event = Event {
         index: row.try_get::<i64, _>(2)?.cast_unsigned(),
         topic: row.try_get(11)?,
@@ -269,7 +300,7 @@ fn event(row: &PgRow) -> Result<Event> {
         payload: Payload::default(),
         erased: None,
     };
-    event.with_stored_payload(row.try_get(16)?, Payload::from_stored)
+    Ok(Found { ord: row.try_get(1)?, event, stored_payload: row.try_get(16)?, has_next: row.try_get(17)? })
 }
 
 fn damaged(position: u64, cause: Error) -> Error {

@@ -98,12 +98,13 @@ impl Log {
             if let Some(read) = self.scan_standby(filter, part, order, window).await {
                 self.metrics.standby_scans.inc();
                 match read {
-                    (Some(read), part) => return Ok((read, part)),
-                    (None, _) => continue,
+                    Some(read) => return Ok(read),
+                    None => continue,
                 }
             }
-            if let Some(read) = window.read(&self.database.pool, filter, part, order).await? {
-                return Ok((read, part));
+            let sifted = window.sift(&self.database.pool, filter, part, order).await?;
+            if let Some(read) = window.read(&self.database.pool, filter, part, sifted, order).await? {
+                return Ok(read);
             }
         }
     }
@@ -115,7 +116,7 @@ impl Log {
         (after, last): (u64, u64),
         order: Order,
         window: &mut Window,
-    ) -> Option<(Option<Read>, (u64, u64))> {
+    ) -> Option<Option<(Read, (u64, u64))>> {
         let standby = self.standby.as_ref()?;
         let read = async {
             let mut snapshot = within(CHECK_TIMEOUT, standby.pool.begin_with(BEGIN)).await?;
@@ -124,10 +125,11 @@ impl Log {
             if after < bounds.floor || end <= after || end > bounds.head.position {
                 return Ok(None);
             }
-            let read = window.read(&mut *snapshot, filter, (after, end), order).await?;
+            let sifted = window.sift(&mut *snapshot, filter, (after, end), order).await?;
+            let read = window.read(&mut *snapshot, filter, (after, end), sifted, order).await?;
             // Only now, since the primary may have become another during the read.
             self.check_copy(&mut *snapshot, end).await?;
-            Ok(Some((read, (after, end))))
+            Ok(Some(read))
         };
         standby.attempt(read).await.flatten()
     }

@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use futures_util::future::{BoxFuture, join};
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,11 +24,15 @@ use crate::filter::{Filter, FilterMatch, ReadRights};
 use crate::log::Log;
 use crate::log::feed::{Entry, Ring};
 use crate::log::metrics::Counted;
+use crate::work::Workers;
 
 /// What one step takes from the feed. A stalled client pins no more than this, or one batch.
 const STEP_BYTES: usize = MIB / 4;
 /// How many readers of a server may hold a second read.
 pub(in crate::log) const READS_AHEAD: usize = 4;
+
+/// On an async thread, to encode a full read would hold up the one that is read ahead.
+static ENCODERS: Workers = Workers::new(4);
 
 /// Says what a reader may see, or that it may see nothing any more.
 pub trait Gate: Send + Sync {
@@ -68,8 +73,10 @@ impl scan::Read {
     /// the range.
     pub(super) async fn into_lines(self, filter: &Filter, limit: usize) -> Result<(Vec<Line>, Option<Cursor>)> {
         let (filtered, reached) = self.filtered(filter, limit).await?;
+        let passed = filtered.iter().filter(|(_, passed)| !matches!(passed, FilterMatch::Nothing));
+        let is_small = passed.map(|(batch, _)| batch.size()).sum::<usize>() <= STEP_BYTES;
         let lines = filtered.into_iter().filter_map(|(batch, passed)| Line::of(&batch, passed, || batch.to_line()));
-        Ok((lines.collect(), reached))
+        Ok((if is_small { lines.collect() } else { ENCODERS.run(|_| Ok(lines.collect())).await? }, reached))
     }
 
     async fn filtered(self, filter: &Filter, limit: usize) -> Result<(Vec<(Batch, FilterMatch)>, Option<Cursor>)> {
@@ -116,10 +123,12 @@ enum State {
 struct Ahead {
     range: (Cursor, u64),
     task: AbortOnDropHandle<Result<(Charged, Confirmed, Window)>>,
+    next: oneshot::Receiver<(Cursor, Window)>,
     _permit: OwnedSemaphorePermit,
 }
 
-/// Reads from Postgres, and then checks that the cursor is still there.
+/// Reads from Postgres, and then checks that the cursor is still there. If the read was full, it tells `next` before
+/// the check where another would start, so that Postgres need not wait for it.
 async fn read_confirmed(
     log: Log,
     filter: Filter,
@@ -127,10 +136,13 @@ async fn read_confirmed(
     last: u64,
     mut window: Window,
     reader: Reader,
+    next: oneshot::Sender<(Cursor, Window)>,
 ) -> Result<(Charged, Confirmed, Window)> {
     let scanning = log.scan(&filter, (cursor.position, last), Order::Ascending, &mut window);
     let ((read, charge), (_, last)) = log.read_budget.read(reader, &log.read_budget.scans, scanning).await?;
-    let reached = read.batches.last().filter(|_| !read.complete).map_or(last, |batch| batch.position);
+    let cut_at = read.batches.last().filter(|_| !read.complete).map(Batch::cursor);
+    _ = cut_at.map(|end| next.send((end, window)));
+    let reached = cut_at.map_or(last, |end| end.position);
     let confirmed = match (meta::confirm(&log.database.pool, cursor, reached).await, read.batches.last()) {
         // If the window ends in a hole, what is before that must still be given, and show where it starts.
         (Err(error), Some(last)) if error.kind() == ErrorKind::Replaced => {
@@ -292,26 +304,35 @@ impl Subscription {
         if let State::CatchingUp { window, ahead, .. } = &mut self.state
             && cursor.position >= self.floor
         {
-            let step =
-                |cursor, window| read_confirmed(self.log.clone(), self.filter.clone(), cursor, last, window, reader);
-            let (read, confirmed);
-            (read, confirmed, *window) = match ahead.take().filter(|ahead| ahead.range == (cursor, last)) {
-                Some(ahead) => {
-                    ahead.task.await.map_err(|error| Error::internal(format!("reading ahead: {error}")))??
-                }
-                None => step(cursor, *window).await?,
+            let (log, filter) = (&self.log, &self.filter);
+            let step = |cursor, window| {
+                let (sender, next) = oneshot::channel();
+                (read_confirmed(log.clone(), filter.clone(), cursor, last, window, reader, sender), next)
             };
+            let (reading, next) = match ahead.take().filter(|ahead| ahead.range == (cursor, last)) {
+                Some(Ahead { task, next, .. }) => {
+                    let panicked = |error| Err(Error::internal(format!("reading ahead: {error}")));
+                    (task.unwrap_or_else(panicked).left_future(), next)
+                }
+                None => {
+                    let (reading, next) = step(cursor, *window);
+                    (reading.right_future(), next)
+                }
+            };
+            let start_next = async {
+                let is_wanted =
+                    |(end, _): &(Cursor, _)| takes_all && end.position < last && !log.read_budget.is_tight();
+                let (end, window) = next.await.ok().filter(is_wanted)?;
+                let _permit = log.reads_ahead.clone().try_acquire_owned().ok()?;
+                let (reading, next) = step(end, window);
+                Some(Ahead { range: (end, last), task: AbortOnDropHandle::new(tokio::spawn(reading)), next, _permit })
+            };
+            let (result, started) = join(reading, start_next).await;
+            let (read, confirmed);
+            (read, confirmed, *window) = result?;
             match confirmed {
                 Confirmed::At(end) => {
-                    if takes_all
-                        && !read.0.complete
-                        && !self.log.read_budget.is_tight()
-                        && end.position < last
-                        && let Ok(_permit) = self.log.reads_ahead.clone().try_acquire_owned()
-                    {
-                        let task = AbortOnDropHandle::new(tokio::spawn(step(end, *window)));
-                        *ahead = Some(Ahead { range: (end, last), task, _permit });
-                    }
+                    *ahead = started;
                     return Ok((read, end));
                 }
                 Confirmed::Archived { floor } => self.floor = floor,

@@ -11,6 +11,7 @@ use sqlx::PgExecutor;
 use tokio::time::{Instant, timeout};
 
 use super::scan::{self, Order, Pace, Read};
+use super::sift::{Sifted, Sifter};
 use crate::error::Result;
 use crate::filter::Filter;
 
@@ -26,11 +27,13 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub struct Window {
     pub positions: u64,
     pace: Pace,
+    /// Absent for the read of a large batch.
+    sifter: Option<Sifter>,
 }
 
 impl Default for Window {
     fn default() -> Self {
-        Self { positions: FIRST_POSITIONS, pace: Pace::default() }
+        Self { positions: FIRST_POSITIONS, pace: Pace::default(), sifter: Some(Sifter::default()) }
     }
 }
 
@@ -50,7 +53,7 @@ impl Window {
 
     /// The same positions, of which only the first batch is read, however large.
     pub fn for_large_batch(self) -> Self {
-        Self { pace: Pace::LARGE, ..self }
+        Self { pace: Pace::LARGE, sifter: None, ..self }
     }
 
     /// After a window that was read whole. It stays narrow.
@@ -58,15 +61,35 @@ impl Window {
         self.positions = NARROW_POSITIONS.min(self.positions * 4);
     }
 
-    /// Reads a range that [`of`](Self::of) gave. Returns `None` if it held too many rows.
-    /// The next call then uses a smaller window.
-    pub async fn read(
+    /// Sifts the near end of a range that [`of`](Self::of) gave, if that is of use.
+    pub(super) async fn sift(
+        &mut self,
+        source: impl PgExecutor<'_>,
+        filter: &Filter,
+        range: (u64, u64),
+        order: Order,
+    ) -> Result<Option<Sifted>> {
+        match &mut self.sifter {
+            Some(sifter) if self.positions <= NARROW_POSITIONS => {
+                sifter.sift(source, filter, range, order, self.pace.bytes).await
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Reads a range that [`of`](Self::of) gave, or what was sifted of it, and gives the range that the read is about.
+    /// Returns `None` if it held too many rows. The next call then uses a smaller window.
+    pub(super) async fn read(
         &mut self,
         source: impl PgExecutor<'_>,
         filter: &Filter,
         (after, last): (u64, u64),
+        sifted: Option<Sifted>,
         order: Order,
-    ) -> Result<Option<Read>> {
+    ) -> Result<Option<(Read, (u64, u64))>> {
+        if let Some(sifted) = sifted {
+            return self.read_sifted(source, filter, (after, last), sifted, order).await.map(Some);
+        }
         let (started, pace) = (Instant::now(), &mut self.pace);
         let read = if self.positions <= NARROW_POSITIONS {
             scan::read(source, filter, after, last, order, pace).await?
@@ -86,11 +109,38 @@ impl Window {
                 }
             }
         };
-        match read.complete {
-            true if started.elapsed() < QUICK => self.positions = WIDEST_POSITIONS.min(self.positions * 4),
+        self.adapt(read.complete, started.elapsed());
+        Ok(Some((read, (after, last))))
+    }
+
+    async fn read_sifted(
+        &mut self,
+        source: impl PgExecutor<'_>,
+        filter: &Filter,
+        whole: (u64, u64),
+        sifted: Sifted,
+        order: Order,
+    ) -> Result<(Read, (u64, u64))> {
+        let read = scan::read_sifted(source, filter, &sifted, order, self.pace).await?;
+        self.adapt(read.complete && sifted.range == whole, sifted.took);
+        // A large batch is read from the very end of a range, so what lies before it must first be passed over.
+        let nearest = sifted.positions.first().filter(|_| read.is_before_large());
+        let (after, last) = sifted.range;
+        let before = nearest.map(|nearest| match order {
+            Order::Ascending => (after, nearest.cast_unsigned() - 1),
+            Order::Descending => (nearest.cast_unsigned(), last),
+        });
+        Ok(match before.filter(|(after, last)| after < last) {
+            Some(before) => (Read { complete: true, ..read }, before),
+            None => (read, sifted.range),
+        })
+    }
+
+    fn adapt(&mut self, was_read_whole: bool, took: Duration) {
+        match was_read_whole {
+            true if took < QUICK => self.positions = WIDEST_POSITIONS.min(self.positions * 4),
             true if self.positions < NARROW_POSITIONS => self.widen(),
             _ => {}
         }
-        Ok(Some(read))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::insert::SLICE_BYTES;
-use super::plan::{Head, Known, Plan, Sources};
+use super::plan::{Head, Known, Plan};
 use super::request::Request;
 use super::session::Session;
 use super::transaction::{self, AppendTxn};
@@ -38,9 +38,9 @@ pub struct Committer {
 /// A connection, and what was learnt over it. The next one may lead to another database.
 struct Link {
     session: Session,
-    /// The log as our last turn left it. While its head is the same, so are its sources.
+    /// The log as our last turn left it. While its head is the same, so is what was known of it.
     head: Head,
-    sources: Sources,
+    known: Known,
     /// Whether our last turn found that nobody else had written since the one before.
     alone: bool,
     /// The first position that is not known to have a partition.
@@ -120,7 +120,7 @@ impl Committer {
                 if let Some(led) = self.led {
                     session.depose_if_lost(led).await?;
                 }
-                Link { session, head: Head::default(), sources: Sources::new(), alone: false, covered: 0 }
+                Link { session, head: Head::default(), known: Known::default(), alone: false, covered: 0 }
             }
         };
         Ok(self.link.insert(link))
@@ -141,12 +141,12 @@ impl Link {
             let guess = self.alone
                 && in_doubt.is_empty()
                 && size(requests) <= SLICE_BYTES
-                && requests.iter().all(|request| request.is_plain(&self.sources));
+                && requests.iter().all(|request| request.is_plain(&self.known));
             let txn =
                 if guess { self.session.assume_head(self.head) } else { self.session.lock_head(self.head).await? };
             self.alone = txn.head == self.head;
             if !self.alone {
-                (self.head, self.sources) = (txn.head, Sources::new());
+                (self.head, self.known) = (txn.head, Known::default());
             }
             if let Some(number) = settle(&txn, in_doubt).await? {
                 txn.confirm_durable().await?;
@@ -163,11 +163,11 @@ impl Link {
             {
                 self.session.depose_if_lost(led).await?;
             }
-            let mut known = Known { sources: std::mem::take(&mut self.sources), ..Known::default() };
+            let mut known = std::mem::take(&mut self.known);
             txn.look_up(requests, &mut known).await?;
             let (term, mut plan) = (known.term, Plan::new(txn.head, known));
             let answers = requests.iter().map(|request| plan.add(request)).collect();
-            let (head, sources, writes) = plan.finish();
+            let (head, known, writes) = plan.finish();
             let events = writes.batches.iter().map(|batch| batch.frame.events.len() as u64).sum();
             in_doubt.push(Outcome { answers, batches: writes.batches.len() as u64, events, head, term });
             // A duplicate is acknowledged too, and so must be durable.
@@ -179,7 +179,7 @@ impl Link {
             let answered = committed.as_ref().err().is_none_or(transaction::is_refusal);
             let outcome = in_doubt.pop_if(|_| answered);
             if let (true, Some(outcome)) = (committed?, outcome) {
-                (self.head, self.sources) = (head, sources);
+                (self.head, self.known) = (head, known);
                 return Ok(outcome);
             }
             self.alone = false;

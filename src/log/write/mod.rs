@@ -21,7 +21,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::commit::{Committer, Outcome};
-pub(crate) use self::request::{Request, RequestBuilder};
+pub(crate) use self::request::{Premise, Request, RequestBuilder};
 pub(super) use self::session::outwait_writers;
 use super::Log;
 use super::feed::Feed;
@@ -34,12 +34,17 @@ use crate::postgres::Database;
 const QUEUE_REQUESTS: usize = 16_384;
 /// A group closes with the request that crosses this, so that other servers get their turn.
 const GROUP_BYTES: usize = 4 * MIB;
+/// So many appends at once press on the writer. A commit of fewer costs little more than one of a single append, so
+/// however busy the writer is with such, it could take many times as much.
+const CROWD_REQUESTS: usize = 32;
+const CROWD_BYTES: usize = MIB / 8;
 /// How often the writer checks that it could write.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 
 struct Job {
     request: Request,
-    answer: oneshot::Sender<Result<Receipt>>,
+    /// Gives the request back too.
+    answer: oneshot::Sender<(Result<Receipt>, Request)>,
     _queued: Counted,
 }
 
@@ -53,10 +58,23 @@ pub(super) struct Queue {
 impl Log {
     /// Answers once the request is durable. It is stored even if the caller stops waiting.
     pub(crate) async fn submit(&self, request: Request) -> Result<Receipt> {
+        self.enqueue(request).await?.0
+    }
+
+    /// Like [`submit`](Self::submit), but only if the premise holds at the commit. After any conflict it returns the
+    /// request, of which nothing is stored.
+    pub(crate) async fn submit_if(&self, premise: Premise, request: Request) -> Result<Result<Receipt, Request>> {
+        match self.enqueue(request.resting_on(Some(premise))).await? {
+            (Err(error), request) if error.kind() == ErrorKind::Conflict => Ok(Err(request.resting_on(None))),
+            (answer, _) => answer.map(Ok),
+        }
+    }
+
+    async fn enqueue(&self, request: Request) -> Result<(Result<Receipt>, Request)> {
         let stopping = || Error::unavailable("the server is stopping");
         let (answer, answered) = oneshot::channel();
         match self.queue.jobs.try_send(Job { request, answer, _queued: Counted::new(&self.metrics.queued) }) {
-            Ok(()) => answered.await.unwrap_or_else(|_| Err(stopping())),
+            Ok(()) => answered.await.map_err(|_| stopping()),
             Err(mpsc::error::TrySendError::Full(_)) => Err(Error::new(ErrorKind::Busy, "too many appends are waiting")),
             Err(mpsc::error::TrySendError::Closed(_)) => Err(stopping()),
         }
@@ -67,6 +85,31 @@ impl Queue {
     /// Why an append would fail now, if it would.
     pub fn health(&self) -> Result<()> {
         self.health.borrow().clone()
+    }
+}
+
+/// For how long this server's writer had been committing, at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    at: Instant,
+    busy_seconds: f64,
+    crowded_seconds: f64,
+}
+
+impl Load {
+    pub fn of(log: &Log) -> Self {
+        let Metrics { busy_seconds, crowded_seconds, .. } = &*log.metrics;
+        Self { at: Instant::now(), busy_seconds: busy_seconds.get(), crowded_seconds: crowded_seconds.get() }
+    }
+
+    /// Whether the writer has since been committing for most of the time, if only a few appends at once.
+    pub fn was_busy_since(self, earlier: Self) -> bool {
+        2.0 * (self.busy_seconds - earlier.busy_seconds) > (self.at - earlier.at).as_secs_f64()
+    }
+
+    /// Whether appends have since pressed on it for much of the time.
+    pub fn was_crowded_since(self, earlier: Self) -> bool {
+        4.0 * (self.crowded_seconds - earlier.crowded_seconds) > (self.at - earlier.at).as_secs_f64()
     }
 }
 
@@ -157,7 +200,7 @@ impl Writer {
         // To wake each handler from this thread, and to free its request, would delay the next commit.
         self.handlers.spawn(async move {
             for (job, answer) in group.into_iter().zip(answers.into_iter().chain(unavailable)) {
-                _ = job.answer.send(answer);
+                _ = job.answer.send((answer, job.request));
             }
         });
     }
@@ -172,6 +215,10 @@ impl Writer {
         self.report(Ok(()));
         self.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
         self.metrics.busy_seconds.inc_by(started.elapsed().as_secs_f64());
+        let bytes: usize = requests.iter().map(|request| request.size).sum();
+        if requests.len() + self.jobs.len() >= CROWD_REQUESTS || bytes >= CROWD_BYTES {
+            self.metrics.crowded_seconds.inc_by(started.elapsed().as_secs_f64());
+        }
         self.metrics.batches.inc_by(batches);
         self.metrics.events.inc_by(events);
         let fresh = answers.iter().flatten().filter(|receipt| !receipt.replayed);

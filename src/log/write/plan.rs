@@ -25,8 +25,6 @@ pub struct Head {
     pub recorded_at: DateTime<Utc>,
 }
 
-pub type Sources = HashMap<Arc<str>, SourceHead>;
-
 #[derive(Clone, Copy)]
 pub struct SourceHead {
     pub kind: SourceKind,
@@ -36,7 +34,7 @@ pub struct SourceHead {
 /// As much of the database as a group needs. What is not here does not exist.
 #[derive(Default)]
 pub struct Known {
-    pub sources: Sources,
+    pub sources: HashMap<Arc<str>, SourceHead>,
     /// How many sources exist. Only counted when the group names a new one.
     pub source_count: usize,
     /// The positions of stored batches, by source, place and digest.
@@ -44,6 +42,8 @@ pub struct Known {
     pub receipts: HashMap<KeyId, (Hash, Receipt)>,
     /// An object's version, which is 0 once it is deleted.
     pub versions: HashMap<ObjectId, u64>,
+    /// The values of the objects that premises name. One that a request has changed is taken out.
+    pub values: HashMap<ObjectId, String>,
     /// The lease's term. Only read when the group has a request of a leader.
     pub term: Option<Term>,
 }
@@ -100,6 +100,7 @@ impl<'r> Plan<'r> {
         known.sources.extend(own.known.sources);
         known.batches.extend(own.known.batches);
         known.receipts.extend(own.known.receipts);
+        known.values.retain(|id, _| !own.known.versions.contains_key(id));
         known.versions.extend(own.known.versions);
         writes.batches.extend(own.writes.batches);
         writes.epochs.extend(own.writes.epochs);
@@ -108,8 +109,10 @@ impl<'r> Plan<'r> {
         Ok(receipt)
     }
 
-    pub fn finish(self) -> (Head, Sources, Writes<'r>) {
-        (self.accepted.head, self.accepted.known.sources, self.accepted.writes)
+    /// Of what is known, it keeps the part that is small, and that holds for as long as the head stays.
+    pub fn finish(self) -> (Head, Known, Writes<'r>) {
+        let Layer { head, known: Known { sources, values, .. }, writes } = self.accepted;
+        (head, Known { sources, values, ..Known::default() }, writes)
     }
 }
 
@@ -126,6 +129,9 @@ impl<'r> Draft<'_, 'r> {
         let request = self.request;
         if request.term.is_some() && request.term != self.below.term {
             return Err(Error::conflict("another server has taken the lease"));
+        }
+        if request.premise.as_ref().is_some_and(|it| self.below.values.get(&it.id) != Some(&it.value)) {
+            return Err(Error::conflict("what the request was checked against has changed"));
         }
         if let Some(earlier) = self.receipt("Idempotency-Key", request.key.as_ref())? {
             return Ok(Receipt { replayed: true, ..earlier });

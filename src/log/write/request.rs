@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::plan::Sources;
+use super::plan::Known;
 use crate::error::{Error, Result};
 use crate::event::frame::{Append, CLOUD_EVENT_KEY_PREFIX, Frame, VERSION_KEY_PREFIX};
 use crate::event::hash::Hash;
@@ -27,11 +27,18 @@ pub struct Request {
     /// Whether it comes from the intake of audit events. No other request may write a companion.
     pub(super) is_audit: bool,
     pub(super) actor: String,
+    pub(super) premise: Option<Premise>,
     pub(super) operations: Vec<(ObjectId, Operation)>,
     /// About how many bytes it takes in memory.
     pub(super) size: usize,
     /// Its share of the memory for appends, which it keeps even if its sender goes away.
     _share: Option<OwnedSemaphorePermit>,
+}
+
+/// An object's value, on which the right to make a request rests. Under any other value, the request is a conflict.
+pub struct Premise {
+    pub id: ObjectId,
+    pub value: String,
 }
 
 /// A name that a sender gave to a request or a frame, and what it sent under that name.
@@ -134,6 +141,7 @@ impl RequestBuilder {
             term: None,
             is_audit: false,
             actor: String::new(),
+            premise: None,
             operations: Vec::new(),
             size,
             _share: None,
@@ -179,6 +187,10 @@ impl Request {
         Self { actor, ..self }
     }
 
+    pub(super) fn resting_on(self, premise: Option<Premise>) -> Self {
+        Self { premise, ..self }
+    }
+
     pub fn holding(self, share: OwnedSemaphorePermit) -> Self {
         Self { _share: Some(share), ..self }
     }
@@ -194,8 +206,8 @@ impl Request {
         })
     }
 
-    /// Whether it only adds batches to these sources, so that planning it needs nothing else.
-    pub(super) fn is_plain(&self, sources: &Sources) -> bool {
+    /// Whether it only adds batches to known sources, so that planning it needs nothing else.
+    pub(super) fn is_plain(&self, Known { sources, values, .. }: &Known) -> bool {
         let is_new = |frame: &ReadyFrame| {
             sources.get(&frame.source).is_some_and(|source| {
                 frame.epoch.is_none_or(|epoch| epoch == source.last.epoch)
@@ -205,6 +217,7 @@ impl Request {
         self.term.is_none()
             && self.keys().next().is_none()
             && self.operations.is_empty()
+            && self.premise.as_ref().is_none_or(|premise| values.contains_key(&premise.id))
             && self.frames.iter().all(is_new)
     }
 

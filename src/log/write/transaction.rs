@@ -62,6 +62,7 @@ impl AppendTxn<'_> {
             ));
         }
         self.look_up_sources(requests, known).await?;
+        self.look_up_values(requests, known).await?;
         self.look_up_batches(requests, known).await?;
         self.look_up_receipts(requests, known).await?;
         self.look_up_versions(requests, known).await
@@ -86,6 +87,18 @@ impl AppendTxn<'_> {
             known.source_count =
                 number(&self.session.client.query_typed_one("SELECT count(*) FROM annals.sources", &[]).await?, 0)?
                     as usize;
+        }
+        Ok(())
+    }
+
+    async fn look_up_values(&self, requests: &[&Request], known: &mut Known) -> Result<()> {
+        let sql = "SELECT value FROM annals.objects WHERE kind = $1 AND namespace = $2 AND name = $3";
+        let named = requests.iter().filter_map(|request| request.premise.as_ref()).map(|premise| &premise.id);
+        let missing: HashSet<_> = named.filter(|id| !known.values.contains_key(*id)).collect();
+        for id in missing {
+            if let Some(row) = self.session.client.query_typed_opt(sql, &object_key(id)).await? {
+                known.values.insert(id.clone(), row.try_get(0)?);
+            }
         }
         Ok(())
     }

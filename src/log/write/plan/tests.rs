@@ -142,6 +142,18 @@ fn a_change_gets_its_own_index_only_where_it_is_meant() {
     }
 }
 
+#[test]
+fn a_premise_ends_with_the_change_of_its_object() {
+    let id = ObjectId::new("Thing", "x");
+    let resting = |value: &str| {
+        let premise = crate::log::write::Premise { id: id.clone(), value: value.to_owned() };
+        Request::from_append(one("k")).unwrap().resting_on(Some(premise))
+    };
+    let requests = [resting("old"), resting("older"), change(Event::new("Thing", "", ""), vec![put()]), resting("old")];
+    let known = Known { values: [(id.clone(), "old".to_owned())].into(), ..Known::default() };
+    assert_eq!(answers(known, &requests), ["1@41", "Conflict", "1@42", "Conflict"]);
+}
+
 /// Draws from few values, so that duplicates and conflicts are common.
 fn random_request(rng: &mut fastrand::Rng) -> Request {
     if rng.u8(..6) == 0 {
@@ -171,7 +183,7 @@ fn batches_form_one_chain_without_holes_and_no_source_goes_back() {
     for (seed, requests) in random_groups() {
         let mut plan = Plan::new(start(), Known::default());
         let receipts: Vec<_> = requests.iter().filter_map(|request| plan.add(request).ok()).collect();
-        let (head, sources, writes) = plan.finish();
+        let (head, Known { sources, .. }, writes) = plan.finish();
 
         let mut cursor = start().cursor;
         let mut marks = HashMap::new();
