@@ -307,17 +307,14 @@ impl Subscription {
             let (log, filter) = (&self.log, &self.filter);
             let step = |cursor, window| {
                 let (sender, next) = oneshot::channel();
-                (read_confirmed(log.clone(), filter.clone(), cursor, last, window, reader, sender), next)
+                (read_confirmed(log.clone(), filter.clone(), cursor, last, window, reader, sender).boxed(), next)
             };
             let (reading, next) = match ahead.take().filter(|ahead| ahead.range == (cursor, last)) {
                 Some(Ahead { task, next, .. }) => {
                     let panicked = |error| Err(Error::internal(format!("reading ahead: {error}")));
-                    (task.unwrap_or_else(panicked).left_future(), next)
+                    (task.unwrap_or_else(panicked).boxed(), next)
                 }
-                None => {
-                    let (reading, next) = step(cursor, *window);
-                    (reading.right_future(), next)
-                }
+                None => step(cursor, *window),
             };
             let start_next = async {
                 let is_wanted =
