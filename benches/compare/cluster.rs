@@ -42,7 +42,7 @@ async fn play(busy: f64) {
             sent = due;
         }
     };
-    let ((), lags) = beside_lags(&database, sending).await;
+    let ((), lags) = beside_lags(&database, &Default::default(), sending).await;
     let (seconds, after) = (started.elapsed().as_secs_f64(), Usage::of(&server, &database).await);
     assert_eq!(database.log_rows().await, (copies * CAPTURE_EVENTS) as u64);
     let rate = |of: fn(&Usage) -> f64| (of(&after) - of(&before)) / seconds;

@@ -39,6 +39,9 @@ impl Log {
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
             assert_eq!(server.floor().await, head);
+            while database.has_rows_below_floor().await {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
         }
         let mut guarded = shelved.server(&["--acl"]).await;
         guard(&mut guarded).await;

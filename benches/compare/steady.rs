@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::{join, join_all};
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, mpsc};
+use tokio_util::sync::CancellationToken;
 
 use crate::appends::drive;
 use crate::contenders::{Name, Wire};
@@ -14,8 +15,11 @@ use crate::support::{Server, TestDatabase};
 use crate::workload::Workload;
 use crate::{ROUNDS, median, milliseconds, percentile};
 
-/// Of the bare server's rate with 64 writers.
-const SHARE: f64 = 0.35;
+/// Of the bare server's rate with 64 writers. The first is the target, and each other is tried if the one before fails.
+const SHARES: [f64; 6] = [0.35, 0.25, 0.2, 0.15, 0.1, 0.05];
+const TARGET_SECONDS: f64 = 2.0;
+/// A load ends early once the projections lag by this much.
+const HOPELESS_SECONDS: f64 = 10.0;
 const CONNECTIONS: usize = 64;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -29,12 +33,25 @@ pub async fn run(events: &Events, turn: Duration, shares: &mut Shares) {
     for _ in 0..ROUNDS {
         bare.push(drive(Name::Bare, CONNECTIONS, events, turn, &mut Vec::new()).await);
     }
-    let (rate, length) = (SHARE * median(&bare), minutes(10.0));
+    for share in SHARES {
+        let lags = hold(share * median(&bare), minutes(10.0)).await;
+        shares.add_lag(&format!("The projections' lag, at {share} of the bare server's rate"), TARGET_SECONDS, &lags);
+        if percentile(&lags, 100) <= TARGET_SECONDS {
+            break;
+        }
+    }
+}
+
+/// Returns the lags under this rate.
+async fn hold(rate: f64, length: Duration) -> Vec<f64> {
     let workload = Workload::load().await;
     let (server, database) = Server::fresh().await;
-    let (waits, lags) = beside_lags(&database, send(&server, workload, rate, length)).await;
+    database.execute("CHECKPOINT").await;
+    let (started, is_hopeless) = (Instant::now(), CancellationToken::new());
+    let sending = send(&server, workload, rate, length, is_hopeless.clone());
+    let (waits, lags) = beside_lags(&database, &is_hopeless, sending).await;
+    println!("\n{rate:.0} events a second for {:.0?}, one a request", started.elapsed());
     assert_eq!(database.log_rows().await, waits.len() as u64);
-    println!("\n{rate:.0} events a second for {length:.0?}, one a request");
     println!(
         "From when an append is due to its answer: p50 {:.1} ms, p99 {:.1} ms",
         median(&waits),
@@ -43,16 +60,24 @@ pub async fn run(events: &Events, turn: Duration, shares: &mut Shares) {
     println!("The slowest projection's lag: p50 {:.2} s, p99 {:.2} s", median(&lags), percentile(&lags, 99));
     let worst = lags.chunks(lags.len().div_ceil(10)).map(|tenth| format!("{:.1}", percentile(tenth, 100)));
     println!("Its worst in each tenth of the run: {}", Vec::from_iter(worst).join(", "));
-    shares.add_lag(&format!("The projections' lag, at {SHARE} of the bare server's rate"), 2.0, &lags);
+    lags
 }
 
 /// Does the work, and samples meanwhile by how many seconds the slowest projection lags.
-pub async fn beside_lags<T>(database: &TestDatabase, work: impl Future<Output = T>) -> (T, Vec<f64>) {
+pub async fn beside_lags<T>(
+    database: &TestDatabase,
+    is_hopeless: &CancellationToken,
+    work: impl Future<Output = T>,
+) -> (T, Vec<f64>) {
     let (connection, mut lags) = (database.connect().await, Vec::new());
     let sampling = async {
         loop {
             tokio::time::sleep(SAMPLE_INTERVAL).await;
-            lags.push(crate::support::log_tables::projections_lag(&connection).await);
+            let lag = crate::support::log_tables::projections_lag(&connection).await;
+            if lag > HOPELESS_SECONDS {
+                is_hopeless.cancel();
+            }
+            lags.push(lag);
         }
     };
     let done = tokio::select! {
@@ -63,12 +88,13 @@ pub async fn beside_lags<T>(database: &TestDatabase, work: impl Future<Output = 
 }
 
 /// Sends each event when it is due, on any free connection. Returns how long after that each was acknowledged.
-async fn send(server: &Server, workload: Workload, rate: f64, length: Duration) -> Vec<f64> {
+async fn send(server: &Server, workload: Workload, rate: f64, length: Duration, stop: CancellationToken) -> Vec<f64> {
     let wires = join_all((0..CONNECTIONS).map(|_| Wire::to_annals(server))).await;
     let (due, taken) = mpsc::channel(CONNECTIONS);
     let timetable = tokio::task::spawn_blocking(move || {
         let (start, count) = (Instant::now(), (rate * length.as_secs_f64()) as usize);
-        for (number, event) in (0..).flat_map(|copy| events_of(&workload.copy(copy))).take(count).enumerate() {
+        let events = (0..).flat_map(|copy| events_of(&workload.copy(copy))).take(count);
+        for (number, event) in events.take_while(|_| !stop.is_cancelled()).enumerate() {
             let time = start + Duration::from_secs_f64(number as f64 / rate);
             std::thread::sleep(time.saturating_duration_since(Instant::now()));
             due.blocking_send((time, event)).unwrap();

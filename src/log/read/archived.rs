@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures_util::stream::FuturesOrdered;
+use futures_util::{TryFutureExt, TryStreamExt};
 
 use super::scan::{Order, Read};
 use super::{meta, timed};
@@ -172,27 +173,35 @@ impl Log {
         }
         let (archive, sieve) = (self.archive()?, filter.sieve().map(Arc::new));
         let group = |number| archive.group(segment, number, sieve.clone()).map_ok(move |batches| (number, batches));
-        // The others are fetched only once the sieve has proved to be of use on the first.
-        let mut waiting = Vec::from_iter(numbers.iter().copied().map(group)).into_iter();
-        let mut groups = stream::iter(waiting.next()).buffered(1).chain(stream::iter(waiting).buffered(SIFTED_AT_ONCE));
-        let (mut batches, mut bytes) = (Vec::new(), 0);
-        while let Some((number, group)) = groups.try_next().await? {
-            let mut wanted: Vec<_> = group.iter().filter(|it| it.position > after && it.position <= last).collect();
+        // The others are fetched only once the sieve has proved to be of use on the first. Sifted groups are not
+        // cached, so all that were begun are taken whole.
+        let mut waiting = numbers.iter().copied();
+        let mut begun = FuturesOrdered::from_iter(waiting.next().map(group));
+        let step_bytes = self.read_budget.step_bytes();
+        let (mut read, mut bytes) = (Read { batches: Vec::new(), complete: true }, 0);
+        while let Some((number, found)) = begun.try_next().await? {
+            let is_sifted = found.len() < segment.batches_in(number);
+            let mut wanted: Vec<_> = found.iter().filter(|it| it.position > after && it.position <= last).collect();
             if order == Order::Descending {
                 wanted.reverse();
             }
             for batch in wanted {
-                if bytes >= self.read_budget.step_bytes() {
-                    return Ok(Read { batches, complete: false });
+                if !is_sifted && bytes >= step_bytes {
+                    return Ok(Read { complete: false, ..read });
                 }
                 bytes += batch.size();
-                batches.push(batch.clone());
+                read.batches.push(batch.clone());
             }
-            if group.len() == segment.batches_in(number) {
-                return Ok(Read { batches, complete: numbers.last() == Some(&number) });
+            read.complete = numbers.last() == Some(&number);
+            if !is_sifted {
+                break;
+            }
+            if bytes < step_bytes {
+                let room = SIFTED_AT_ONCE - begun.len();
+                begun.extend(waiting.by_ref().take(room).map(group));
             }
         }
-        Ok(Read { batches, complete: true })
+        Ok(read)
     }
 
     /// The position of the source's first batch at or after `mark`, if that has left Postgres.
