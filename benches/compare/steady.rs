@@ -16,7 +16,7 @@ use crate::workload::Workload;
 use crate::{ROUNDS, median, milliseconds, percentile};
 
 /// Of the bare server's rate with 64 writers. The first is the target, and each other is tried if the one before fails.
-const SHARES: [f64; 6] = [0.35, 0.25, 0.2, 0.15, 0.1, 0.05];
+const SHARES: [f64; 4] = [0.35, 0.25, 0.2, 0.15];
 const TARGET_SECONDS: f64 = 2.0;
 /// A load ends early once the projections lag by this much.
 const HOPELESS_SECONDS: f64 = 10.0;

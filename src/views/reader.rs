@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::{Error, Result};
@@ -18,6 +18,8 @@ use crate::mutex::lock;
 /// How long a projection waits for the others that are applying the same block. One that takes longer falls behind,
 /// and reads for itself until it has caught up.
 const STRAGGLER_WAIT: Duration = Duration::from_millis(250);
+/// How long a projection at the head waits for its turn. One that is blocked holds the others up no longer.
+const TURN_WAIT: Duration = Duration::from_millis(50);
 /// While appends press on the writer, a round is followed by a pause this many times as long.
 const YIELD_FACTOR: u32 = 30;
 /// A round that takes longer was waiting for something, and earns the others no longer a pause.
@@ -46,6 +48,7 @@ pub(super) struct SharedReader {
     yield_until: Mutex<Instant>,
     /// Until when they do not pause.
     calm_until: Mutex<Instant>,
+    turn: Semaphore,
 }
 
 /// The block that follows a cursor. The first projection to want it reads it.
@@ -102,7 +105,8 @@ impl SharedReader {
     pub fn new(log: Log) -> Arc<Self> {
         let yield_until = Mutex::new(Instant::now());
         let calm_until = Mutex::new(Instant::now());
-        Arc::new(Self { log, slots: Mutex::default(), positions: watch::Sender::default(), yield_until, calm_until })
+        let (slots, positions) = Default::default();
+        Arc::new(Self { log, slots, positions, yield_until, calm_until, turn: Semaphore::new(1) })
     }
 
     pub fn reader(self: &Arc<Self>, name: String) -> Reader {
@@ -161,6 +165,12 @@ impl Reader {
         let mut positions = self.shared.positions.subscribe();
         let level = positions.wait_for(|positions| !positions.values().any(|other| block.contains(other)));
         _ = timeout(STRAGGLER_WAIT, level).await;
+    }
+
+    /// At the head, all projections wake at once, and would take every processor from the appends and the tails. So they
+    /// apply such a block one after another.
+    pub async fn wait_for_turn(&self, block: &Block) -> Option<SemaphorePermit<'_>> {
+        if block.is_at_head { timeout(TURN_WAIT, self.shared.turn.acquire()).await.ok()?.ok() } else { None }
     }
 
     /// Notes how long a round took, which sets the length of the next [pause](Self::yield_to_appends).

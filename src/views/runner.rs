@@ -106,7 +106,11 @@ impl Runner {
             self.last.is_at_head = block.is_at_head;
             reached.cursor = block.end();
             let is_declared = self.target.projection.extent() == Extent::Declared;
-            let _turn = if is_declared { DECLARED_ROUNDS.acquire().await.ok() } else { None };
+            let _turn = if is_declared {
+                DECLARED_ROUNDS.acquire().await.ok()
+            } else {
+                self.reader.wait_for_turn(&block).await
+            };
             match (Round { target: &self.target, from, block }).commit(&self.views.database.pool).await? {
                 None => {
                     self.last.is_at_head = false;
