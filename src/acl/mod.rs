@@ -228,6 +228,16 @@ impl Acl {
         .await
     }
 
+    /// Does nothing if the log has been bootstrapped, as by another server that starts at the same time.
+    pub async fn bootstrap_once(&self, secret: &str) -> Result<()> {
+        match self.bootstrap(secret, false).await {
+            Ok(_) => tracing::info!("the first management token is that of --bootstrap-token-file"),
+            Err(_) if self.current().await?.bootstrap_index().is_some() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
     /// Makes the leader's chore that deletes the tokens that expired a while ago.
     pub fn token_expiry(self: Arc<Self>) -> Box<dyn Chore> {
         periodic("expired-tokens", COLLECTION_INTERVAL, self, |acl| acl.delete_expired_tokens().boxed())

@@ -2,27 +2,32 @@
 //! stored, and nothing here has a `Debug`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use chrono::{DateTime, SecondsFormat, Utc};
-use serde::Serialize;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Engine;
-use super::kanister::action_set::{ActionSpec, LOG, Output, SOURCE};
+use super::kanister::action_set::{ActionSpec, LOG, Output, SOURCE, cluster_of};
 use super::kanister::blueprint::{Action, Phase};
+use super::kanister::kube_call::PodArgs;
+use super::parameters::{ArtifactIn, CredentialIn, Data, KeyPairIn, LocationIn, PhaseIn, ProfileIn, References};
+use super::secrets::Secrets;
+use super::subject::{Launched, Subject};
 use crate::api::resource::Resource;
 use crate::api::resource::id::{CONFIG_MAP, ResourceId, SECRET};
-use crate::archive::profile::{CredentialType, Store};
+use crate::archive::profile::CredentialType;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::limits::MIB;
+use crate::kubernetes::control::{Cluster, Session};
 use crate::resources::{Kind, Reference};
 use crate::template::{self, Parameters};
 
 /// The Secrets and ConfigMaps of one action. Each counts as often as it is named.
 const MAX_DATA_BYTES: usize = 16 * MIB;
-/// To redact anything shorter would only garble a message.
-const SHORTEST_SECRET: usize = 7;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -43,8 +48,6 @@ pub struct Context {
     #[serde(skip)]
     pub target: Target,
     #[serde(skip)]
-    secrets: Vec<String>,
-    #[serde(skip)]
     data_bytes: usize,
 }
 
@@ -54,93 +57,21 @@ pub struct Target {
     pub profile: Option<ResourceId>,
     /// If the action's object is one.
     pub source: Option<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct ArtifactIn {
-    key_value: BTreeMap<String, String>,
-    kopia_snapshot: String,
-}
-
-#[derive(Clone, Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct References {
-    secrets: BTreeMap<String, Data>,
-    config_maps: BTreeMap<String, Data>,
-}
-
-#[derive(Clone, Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct PhaseIn {
-    #[serde(flatten)]
-    references: References,
-    output: Output,
-}
-
-/// A Secret or a ConfigMap.
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Data {
-    name: String,
-    namespace: String,
-    r#type: String,
-    data: BTreeMap<String, String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct ProfileIn {
-    location: LocationIn,
-    credential: CredentialIn,
-    #[serde(rename = "SkipSSLVerify")]
-    skip_ssl_verify: bool,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct LocationIn {
-    r#type: Store,
-    bucket: String,
-    endpoint: String,
-    prefix: String,
-    region: String,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct CredentialIn {
-    r#type: Option<CredentialType>,
-    key_pair: Option<KeyPairIn>,
-    secret: Option<Data>,
-}
-
-#[derive(Serialize)]
-struct KeyPairIn {
-    #[serde(rename = "ID")]
-    id: String,
-    #[serde(rename = "Secret")]
-    secret: String,
-}
-
-/// A workload has no Pods here, since nothing runs an applied one.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct Subject {
-    name: String,
-    namespace: String,
-    pods: Vec<String>,
-    containers: Vec<Vec<String>>,
-    persistent_volume_claims: BTreeMap<String, BTreeMap<String, String>>,
+    pub cluster: Option<Arc<Cluster>>,
+    /// If the action's object is one in the cluster. It has its kind first.
+    pub workload: Option<(String, Subject)>,
+    /// Those of the ActionSet.
+    pub pod_args: PodArgs,
+    /// All that the action has read.
+    pub secrets: Arc<Secrets>,
 }
 
 impl Context {
     /// Reads all that it can, and gives the first error too: a deferred phase may do without the rest.
-    /// `namespace` is the ActionSet's.
     pub async fn gather(
         engine: &Engine,
-        namespace: &str,
-        (spec, action): (&ActionSpec, &Action),
+        run: &Resource,
+        (spec, action, launched): (&ActionSpec, &Action, Option<&Launched>),
         time: DateTime<Utc>,
     ) -> (Self, Result<()>) {
         let artifacts = spec.artifacts.clone().into_iter();
@@ -152,14 +83,23 @@ impl Context {
                 .collect(),
             ..Self::default()
         };
-        let mut results =
-            vec![context.read_object(engine, namespace, &spec.object).await.map_err(|it| it.about("object"))];
+        let namespace = run.id().namespace();
+        context.target.pod_args = spec.pod_args();
+        context.target.cluster = match cluster_of(run).map(|name| engine.abilities.cluster(name)).transpose() {
+            Ok(cluster) => cluster,
+            Err(error) => return (context, Err(error)),
+        };
+        let object = match launched {
+            Some(launched) => context.take_object(launched, &spec.object).await,
+            None => context.read_object(engine, namespace, &spec.object).await,
+        };
+        let mut results = vec![object.map_err(|it| it.about("object"))];
         if let Some(profile) = spec.profile() {
             results.push(context.read_profile(engine, namespace, profile).await);
         }
         for (kind, references) in [(SECRET, &spec.secrets), (CONFIG_MAP, &spec.config_maps)] {
             for (name, reference) in references {
-                let data = context.read_data(engine, reference.id(kind, namespace)).await;
+                let data = context.read_data(engine, kind, reference, namespace).await;
                 results.push(data.map(|data| context.references.insert(kind, name, data)));
             }
         }
@@ -194,12 +134,32 @@ impl Context {
     }
 
     /// The text without any value of a Secret that the action has read.
-    pub fn redact(&self, text: String) -> String {
-        self.secrets.iter().fold(text, |text, secret| text.replace(secret, "[secret]"))
+    pub fn redact(&self, text: &str) -> String {
+        self.target.secrets.redact(text)
     }
 
     fn phase(&mut self, phase: &Phase, is_deferred: bool) -> &mut PhaseIn {
         if is_deferred { &mut self.defer_phase } else { self.phases.entry(phase.name.clone()).or_default() }
+    }
+
+    /// Its caller repeats what has failed because the cluster was away.
+    fn session(&self) -> Option<Session> {
+        self.target.cluster.clone().map(|cluster| Session::new(cluster, "annals", Duration::ZERO))
+    }
+
+    async fn take_object(&mut self, launched: &Launched, reference: &Reference) -> Result<()> {
+        let named = launched.parameter.clone().map(|kind| (kind, launched.subject.clone()));
+        self.target.workload = named.clone().filter(|_| launched.is_workload());
+        self.by_kind.extend(named);
+        if let Some(object) = &launched.object {
+            self.object = object.clone();
+        } else if let Some(session) = self.session() {
+            self.object = session.require(&session.locate(reference).await?).await?;
+            let secret =
+                Secret::deserialize(&self.object).map_err(|_| Error::invalid("it cannot be read as a Secret"))?;
+            self.note(&Data::from(secret));
+        }
+        Ok(())
     }
 
     async fn read_object(&mut self, engine: &Engine, namespace: &str, object: &Reference) -> Result<()> {
@@ -257,9 +217,11 @@ impl Context {
         for (name, reference) in &objects {
             if let Some(kind) = [SECRET, CONFIG_MAP].into_iter().find(|kind| reference.is_of(kind)) {
                 // The error would quote what was rendered.
+                let is_on_cluster = self.target.cluster.is_some();
                 let data =
-                    self.read_data(engine, reference.id(kind, namespace)).await.map_err(|error| match error.kind() {
+                    self.read_data(engine, kind, reference, namespace).await.map_err(|error| match error.kind() {
                         ErrorKind::TooLarge => error,
+                        _ if is_on_cluster => error.about("objects"),
                         class => Error::new(class, format!("objects: a {kind} does not exist, or cannot be read")),
                     });
                 references.insert(kind, name, data?);
@@ -268,9 +230,12 @@ impl Context {
         Ok(references)
     }
 
-    async fn read_data(&mut self, engine: &Engine, id: Result<ResourceId>) -> Result<Data> {
+    async fn read_data(&mut self, engine: &Engine, kind: &str, reference: &Reference, namespace: &str) -> Result<Data> {
         if self.data_bytes <= MAX_DATA_BYTES {
-            let data = self.data(&engine.resources.require(&id?).await?);
+            let data = match self.session() {
+                Some(session) => self.read_from_cluster(&session, kind, reference).await?,
+                None => self.data(&engine.resources.require(&reference.id(kind, namespace)?).await?),
+            };
             self.data_bytes += data.data.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
             if self.data_bytes <= MAX_DATA_BYTES {
                 return Ok(data);
@@ -279,22 +244,27 @@ impl Context {
         Err(Error::too_large(format!("its Secrets and ConfigMaps are past the limit of {} MiB", MAX_DATA_BYTES / MIB)))
     }
 
-    /// Also notes a Secret's values, for [`redact`](Self::redact).
-    fn data(&mut self, resource: &Resource) -> Data {
-        let keys = resource.fields.get("data").and_then(Value::as_object).into_iter().flat_map(|data| data.keys());
-        let values =
-            keys.filter_map(|key| Some((key.clone(), String::from_utf8_lossy(&resource.data(key)?).into_owned())));
-        let (id, data) = (resource.id(), values.collect::<BTreeMap<_, _>>());
-        let secrets = data.values().filter(|value| id.is_secret() && value.trim().len() >= SHORTEST_SECRET);
-        self.secrets.extend(secrets.flat_map(|value| [BASE64_STANDARD.encode(value), value.trim().to_owned()]));
-        self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let r#type = resource.fields.get("type").and_then(Value::as_str).unwrap_or_default().to_owned();
-        Data { name: id.name().to_owned(), namespace: id.namespace().to_owned(), r#type, data }
+    async fn read_from_cluster(&mut self, session: &Session, kind: &str, reference: &Reference) -> Result<Data> {
+        let address = session.cluster.core(kind, &reference.namespace)?.object(&reference.name)?;
+        if kind == CONFIG_MAP {
+            return Ok(session.require::<ConfigMap>(&address).await?.into());
+        }
+        let data = session.require::<Secret>(&address).await?.into();
+        self.note(&data);
+        Ok(data)
     }
-}
 
-impl References {
-    fn insert(&mut self, kind: &str, name: &str, data: Data) {
-        if kind == SECRET { &mut self.secrets } else { &mut self.config_maps }.insert(name.to_owned(), data);
+    /// Also notes a Secret's values.
+    fn data(&mut self, resource: &Resource) -> Data {
+        let data = Data::from(resource);
+        if resource.id().is_secret() {
+            self.note(&data);
+        }
+        data
+    }
+
+    /// Notes a Secret's values, for [`redact`](Self::redact).
+    fn note(&mut self, secret: &Data) {
+        secret.data.values().for_each(|value| Arc::make_mut(&mut self.target.secrets).note(value));
     }
 }

@@ -10,7 +10,7 @@ use regex::{Captures, Regex};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use super::kanister::action_set::{ActionSet, ActionSpec, State};
+use super::kanister::action_set::{ActionSet, ActionSpec, State, cluster_of};
 use super::kanister::blueprint::{Action, Blueprint, Phase};
 use super::kanister::call::Call;
 use super::kanister::schedule::Schedule;
@@ -34,9 +34,14 @@ const NAMING_FIELDS: [&[&str]; 2] = [&["Object", "metadata", "name"], &["Object"
 pub fn follow() -> Box<dyn Inputs> {
     Box::new(RunInputs(Mutex::new(Mirrors {
         blueprints: resources::mirror(Kind::Blueprint, |it, _| Some((it.id().clone(), readings(&it)?))),
-        schedules: resources::mirror(Kind::Schedule, |it, _| Caller::of_schedule(&it)),
-        sets: resources::mirror(Kind::ActionSet, |it, _| Caller::of_set(&it)),
+        schedules: resources::mirror(Kind::Schedule, |it, _| Caller::of_schedule(&it).filter(|_| is_local(&it))),
+        sets: resources::mirror(Kind::ActionSet, |it, _| Caller::of_set(&it).filter(|_| is_local(&it))),
     })))
+}
+
+/// A run on a cluster reads that cluster's objects, and not annals's resources.
+fn is_local(caller: &Resource) -> bool {
+    cluster_of(caller).is_none()
 }
 
 struct RunInputs(Mutex<Mirrors>);
@@ -136,8 +141,8 @@ impl Caller {
 
 fn readings(resource: &Resource) -> Option<BTreeMap<String, Reading>> {
     let Blueprint { actions } = Kind::Blueprint.read(resource).ok()?;
-    // An action with a function that annals lacks fails before its first phase.
-    let runnable = actions.into_iter().filter(|(_, action)| action.all_phases().all(|it| Call::exists(&it.func)));
+    // Without a cluster, any other action fails before its first phase.
+    let runnable = actions.into_iter().filter(|(_, action)| action.is_local());
     Some(runnable.map(|(name, action)| (name, Reading::new(&action))).collect())
 }
 

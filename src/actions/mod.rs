@@ -3,14 +3,19 @@
 //! How far a run has come is in its `status`, and a phase starts only once that says so, in a
 //! commit that the leader's term fences. So the next leader can always tell what may have begun.
 
+mod abilities;
 pub mod admission;
 mod context;
 mod faults;
 mod functions;
 mod inputs;
 pub mod kanister;
+mod parameters;
+mod pods;
 mod run;
 mod schedule;
+mod secrets;
+mod subject;
 
 use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
@@ -26,6 +31,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::abilities::Abilities;
 use self::faults::Faults;
 use self::kanister::action_set::{ActionSet, RunStatus, State};
 use self::kanister::schedule::Schedule;
@@ -64,7 +70,7 @@ pub struct Engine {
     pub profiles: Arc<Profiles>,
     pub retention: Arc<Retention>,
     pub scratch_dir: PathBuf,
-    pub allows_exec: bool,
+    pub abilities: Arc<Abilities>,
 }
 
 /// A resource, with its fields as a `T` or the reason why they cannot be read so.
@@ -90,8 +96,10 @@ struct RunSupervisor {
 }
 
 impl Engine {
-    /// Makes the leader's chore for runs and Schedules, and the one that reports those that are stuck.
-    pub fn chores(self: Arc<Self>, term: Term) -> [Box<dyn Chore>; 2] {
+    /// Makes the leader's chore for runs and Schedules, the one that reports those that are stuck, and if they may act
+    /// on clusters, the one for the Pods that they have left.
+    pub fn chores(self: Arc<Self>, term: Term) -> Vec<Box<dyn Chore>> {
+        let sweeper = (!self.abilities.clusters.is_empty()).then(|| pods::sweeper(self.clone()));
         let faults = Faults::default();
         let supervisor = RunSupervisor {
             engine: self,
@@ -105,7 +113,7 @@ impl Engine {
             resting: HashMap::new(),
             checked_at: time::now(),
         };
-        [Box::new(supervisor), Box::new(faults)]
+        [Box::new(supervisor) as Box<dyn Chore>, Box::new(faults)].into_iter().chain(sweeper).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::RunSupervisor;
-use super::kanister::action_set::{ActionSet, State};
+use super::kanister::action_set::{ActionSet, State, cluster_of};
 use super::kanister::schedule::{Schedule, ScheduleStatus};
 use crate::acl::rights::Rights;
 use crate::api::resource::Resource;
@@ -111,7 +111,7 @@ impl RunSupervisor {
         let id = resource.id();
         let make = |field: &str, name: &str| {
             let metadata = json!({"namespace": id.namespace(), field: name, "labels": {LABEL: id.name()}});
-            schedule.spec.run().into_resource(metadata)
+            schedule.spec.run().into_resource(metadata, cluster_of(resource))
         };
         let run = make("name", &name)?;
         match self.engine.resources.get(&Rights::Management, run.id()).await? {
@@ -169,7 +169,7 @@ fn expire<'a>(
     };
     let (name, labels) = (old.id().name(), json!({LABEL: id.name(), EXPIRY_LABEL: old.id().name()}));
     let metadata = json!({"namespace": id.namespace(), "generateName": format!("{name}-expiry-"), "labels": labels});
-    Ok(Some((None, Some(set.sequel(action)?.into_resource(metadata)?))).filter(|_| may_start))
+    Ok(Some((None, Some(set.sequel(action)?.into_resource(metadata, cluster_of(old))?))).filter(|_| may_start))
 }
 
 /// Of the files that a run has written.

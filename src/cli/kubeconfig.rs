@@ -8,11 +8,12 @@ use base64::engine::general_purpose::STANDARD;
 use clap::Args;
 use serde_json::{Value, json};
 
+use super::Connection;
 use super::travel::At;
-use super::{Connection, yaml};
 use crate::api::state::Moment;
 use crate::event::{source, time};
 use crate::kubernetes::past::{NOW, Speed};
+use crate::resources::yaml;
 use crate::tls::Pem;
 use crate::{SourceKind, SourceStatus};
 

@@ -18,7 +18,6 @@ mod sql;
 pub mod status;
 mod travel;
 mod view;
-mod yaml;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;

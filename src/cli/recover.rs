@@ -5,12 +5,13 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Result, bail};
 use clap::Args;
 
+use super::count;
 use super::travel::{At, Common};
-use super::{count, yaml};
 use crate::api::recovery::{Recovered, Recovery};
 use crate::api::state::family_names;
 use crate::event::text::harmless;
 use crate::json;
+use crate::resources::yaml;
 
 #[derive(Args)]
 pub struct Options {

@@ -64,6 +64,7 @@ use self::observe::Observer;
 pub use self::serve::serve;
 use crate::acl::access_log::AccessLog;
 use crate::acl::{Acl, Caller};
+use crate::actions::Abilities;
 use crate::archive::location::Profiles;
 use crate::archive::retention::Retention;
 use crate::delivery::Delivery;
@@ -92,6 +93,7 @@ pub struct Services {
     pub checkpoints: Arc<CheckpointSigner>,
     pub delivery: Arc<Delivery>,
     pub alerts: Arc<Alerts>,
+    pub abilities: Arc<Abilities>,
     pub retention: Arc<Retention>,
     /// Absent unless reads are logged.
     pub access_log: Option<Arc<AccessLog>>,

@@ -219,7 +219,8 @@ async fn run(app: &App, caller: &Caller, request: ApplyRequest) -> Result<Respon
     let is_dry_run = request.dry_run;
     let mut applied = app.resources.apply(&caller.actor, &rights, request, is_rejected).await?;
     let caveats = Caveats { resources: &app.resources, views: &app.views, families: &app.families, caller };
-    let mut warnings = caveats.of(&applied.results).await;
+    let mut warnings = app.abilities.caveats(&applied.results);
+    warnings.extend(caveats.of(&applied.results).await);
     if !is_dry_run {
         warnings.extend(view::settle(&app.views, &applied.results, applied.position).await);
         // First, since the last warnings of a large apply are cut.

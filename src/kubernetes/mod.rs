@@ -2,9 +2,11 @@
 //!
 //! An event's payload is the object itself, so its shape shows that it is Kubernetes's, whatever its source.
 
+pub mod api;
 pub mod audit;
 pub mod changes;
 mod columns;
+pub mod control;
 pub mod family;
 pub mod import;
 pub mod inventory;
@@ -25,6 +27,8 @@ pub use crate::api::resource::group;
 
 pub const EVENT: &str = "Event";
 pub const POD: &str = "Pod";
+/// The label, with a run's name, of each object that the run has created.
+pub const RUN_LABEL: &str = "annals/run";
 
 /// Whether objects of this type are Kubernetes's Events. It serves the same ones under two groups.
 pub fn is_event(api_version: &str, kind: &str) -> bool {

@@ -8,6 +8,9 @@ use crate::api::resource::COPYING_ANNOTATIONS;
 use crate::api::resource::id::SECRET;
 use crate::secrets::SecretPath;
 
+/// [The label](super::RUN_LABEL), as JSON has it.
+const MADE_BY_RUN: &str = r#""annals/run":"#;
+
 /// Base64 of gzip, zip or zstd, which hides what it holds; a JWT; a private key; or the fields in which a copy of a
 /// manifest has its secrets, as JSON or as YAML.
 static COPY_OR_CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -37,6 +40,9 @@ pub fn paths() -> Vec<SecretPath> {
         SecretPath::new("**.key").only_if(|value| value.contains("PRIVATE KEY-----")),
         SecretPath::new("data").only_in_topic("secret"),
         annotation("*").only_if(|value| COPY_OR_CREDENTIAL.is_match(value)),
+        // Blueprints render Secrets into commands.
+        SecretPath::new("**.command").only_beside(MADE_BY_RUN),
+        SecretPath::new("**.args").only_beside(MADE_BY_RUN),
     ];
     let (released, later) = COPYING_ANNOTATIONS.split_at(2);
     paths.extend(released.iter().map(|name| annotation(name).in_first_release()));

@@ -40,8 +40,7 @@ impl Caveats<'_> {
             self.of_clusters(effects, &mut warnings).await
         };
         if !matches!(tokio::time::timeout(PATIENCE, look_up).await, Ok(Ok(()))) {
-            let message =
-                "the names could not be compared with the recording; note that annals never changes a cluster";
+            let message = "the names could not be compared with the recording; note that apply never changes a cluster";
             warnings.push(Warning::new(WarningCode::ProjectionIncomplete, message));
         }
         warnings
@@ -180,7 +179,7 @@ fn not_applied(stored: &[&ResourceId]) -> Option<Warning> {
         [first, rest @ ..] => format!("{first} and {} more are", rest.len()),
     };
     let message =
-        format!("{subject} only stored in annals, which never changes a cluster: for that, use kubectl apply");
+        format!("{subject} only stored in annals, since apply never changes a cluster: for that, use kubectl apply");
     Some(Warning::new(WarningCode::NotInCluster, message))
 }
 

@@ -17,6 +17,7 @@ mod read;
 mod secret;
 mod set;
 pub mod view;
+pub mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -12,7 +12,9 @@ pub struct SecretPath {
     pub(super) steps: Vec<Step>,
     pub(super) effect: Effect,
     /// If set, the path applies only to events of this topic.
-    pub(super) topic: Option<&'static str>,
+    topic: Option<&'static str>,
+    /// If set, the path applies only to payloads whose JSON has this text.
+    sign: Option<&'static str>,
     /// Whether release 0.1.0 had it among its own.
     pub(super) is_in_first_release: bool,
 }
@@ -76,6 +78,15 @@ impl SecretPath {
     /// Applies the path only to events of this topic.
     pub fn only_in_topic(self, topic: &'static str) -> Self {
         Self { topic: Some(topic), ..self }
+    }
+
+    /// Applies the path only to payloads whose JSON has this text.
+    pub(crate) fn only_beside(self, sign: &'static str) -> Self {
+        Self { sign: Some(sign), ..self }
+    }
+
+    pub(super) fn applies_to(&self, topic: &str, payload: &str) -> bool {
+        self.topic.is_none_or(|own| own == topic) && self.sign.is_none_or(|sign| payload.contains(sign))
     }
 
     /// Turns a user's path into an exemption: what is at or under it is stored as it comes.
@@ -164,7 +175,7 @@ impl FromStr for SecretPath {
                 excerpt(path)
             ))
         })?;
-        Ok(Self { steps, effect: Effect::Redact(Extent::Whole), topic: None, is_in_first_release: false })
+        Ok(Self { steps, effect: Effect::Redact(Extent::Whole), topic: None, sign: None, is_in_first_release: false })
     }
 }
 

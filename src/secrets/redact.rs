@@ -138,7 +138,7 @@ impl Redactor {
     /// Redacts a part of an object of this topic, by these paths and the user's. `keys` lead to the part from the
     /// object's top, and `text` is its JSON, without white space.
     pub fn redact_part(&self, paths: &[SecretPath], topic: &str, keys: &[String], text: &str) -> String {
-        let paths = paths.iter().filter(|path| path.topic.is_none_or(|own| own == topic));
+        let paths = paths.iter().filter(|path| path.applies_to(topic, text));
         let place = keys.iter().fold(Place::root(paths, self.configured.iter()), |place, key| place.pointed_to(key));
         self.rewrite(place, text, &mut None).unwrap_or_else(|| text.to_owned())
     }
@@ -151,7 +151,7 @@ impl Redactor {
                 sealing.place = self.built_in.place(event);
             }
             let built_in = self.built_in.secret_paths(event).into_iter().flatten();
-            let built_in = built_in.filter(|path| path.topic.is_none_or(|topic| topic == event.topic));
+            let built_in = built_in.filter(|path| path.applies_to(&event.topic, event.payload.as_str()));
             let built_in = built_in.filter(|path| rules != Rules::OfFirstRelease || path.is_in_first_release);
             let configured = self.configured.iter().filter(|path| rules == Rules::All || !path.is_kept());
             if let Some(text) = self.rewrite(Place::root(built_in, configured), event.payload.as_str(), &mut sealing) {

@@ -29,7 +29,7 @@ use self::leader::Leader;
 pub use self::reload::Controls;
 use crate::acl::Acl;
 use crate::acl::access_log::AccessLog;
-use crate::actions::Engine;
+use crate::actions::{Abilities, Engine};
 use crate::archive::location::Profiles;
 use crate::archive::reader::ArchiveReader;
 use crate::archive::retention::{Policy, Retention};
@@ -61,6 +61,8 @@ pub struct Config {
     pub https: Option<Identity>,
     pub client_timeout: Duration,
     pub acl: bool,
+    /// The secret of the first management token, if that is chosen beforehand.
+    pub bootstrap_token: Option<String>,
     pub protects_metrics: bool,
     pub audits_reads: bool,
     pub is_listed: bool,
@@ -84,7 +86,7 @@ pub struct Config {
     pub view_schema: String,
     pub retention: Policy,
     pub file_root: Option<PathBuf>,
-    pub allows_exec: bool,
+    pub abilities: Arc<Abilities>,
     pub does_upkeep: bool,
 }
 
@@ -234,7 +236,7 @@ async fn assemble(
         profiles: profiles.clone(),
         retention: retention.clone(),
         scratch_dir: scratch_dir.clone(),
-        allows_exec: config.allows_exec,
+        abilities: config.abilities.clone(),
     });
     if key.is_none() && config.redact && !config.recorders.is_empty() {
         tracing::warn!("there is no master key (--master-key-file), so a diff will not show that a secret has changed");
@@ -242,6 +244,9 @@ async fn assemble(
     let redactor = Redactor::new(key.as_ref(), config.families.clone(), &config.redaction_rules);
     let redactor = Arc::new(redactor.sealing(config.seal));
     let acl = Acl::new(log.clone());
+    if let Some(secret) = &config.bootstrap_token {
+        acl.bootstrap_once(secret).await?;
+    }
     match (config.acl, acl.current().await?.bootstrap_index()) {
         (true, None) => tracing::warn!("whoever asks first gets the management token: run `annals acl bootstrap` now"),
         (false, Some(_)) => tracing::warn!("this log has access control, which this server ignores: give it --acl"),
@@ -287,6 +292,7 @@ async fn assemble(
             checkpoints,
             delivery,
             alerts,
+            abilities: config.abilities.clone(),
             retention,
             access_log,
             hosts,

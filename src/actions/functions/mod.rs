@@ -1,21 +1,26 @@
-//! What each function does. No error quotes an argument, which may have been rendered from a Secret.
+//! What each function does. No error of the local ones quotes an argument, which may have been rendered from a Secret.
 
 mod exec;
 mod files;
 mod history;
+mod kube;
+mod output;
 mod wait;
 
 use std::sync::{Arc, Mutex};
 
-pub use self::exec::exec_is_off;
+pub use self::kube::no_cluster;
 use super::Engine;
 use super::context::Target;
 use super::kanister::action_set::Output;
 use super::kanister::call::Call;
+use super::pods::Mark;
+use super::run::{Record, Slot, retry_transient};
 use crate::api::resource::id::ResourceId;
 use crate::archive::location::Location;
 use crate::archive::meter::Meter;
 use crate::error::{Error, Result};
+use crate::kubernetes::control::Session;
 use crate::log::lease::Term;
 
 /// One attempt at one phase.
@@ -25,6 +30,14 @@ pub struct Work {
     pub run: ResourceId,
     pub target: Target,
     pub meter: Arc<Meter>,
+    /// If the run names a cluster.
+    pub session: Option<Session>,
+    pub mark: Mark,
+    /// Where its status is.
+    pub place: (Arc<Record>, Slot),
+    /// Whether an earlier leader has begun it.
+    pub is_repeated: bool,
+    /// It starts as what an earlier attempt has [saved](Self::save_output).
     pub output: Mutex<Output>,
 }
 
@@ -41,6 +54,7 @@ impl Work {
             Call::Prune(cut) => self.prune(&cut).await,
             Call::Wait(wait) => self.wait(&wait).await,
             Call::Exec(exec) => self.exec(&exec).await,
+            Call::Kube(call) => self.call_on_cluster(*call).await,
         }
     }
 
@@ -50,6 +64,16 @@ impl Work {
 
     fn put(&self, key: &str, value: impl ToString) {
         _ = self.output.lock().map(|mut output| output.insert(key.to_owned(), value.to_string()));
+    }
+
+    /// Stores the output so far, for a next leader that could not work it out again.
+    async fn save_output(&self) {
+        let (record, slot) = &self.place;
+        record.update(|status| slot.of(status).into_iter().for_each(|phase| phase.output = self.output())).await;
+    }
+
+    async fn log_id(&self) -> Result<String> {
+        Ok(retry_transient(|| self.engine.log.status()).await?.log_id)
     }
 
     async fn location(&self) -> Result<Location> {

@@ -1,13 +1,17 @@
-//! `Wait`: for a time, or as in Kanister for conditions on resources.
+//! `Wait`: for a time, or as in Kanister for conditions on resources, or on the objects of the run's cluster.
 
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{Work, argument};
 use crate::actions::kanister::call::{Condition, Conditions, Wait};
+use crate::api::resource::id::SECRET;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::time;
+use crate::kubernetes::control::Session;
+use crate::resources::Reference;
 use crate::template;
 
 /// The shortest time between two checks of the conditions, or two updates of the progress.
@@ -31,11 +35,13 @@ impl Work {
         let log = &self.engine.log;
         loop {
             let seen = log.head();
+            self.session.iter().for_each(|session| session.set_obstacle(None));
             if self.are_met(conditions).await? {
                 return Ok(());
             }
             if timeout.is_some_and(|timeout| started.elapsed() > timeout) {
-                return Err(Error::conflict("its conditions were not met within its timeout"));
+                let obstacle = self.obstacle().map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
+                return Err(Error::conflict(format!("its conditions were not met within its timeout{obstacle}")));
             }
             sleep(PAUSE).await;
             let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(started.elapsed()));
@@ -44,30 +50,49 @@ impl Work {
     }
 
     async fn are_met(&self, Conditions { any_of, all_of }: &Conditions) -> Result<bool> {
-        let (mut any, mut all) = (any_of.is_empty(), true);
+        let (mut any, mut all) = (false, true);
         for condition in any_of {
             any |= self.holds(condition).await?;
         }
         for condition in all_of {
             all &= self.holds(condition).await?;
         }
-        Ok(any && all)
+        Ok(match (any_of.is_empty(), all_of.is_empty()) {
+            (true, _) => all,
+            (false, true) => any,
+            // On a cluster, either list ends the wait, as in Kanister.
+            (false, false) if self.session.is_some() => any || all,
+            (false, false) => any && all,
+        })
     }
 
     async fn holds(&self, Condition { object_reference, condition }: &Condition) -> Result<bool> {
-        match self.engine.resources.resolve(object_reference, self.run.namespace()).await {
-            Ok(resource) => {
-                let is_secret = resource.id().is_secret();
+        match self.object(object_reference).await {
+            Ok((object, is_secret)) => {
                 let condition = condition.clone();
-                let holds =
-                    template::run(move |abandoned| template::holds(&condition, &resource.to_value(), abandoned));
-                holds.await.map_err(|error| {
+                template::run(move |abandoned| template::holds(&condition, &object, abandoned)).await.map_err(|error| {
                     // The error could quote a Secret that the action knows nothing of.
                     if is_secret { Error::invalid("condition: fails on its Secret") } else { error.about("condition") }
                 })
             }
-            Err(error) if error.kind() == ErrorKind::NotFound || error.is_retryable() => Ok(false),
+            Err(error) if error.kind() == ErrorKind::NotFound || error.is_retryable() => {
+                self.session.iter().for_each(|session| session.set_obstacle(Some(error.to_string())));
+                Ok(false)
+            }
+            Err(error) if self.session.is_some() => Err(error.about("objectReference")),
             Err(_) => Err(Error::invalid("objectReference: must name a resource that can be read")),
         }
+    }
+
+    /// Also gives whether it is a Secret.
+    async fn object(&self, reference: &Reference) -> Result<(Value, bool)> {
+        let Some(cluster) = self.target.cluster.clone() else {
+            let resource = self.engine.resources.resolve(reference, self.run.namespace()).await?;
+            return Ok((resource.to_value(), resource.id().is_secret()));
+        };
+        // The wait has a timeout of its own, so it must not wait for the API server.
+        let session = Session::new(cluster, &self.mark.manager, Duration::ZERO);
+        let address = session.locate(reference).await?;
+        Ok((session.require(&address).await?, address.scope.is("", SECRET)))
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::blueprint::Artifact;
+use super::kube_call::PodArgs;
 use crate::api::resource::Resource;
 use crate::error::{Error, Result};
 use crate::resources::{API_VERSION, Kind, Reference};
@@ -17,6 +18,8 @@ const MAX_ACTIONS: usize = 32;
 /// The kind of an action's object that stands for the whole log.
 pub const LOG: &str = "Log";
 pub const SOURCE: &str = "Source";
+/// On an ActionSet or a Schedule, it names the cluster that the actions work on.
+const CLUSTER_ANNOTATION: &str = "annals/cluster";
 
 static VERSION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(v?\d+(\.\d+){0,2}([-+][\w.+-]+)?)?$").expect("a valid pattern"));
@@ -55,14 +58,14 @@ pub struct ActionSpec {
     /// Each function has only its default version, to which Kanister falls back too.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub preferred_version: String,
-    /// These have no effect.
+    /// It has no effect.
     #[serde(skip_serializing)]
     pub repository_server: Option<Reference>,
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing_if = "Map::is_empty")]
     pub pod_override: Map<String, Value>,
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pod_labels: BTreeMap<String, String>,
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pod_annotations: BTreeMap<String, String>,
 }
 
@@ -202,6 +205,33 @@ impl ActionSpec {
     pub fn profile(&self) -> Option<&Reference> {
         self.profile.as_ref().filter(|profile| !profile.name.is_empty())
     }
+
+    /// Whether its object is the log or a source, which are annals's own even in a run on a cluster.
+    pub fn is_about_log(&self) -> bool {
+        let Reference { api_version, group, .. } = &self.object;
+        let is_own = api_version.is_empty() && group.is_empty();
+        self.object == Reference::default() || is_own && [LOG, SOURCE].iter().any(|kind| self.object.is_of(kind))
+    }
+
+    pub fn pod_args(&self) -> PodArgs {
+        let Self { pod_override, pod_labels, pod_annotations, .. } = self.clone();
+        PodArgs { pod_override, pod_labels, pod_annotations }
+    }
+}
+
+/// The cluster that an ActionSet or a Schedule names.
+pub fn cluster_of(resource: &Resource) -> Option<&str> {
+    resource.metadata.get("annotations")?.get(CLUSTER_ANNOTATION)?.as_str()
+}
+
+/// Refuses an annotation that names a cluster by something other than text. The run would act on annals's own resources.
+pub fn check_cluster(resource: &Resource) -> Result<()> {
+    match resource.metadata.get("annotations").and_then(|it| it.get(CLUSTER_ANNOTATION)) {
+        Some(name) if !name.is_string() => {
+            Err(Error::invalid(format!("the annotation {CLUSTER_ANNOTATION} must be text: put it in quotes")))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Spec {
@@ -221,7 +251,10 @@ impl Spec {
         Ok(())
     }
 
-    pub fn into_resource(self, metadata: Value) -> Result<Resource> {
+    pub fn into_resource(self, mut metadata: Value, cluster: Option<&str>) -> Result<Resource> {
+        if let Some(cluster) = cluster {
+            metadata["annotations"][CLUSTER_ANNOTATION] = cluster.into();
+        }
         json!({"apiVersion": API_VERSION, "kind": Kind::ActionSet.as_str(), "metadata": metadata, "spec": self})
             .try_into()
     }

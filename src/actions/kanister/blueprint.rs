@@ -59,9 +59,9 @@ pub struct Artifact {
 }
 
 impl Blueprint {
-    /// An action with one of Kanister's pod functions is stored as it is, and fails when it is run.
+    /// An action that is not [local](Action::is_local) is stored as it is. Its faults are only warned of, until it is run.
     pub fn check(&self) -> Result<()> {
-        let runnable = self.actions.iter().filter(|(_, action)| action.all_phases().all(|it| Call::exists(&it.func)));
+        let runnable = self.actions.iter().filter(|(_, action)| action.is_local());
         { runnable }
             .try_for_each(|(name, action)| action.check().map_err(|error| error.about(format!("actions.{name}"))))
     }
@@ -71,6 +71,11 @@ impl Action {
     /// With the deferred one last.
     pub fn all_phases(&self) -> impl Iterator<Item = &Phase> {
         self.phases.iter().chain(&self.defer_phase)
+    }
+
+    /// Whether annals runs all its functions, and without a cluster.
+    pub fn is_local(&self) -> bool {
+        self.all_phases().all(|phase| Call::is_local(&phase.func))
     }
 
     /// All that can be known without the parameters.

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::kube_call::{self, KubeCall};
 use crate::error::{Error, Result, excerpt};
 use crate::resources::{Reference, typed};
 
@@ -38,6 +39,8 @@ pub enum Call {
     #[serde(alias = "WaitV2")]
     Wait(Wait),
     Exec(Exec),
+    #[serde(skip)]
+    Kube(Box<KubeCall>),
 }
 
 #[derive(Default, Deserialize)]
@@ -92,16 +95,28 @@ pub struct Exec {
 }
 
 impl Call {
-    pub fn exists(function: &str) -> bool {
+    /// Whether it is one of the functions that need no cluster.
+    pub fn is_local(function: &str) -> bool {
         NAMES.contains(&function)
     }
 
+    pub fn needs_cluster(function: &str) -> bool {
+        kube_call::NAMES.contains(&function)
+    }
+
+    pub fn exists(function: &str) -> bool {
+        Self::is_local(function) || Self::needs_cluster(function)
+    }
+
     pub fn new(function: &str, mut args: Value) -> Result<Self> {
-        if !Self::exists(function) {
+        if Self::needs_cluster(function) {
+            return KubeCall::new(function, args).map(|call| Self::Kube(Box::new(call)));
+        }
+        if !Self::is_local(function) {
             return Err(Error::invalid(format!(
-                "the function {} is not one that annals runs, which are {}; Kanister's others need its pods",
+                "the function {} is not one that annals runs, which are {}",
                 excerpt(function),
-                NAMES.join(", ")
+                [&NAMES[..], &kube_call::NAMES].concat().join(", ")
             )));
         }
         make_text(&mut args);
@@ -117,6 +132,7 @@ impl Call {
     pub fn is_repeatable(&self) -> bool {
         match self {
             Self::Exec(Exec { repeatable, .. }) => repeatable == "true",
+            Self::Kube(call) => call.is_repeatable(),
             // It would also undo what was changed after its first attempt.
             Self::Restore { .. } => false,
             Self::Snapshot { .. }
@@ -130,7 +146,7 @@ impl Call {
     }
 }
 
-fn make_text(value: &mut Value) {
+pub(super) fn make_text(value: &mut Value) {
     match value {
         Value::Bool(_) | Value::Number(_) => *value = value.to_string().into(),
         Value::Array(values) => values.iter_mut().for_each(make_text),

@@ -4,4 +4,5 @@
 pub mod action_set;
 pub mod blueprint;
 pub mod call;
+pub mod kube_call;
 pub mod schedule;

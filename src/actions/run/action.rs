@@ -1,23 +1,30 @@
 //! One action: its phases in order, the deferred one, and then its artifacts.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::plan::Planned;
 use super::record::{Slot, retry_transient};
 use super::{CANCELLED, Run};
 use crate::actions::context::Context;
 use crate::actions::functions::{self, Work};
-use crate::actions::kanister::action_set::{ActionSpec, Failure, Output, Percent, PhaseStatus, RunStatus, State};
+use crate::actions::kanister::action_set::{
+    ActionSpec, Failure, Output, Percent, PhaseStatus, RunStatus, State, cluster_of,
+};
 use crate::actions::kanister::blueprint::{Action, Phase};
 use crate::actions::kanister::call::Call;
+use crate::actions::kanister::kube_call::KubeCall;
+use crate::actions::pods::{Mark, REMOVAL_PATIENCE};
 use crate::error::{Error, Result, excerpt};
 use crate::event::limits::MIB;
 use crate::event::text::shorten;
 use crate::event::time;
+use crate::kubernetes::control::Session;
 use crate::log::objects::to_value;
 
 /// A phase that takes each leader down with it must not start for ever.
@@ -36,15 +43,15 @@ struct Step<'a> {
 }
 
 impl Run {
-    pub(super) async fn act(&self, number: usize, (spec, action): (&ActionSpec, &Action), started: DateTime<Utc>) {
+    pub(super) async fn act(&self, number: usize, (spec, planned): (&ActionSpec, &Planned), started: DateTime<Utc>) {
+        let (action, launched) = planned.parts();
         // Once a phase has had an effect, only the deferred one may end the action.
         let has_begun = self.has_begun(number).await;
         if !has_begun && let Err(error) = block_in_place(|| self.check(spec, action)) {
             return self.fail_action(number, spec, error.to_string()).await;
         }
-        let namespace = self.record.id.namespace();
         let gather = || async {
-            match Context::gather(&self.engine, namespace, (spec, action), started).await {
+            match Context::gather(&self.engine, &self.resource, (spec, action, launched), started).await {
                 (_, Err(error)) if error.is_retryable() => Err(error),
                 gathered => Ok(gathered),
             }
@@ -59,7 +66,7 @@ impl Run {
         let Ok((mut context, is_whole)) = gathered else { return };
         let mut is_well = is_whole.is_ok();
         if let Err(error) = is_whole {
-            self.fail_action(number, spec, context.redact(error.to_string())).await;
+            self.fail_action(number, spec, context.redact(&error.to_string())).await;
         }
 
         let step = |(at, phase)| Step {
@@ -69,14 +76,30 @@ impl Run {
             is_deferred: at == action.phases.len(),
         };
         let steps: Vec<_> = action.all_phases().enumerate().map(step).collect();
+        // If the context is not whole, only the deferred phase is taken, and it may need these.
+        for (step, before) in steps.iter().zip(self.record.status().await.actions[number].all_phases()) {
+            context.set_output(step.phase, step.is_deferred, before.output.clone());
+        }
         for step in steps {
             // There is nothing to clean up after an action that never began.
             if is_well || step.is_deferred && self.has_begun(number).await {
                 is_well &= self.take(step, &mut context).await;
             }
+            self.remove_pod(step, &context).await;
         }
         if is_well {
             self.publish(number, spec, action, &context).await;
+        }
+    }
+
+    /// The phase's end is stored by now. If its Pod stays, the chore `run-pods` deletes that after the run.
+    async fn remove_pod(&self, Step { phase, slot, .. }: Step<'_>, context: &Context) {
+        let Some(cluster) = context.target.cluster.clone().filter(|_| KubeCall::makes_pod(&phase.func)) else { return };
+        if slot.of(&mut self.record.status().await).is_some_and(|it| it.attempts > 0) {
+            let mark = Mark::new(&self.resource, slot);
+            if let Err(error) = mark.remove_pod(&Session::new(cluster, &mark.manager, REMOVAL_PATIENCE)).await {
+                tracing::warn!(run = %self.record.id, %error, "the Pod of {phase} is left for later");
+            }
         }
     }
 
@@ -87,8 +110,9 @@ impl Run {
     /// All that can be found wrong before any phase has had an effect.
     fn check(&self, spec: &ActionSpec, action: &Action) -> Result<()> {
         action.check()?;
+        action.all_phases().try_for_each(|phase| self.engine.abilities.check(phase))?;
         action.all_phases().try_for_each(|phase| match phase.call()? {
-            Call::Exec(_) if !self.engine.allows_exec => Err(functions::exec_is_off().about(phase)),
+            Call::Kube(_) if cluster_of(&self.resource).is_none() => Err(functions::no_cluster().about(phase)),
             call if call.needs_profile() && spec.profile().is_none() => Err(functions::no_profile().about(phase)),
             _ => Ok(()),
         })
@@ -114,12 +138,11 @@ impl Run {
         let Step { phase, slot, is_deferred, .. } = step;
         let before = slot.of(&mut self.record.status().await).cloned().unwrap_or_default();
         if before.state.is_final() {
-            context.set_output(phase, is_deferred, before.output);
             return before.state == State::Complete;
         }
         let (output, result) = match self.admit(step, &before) {
-            Ok(()) => self.attempt(step, context).await,
-            Err(error) => (Output::new(), Err(error)),
+            Ok(()) => self.attempt(step, before, context).await,
+            Err(error) => (before.output, Err(error)),
         };
         context.set_output(phase, is_deferred, output.clone());
         let (output, result) = match self.require_room(&output).await {
@@ -127,7 +150,7 @@ impl Run {
             Err(error) => (Output::new(), result.and(Err(error))),
         };
         let error =
-            result.err().map(|error| shorten(&context.redact(error.to_string()), ERROR_CHARACTERS).into_owned());
+            result.err().map(|error| shorten(&context.redact(&error.to_string()), ERROR_CHARACTERS).into_owned());
         let is_complete = error.is_none();
         self.record.release(slot).await;
         self.record
@@ -157,6 +180,7 @@ impl Run {
     async fn attempt(
         &self,
         Step { phase, slot, is_deferred, .. }: Step<'_>,
+        before: PhaseStatus,
         context: &Context,
     ) -> (Output, Result<()>) {
         let meter = self.record.watch(slot).await;
@@ -173,16 +197,30 @@ impl Run {
         let call = args.and_then(|args| Call::new(&phase.func, args));
         let (call, limit) = match call.and_then(|call| Ok((call, phase.timeout()?))) {
             Ok(ready) => ready,
-            Err(error) => return (Output::new(), Err(error)),
+            Err(error) => return (before.output, Err(error)),
         };
-        let (engine, term, run, target) =
-            (self.engine.clone(), self.term, self.record.id.clone(), context.target.clone());
-        let work = Arc::new(Work { engine, term, run, target, meter, output: Default::default() });
+        let (mark, target) = (Mark::new(&self.resource, slot), context.target.clone());
+        let work = Arc::new(Work {
+            engine: self.engine.clone(),
+            term: self.term,
+            run: self.record.id.clone(),
+            // The phase's timeout ends the wait for a cluster that is away.
+            session: target.cluster.clone().map(|cluster| Session::new(cluster, &mark.manager, Duration::MAX)),
+            mark,
+            target,
+            meter,
+            place: (self.record.clone(), slot),
+            is_repeated: before.attempts > 0,
+            output: Mutex::new(before.output),
+        });
         // A task of its own, since a function may block its thread for a while.
         let mut task = AbortOnDropHandle::new(tokio::spawn(work.clone().call(call)));
         let cause = tokio::select! {
             ended = &mut task => return (work.output(), ended.unwrap_or_else(|_| Err(Error::internal("the function has crashed")))),
-            () = sleep(limit) => format!("it timed out after {}", time::duration(limit)),
+            () = sleep(limit) => {
+                let obstacle = work.obstacle().map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
+                format!("it timed out after {}{obstacle}", time::duration(limit))
+            }
             () = self.cancel.cancelled(), if !is_deferred => CANCELLED.to_owned(),
         };
         // It must have stopped before the deferred phase starts.
@@ -199,7 +237,7 @@ impl Run {
         };
         match rendered.await {
             Ok(artifacts) => self.record.update(|status| status.actions[number].artifacts = artifacts).await,
-            Err(error) => self.fail_action(number, spec, context.redact(format!("outputArtifacts: {error}"))).await,
+            Err(error) => self.fail_action(number, spec, context.redact(&format!("outputArtifacts: {error}"))).await,
         }
     }
 

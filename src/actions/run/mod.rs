@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use self::plan::Plan;
-use self::record::{Record, retry_transient};
+pub(super) use self::record::{Record, Slot, retry_transient};
 use super::Engine;
 use super::faults::Faults;
 use super::kanister::action_set::{ActionSet, RunStatus, State};
@@ -28,7 +28,9 @@ const CANCELLED: &str = "the run was cancelled";
 pub struct Run {
     engine: Arc<Engine>,
     term: Term,
-    record: Record,
+    record: Arc<Record>,
+    /// The ActionSet as it was when it was planned, or since.
+    resource: Resource,
     /// Ends all but the deferred phases.
     cancel: CancellationToken,
 }
@@ -42,14 +44,15 @@ impl Run {
         seen: Resource,
         cancel: CancellationToken,
     ) -> Result<()> {
-        let record = Record::new(engine.clone(), term, faults, &seen);
-        let run = Self { engine, term, record, cancel };
+        let record = Arc::new(Record::new(engine.clone(), term, faults, &seen));
+        let mut run = Self { engine, term, record, resource: seen.clone(), cancel };
         let begin = || run.engine.log.update(Origin::Leader(term), || run.plan_start());
-        let (set, plan) = match retry_transient(begin).await {
+        let (resource, set, plan) = match retry_transient(begin).await {
             Ok((Some(started), _)) => started,
             Ok((None, _)) => return Ok(()),
             Err(error) => return run.give_up(&seen, error).await,
         };
+        run.resource = resource;
         run.record.resume(set.status.clone()).await;
         if set.spec.cancel {
             run.cancel.cancel();
@@ -88,7 +91,7 @@ impl Run {
 
     /// Returns the change that starts the run, and the set as it is after that: running, or failed at once.
     /// The set is `None` if it is over or gone.
-    async fn plan_start(&self) -> Result<(Change, Option<(ActionSet, Plan)>)> {
+    async fn plan_start(&self) -> Result<(Change, Option<(Resource, ActionSet, Plan)>)> {
         let mut change = Change::by("");
         let Some(resource) = self.record.read().await? else { return Ok((change, None)) };
         let mut set: ActionSet = Kind::ActionSet.read(&resource)?;
@@ -104,7 +107,7 @@ impl Run {
                 })
             }
             State::Pending => {
-                let (plan, status) = plan::make(&self.engine, resource.id().namespace(), &set.spec).await?;
+                let (plan, status) = plan::make(&self.engine, &resource, &set.spec).await?;
                 set.status = status;
                 if set.spec.cancel {
                     set.status.fail(CANCELLED.to_owned());
@@ -116,7 +119,7 @@ impl Run {
                 plan
             }
         };
-        Ok((change, Some((set, plan))))
+        Ok((change, Some((resource, set, plan))))
     }
 
     async fn count(&self, resource: &Resource) {

@@ -3,16 +3,23 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::acl::rights::Rights;
 use crate::actions::Engine;
-use crate::actions::kanister::action_set::{ActionSpec, ActionStatus, LOG, PhaseStatus, RunStatus, Spec, State};
+use crate::actions::kanister::action_set::{
+    ActionSpec, ActionStatus, LOG, PhaseStatus, RunStatus, Spec, State, cluster_of,
+};
 use crate::actions::kanister::blueprint::{Action, Blueprint, Phase};
+use crate::actions::subject::Launched;
 use crate::api::resource::Resource;
 use crate::api::resource::id::ResourceId;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::event::limits::MIB;
 use crate::event::time;
+use crate::kubernetes::control::Session;
 use crate::log::objects::{ObjectId, to_value};
 use crate::resources::{Kind, Reference};
 
@@ -22,18 +29,45 @@ static BUILT_IN: LazyLock<BTreeMap<String, Blueprint>> =
 /// The actions of one run, as JSON. Each counts as often as the run calls it.
 const MAX_PLAN_BYTES: usize = 4 * MIB;
 
+/// How long a run waits for its cluster before it starts. It has had no effect yet, so it may as well fail.
+const CLUSTER_PATIENCE: Duration = Duration::from_secs(15);
+
 /// One for each of the set's actions.
-pub type Plan = Vec<Action>;
+pub type Plan = Vec<Planned>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Planned {
+    Plain(Action),
+    /// One whose object is in a cluster.
+    WithObject {
+        action: Action,
+        object: Box<Launched>,
+    },
+}
+
+impl Planned {
+    pub fn parts(&self) -> (&Action, Option<&Launched>) {
+        match self {
+            Self::Plain(action) => (action, None),
+            Self::WithObject { action, object } => (action, Some(object)),
+        }
+    }
+}
 
 pub fn object_id(run: &ResourceId) -> ObjectId {
     ObjectId { namespace: run.namespace().to_owned(), ..ObjectId::new("RunPlan", run.name()) }
 }
 
-/// With the first status: running, and every phase pending. That has an error if a Blueprint or an
-/// action is missing.
-pub async fn make(engine: &Engine, namespace: &str, spec: &Spec) -> Result<(Plan, RunStatus)> {
-    let mut plan = Plan::new();
+/// With the first status: running, and every phase pending. That has an error if a Blueprint, an
+/// action, the cluster or an object in it is missing.
+pub async fn make(engine: &Engine, run: &Resource, spec: &Spec) -> Result<(Plan, RunStatus)> {
+    let (namespace, mut plan) = (run.id().namespace(), Plan::new());
     let mut status = RunStatus { state: State::Running, start_time: Some(time::now()), ..RunStatus::default() };
+    let session = match cluster_of(run).filter(|_| !spec.cancel) {
+        Some(name) => connect(engine, name).await.inspect_err(|error| status.fail(error.to_string())).ok(),
+        None => None,
+    };
     let mut bytes = 0;
     for spec in &spec.actions {
         let stored = async { engine.resources.get(&Rights::Management, &id(namespace, spec)?).await };
@@ -45,10 +79,6 @@ pub async fn make(engine: &Engine, namespace: &str, spec: &Spec) -> Result<(Plan
             Err(error) if error.is_retryable() => return Err(error),
             found => found.inspect_err(|error| status.fail(error.to_string())).unwrap_or_default(),
         };
-        bytes += to_value(&action).len();
-        if bytes > MAX_PLAN_BYTES {
-            return Err(Error::too_large(format!("its actions are past the limit of {} MiB", MAX_PLAN_BYTES / MIB)));
-        }
         let pending = |phase: &Phase| PhaseStatus { name: phase.name.clone(), ..PhaseStatus::default() };
         let log = Reference { kind: LOG.to_owned(), ..Reference::default() };
         status.actions.push(ActionStatus {
@@ -60,9 +90,30 @@ pub async fn make(engine: &Engine, namespace: &str, spec: &Spec) -> Result<(Plan
             defer_phase: action.defer_phase.as_ref().map(pending),
             artifacts: BTreeMap::new(),
         });
-        plan.push(action);
+        let object = match session.as_ref().filter(|_| !spec.is_about_log() && status.error.is_none()) {
+            Some(session) => {
+                let object = Launched::read(session, &spec.object, &action).await;
+                object.inspect_err(|error| status.fail(format!("action {}: object: {error}", excerpt(&spec.name)))).ok()
+            }
+            None => None,
+        };
+        let planned = match object {
+            Some(object) => Planned::WithObject { action, object: Box::new(object) },
+            None => Planned::Plain(action),
+        };
+        bytes += to_value(&planned).len();
+        if bytes > MAX_PLAN_BYTES {
+            return Err(Error::too_large(format!("its actions are past the limit of {} MiB", MAX_PLAN_BYTES / MIB)));
+        }
+        plan.push(planned);
     }
     Ok((plan, status))
+}
+
+async fn connect(engine: &Engine, cluster: &str) -> Result<Session> {
+    let session = Session::new(engine.abilities.cluster(cluster)?, "annals", CLUSTER_PATIENCE);
+    session.greet().await.map_err(|error| error.about(format!("the cluster {cluster}")))?;
+    Ok(session)
 }
 
 fn id(namespace: &str, spec: &ActionSpec) -> Result<ResourceId> {

@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::json::{cut_short, logs_are_left_out, unknown_format};
 use super::reader::{Take, unreadable};
-use crate::cli::yaml;
 use crate::error::{Error, Result};
 use crate::event::frame::Item;
 use crate::event::limits::MIB;
 use crate::json::payload::Payload;
 use crate::kubernetes::import as kubernetes;
+use crate::resources::yaml;
 
 /// As a tree in memory, a document takes about ten times as much.
 const DOCUMENT_BYTES: usize = 64 * MIB;

@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use crate::api::resource::check;
 use crate::api::warning::Warning;
-use crate::cli::yaml::{self, Parsed};
 use crate::event::decode;
 use crate::event::limits::{APPLY_BYTES, APPLY_OPERATIONS};
+use crate::resources::yaml::{self, Parsed};
 use crate::{Error, Resource};
 
 const ENDINGS: [&str; 3] = ["yaml", "yml", "json"];

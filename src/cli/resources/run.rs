@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Namespace, reference};
-use crate::actions::kanister::action_set::{ActionSet, ActionSpec, Measures, RunStatus, Spec, State};
+use crate::actions::kanister::action_set::{ActionSet, ActionSpec, Measures, RunStatus, Spec, State, cluster_of};
 use crate::api::resource::apply::Operation;
 use crate::backoff::Backoff;
 use crate::cli::{Connection, stop_on_signal};
@@ -32,8 +32,11 @@ pub struct Run {
     /// Where files go to and come from
     #[arg(long, short, value_name = "[NAMESPACE/]NAME")]
     profile: Option<String>,
-    /// What it acts on: Source/NAME, or a resource [default: the log]
-    #[arg(long, value_name = "KIND/NAME", value_parser = object)]
+    /// The Kubernetes cluster that it works on, which then has its object, Secrets and ConfigMaps
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// What it acts on: Source/NAME, a resource, or an object of the cluster [default: the log]
+    #[arg(long, value_name = "KIND/[NAMESPACE/]NAME", value_parser = object)]
     object: Option<Reference>,
     /// For the templates' .Options; it is stored, so it must be no secret (repeatable)
     #[arg(long = "option", short = 'o', value_name = "KEY=VALUE", value_parser = pair)]
@@ -86,7 +89,7 @@ pub async fn run(options: Run) -> Result<()> {
         Some(name) => json!({"namespace": namespace, "name": name}),
         None => json!({"namespace": namespace, "generateName": format!("{}-", prefix.trim_start_matches('-'))}),
     };
-    let mut resource = options.spec(&client).await?.into_resource(metadata)?;
+    let mut resource = options.action_set(&client, metadata).await?;
     let id = resource.id().clone();
     client.applier().queue(Operation::Create(resource.clone())).run().await?;
     if !options.detach {
@@ -102,7 +105,8 @@ pub async fn run(options: Run) -> Result<()> {
     } else {
         report(&mut out, &id, &status)?;
     }
-    status.error.map_or(Ok(()), |failure| bail!("{}", harmless(&failure.message)))
+    // What a program has printed is indented, so that it cannot pass for a line of annals's own.
+    status.error.map_or(Ok(()), |failure| bail!("{}", failure.message.replace('\n', "\n  | ")))
 }
 
 pub async fn cancel(Cancel { run, namespace, connection }: Cancel) -> Result<()> {
@@ -128,14 +132,16 @@ impl Namespace {
 }
 
 impl Run {
-    async fn spec(&self, client: &Client) -> Result<Spec> {
-        let mut spec = match &self.from {
+    async fn action_set(&self, client: &Client, metadata: Value) -> Result<Resource> {
+        let (mut spec, cluster) = match &self.from {
             None => {
-                Spec { actions: vec![ActionSpec { name: self.action.clone(), ..ActionSpec::default() }], cancel: false }
+                let action = ActionSpec { name: self.action.clone(), ..ActionSpec::default() };
+                (Spec { actions: vec![action], cancel: false }, None)
             }
             Some(earlier) => {
                 let id = self.namespace.run(earlier)?;
-                read(client, &id).await?.1.sequel(&self.action).with_context(|| id.to_string())?
+                let (resource, set) = read(client, &id).await?;
+                (set.sequel(&self.action).with_context(|| id.to_string())?, cluster_of(&resource).map(str::to_owned))
             }
         };
         let references =
@@ -145,13 +151,15 @@ impl Run {
             if std::mem::replace(&mut action.blueprint, self.blueprint.clone()) != self.blueprint {
                 action.options.clear();
             }
+            // It may replace a command, which is not meant for this action.
+            action.pod_override.clear();
             action.profile = self.profile.as_deref().map(reference).or(action.profile.take());
             action.object = self.object.clone().unwrap_or(action.object.clone());
             action.options.extend(self.options.clone());
             action.secrets.extend(references(&self.secrets));
             action.config_maps.extend(references(&self.config_maps));
         }
-        Ok(spec)
+        Ok(spec.into_resource(metadata, self.cluster.as_deref().or(cluster.as_deref()))?)
     }
 }
 

@@ -1,10 +1,10 @@
-//! Merges `--nomad` and `--kubernetes` with the tables of those names in the configuration file.
+//! Merges `--nomad`, `--kubernetes` and `--act-on` with the tables of those names in the configuration file.
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::kubernetes::recorder as kubernetes;
+use crate::kubernetes::{control, recorder as kubernetes};
 use crate::leader::recorder::{Recorder, Recorders};
 use crate::nomad::recorder as nomad;
 
@@ -70,6 +70,43 @@ pub fn of_kubernetes(
             settings.namespaces = Some(namespaces.clone());
         }
         clusters.push(Arc::new(kubernetes::Cluster::new(settings, kinds)?));
+    }
+    Ok(clusters)
+}
+
+/// A flag gives its cluster's kubeconfig, and takes the rest from the table of that name, if there is one. `namespaces`
+/// are for the clusters that list none, so that they never widen a table's.
+pub fn to_act_on(
+    flags: &[String],
+    namespaces: &[String],
+    mut tables: Vec<control::Settings>,
+) -> Result<control::Clusters> {
+    let mut all = Vec::new();
+    for flag in flags.iter().filter(|flag| !flag.is_empty()) {
+        let (name, path) = flag.split_once('=').context("--act-on: must be NAME=KUBECONFIG")?;
+        let table = tables.iter().position(|table| table.name == name).map(|number| tables.remove(number));
+        all.push(control::Settings {
+            name: name.to_owned(),
+            kubeconfig: Some(path.into()),
+            ..table.unwrap_or_default()
+        });
+    }
+    all.extend(tables);
+    let namespaces = Vec::from_iter(namespaces.iter().filter(|name| !name.is_empty()).cloned());
+    let lists_none = |settings: &control::Settings| settings.namespaces.is_empty();
+    ensure!(
+        namespaces.is_empty() || all.iter().any(lists_none),
+        "--act-in needs a cluster, in --act-on, that has no namespaces of its own"
+    );
+    ensure!(all.len() <= MAX_CLUSTERS, "a server acts on at most {MAX_CLUSTERS} clusters");
+    let mut clusters = control::Clusters::new();
+    for mut settings in all {
+        if lists_none(&settings) {
+            settings.namespaces.clone_from(&namespaces);
+        }
+        let cluster = control::Cluster::new(settings)?;
+        ensure!(!clusters.contains_key(&cluster.name), "two clusters to act on are named {}", cluster.name);
+        clusters.insert(cluster.name.clone(), Arc::new(cluster));
     }
     Ok(clusters)
 }

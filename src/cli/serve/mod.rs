@@ -85,6 +85,7 @@ fn banner(server: &Server, config: &Config) -> String {
     lines.push(format!("\nOpen {url}/ in a browser, or try in another terminal:"));
     lines.extend((url != DEFAULT_ADDRESS).then(|| format!("  export ANNALS_ADDR={url}")));
     lines.push(match config.acl {
+        true if config.bootstrap_token.is_some() => "  export ANNALS_TOKEN=<the bootstrap token>".to_owned(),
         true => "  annals acl bootstrap     # once; then export ANNALS_TOKEN=<its SecretID>".to_owned(),
         false => format!(r#"  curl {url}/v1/events -d '{{"Topic":"Hello","Key":"world"}}'"#),
     });
@@ -102,6 +103,7 @@ fn storage(config: &Config) -> String {
 /// A line for each cluster, and those for retention and for analysts.
 fn work(config: &Config) -> Vec<String> {
     let mut lines = Vec::from_iter(config.recorders.iter().map(|recorder| format!("  following       {recorder}")));
+    lines.extend(config.abilities.clusters.values().map(|cluster| format!("  acting on       {cluster}")));
     let Policy { age, bytes, archive, views_age, archive_age, .. } = &config.retention;
     let size = bytes.map(|bytes| ByteSize(bytes).display().si().to_string());
     let limits = Vec::from_iter(age.map(time::duration).into_iter().chain(size));

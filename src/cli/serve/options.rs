@@ -1,8 +1,10 @@
 //! The settings of `annals serve`, from flags, variables and a file.
 
+use std::fs::File;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,13 +15,14 @@ use serde::Deserialize;
 
 use super::clusters;
 use super::file::ConfigFile;
+use crate::actions::Abilities;
 use crate::api::resource::id::DEFAULT_NAMESPACE;
 use crate::archive::retention::{Policy, parse_size};
 use crate::cli::default_data_dir;
 use crate::cli::resources::reference;
-use crate::event::{source, time};
+use crate::event::{decode, source, time};
 use crate::history::family::Families;
-use crate::kubernetes::recorder as kubernetes;
+use crate::kubernetes::{control, recorder as kubernetes};
 use crate::nomad::recorder as nomad;
 use crate::postgres::Settings;
 use crate::postgres::managed::Listen;
@@ -144,6 +147,16 @@ pub struct Options {
     /// Let Blueprints run programs on this machine, as the server's user
     #[arg(long, env = "ANNALS_ALLOW_EXEC", value_parser = BoolishValueParser::new())]
     allow_exec: bool,
+    /// Let runs that name the cluster NAME act on it, with this login (repeatable)
+    #[arg(long, env = "ANNALS_ACT_ON", value_name = "NAME=KUBECONFIG", value_delimiter = ',')]
+    #[serde(skip)]
+    act_on: Vec<String>,
+    #[arg(skip)]
+    #[serde(rename = "act_on")]
+    act_on_tables: Vec<control::Settings>,
+    /// A namespace in which they may act, or '*' for all (repeatable)
+    #[arg(long, env = "ANNALS_ACT_IN", value_name = "NAMESPACE", value_delimiter = ',')]
+    act_in: Vec<String>,
     /// As the leader, run no ActionSet, Schedule, Sink or retention; for a restored copy of a log
     #[arg(long, env = "ANNALS_NO_UPKEEP", value_parser = BoolishValueParser::new())]
     no_upkeep: bool,
@@ -156,6 +169,9 @@ pub struct Options {
     /// Require a token, with Nomad's access control
     #[arg(long, env = "ANNALS_ACL", value_parser = BoolishValueParser::new())]
     acl: bool,
+    /// With --acl, a file with a UUID that becomes the first management token, in place of `acl bootstrap`
+    #[arg(long, env = "ANNALS_BOOTSTRAP_TOKEN_FILE", value_name = "FILE")]
+    bootstrap_token_file: Option<PathBuf>,
     /// With --acl, serve /metrics only to a token that has operator:read
     #[arg(long, env = "ANNALS_PROTECT_METRICS", value_parser = BoolishValueParser::new())]
     protect_metrics: bool,
@@ -255,6 +271,9 @@ impl Options {
             archive_profile: self.archive_profile.or(file.archive_profile),
             file_root: self.file_root.or(file.file_root),
             allow_exec: switch("allow_exec", self.allow_exec, file.allow_exec),
+            act_on_tables: file.act_on_tables,
+            act_in: list(self.act_in, file.act_in),
+            bootstrap_token_file: self.bootstrap_token_file.or(file.bootstrap_token_file),
             no_upkeep: switch("no_upkeep", self.no_upkeep, file.no_upkeep),
             tls_cert: self.tls_cert.or(file.tls_cert),
             tls_key: self.tls_key.or(file.tls_key),
@@ -284,12 +303,14 @@ impl Options {
             &mut file.master_key_file,
             &mut file.sql_password_file,
             &mut file.file_root,
+            &mut file.bootstrap_token_file,
             &mut file.tls_cert,
             &mut file.tls_key,
         ]
         .into_iter()
         .flatten();
         let kubeconfigs = file.kubernetes_tables.iter_mut().filter_map(kubernetes::Settings::path);
+        let kubeconfigs = kubeconfigs.chain(file.act_on_tables.iter_mut().filter_map(control::Settings::path));
         for relative in own.chain(file.nomad_tables.iter_mut().flat_map(nomad::Settings::paths)).chain(kubeconfigs) {
             *relative = path.with_file_name(&relative);
         }
@@ -334,6 +355,13 @@ impl Options {
             !self.allow_exec || self.acl || listen.ip().is_loopback(),
             "--allow-exec needs --acl beyond loopback: whoever can connect could run any program here"
         );
+        let acted_on = clusters::to_act_on(&self.act_on, &self.act_in, self.act_on_tables)?;
+        ensure!(
+            acted_on.is_empty() || self.acl || listen.ip().is_loopback(),
+            "--act-on needs --acl beyond loopback: whoever can connect could run any program in the cluster"
+        );
+        ensure!(self.bootstrap_token_file.is_none() || self.acl, "--bootstrap-token-file needs --acl");
+        let bootstrap_token = self.bootstrap_token_file.as_deref().map(read_token).transpose();
         ensure!(!self.seal || !self.no_redact, "give --seal or --no-redact, not both: only what is redacted is sealed");
         ensure!(!self.protect_metrics || self.acl, "--protect-metrics needs --acl: without it there are no tokens");
         let https = match (self.tls_cert, self.tls_key) {
@@ -407,12 +435,13 @@ impl Options {
             view_schema,
             retention,
             file_root,
-            allows_exec: self.allow_exec,
+            abilities: Arc::new(Abilities { allows_exec: self.allow_exec, clusters: acted_on }),
             does_upkeep: !self.no_upkeep,
             listen,
             https,
             client_timeout: time::setting("--client-timeout", &self.client_timeout, DEFAULT_CLIENT_TIMEOUT)?,
             acl: self.acl,
+            bootstrap_token: bootstrap_token.context("--bootstrap-token-file")?,
             protects_metrics: self.protect_metrics,
             audits_reads: self.audit_reads,
             is_listed: !self.unlisted,
@@ -442,6 +471,16 @@ fn paths(texts: &[String]) -> crate::Result<Vec<SecretPath>> {
         Ok(path)
     };
     texts.iter().filter(|text| !text.is_empty()).map(read).collect()
+}
+
+fn read_token(path: &Path) -> Result<String> {
+    let text = File::open(path).and_then(decode::read_text).with_context(|| path.display().to_string())?;
+    ensure!(
+        text.trim().parse::<uuid::fmt::Hyphenated>().is_ok(),
+        "{} must hold a UUID, as from uuidgen",
+        path.display()
+    );
+    Ok(text.trim().to_owned())
 }
 
 fn key_variable() -> Option<String> {

@@ -20,7 +20,7 @@ const RELOADED: [&str; 6] =
 /// The keys that say what is redacted.
 const REDACTION: [&str; 4] = ["no_redact", "seal", "redact_path", "keep_path"];
 /// The keys whose values are added to those of their flags, and are not overridden by them.
-const COMBINED: [&str; 4] = ["nomad", "kubernetes", "redact_path", "keep_path"];
+const COMBINED: [&str; 5] = ["nomad", "kubernetes", "act_on", "redact_path", "keep_path"];
 
 pub struct Reloader {
     matches: ArgMatches,

@@ -10,12 +10,12 @@ use super::{At, Common, is_kind};
 use crate::api::state::{Found, Moment, Name, Selector, family_names};
 use crate::api::table;
 use crate::api::warning::{self, Warning, WarningCode};
-use crate::cli::yaml;
 use crate::event::source::LOCAL;
 use crate::event::text::harmless;
 use crate::event::{notices, time};
 use crate::history::family::Families;
 use crate::json;
+use crate::resources::yaml;
 use crate::server::families::built_in;
 use crate::{Client, ErrorKind, Payload};
 

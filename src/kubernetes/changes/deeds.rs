@@ -13,6 +13,7 @@ use crate::history::observation::{
 };
 use crate::json::payload::Payload;
 use crate::json::{Json, Kind};
+use crate::kubernetes::RUN_LABEL;
 use crate::kubernetes::object::{Object, Time};
 use crate::kubernetes::{ChangeKind, POD, group};
 use crate::views::key_part;
@@ -165,8 +166,8 @@ impl Version {
             "ReplicaSet" => spec.replicas == Some(0),
             _ => false,
         };
-        let is_cleared_away =
-            has_finished && (self.object.owner().is_some() || spec.ttl_seconds_after_finished.is_some());
+        let has_keeper = self.object.owner().is_some() || metadata.labels.contains_key(RUN_LABEL);
+        let is_cleared_away = has_finished && (has_keeper || spec.ttl_seconds_after_finished.is_some());
         let summary = match disruption {
             _ if is_eviction => "evicted".to_owned(),
             Some(reason) => format!("deleted: {reason}"),

@@ -3,9 +3,9 @@
 //! A setting is a name, or a pattern such as `*` or `*.cert-manager.io`. With a `-` before it, it is an exclusion. The
 //! setting that names a kind most exactly decides, and an exclusion wins a tie. The defaults count as `*` does.
 
-use super::discovery::{may_mean, split};
 use crate::api::resource::id::parse_name;
 use crate::error::{Error, Result, excerpt};
+use crate::kubernetes::api::discovery::{may_mean, split};
 use crate::kubernetes::kinds::STANDARD;
 
 /// The defaults that every account has been able to read since release 0.1.0.

@@ -5,9 +5,9 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::Cluster;
 use super::choice::Need;
-use super::discovery::Collection;
 use crate::api::status::OPTIONAL;
 use crate::error::Error;
+use crate::kubernetes::api::discovery::Collection;
 use crate::leader::recorder::status::RecorderStatus;
 use crate::mutex::lock;
 
@@ -205,8 +205,8 @@ impl<'a> Health<'a> {
         warnings.iter().for_each(|(label, warning)| self.status.part(label, warning.as_ref()));
         let is_following = (are_all_tried || state.is_following) && fatal.is_none();
         match fatal {
-            Some(error) => self.status.interrupted(&self.cluster.address, error),
-            None if is_following && !state.is_following => self.status.following(&self.cluster.address),
+            Some(error) => self.status.interrupted(&self.cluster.login.address, error),
+            None if is_following && !state.is_following => self.status.following(&self.cluster.login.address),
             None => {}
         }
         state.is_following = is_following;

@@ -7,12 +7,12 @@ use futures_util::future::select_all;
 use tokio::time::{Instant, sleep};
 
 use super::choice::Need;
-use super::discovery::{self, Collection};
 use super::health::Outcome;
 use super::requests::Requests;
 use super::{ActiveRecorder, Rebuilt};
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
+use crate::kubernetes::api::discovery::{self, Collection};
 
 /// After a refusal, which lasts until somebody changes the cluster.
 const REFUSED_PAUSE: Duration = Duration::from_secs(10);
@@ -33,7 +33,7 @@ impl ActiveRecorder<'_> {
         loop {
             let discovered = match found.take() {
                 Some(collection) => Ok(collection),
-                None => discovery::find(requests).await,
+                None => discovery::find(&requests, requests.wanted).await,
             };
             let started = Instant::now();
             let error = match discovered {

@@ -10,15 +10,11 @@
 //! list at 40 ── watch 41 42 ── crash ── watch from 40: (41 42) 43 ── 410 ── list at 90: PossibleGap, differences
 //! ```
 
-mod api;
 mod backlog;
 mod choice;
 mod cluster;
-mod discovery;
 mod health;
 mod kind;
-mod kubeconfig;
-mod login;
 mod recording;
 mod relist;
 mod requests;
@@ -36,10 +32,10 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
-use self::api::Api;
 pub use self::cluster::{Cluster, Settings};
 use self::health::{Health, Meanings};
 use self::recording::Recording;
+use super::api::Api;
 use crate::error::Result;
 use crate::event::source::SourceKind;
 use crate::leader::recorder::buffer::Buffer;
@@ -57,7 +53,7 @@ struct Rebuilt(String);
 /// What the kinds of one cluster share, for one epoch.
 struct ActiveRecorder<'a> {
     cluster: &'a Cluster,
-    api: Api<'a>,
+    api: Api,
     status: &'a RecorderStatus<'a>,
     health: Health<'a>,
     recording: Recording<'a>,
@@ -97,7 +93,7 @@ async fn read(
         let Some(recording) = context.stop.run_until_cancelled(resuming).await.transpose()? else { return Ok(()) };
         let recorder = ActiveRecorder {
             cluster,
-            api: Api::new(cluster),
+            api: Api::new(cluster.login.clone()),
             status,
             health: Health::new(cluster, status),
             recording,

@@ -4,7 +4,6 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use tokio::sync::{Mutex, watch};
 
-use super::discovery::Collection;
 use super::resume::{Announcement, Completeness, Cursor, ResumeState};
 use crate::api::state::explicit_kind;
 use crate::error::Result;
@@ -13,6 +12,7 @@ use crate::event::notices::{self, Gap, Resumed, Scope};
 use crate::event::{Event, time};
 use crate::json::payload::Payload;
 use crate::kubernetes::ChangeKind;
+use crate::kubernetes::api::discovery::Collection;
 use crate::kubernetes::inventory::Inventory;
 use crate::kubernetes::kinds::topic_of;
 use crate::kubernetes::record::{self, Record};

@@ -6,13 +6,13 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde::Deserialize;
 
 use super::ActiveRecorder;
-use super::discovery::Collection;
 use super::requests::Requests;
 use super::resume::Cursor;
 use crate::error::{ErrorKind, Result};
 use crate::event::time;
 use crate::json::payload::Payload;
 use crate::kubernetes::ChangeKind;
+use crate::kubernetes::api::discovery::Collection;
 use crate::kubernetes::inventory::{Inventory, Known};
 use crate::kubernetes::record::Record;
 

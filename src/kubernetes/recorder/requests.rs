@@ -3,22 +3,29 @@
 use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
-use super::api::{Api, Failure};
 use super::health::{Health, Outcome};
 use crate::backoff::Backoff;
 use crate::error::{Error, ErrorKind, Result};
+use crate::kubernetes::api::discovery::Reader;
+use crate::kubernetes::api::{Api, Failure};
 
 /// After so many failures other than 429, a list is given up, and the cluster's identity is checked again.
 const PAGE_ATTEMPTS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Requests<'a> {
-    pub api: &'a Api<'a>,
+    pub api: &'a Api,
     pub health: &'a Health<'a>,
     /// The kind as it was configured.
     pub wanted: &'a str,
     /// Absent if the requests are for the kind as a whole.
     pub namespace: Option<&'a str>,
+}
+
+impl Reader for Requests<'_> {
+    async fn read<T: DeserializeOwned + Send>(&self, path: &str) -> Result<T> {
+        self.get(path, &[]).await
+    }
 }
 
 impl Requests<'_> {
@@ -54,7 +61,7 @@ impl Requests<'_> {
     }
 
     /// Returns the error once its `Retry-After` has passed. The status shows it meanwhile.
-    pub async fn wait_out(&self, Failure { error, retry_after }: Failure) -> Error {
+    pub async fn wait_out(&self, Failure { error, retry_after, .. }: Failure) -> Error {
         if let Some(pause) = retry_after.filter(|_| error.is_retryable()) {
             self.report(Outcome::Failed(error.clone()));
             sleep(pause).await;

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::discovery::{Collection, may_mean};
 use crate::event::notices::{RECORDING_ENDED, RECORDING_NARROWED, RECORDING_STARTED, Scope};
 use crate::event::time;
+use crate::kubernetes::api::discovery::{Collection, may_mean};
 use crate::kubernetes::kinds::topic_of;
 
 /// It is stored only after all that it accounts for, and may lag.

@@ -8,11 +8,11 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{sleep, timeout};
 
 use super::ActiveRecorder;
-use super::discovery::{self, Collection, Served};
 use super::health::{Outcome, UNSURVEYED, optional};
 use super::requests::Requests;
 use crate::backoff::Backoff;
 use crate::error::Error;
+use crate::kubernetes::api::discovery::{self, Collection, Served};
 
 /// A kind is served a moment after its definition has changed. The pauses grow from this one.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
@@ -32,7 +32,7 @@ impl ActiveRecorder<'_> {
         let (mut pause, mut failed_groups) = (LONGEST_PAUSE, BTreeSet::new());
         let mut backoff = Backoff::endless();
         loop {
-            let served = match discovery::survey(requests).await {
+            let served = match discovery::survey(&requests).await {
                 Ok(served) => served,
                 Err(error) => {
                     requests.report(Outcome::Failed(error));

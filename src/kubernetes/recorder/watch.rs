@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::api::{self, EXPIRED, Failure};
 use super::backlog::{Backlog, Present, StallDetector};
-use super::discovery::Collection;
 use super::health::{Outcome, optional};
 use super::relist::{INSTANT, Page};
 use super::requests::Requests;
@@ -18,6 +16,8 @@ use crate::event::hash::Hash;
 use crate::event::time;
 use crate::json::Json;
 use crate::json::payload::Payload;
+use crate::kubernetes::api::discovery::Collection;
+use crate::kubernetes::api::{self, EXPIRED, Failure};
 use crate::kubernetes::object::Object;
 use crate::kubernetes::record::{Notice, Record};
 
@@ -143,7 +143,7 @@ impl ActiveRecorder<'_> {
         let reach = |version, at| self.recording.advance(&name, Cursor { version, is_valid: true, heard_at: Some(at) });
         let (mut version, started) = (self.recording.cursor(&name).version, Instant::now());
         let mut stalls = StallDetector::new(backlog.until.time);
-        let mut watch = self.api.watch(&collection.path(), &version).await?;
+        let mut watch = self.api.watch(&collection.path(), &version, self.cluster.watch_timeout).await?;
         requests.report(Outcome::Watched);
         // An Event says itself when it happened.
         let is_dated_here = !collection.holds_events();

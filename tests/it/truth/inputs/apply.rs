@@ -151,7 +151,7 @@ async fn a_sink_whose_source_or_topic_has_never_occurred_is_warned_of() {
 #[tokio::test]
 async fn an_apply_says_that_it_has_changed_no_cluster() {
     let (server, database) = Server::fresh().await;
-    let warning = "Deployment default/web is only stored in annals, which never changes a cluster";
+    let warning = "Deployment default/web is only stored in annals, since apply never changes a cluster";
     let deployment = manifest("apps/v1", "Deployment", "web");
     assert_eq!(applied(&server, &deployment).await.1, "");
     let recorded = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: api, uid: u, resourceVersion: '1'}}";

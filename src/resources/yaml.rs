@@ -1,4 +1,4 @@
-//! Reads YAML as kubectl does, for `apply` and `import`, and writes it for kubectl. No error here quotes a value, which may be a password.
+//! Reads YAML as kubectl does, and writes it for kubectl. No error here quotes a value, which may be a password.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};

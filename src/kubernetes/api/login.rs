@@ -1,6 +1,8 @@
 //! Makes a client with a kubeconfig's login, and says in plain words why a login or a connection has failed.
 
 use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,10 +11,14 @@ use kube::config::AuthInfo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use super::kubeconfig;
 use crate::error::{Error, ErrorKind, Result, root_cause};
 use crate::event::decode;
 use crate::tls::identity;
 
+/// In place of a file: the service account of the Pod that annals runs in.
+const IN_CLUSTER: &str = "in-cluster";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// What rustls says of a server's certificate, and the way out.
 const ADVICE: [(&str, &str); 5] = [
     ("UnknownIssuer", "give the cluster's certificate-authority in the kubeconfig"),
@@ -22,8 +28,48 @@ const ADVICE: [(&str, &str); 5] = [
     ("UnsupportedCertVersion", "the server's certificate is X.509 v1: make it again, with a subjectAltName"),
 ];
 
+/// How to log in to a cluster.
+#[derive(Clone)]
+pub struct Login {
+    /// Absent inside the cluster.
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
+    /// Of the API server, as of start-up.
+    pub address: String,
+    /// That of the context or of the Pod, as of start-up.
+    pub namespace: String,
+}
+
+impl Login {
+    pub fn new(kubeconfig: Option<PathBuf>, context: Option<String>) -> Result<Self> {
+        let missing = || Error::invalid(format!("kubeconfig: is required: a file, or {IN_CLUSTER}"));
+        let kubeconfig = Some(kubeconfig.ok_or_else(missing)?).filter(|path| is_file(path));
+        let login = Self { kubeconfig, context, address: String::new(), namespace: String::new() };
+        let kube::Config { cluster_url: url, default_namespace: namespace, .. } = login.config()?;
+        // Without any login that it holds.
+        let host = url.authority().and_then(|it| it.as_str().rsplit('@').next()).unwrap_or_default();
+        Ok(Self { address: format!("{}://{host}", url.scheme_str().unwrap_or("https")), namespace, ..login })
+    }
+
+    /// Reads the files again, so that a renewed login needs no restart.
+    pub(super) fn config(&self) -> Result<kube::Config> {
+        let mut config = match &self.kubeconfig {
+            None => kube::Config::incluster().map_err(|error| Error::invalid(format!("{IN_CLUSTER}: {error}")))?,
+            Some(path) => kubeconfig::read(path, self.context.as_deref())?,
+        };
+        // Callers have their own pauses, and say why they are waiting.
+        (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
+        Ok(config)
+    }
+}
+
+/// Whether a setting for a kubeconfig names a file.
+pub fn is_file(kubeconfig: &Path) -> bool {
+    kubeconfig != Path::new(IN_CLUSTER)
+}
+
 /// It blocks, since a login may run a program.
-pub fn client(mut config: kube::Config) -> Result<kube::Client> {
+pub(super) fn client(mut config: kube::Config) -> Result<kube::Client> {
     // In a cluster, the crate follows the token's file by itself.
     if config.root_cert_file.is_none() {
         read_token(&mut config.auth_info)?;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResource, APIResourceList};
+use serde::de::DeserializeOwned;
 
-use super::requests::Requests;
 use crate::api::state::qualified;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits;
@@ -18,13 +18,18 @@ const MAX_ALIASES: usize = 16;
 /// How many versions of groups a survey asks for at a time.
 const VERSIONS_AT_ONCE: usize = 8;
 
+/// Reads from an API server, with a patience of its own.
+pub trait Reader: Sync {
+    fn read<T: DeserializeOwned + Send>(&self, path: &str) -> impl Future<Output = Result<T>> + Send;
+}
+
 /// All objects of one kind, in every namespace or in one.
 #[derive(Clone)]
 pub struct Collection {
     pub of: Type,
     pub namespace: Option<String>,
     pub is_namespaced: bool,
-    plural: String,
+    pub plural: String,
     /// Its plural and its short names.
     pub aliases: Vec<String>,
 }
@@ -51,9 +56,19 @@ impl Collection {
         }
     }
 
+    /// A kind that every cluster has, and that has namespaces.
+    pub fn built_in(api_version: &str, kind: &str) -> Self {
+        let name = format!("{}s", kind.to_lowercase());
+        Self::new(api_version, &APIResource { name, kind: kind.to_owned(), namespaced: true, ..APIResource::default() })
+    }
+
+    pub fn within(self, namespace: Option<String>) -> Self {
+        Self { namespace, ..self }
+    }
+
     /// What to watch if only these namespaces are recorded. A Role allows no watch beyond its own.
     pub fn parts(&self, namespaces: Option<&[String]>) -> Vec<Self> {
-        let within = |namespace: Option<&String>| Self { namespace: namespace.cloned(), ..self.clone() };
+        let within = |namespace: Option<&String>| self.clone().within(namespace.cloned());
         match namespaces.filter(|_| self.is_namespaced) {
             Some(names) => names.iter().map(Some).map(within).collect(),
             None => vec![within(None)],
@@ -87,17 +102,16 @@ impl Collection {
 
 /// Without a group, a core kind comes first, and then the groups in the cluster's own order. A short name counts
 /// only if no kind has it as its own.
-pub async fn find(requests: Requests<'_>) -> Result<Collection> {
-    let (name, group) = split(requests.wanted);
-    let mut search = Search { requests, name, by_short_name: None };
+pub async fn find(reader: &impl Reader, wanted: &str) -> Result<Collection> {
+    let (name, group) = split(wanted);
+    let mut search = Search { reader, name, by_short_name: None };
     if group.as_ref().is_none_or(String::is_empty)
         && let Some(found) = search.in_version(CORE).await?
     {
         return Ok(found);
     }
-    let lacking = "the cluster has no such kind that can be watched: `kubectl api-resources` lists those that it has";
-    let mut failure = Error::new(ErrorKind::NotFound, lacking);
-    let groups = requests.get::<APIGroupList>("/apis", &[]).await?.groups;
+    let mut failure = lacking();
+    let groups = reader.read::<APIGroupList>("/apis").await?.groups;
     for found in groups.iter().filter(|found| group.as_ref().is_none_or(|group| *group == found.name)) {
         for version in versions(found) {
             match search.in_version(version).await {
@@ -111,13 +125,24 @@ pub async fn find(requests: Requests<'_>) -> Result<Collection> {
     search.by_short_name.ok_or(failure)
 }
 
+/// Takes a kind, its plural or a short name.
+pub async fn find_in_version(reader: &impl Reader, api_version: &str, name: &str) -> Result<Collection> {
+    let mut search = Search { reader, name, by_short_name: None };
+    search.in_version(api_version).await?.or(search.by_short_name).ok_or_else(lacking)
+}
+
+fn lacking() -> Error {
+    let cause = "the cluster has no such kind that can be watched: `kubectl api-resources` lists those that it has";
+    Error::new(ErrorKind::NotFound, cause)
+}
+
 /// Asks each version of each group.
-pub async fn survey(requests: Requests<'_>) -> Result<Served> {
-    let groups = requests.get::<APIGroupList>("/apis", &[]).await?.groups;
+pub async fn survey(reader: &impl Reader) -> Result<Served> {
+    let groups = reader.read::<APIGroupList>("/apis").await?.groups;
     let all = Vec::from_iter([CORE].into_iter().chain(groups.iter().flat_map(versions)));
     let (mut served, mut names) = (Served::default(), BTreeSet::new());
     for some in all.chunks(VERSIONS_AT_ONCE) {
-        let answers = join_all(some.iter().map(|version| watchable(requests, version))).await;
+        let answers = join_all(some.iter().map(|version| watchable(reader, version))).await;
         for (version, answer) in some.iter().zip(answers) {
             match answer {
                 Ok(resources) => {
@@ -144,8 +169,8 @@ fn version_path(api_version: &str) -> String {
     format!("/{}/{api_version}", if api_version == CORE { "api" } else { "apis" })
 }
 
-async fn watchable(requests: Requests<'_>, api_version: &str) -> Result<Vec<APIResource>> {
-    let mut served = requests.get::<APIResourceList>(&version_path(api_version), &[]).await?.resources;
+async fn watchable(reader: &impl Reader, api_version: &str) -> Result<Vec<APIResource>> {
+    let mut served = reader.read::<APIResourceList>(&version_path(api_version)).await?.resources;
     served.retain(|it| !it.name.contains('/') && it.verbs.iter().any(|verb| verb == "watch"));
     Ok(served)
 }
@@ -164,16 +189,16 @@ pub fn split(wanted: &str) -> (&str, Option<String>) {
     wanted.split_once('.').map_or((wanted, None), |(name, group)| (name, Some(kinds::written_group(group))))
 }
 
-struct Search<'a> {
-    requests: Requests<'a>,
+struct Search<'a, R> {
+    reader: &'a R,
     name: &'a str,
     /// The first kind that has the name as a short one.
     by_short_name: Option<Collection>,
 }
 
-impl Search<'_> {
+impl<R: Reader> Search<'_, R> {
     async fn in_version(&mut self, api_version: &str) -> Result<Option<Collection>> {
-        let served = watchable(self.requests, api_version).await?;
+        let served = watchable(self.reader, api_version).await?;
         let collection = |resource: &APIResource| Collection::new(api_version, resource);
         let name = self.name;
         let is_it = |own: &String| own.eq_ignore_ascii_case(name);

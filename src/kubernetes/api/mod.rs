@@ -1,10 +1,16 @@
 //! Requests to the API server. The `kube` crate logs in and carries them; answers are kept as text,
 //! so that objects are stored as they were sent, and are read within limits.
 
+pub mod discovery;
+mod kubeconfig;
+pub mod login;
+pub mod namespaces;
+
 use std::pin::Pin;
 use std::time::Duration;
 
-use axum::http::{Request, Response, StatusCode};
+use axum::http::{Method, Request, Response, StatusCode};
+use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, TryStreamExt};
 use kube::core::Status;
@@ -12,8 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Cluster;
-use super::login::{self, lost};
+use self::login::{Login, lost};
 use crate::client::transport::retry_after;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::limits::{MIB, REQUEST_BYTES};
@@ -35,10 +40,10 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
 /// The kind of the error for a version or a `continue` token that the cluster no longer has.
 pub const EXPIRED: ErrorKind = ErrorKind::Pruned { oldest: 0 };
 
-type Body = Pin<Box<dyn AsyncBufRead + Send>>;
+pub type Body = Pin<Box<dyn AsyncBufRead + Send>>;
 
-pub struct Api<'a> {
-    cluster: &'a Cluster,
+pub struct Api {
+    login: Login,
     /// Made again after a failure that a new login may mend.
     client: Mutex<Option<kube::Client>>,
 }
@@ -47,11 +52,22 @@ pub struct Api<'a> {
 pub struct Failure {
     pub error: Error,
     pub retry_after: Option<Duration>,
+    /// The answer, if there was one.
+    pub status: Option<Box<Status>>,
+}
+
+#[derive(Default)]
+pub struct Call<'a> {
+    pub method: Method,
+    pub path: &'a str,
+    pub query: &'a [(&'a str, &'a str)],
+    /// With its content type.
+    pub body: Option<(&'static str, Bytes)>,
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, retry_after: None }
+        Self { error, retry_after: None, status: None }
     }
 }
 
@@ -62,14 +78,18 @@ pub struct Watch {
     ends_at: DateTime<Utc>,
 }
 
-impl<'a> Api<'a> {
-    pub fn new(cluster: &'a Cluster) -> Self {
-        Self { cluster, client: Mutex::default() }
+impl Api {
+    pub fn new(login: Login) -> Self {
+        Self { login, client: Mutex::default() }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T, Failure> {
+        self.answer(&Call { path, query, ..Call::default() }).await
+    }
+
+    pub async fn answer<T: DeserializeOwned>(&self, call: &Call<'_>) -> Result<T, Failure> {
         let read = async {
-            let (body, mut bytes) = (self.open(path, query).await?, Vec::new());
+            let (body, mut bytes) = (self.open(call).await?, Vec::new());
             body.take(REQUEST_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(|error| lost(&error))?;
             Ok::<_, Failure>(bytes)
         };
@@ -80,10 +100,15 @@ impl<'a> Api<'a> {
         serde_json::from_slice(&bytes).map_err(|_| foreign().into())
     }
 
-    /// The changes after this version.
-    pub async fn watch(&self, path: &str, version: &str) -> Result<Watch, Failure> {
+    /// Returns once the answer has begun.
+    pub async fn stream(&self, path: &str, query: &[(&str, &str)]) -> Result<Body, Failure> {
+        timeout(ANSWER_TIMEOUT, self.open(&Call { path, query, ..Call::default() })).await.map_err(|_| silent())?
+    }
+
+    /// The changes after this version, for at most this long.
+    pub async fn watch(&self, path: &str, version: &str, longest: Duration) -> Result<Watch, Failure> {
         // At random, so that the kinds do not all connect again at once.
-        let seconds = self.cluster.watch_timeout.mul_f32(0.75 + fastrand::f32() / 4.0).as_secs().max(1);
+        let seconds = longest.mul_f32(0.75 + fastrand::f32() / 4.0).as_secs().max(1);
         let (lasts, seconds) = (Duration::from_secs(seconds), seconds.to_string());
         let query = [
             ("watch", "true"),
@@ -91,17 +116,15 @@ impl<'a> Api<'a> {
             ("resourceVersion", version),
             ("timeoutSeconds", &seconds),
         ];
-        let body = timeout(ANSWER_TIMEOUT, self.open(path, &query)).await.map_err(|_| silent())??;
+        let body = self.stream(path, &query).await?;
         Ok(Watch { body, deadline: Instant::now() + lasts + WATCH_SLACK, ends_at: time::now() + lasts })
     }
 
-    async fn open(&self, path: &str, query: &[(&str, &str)]) -> Result<Body, Failure> {
-        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        let url = format!("{path}?{query}");
-        let mut response = self.send(&url).await?;
+    async fn open(&self, call: &Call<'_>) -> Result<Body, Failure> {
+        let mut response = self.send(call).await?;
         // The token may have been renewed since the files were read.
         if response.status() == StatusCode::UNAUTHORIZED {
-            response = self.send(&url).await?;
+            response = self.send(call).await?;
         }
         let (head, body) = response.into_parts();
         let chunks = axum::body::Body::new(body).into_data_stream().map_err(|it| std::io::Error::other(lost(&it)));
@@ -122,8 +145,14 @@ impl<'a> Api<'a> {
         Err(failure)
     }
 
-    async fn send(&self, url: &str) -> Result<Response<kube::client::Body>> {
-        let request = Request::get(url).header("accept", "application/json").body(kube::client::Body::empty());
+    async fn send(&self, Call { method, path, query, body }: &Call<'_>) -> Result<Response<kube::client::Body>> {
+        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(*query).finish();
+        let request =
+            Request::builder().method(method).uri(format!("{path}?{query}")).header("accept", "application/json");
+        let request = match body {
+            Some((content_type, bytes)) => request.header("content-type", *content_type).body(bytes.clone().into()),
+            None => request.body(kube::client::Body::empty()),
+        };
         let request = request.map_err(|_| foreign())?;
         let sent = self.client().await?.send(request).await.map_err(login::explain);
         let is_logged_in = sent.as_ref().is_ok_and(|response| response.status() != StatusCode::UNAUTHORIZED);
@@ -133,12 +162,12 @@ impl<'a> Api<'a> {
         sent
     }
 
-    async fn client(&self) -> Result<kube::Client> {
+    pub async fn client(&self) -> Result<kube::Client> {
         let mut client = self.client.lock().await;
         if let Some(client) = &*client {
             return Ok(client.clone());
         }
-        let config = self.cluster.config()?;
+        let config = self.login.config()?;
         let made = tokio::task::spawn_blocking(|| login::client(config)).await;
         Ok(client.insert(made.map_err(|error| Error::internal(format!("logging in: {error}")))??).clone())
     }
@@ -169,7 +198,8 @@ impl Watch {
 }
 
 /// What a `Status` means for the recorder, be it an answer or the last line of a watch.
-pub fn refusal(Status { code, message, details, .. }: &Status) -> Failure {
+pub fn refusal(status: &Status) -> Failure {
+    let Status { code, message, details, .. } = status;
     let kind = match code {
         401 | 403 => ErrorKind::Forbidden,
         404 => ErrorKind::NotFound,
@@ -181,6 +211,7 @@ pub fn refusal(Status { code, message, details, .. }: &Status) -> Failure {
     Failure {
         error: Error::new(kind, format!("{} ({code})", shorten(message, MESSAGE_CHARACTERS))),
         retry_after: seconds.map(|seconds| Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER)),
+        status: Some(Box::new(status.clone())),
     }
 }
 
