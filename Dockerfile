@@ -1,4 +1,5 @@
 ARG RUST_IMAGE=rust:1.95-bookworm
+# With postgres:17-bookworm here, the server can run a private Postgres.
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${RUST_IMAGE} AS build
@@ -18,8 +19,10 @@ RUN touch src/lib.rs src/main.rs && cargo build --release --locked
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/target/release/annals /usr/local/bin/
+# Postgres runs only as a user who has a name.
+RUN echo 'annals:x:65532:65532::/var/lib/annals:/usr/sbin/nologin' >>/etc/passwd && echo 'annals:x:65532:' >>/etc/group
 USER 65532:65532
-# The image holds no Postgres. Run it with ANNALS_DATABASE_URL, and with ANNALS_ACL=true, or where
+# Unless it holds Postgres, run it with ANNALS_DATABASE_URL. Give it ANNALS_ACL=true, or where
 # the port is safe ANNALS_INSECURE=true.
 ENV ANNALS_LISTEN=0.0.0.0:4650
 EXPOSE 4650

@@ -173,10 +173,12 @@ async fn what_cannot_run_says_why_before_any_phase() {
     }
     for (last, words, cause) in [
         (
-            json!({"func": "KubeTask", "args": {"x": "{{ uuidv4 }}"}}),
+            json!({"func": "BackupData", "args": {"x": "{{ uuidv4 }}"}}),
             "b a --object=Pod/none",
-            r#"the function "KubeTask" is not"#,
+            r#"the function "BackupData" is not"#,
         ),
+        (json!({"func": "KubeTask", "args": {"image": "i", "command": "c"}}), "b a", "give every server --act-on"),
+        (wait("w", "0s"), "b a --cluster=prod", r#"runs may not act on the cluster "prod""#),
         (echo("e", ""), "b a", "give every server --allow-exec"),
         (wait("w", "0s"), "b a --object=Pod/none", r#"default/none of the kind "Pod" does not exist"#),
         (wait("w", "0s"), "b a --object=Source/none", r#"there is no source "none""#),
@@ -207,6 +209,78 @@ async fn what_cannot_run_says_why_before_any_phase() {
     ] {
         assert_contains(&server.fail(words).await, cause);
     }
+}
+
+#[tokio::test]
+async fn apply_warns_of_what_this_server_cannot_run() {
+    let (server, _database) = Server::fresh().await;
+    for (phase, cause) in [
+        (json!({"func": "BackupData"}), r#"the function "BackupData" is not one that annals runs"#),
+        (json!({"func": "ScaleWorkload", "args": {"replicas": 0}}), "ScaleWorkload needs a cluster"),
+        (json!({"func": "KubeTask", "args": {"image": "i"}}), "missing field `command`"),
+        (echo("e", ""), "Exec is off"),
+    ] {
+        let Output { success, stderr, .. } = server.apply(&blueprint(json!({"phases": [phase]}))).await;
+        assert!(success && stderr.contains(r#"the action "a" cannot run"#) && stderr.contains(cause), "{stderr}");
+    }
+    assert_eq!(server.apply(&blueprint(json!({"phases": [wait("w", "0s")]}))).await.stderr, "");
+    let set =
+        |cluster| format!("{HEAD}\nkind: ActionSet\nmetadata: {{name: r, annotations: {{annals/cluster: {cluster}}}}}");
+    assert_contains(&server.apply(&set("7")).await.failed(), "must be text");
+    assert_contains(&server.apply(&set("prod")).await.stderr, r#"may not act on the cluster "prod""#);
+}
+
+#[tokio::test]
+async fn acting_on_a_cluster_needs_namespaces_and_access_control_and_a_run_that_names_it() {
+    let folder = open_temp_dir();
+    let config = "{current-context: c, contexts: [{name: c, context: {cluster: c}}], \
+                  clusters: [{name: c, cluster: {server: 'http://127.0.0.1:1'}}]}";
+    let (flag, token) =
+        (format!("--act-on=prod={}", write_file(&folder, "kube", config)), write_file(&folder, "token", "word"));
+    let file =
+        write_file(&folder, "annals.toml", "[[act_on]]\nname = 'prod'\nkubeconfig = 'kube'\nnamespaces = ['b', 'a']");
+    let check = async |flags: &[&str]| {
+        run(annals(&["serve", "--check", "--database-url=postgres://a@localhost/a"]).args(flags), b"").await
+    };
+    assert_contains(&check(&["--config", &file]).await.ok(), "acting on       prod at http://127.0.0.1:1, in b, a");
+    for (flags, cause) in [
+        (&[&*flag][..], "give the namespaces in --act-in"),
+        (&["--act-in=a"], "--act-in needs a cluster"),
+        (&["--config", &file, "--act-in=*"], "has no namespaces of its own"),
+        (&[&flag, "--act-in=a/b"], "a namespace must be"),
+        (&[&flag, "--act-in=a", "--listen=0.0.0.0:0", "--insecure"], "--act-on needs --acl"),
+        (&["--bootstrap-token-file", &token], "needs --acl"),
+        (&["--bootstrap-token-file", &token, "--acl"], "must hold a UUID"),
+    ] {
+        assert_contains(&check(flags).await.failed(), cause);
+    }
+
+    let (database, secret) = (TestDatabase::new().await, uuid::Uuid::new_v4().to_string());
+    let token = write_file(&folder, "token", &format!("\u{feff}{secret}\r\n"));
+    let flags = ["--config", &file, "--acl", "--bootstrap-token-file", &token];
+    let (mut server, other) = tokio::join!(Server::on(&database.url, &flags), Server::on(&database.url, &flags));
+    other.post("/v1/acl/bootstrap", "").await.refused(400, "already done");
+    server.token = secret;
+    server.apply(&blueprint(json!({"phases": [{"func": "ScaleWorkload", "args": {"replicas": 0}}]}))).await.ok();
+    assert_contains(&server.fail("b a").await, "it needs the run to name a cluster");
+    assert!(!server.log().contains(&server.token));
+    server.token = server.token_with(r#"resource "*" { policy = "write" }"#).await;
+    assert_contains(&server.run(&["run", "b", "a", "--cluster=prod"]).await.failed(), "Permission denied");
+}
+
+#[tokio::test]
+async fn a_failed_command_keeps_the_end_of_its_standard_error_without_secrets() {
+    let (server, _shelved) = Shelved::start(&["--allow-exec"]).await;
+    server.apply("{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: pw1}}").await.ok();
+    let phase = script(
+        "p",
+        r#"echo unseen; seq 100000 >&2; printf 'no \033[2J %s' "$1" >&2; exit 4"#,
+        &["{{ .Secrets.x.Data.k }}"],
+    );
+    server.apply(&blueprint(json!({"phases": [phase]}))).await.ok();
+    let error = server.run(&["run", "b", "a", "--secret=x=s"]).await.failed();
+    assert_contains(&error, "exit status: 4. It printed last:\n  | 99992\n");
+    assert!(error.ends_with("  | 100000\n  | no \\u{1b}[2J [secret]\n"), "{error}");
 }
 
 #[tokio::test]

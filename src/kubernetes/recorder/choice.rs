@@ -13,7 +13,7 @@ const REQUIRED_DEFAULTS: [&str; 6] =
     ["Event", "Pod", "Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch"];
 /// It is required too, unless namespaces are chosen: no Role can grant it.
 const NODE: &str = "Node";
-/// `deploy/kubernetes-rbac.yaml` grants just these and those above.
+/// The chart and `deploy/kubernetes-rbac.yaml` grant just these and those above.
 const OPTIONAL_DEFAULTS: [&str; 18] = [
     "ConfigMap",
     "Service",

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -139,6 +139,25 @@ impl ControlPlane {
 
     pub async fn get(&self, what: &str) -> Value {
         serde_json::from_str(&self.kubectl(&format!("get -o json {what}"), "").await).unwrap()
+    }
+
+    /// A custom kind with namespaces, which takes any fields.
+    pub async fn define(&self, kind: &str, group: &str, version: &str) {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
+        let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions});
+        let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
+        self.kubectl("apply -f -", &definition.to_string()).await;
+        self.kubectl(&format!("wait --for=condition=Established crd/{plural}.{group}"), "").await;
+    }
+
+    /// Writes a kubeconfig that logs in as a service account, and returns its path.
+    pub async fn kubeconfig_of(&self, namespace: &str, account: &str) -> String {
+        let admin = std::fs::read_to_string(self.folder.path().join("token")).unwrap();
+        let token = self.kubectl(&format!("-n {namespace} create token {account}"), "").await;
+        let text = std::fs::read_to_string(self.kubeconfig()).unwrap().replace(admin.trim(), token.trim());
+        write_file(&self.folder, &format!("kubeconfig-{account}"), &text)
     }
 
     /// Has etcd forget every version that exists so far.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::control_plane::ControlPlane;
 use crate::support::*;
 
-const DEFAULT_KINDS: usize = 25;
+pub const DEFAULT_KINDS: usize = 25;
 
 async fn following(database: &TestDatabase, arguments: &[&str]) -> Server {
     let server = Server::listed(&database.url, arguments).await;
@@ -47,25 +47,13 @@ async fn gaps(server: &Server) -> Vec<String> {
 
 /// The flag that records the cluster as the service account of `deploy/`, and that account's token.
 async fn as_the_account(plane: &ControlPlane) -> (String, String) {
-    let admin = std::fs::read_to_string(plane.folder.path().join("token")).unwrap();
-    let token = plane.kubectl("-n annals create token annals", "").await;
-    let limited = std::fs::read_to_string(plane.kubeconfig()).unwrap().replace(admin.trim(), token.trim());
-    (format!("--kubernetes=k8s={}", write_file(&plane.folder, "limited", &limited)), token)
+    let login = plane.kubeconfig_of("annals", "annals").await;
+    let token = plane.kubectl_with(&login, "config view --raw -o jsonpath={.users[0].user.token}", "").await.ok();
+    (format!("--kubernetes=k8s={login}"), token)
 }
 
 async fn degraded(server: &Server) -> String {
     server.get("/v1/status").await.ok()["Degraded"].to_string()
-}
-
-async fn define(plane: &ControlPlane, kind: &str, group: &str) {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let versions = json!([{"name": "v2", "served": true, "storage": true, "schema": schema}]);
-    let spec =
-        json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions});
-    let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
-    plane.kubectl("apply -f -", &definition.to_string()).await;
-    plane.kubectl(&format!("wait --for=condition=Established crd/{plural}.{group}"), "").await;
 }
 
 /// Waits until `/v1/state` has these objects, and warns of a namespace or has no warning at all.
@@ -196,7 +184,7 @@ async fn the_least_rights_suffice_and_other_kinds_come_when_they_may() {
         .await;
     until_recorded(&server, "topic=Job&topic=Node", 2).await;
 
-    define(&plane, "Widget", "example.com").await;
+    plane.define("Widget", "example.com", "v2").await;
     let widget = json!({"apiVersion": "example.com/v2", "kind": "Widget", "metadata": {"name": "w"}, "status": "odd"})
         .to_string();
     plane.kubectl("apply -f -", &widget).await;
@@ -269,7 +257,7 @@ async fn the_rights_of_the_first_release_keep_the_status_good() {
 async fn a_pattern_follows_custom_kinds_as_they_come_and_go() {
     let (mut plane, database) = tokio::join!(ControlPlane::start(false), TestDatabase::new());
     plane.kubectl("create secret generic s --from-literal=k=v", "").await;
-    define(&plane, "Noise", "loud.example").await;
+    plane.define("Noise", "loud.example", "v2").await;
     // An extension that is down.
     let spec = json!({"group": "down.example", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": {"namespace": "default", "name": "none"}});
     let extension = json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.down.example"}, "spec": spec});
@@ -283,7 +271,7 @@ async fn a_pattern_follows_custom_kinds_as_they_come_and_go() {
     assert_contains(&server.log(), "-Widgit excludes none of the cluster's kinds");
 
     let widget = json!({"apiVersion": "example.com/v2", "kind": "Widget", "metadata": {"name": "w"}}).to_string();
-    define(&plane, "Widget", "example.com").await;
+    plane.define("Widget", "example.com", "v2").await;
     plane.kubectl("create -f -", &widget).await;
     until_state(&server, "topic=Widget", "w", false).await;
     plane.kubectl("delete crd widgets.example.com", "").await;
@@ -298,7 +286,7 @@ async fn a_pattern_follows_custom_kinds_as_they_come_and_go() {
     assert_contains(warnings[0].as_str().unwrap(), "the kinds of down.example: ");
     server.run(&["status", "--check"]).await.ok();
 
-    define(&plane, "Widget", "example.com").await;
+    plane.define("Widget", "example.com", "v2").await;
     plane.kubectl("create -f -", &widget).await;
     let story = until_recorded(&server, "topic=Widget", 3).await;
     assert_eq!(Vec::from_iter(story.iter().map(|it| &it["Type"])), ["Added", "Deleted", "Added"]);

@@ -1,8 +1,10 @@
 //! Other people's programs against annals. `make test-peers` installs them and runs these.
 
+pub mod acting;
 mod agent;
 mod alertmanager;
 mod audit;
+pub mod chart;
 pub mod control_plane;
 mod incidents;
 mod kanister;
