@@ -55,7 +55,7 @@ actions:
             - -ec
             - |
               tar -tzf "/backups/$1" > /dev/null
-              find /data -mindepth 1 -delete
+              find /data -mindepth 1 -maxdepth 1 -exec rm -rf {} +
               tar -xzf "/backups/$1" -C /data
             - sh
             - "{{ .ArtifactsIn.dump.KeyValue.file }}"

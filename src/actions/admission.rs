@@ -1,6 +1,6 @@
 //! The rules for writing Blueprints, ActionSets and Schedules.
 
-use super::kanister::action_set::{ActionSet, State, check_cluster, cluster_of};
+use super::kanister::action_set::{ActionSet, State, cluster_of};
 use super::kanister::blueprint::Blueprint;
 use super::kanister::schedule::Schedule;
 use crate::api::resource::Resource;
@@ -13,11 +13,11 @@ pub const BLUEPRINT: KindRules = KindRules {
 };
 
 pub const SCHEDULE: KindRules =
-    KindRules::new(Kind::Schedule, |it| check_cluster(it).and(Kind::Schedule.read::<Schedule>(it)?.check(it.id())));
+    KindRules::new(Kind::Schedule, |it| Kind::Schedule.read::<Schedule>(it)?.check(it.id()));
 
 pub const ACTION_SET: KindRules = KindRules {
     check_change: protect_running,
-    ..KindRules::new(Kind::ActionSet, |it| check_cluster(it).and(Kind::ActionSet.read::<ActionSet>(it)?.spec.check()))
+    ..KindRules::new(Kind::ActionSet, |it| Kind::ActionSet.read::<ActionSet>(it)?.spec.check())
 };
 
 /// A leader that takes over a run must find its status, and the actions that were started.

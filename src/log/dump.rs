@@ -15,7 +15,9 @@ use crate::error::Result;
 use crate::event::time;
 use crate::postgres::Borrowed;
 
-const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0";
+/// It lasts as long as its reader takes.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0;
+                     SET LOCAL idle_in_transaction_session_timeout = 0";
 
 /// A row of one of the log's tables that a snapshot carries.
 pub trait StateRow: for<'r> FromRow<'r, PgRow> + Serialize + DeserializeOwned + Send + Unpin {

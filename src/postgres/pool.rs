@@ -31,6 +31,9 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const LIFETIME: Duration = Duration::from_mins(30);
 /// A plan that is reused for every key is hundreds of times slower for some.
 const SETTINGS: [&str; 3] = ["plan_cache_mode = force_custom_plan", "jit = off", "statement_timeout = '30s'"];
+/// Behind a pooler, an open transaction holds one of its few sessions. A connection that has gone silent would keep that
+/// for minutes, and a few such would shut every new connection out.
+const POOLED_SETTING: &str = "idle_in_transaction_session_timeout = '5s'";
 /// Ends a query whose connection was given up. Not every system lets Postgres notice that.
 const END_ABANDONED: &str =
     "SELECT set_config('client_connection_check_interval', '1s', false) WHERE version() ~ 'linux'";
@@ -157,9 +160,10 @@ impl Borrowed {
 
     async fn begin(mut self, statements: &str) -> sqlx::Result<Self> {
         let (begin, rest) = statements.split_once(';').unwrap_or((statements, ""));
-        let settings = self.is_pooled().then(|| SETTINGS.map(|it| format!("SET LOCAL {it};")).concat());
+        let settings = SETTINGS.iter().chain([&POOLED_SETTING]).filter(|_| self.is_pooled());
+        let settings = String::from_iter(settings.map(|it| format!("SET LOCAL {it};")));
         self.in_transaction = true;
-        self.execute(AssertSqlSafe(format!("{begin};{}{rest}", settings.unwrap_or_default()))).await?;
+        self.execute(AssertSqlSafe(format!("{begin};{settings}{rest}"))).await?;
         Ok(self)
     }
 

@@ -226,7 +226,7 @@ async fn apply_warns_of_what_this_server_cannot_run() {
     assert_eq!(server.apply(&blueprint(json!({"phases": [wait("w", "0s")]}))).await.stderr, "");
     let set =
         |cluster| format!("{HEAD}\nkind: ActionSet\nmetadata: {{name: r, annotations: {{annals/cluster: {cluster}}}}}");
-    assert_contains(&server.apply(&set("7")).await.failed(), "must be text");
+    assert_contains(&server.apply(&set("7")).await.failed(), "must be a string");
     assert_contains(&server.apply(&set("prod")).await.stderr, r#"may not act on the cluster "prod""#);
 }
 
@@ -264,7 +264,7 @@ async fn acting_on_a_cluster_needs_namespaces_and_access_control_and_a_run_that_
     server.apply(&blueprint(json!({"phases": [{"func": "ScaleWorkload", "args": {"replicas": 0}}]}))).await.ok();
     assert_contains(&server.fail("b a").await, "it needs the run to name a cluster");
     assert!(!server.log().contains(&server.token));
-    server.token = server.token_with(r#"resource "*" { policy = "write" }"#).await;
+    server.token = server.token_with(r#"namespace "*" { policy = "write" }"#).await;
     assert_contains(&server.run(&["run", "b", "a", "--cluster=prod"]).await.failed(), "Permission denied");
 }
 

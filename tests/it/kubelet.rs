@@ -118,9 +118,12 @@ async fn a_volume_is_dumped_and_restored_with_the_leader_killed_in_each_phase() 
 
     // After a failure too, it is scaled back.
     std::fs::remove_file(&files_in(&backups)[0]).unwrap();
-    ["0", "2"].map(open);
+    ["0", "2"].into_iter().for_each(open);
     let error = server.fail("volume restore --from=backup").await;
-    assert_contains(&error, "the container container has ended with exit code 1. It printed last:\ntar: can't open");
+    assert_contains(
+        &error,
+        "its container \"container\" has ended with exit code 1. It printed last:\ntar: can't open",
+    );
     assert_eq!((stage.replicas("statefulsets", "db").await, files_in(&data).len()), (1, 1));
     stage.plane.stop().await;
 }
@@ -151,7 +154,9 @@ async fn commands_give_outputs_and_their_last_words_without_secrets() {
             ("KubeExecAll", json!({"namespace": "shop", "pods": all_pods, "containers": "web", "command": command})),
         ]
     };
-    for (func, args) in calls(&format!("{}; seq 100000; {}", output_line("k", "first"), output_line("k", "$((6 * 7))")))
+    // containerd 1.6 loses the end of a log that is still being copied as the container exits.
+    for (func, args) in
+        calls(&format!("{}; seq 100000; sleep 2; {}", output_line("k", "first"), output_line("k", "$((6 * 7))")))
     {
         prepare(func, args).await;
         assert_eq!(server.complete(words).await, json!({"k": "42"}), "{func}");
@@ -183,7 +188,7 @@ async fn commands_give_outputs_and_their_last_words_without_secrets() {
         (
             "MultiContainerRun",
             pipe("echo no database; exit 2"),
-            "background has ended with exit code 2. It printed last:\nno database",
+            "\"background\" has ended with exit code 2. It printed last:\nno database",
         ),
         ("KubeTask", json!({"image": IMAGE, "command": "none"}), "executable file not found"),
         ("KubeTask", json!({"image": "localhost/none:1", "command": "true"}), "cannot start: "),

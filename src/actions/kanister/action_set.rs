@@ -224,16 +224,6 @@ pub fn cluster_of(resource: &Resource) -> Option<&str> {
     resource.metadata.get("annotations")?.get(CLUSTER_ANNOTATION)?.as_str()
 }
 
-/// Refuses an annotation that names a cluster by something other than text. The run would act on annals's own resources.
-pub fn check_cluster(resource: &Resource) -> Result<()> {
-    match resource.metadata.get("annotations").and_then(|it| it.get(CLUSTER_ANNOTATION)) {
-        Some(name) if !name.is_string() => {
-            Err(Error::invalid(format!("the annotation {CLUSTER_ANNOTATION} must be text: put it in quotes")))
-        }
-        _ => Ok(()),
-    }
-}
-
 impl Spec {
     pub fn check(&self) -> Result<()> {
         if self.actions.len() > MAX_ACTIONS {

@@ -160,13 +160,16 @@ impl Version {
         let Object { api_version, kind, metadata, spec, status } = &self.object;
         let disruption = status.condition("DisruptionTarget").filter(|it| it.status == "True").map(|it| &*it.reason);
         let is_eviction = disruption == Some("EvictionByEvictionAPI");
+        let is_of_run = metadata.labels.contains_key(RUN_LABEL);
         let has_finished = match &**kind {
+            // A run deletes its Pod as soon as a container has failed.
+            POD if is_of_run && status.container_statuses.iter().any(|it| it.state.terminated.is_some()) => true,
             POD => matches!(&*status.phase, "Succeeded" | "Failed"),
             "Job" => status.is_true("Complete") || status.is_true("Failed"),
             "ReplicaSet" => spec.replicas == Some(0),
             _ => false,
         };
-        let has_keeper = self.object.owner().is_some() || metadata.labels.contains_key(RUN_LABEL);
+        let has_keeper = self.object.owner().is_some() || is_of_run;
         let is_cleared_away = has_finished && (has_keeper || spec.ttl_seconds_after_finished.is_some());
         let summary = match disruption {
             _ if is_eviction => "evicted".to_owned(),

@@ -119,7 +119,7 @@ fn fault_of(container: &ContainerStatus) -> Option<Fault> {
     let end = container.state.as_ref()?.terminated.as_ref().filter(|end| end.exit_code != 0)?;
     let is_exit = end.reason.as_deref().is_none_or(|reason| reason == "Error");
     let why = if is_exit { String::new() } else { format!(" ({})", words(&end.reason, &end.message)) };
-    let cause = format!("the container {} has ended with exit code {}{why}", container.name, end.exit_code);
+    let cause = format!("its container {:?} has ended with exit code {}{why}", container.name, end.exit_code);
     Some(Fault { cause, container: Some(container.name.clone()), is_exit })
 }
 

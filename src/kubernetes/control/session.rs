@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use axum::http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -120,6 +122,11 @@ impl Session {
 
     /// Sends a strategic merge patch, or a plain one to a custom kind, which takes no other.
     pub async fn patch(&self, address: &Address, patch: &Value) -> Result<()> {
+        // A manager's entry has its time to the second. Unless that moves, nothing shows who has made this version.
+        let before: DynamicObject = self.require(address).await?;
+        if before.managed_fields().iter().any(|entry| entry.manager.as_ref() == Some(&self.manager)) {
+            sleep(Duration::from_secs(1)).await;
+        }
         let path = address.path();
         let attempt = || async {
             match self.write::<IgnoredAny>(Method::PATCH, &path, STRATEGIC_PATCH, patch).await {

@@ -33,7 +33,7 @@ pub async fn admitted_pod(plane: &ControlPlane, count: usize) -> Value {
         pods.as_array().unwrap().len() == count
     })
     .await;
-    pods[0].take()
+    pods.get(0).cloned().unwrap_or_default()
 }
 
 /// Records the cluster as the Pod would: with its account and its choice of kinds.

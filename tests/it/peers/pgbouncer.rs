@@ -1,5 +1,6 @@
 //! All that uses Postgres, through PgBouncer in transaction mode. `chaos` does this with faults.
 
+use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::support::*;
@@ -40,4 +41,29 @@ async fn everything_works_behind_it_and_nothing_stays_in_its_sessions() {
     for _ in 0..30 {
         assert_eq!(pooled.query(left).await, "0|0|0");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer: make test-peers"]
+async fn connections_that_go_silent_in_the_middle_of_queries_give_its_sessions_back() {
+    let pair = Pair::start(Replication::Asynchronous).await;
+    let (database, pooler) = (&pair.primary.database, Pooler::before(&pair.primary.database.url).await);
+    let proxy = Proxy::before(&pooler.url).await;
+    let server = Server::on(&proxy.url, &[]).await;
+    let holder = database.connect().await;
+    holder.batch_execute(&format!("BEGIN; {}", log_tables::LOCK_OBJECTS)).await.unwrap();
+    let reads = join_all((0..8).map(|_| server.get("/v1/resources/default/ConfigMap/c")));
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
+    tokio::select! {
+        _ = reads => panic!("the lock holds no read up"),
+        () = until("every session is taken", async || database.query(waiting).await == "6") => {}
+    }
+    proxy.set(Fault::HalfOpen);
+    holder.batch_execute("COMMIT").await.unwrap();
+    server.until_health(503).await;
+    proxy.set(Fault::None);
+
+    let open = "SELECT count(*) FROM pg_stat_activity WHERE xact_start < now() - interval '1 s'";
+    until("the sessions are free", async || database.query(open).await == "0").await;
+    until("it appends", async || server.post("/v1/events", event(1)).await.status == 200).await;
 }

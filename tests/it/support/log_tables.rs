@@ -10,6 +10,8 @@ use super::{TestDatabase, until};
 
 /// The statement with which a writer takes the append lock.
 pub const TAKE_TURN: &str = "LOCK annals.turn";
+/// Holds up every read of a resource.
+pub const LOCK_OBJECTS: &str = "LOCK annals.objects";
 
 /// Statements for [`TestDatabase::tamper`] and [`TestDatabase::execute`].
 pub mod sql {
