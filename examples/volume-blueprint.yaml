@@ -1,4 +1,4 @@
-# Backs up the first volume of a StatefulSet while that is stopped, to the claim `backups` in its namespace.
+# Backs up the first volume of a StatefulSet's first replica, while all are stopped, to the claim `backups` in its namespace.
 # The option `image` names another image with sh and tar.
 apiVersion: cr.kanister.io/v1alpha1
 kind: Blueprint
@@ -21,8 +21,7 @@ actions:
             failOnError: true
             volumes:
               backups: /backups
-              # The Pods are those from before the first phase.
-              "{{ range $claim, $_ := index .StatefulSet.PersistentVolumeClaims (index .StatefulSet.Pods 0) }}{{ $claim }}{{ break }}{{ end }}": /data
+              "{{ (index .Object.spec.volumeClaimTemplates 0).metadata.name }}-{{ .StatefulSet.Name }}-0": /data
           command:
             - sh
             - -ec

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::task::block_in_place;
 
-use super::kanister::action_set::cluster_of;
+use super::kanister::action_set::{ActionSet, cluster_of};
 use super::kanister::blueprint::{Action, Blueprint, Phase};
 use super::kanister::call::Call;
 use crate::api::resource::Resource;
@@ -12,7 +12,7 @@ use crate::api::resource::apply::Effect;
 use crate::api::warning::{Warning, WarningCode};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::kubernetes::control::{Cluster, Clusters};
-use crate::resources::Kind;
+use crate::resources::{Kind, Reference};
 
 pub struct Abilities {
     pub allows_exec: bool,
@@ -28,6 +28,18 @@ impl Abilities {
                 format!("runs may not act on the cluster {}{others}: give every server --act-on", excerpt(name));
             Error::new(ErrorKind::Forbidden, cause)
         })
+    }
+
+    /// The cluster, namespace and name of each object that a run works on. A second run on a workload would take the
+    /// first's scale-down for its usual size. Kinds do not count, since each has many spellings.
+    pub(super) fn claims(&self, run: &Resource, set: &ActionSet) -> Vec<[String; 3]> {
+        let Some(cluster) = cluster_of(run).and_then(|name| self.clusters.get(name)) else { return Vec::new() };
+        let objects = set.spec.actions.iter().filter(|spec| !spec.is_about_log()).map(|spec| &spec.object);
+        let claim = |object: &Reference| {
+            let namespace = if object.namespace.is_empty() { cluster.home() } else { &object.namespace };
+            [&*cluster.name, namespace, &object.name].map(str::to_owned)
+        };
+        objects.map(claim).collect()
     }
 
     pub(super) fn require_exec(&self) -> Result<()> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Engine;
@@ -126,7 +126,11 @@ impl Context {
             return Ok(templates);
         }
         let parameters = Parameters::new(self)?;
-        template::run(move |abandoned| parameters.render_until(&templates, abandoned)).await
+        let rendered = template::run(move |abandoned| parameters.render_until(&templates, abandoned)).await?;
+        if rendered.to_string().contains(template::NOT_TEXT) {
+            return Err(Error::invalid("a template reads a value that is not text: mount its Secret with podOverride"));
+        }
+        Ok(rendered)
     }
 
     pub fn set_output(&mut self, phase: &Phase, is_deferred: bool, output: Output) {
@@ -151,13 +155,8 @@ impl Context {
         let named = launched.parameter.clone().map(|kind| (kind, launched.subject.clone()));
         self.target.workload = named.clone().filter(|_| launched.is_workload());
         self.by_kind.extend(named);
-        if let Some(object) = &launched.object {
-            self.object = object.clone();
-        } else if let Some(session) = self.session() {
-            self.object = session.require(&session.locate(reference).await?).await?;
-            let secret =
-                Secret::deserialize(&self.object).map_err(|_| Error::invalid("it cannot be read as a Secret"))?;
-            self.note(&Data::from(secret));
+        if let Some(session) = self.session() {
+            self.object = launched.object(&session, reference, Arc::make_mut(&mut self.target.secrets)).await?;
         }
         Ok(())
     }

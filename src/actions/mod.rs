@@ -49,6 +49,7 @@ use crate::log::lease::Term;
 use crate::log::mirror::Mirror;
 use crate::operator::config;
 use crate::resources::{self, Kind, Resources};
+use crate::secrets::Redactor;
 use crate::views::Projections;
 
 /// The shortest time between two rounds, however busy the log is.
@@ -61,6 +62,7 @@ const FAULT_SLEEP: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
 const MAX_RUNNING: usize = 16;
 const PAUSED: &str = "held, because the scheduler configuration has PauseEvalBroker";
+const BUSY: &str = "waiting for another run on the same object to end";
 const QUEUED: &str = "waiting for other runs to end";
 
 pub struct Engine {
@@ -69,6 +71,7 @@ pub struct Engine {
     pub resources: Arc<Resources>,
     pub profiles: Arc<Profiles>,
     pub retention: Arc<Retention>,
+    pub redactor: Arc<Redactor>,
     pub scratch_dir: PathBuf,
     pub abilities: Arc<Abilities>,
 }
@@ -202,6 +205,12 @@ impl RunSupervisor {
                 cancel.cancel();
             }
         }
+        let mut claimed = HashSet::new();
+        for (resource, set) in &open {
+            let is_spawned = resource.uid().is_some_and(|uid| self.running.contains_key(uid));
+            let begun = set.iter().filter(|set| is_spawned || set.status.state == State::Running);
+            claimed.extend(begun.flat_map(|set| self.engine.abilities.claims(resource, set)));
+        }
         for (resource, set) in open {
             let Ok(set) = set else {
                 self.faults.note(resource.id(), set.as_ref().err());
@@ -209,14 +218,17 @@ impl RunSupervisor {
             };
             let is_idle = |uid: &&str| !self.running.contains_key(*uid) && !self.resting.contains_key(*uid);
             let Some(uid) = resource.uid().filter(is_idle) else { continue };
+            let claims = self.engine.abilities.claims(resource, set);
             let message = match set.status.state {
                 _ if set.spec.cancel => None,
                 State::Pending if self.scheduler.pause_eval_broker => Some(PAUSED),
+                State::Pending if claims.iter().any(|claim| claimed.contains(claim)) => Some(BUSY),
                 State::Pending if self.running.len() >= MAX_RUNNING => Some(QUEUED),
                 _ => None,
             };
             match message {
                 None => {
+                    claimed.extend(claims);
                     let cancel = CancellationToken::new();
                     self.running.insert(uid.to_owned(), (self.spawn(resource, cancel.clone()), cancel));
                 }

@@ -11,6 +11,7 @@ use super::kanister::action_set::Output;
 use crate::api::resource::Resource;
 use crate::api::resource::id::SECRET;
 use crate::archive::profile::{CredentialType, Store};
+use crate::template;
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -118,5 +119,5 @@ impl From<ConfigMap> for Data {
 }
 
 fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
+    str::from_utf8(bytes).unwrap_or(template::NOT_TEXT).to_owned()
 }

@@ -84,9 +84,9 @@ impl Mark {
         let remove = async {
             let mut backoff = Backoff::endless();
             loop {
-                let pods = session.pods_with(&self.selector()).await?;
+                let (pods, listed) = session.pods_with(&self.selector()).await;
                 if pods.is_empty() {
-                    return Ok(());
+                    return listed;
                 }
                 for (address, pod) in pods.iter().filter(|(_, pod)| pod.metadata.deletion_timestamp.is_none()) {
                     session.delete(address, &pod.uid().unwrap_or_default(), Some(GRACE_SECONDS)).await?;
@@ -115,7 +115,7 @@ async fn sweep(engine: &Engine, running: &mut Mirror<String>) -> Result<()> {
     for cluster in engine.abilities.clusters.values() {
         let session = Session::new(cluster.clone(), "annals", SWEEP_INTERVAL);
         let swept = async {
-            let pods = session.pods_with(&labels).await?;
+            let (pods, listed) = session.pods_with(&labels).await;
             // After the Pods, so that the run of each is known.
             running.read(&engine.log).await?;
             for (address, pod) in pods {
@@ -124,7 +124,7 @@ async fn sweep(engine: &Engine, running: &mut Mirror<String>) -> Result<()> {
                     session.delete(&address, &pod.uid().unwrap_or_default(), Some(0)).await?;
                 }
             }
-            Ok(())
+            listed
         };
         outcome = outcome.and(swept.await.map_err(|error: Error| error.about(&cluster.name)));
     }

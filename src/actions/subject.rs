@@ -7,11 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::kanister::blueprint::Action;
-use crate::api::resource::id::SECRET;
+use super::secrets::Secrets;
+use crate::api::marker::Marker;
 use crate::error::{Error, Result};
 use crate::kubernetes::control::Session;
 use crate::kubernetes::control::workload::{Workload, claim_mounts, container_names, is_workload};
+use crate::kubernetes::secrets;
 use crate::resources::Reference;
+use crate::secrets::Redactor;
 use crate::template;
 
 /// What the parameter with the name of the object's kind holds. Only a workload in a cluster has Pods.
@@ -33,12 +36,13 @@ pub struct Launched {
     /// The name of the parameter that holds the subject, if its kind has one.
     pub parameter: Option<String>,
     pub subject: Subject,
-    /// Only the parts that the action's templates can read. It is absent for a Secret, which is not stored.
-    pub object: Option<Value>,
+    /// Only the parts that the action's templates can read. They are redacted as a recording's would be.
+    object: Value,
+    has_markers: bool,
 }
 
 impl Launched {
-    pub async fn read(session: &Session, reference: &Reference, action: &Action) -> Result<Self> {
+    pub async fn read(session: &Session, redactor: &Redactor, reference: &Reference, action: &Action) -> Result<Self> {
         let address = session.locate(reference).await?;
         let object: Value = session.require(&address).await?;
         let (scope, name) = (&address.scope, address.name.clone());
@@ -60,21 +64,41 @@ impl Launched {
             scope.is("", "PersistentVolumeClaim").then_some("PVC")
         };
         let paths = tokio::task::block_in_place(|| template::paths_read(&json!(action))).unwrap_or_default();
-        let object = (!scope.is("", SECRET)).then(|| {
-            let mut parts = json!({});
-            let whole = json!({"Object": object});
-            paths.iter().for_each(|path| copy(&whole, path, &mut parts));
-            parts["Object"].take()
-        });
-        Ok(Self {
-            parameter: parameter.map(str::to_owned),
-            subject,
-            object: object.map(|it| if it.is_null() { json!({}) } else { it }),
-        })
+        let (whole, mut parts) = (json!({"Object": object}), json!({"Object": {}}));
+        paths.iter().for_each(|path| copy(&whole, path, &mut parts));
+        let clear = parts["Object"].to_string();
+        let redacted = redactor.redact_part(&secrets::paths(), &scope.collection().of.kind, &[], &clear);
+        let object = serde_json::from_str(&redacted).map_err(|error| Error::invalid(format!("{address}: {error}")))?;
+        Ok(Self { parameter: parameter.map(str::to_owned), subject, object, has_markers: redacted != clear })
+    }
+
+    /// Takes the redacted values from the cluster again, and notes them.
+    pub async fn object(&self, session: &Session, reference: &Reference, secrets: &mut Secrets) -> Result<Value> {
+        let mut object = self.object.clone();
+        if self.has_markers {
+            fill_in(&mut object, &session.require(&session.locate(reference).await?).await?, secrets)?;
+        }
+        Ok(object)
     }
 
     pub fn is_workload(&self) -> bool {
         matches!(self.parameter.as_deref(), Some("Deployment" | "StatefulSet"))
+    }
+}
+
+fn fill_in(stored: &mut Value, live: &Value, secrets: &mut Secrets) -> Result<()> {
+    match stored {
+        Value::Object(fields) => fields.iter_mut().try_for_each(|(name, it)| fill_in(it, &live[name], secrets)),
+        Value::Array(values) => (0..).zip(values).try_for_each(|(at, it)| fill_in(it, &live[at], secrets)),
+        Value::String(text) if Marker::parse(text).is_some() => {
+            if live.is_null() {
+                return Err(Error::conflict("it has lost a secret value since the run started"));
+            }
+            live.as_str().into_iter().for_each(|value| secrets.note(value));
+            stored.clone_from(live);
+            Ok(())
+        }
+        _ => Ok(()),
     }
 }
 

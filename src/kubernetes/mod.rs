@@ -17,7 +17,7 @@ pub mod past;
 pub mod record;
 pub mod recorder;
 mod recover;
-mod secrets;
+pub mod secrets;
 pub mod status;
 pub mod views;
 mod words;

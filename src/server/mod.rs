@@ -229,7 +229,10 @@ async fn assemble(
     let policy = config.retention.clone();
     let retention = Retention::new(views.clone(), delivery.clone(), profiles.clone(), scratch_dir.clone(), policy);
     let retention = Arc::new(retention);
+    let redactor = Redactor::new(key.as_ref(), config.families.clone(), &config.redaction_rules);
+    let redactor = Arc::new(redactor.sealing(config.seal));
     let engine = Arc::new(Engine {
+        redactor: redactor.clone(),
         log: log.clone(),
         projections: config.projections.clone(),
         resources: resources.clone(),
@@ -241,8 +244,6 @@ async fn assemble(
     if key.is_none() && config.redact && !config.recorders.is_empty() {
         tracing::warn!("there is no master key (--master-key-file), so a diff will not show that a secret has changed");
     }
-    let redactor = Redactor::new(key.as_ref(), config.families.clone(), &config.redaction_rules);
-    let redactor = Arc::new(redactor.sealing(config.seal));
     let acl = Acl::new(log.clone());
     if let Some(secret) = &config.bootstrap_token {
         acl.bootstrap_once(secret).await?;

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use gotmpl::{FuncMap, Template, TemplateError, Value as Go};
 use serde::{Serialize, Serializer};
 
+use super::NOT_TEXT;
 use super::budget::Budget;
 use super::{dates, tree};
 use crate::event::time;
@@ -23,7 +24,7 @@ const SPRIG: [(&str, usize, OfTexts); 17] = [
     ("trimSuffix", 2, |it| Some(it[1].strip_suffix(&it[0]).unwrap_or(&it[1]).to_owned())),
     ("replace", 3, |it| Some(it[2].replace(&it[0], &it[1]))),
     ("quote", 1, |it| serde_json::to_string(&it[0]).ok()),
-    ("b64enc", 1, |it| Some(BASE64_STANDARD.encode(&it[0]))),
+    ("b64enc", 1, |it| Some(encode(&it[0]))),
     ("b64dec", 1, |it| String::from_utf8(BASE64_STANDARD.decode(&it[0]).ok()?).ok()),
     ("now", 0, |_| Some(time::format(time::now()))),
     ("toDate", 2, |it| dates::read(&it[0], &it[1]).map(|time| time.to_rfc3339())),
@@ -137,7 +138,27 @@ fn added_by_verbs(format: &str, values: &[Go]) -> usize {
 
 fn to_json(budget: &Budget, arguments: &[Go]) -> gotmpl::Result<Go> {
     take_arguments(budget, "toJson", counted("toJson", 1, arguments)?)?;
-    made(budget, "toJson", serde_json::to_string(&AsJson(&arguments[0])).expect("only string keys"))
+    let json = match with_encoded_secret(&arguments[0]) {
+        Some(profile) => profile.to_string(),
+        None => serde_json::to_string(&AsJson(&arguments[0])).expect("only string keys"),
+    };
+    made(budget, "toJson", json)
+}
+
+/// In Go, the values of a Profile's Secret are bytes, which JSON has in base64. `kando --profile` expects that.
+fn with_encoded_secret(profile: &Go) -> Option<serde_json::Value> {
+    let field =
+        |value: &Go, name: &str| value.index(&Go::String(name.into())).ok().filter(|it| matches!(it, Go::Map(_)));
+    field(profile, "Location").and(field(&field(&field(profile, "Credential")?, "Secret")?, "Data"))?;
+    let mut json = serde_json::to_value(AsJson(profile)).ok()?;
+    for value in json["Credential"]["Secret"]["Data"].as_object_mut()?.values_mut() {
+        *value = encode(value.as_str()?).into();
+    }
+    Some(json)
+}
+
+fn encode(text: &str) -> String {
+    if text.contains(NOT_TEXT) { NOT_TEXT.to_owned() } else { BASE64_STANDARD.encode(text) }
 }
 
 /// Kanister's maps are of strings, so that Go gives an empty one for a missing key.

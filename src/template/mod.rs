@@ -27,6 +27,10 @@ use crate::event::limits::MIB;
 use crate::event::text::shorten;
 use crate::work::Abandoned;
 
+/// Stands for bytes that are not UTF-8, which templates cannot hold. It is two of Unicode's noncharacters, and no
+/// function encodes it, so the caller can find it in a result.
+pub const NOT_TEXT: &str = "\u{fdd0}\u{fdd1}";
+
 const NAME: &str = "template";
 /// One string that has a template. Its tree takes up to a hundred times as much. Linux takes no longer argument
 /// than half of this.

@@ -142,3 +142,11 @@ fn the_paths_cover_all_that_a_template_can_see() {
         assert_eq!(Vec::from_iter(found.iter().map(|path| path.join("."))), expected, "{text}");
     }
 }
+
+#[test]
+fn a_profiles_secret_is_base64_only_in_json() {
+    let profile = json!({"Location": {}, "Credential": {"Secret": {"Data": {"key": "word"}}}});
+    let template = json!("{{ .Profile.Credential.Secret.Data.key }} {{ toJson .Profile }}");
+    let rendered = Parameters::new(&json!({"Profile": profile})).unwrap().render_all(&template).unwrap();
+    assert_eq!(rendered, r#"word {"Credential":{"Secret":{"Data":{"key":"d29yZA=="}}},"Location":{}}"#);
+}

@@ -4,7 +4,7 @@
 {{- end }}
 {{- $url := .Values.audit.url }}
 {{- if and (not $url) .Values.service.clusterIP }}
-{{- $url = printf "https://%s:%v" .Values.service.clusterIP .Values.service.port }}
+{{- $url = printf (ternary "https://[%s]:%v" "https://%s:%v" (contains ":" .Values.service.clusterIP)) .Values.service.clusterIP .Values.service.port }}
 {{- end }}
 apiVersion: v1
 kind: ConfigMap

@@ -42,6 +42,10 @@ kind: PodDisruptionBudget
 metadata: {{- include "annals.metadata" (list . "") | nindent 2 }}
 spec:
   maxUnavailable: 1
+  {{- if semverCompare ">=1.27.0-0" .Capabilities.KubeVersion.Version }}
+  # While the database is away no server is ready, and that must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  {{- end }}
   selector:
     matchLabels: {{- include "annals.selector" . | nindent 6 }}
 ---

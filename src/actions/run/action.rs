@@ -29,6 +29,8 @@ use crate::log::objects::to_value;
 
 /// A phase that takes each leader down with it must not start for ever.
 const MAX_ATTEMPTS: u32 = 3;
+/// The work is then the cluster's, and one rolling upgrade of the servers can change the leader several times.
+const MAX_ATTEMPTS_ON_CLUSTER: u32 = 20;
 /// With every output and artifact.
 const STATUS_BYTES: usize = MIB;
 pub(super) const ERROR_CHARACTERS: usize = 2000;
@@ -98,7 +100,7 @@ impl Run {
         if slot.of(&mut self.record.status().await).is_some_and(|it| it.attempts > 0) {
             let mark = Mark::new(&self.resource, slot);
             if let Err(error) = mark.remove_pod(&Session::new(cluster, &mark.manager, REMOVAL_PATIENCE)).await {
-                tracing::warn!(run = %self.record.id, %error, "the Pod of {phase} is left for later");
+                tracing::warn!(run = %self.record.id, %error, "the Pod of {phase} may be left for later");
             }
         }
     }
@@ -166,10 +168,11 @@ impl Run {
 
     /// Whether the phase may start, or start again.
     fn admit(&self, Step { phase, is_deferred, .. }: Step<'_>, before: &PhaseStatus) -> Result<()> {
+        let most = if cluster_of(&self.resource).is_some() { MAX_ATTEMPTS_ON_CLUSTER } else { MAX_ATTEMPTS };
         let cause = match before.attempts {
             _ if self.cancel.is_cancelled() && !is_deferred => CANCELLED.to_owned(),
             0 => return Ok(()),
-            MAX_ATTEMPTS.. => format!("its server stopped leading {MAX_ATTEMPTS} times while it ran"),
+            attempts if attempts >= most => format!("its server stopped leading {most} times while it ran"),
             // A clean-up that was cut short is worse than one that runs twice.
             _ if is_deferred || phase.call()?.is_repeatable() => return Ok(()),
             _ => format!("its server stopped leading while it ran, and {} is not safe to repeat", phase.func),

@@ -92,7 +92,7 @@ pub async fn make(engine: &Engine, run: &Resource, spec: &Spec) -> Result<(Plan,
         });
         let object = match session.as_ref().filter(|_| !spec.is_about_log() && status.error.is_none()) {
             Some(session) => {
-                let object = Launched::read(session, &spec.object, &action).await;
+                let object = Launched::read(session, &engine.redactor, &spec.object, &action).await;
                 object.inspect_err(|error| status.fail(format!("action {}: object: {error}", excerpt(&spec.name)))).ok()
             }
             None => None,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodStatus};
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -37,7 +38,7 @@ enum Stage {
 impl Session {
     /// Returns the fault, if it has one. Fails if the Pod cannot start, or is deleted.
     pub async fn until_ended(&self, address: &Address) -> Result<Option<Fault>> {
-        let (started, mut stuck_since, mut backoff) = (Instant::now(), None, Backoff::endless());
+        let (mut started, mut stuck_since, mut backoff) = (Instant::now(), None, Backoff::endless());
         loop {
             let deleted = || Error::conflict(format!("{address} was deleted before it had ended"));
             let pod: Pod = self.get(address).await?.ok_or_else(deleted)?;
@@ -45,7 +46,10 @@ impl Session {
                 Stage::Ended(None) => return Ok(None),
                 _ if pod.metadata.deletion_timestamp.is_some() => return Err(deleted()),
                 Stage::Ended(fault) => return Ok(fault),
-                Stage::Running => self.set_obstacle(None),
+                Stage::Running => {
+                    started = Instant::now();
+                    self.set_obstacle(None);
+                }
                 Stage::Starting(reason, patience) => {
                     let reason = match reason {
                         None => self.last_warning(address, &pod).await,
@@ -74,16 +78,16 @@ impl Session {
         Some(words(&last.reason, &last.message))
     }
 
-    /// The Pods that have these labels, wherever runs may act.
-    pub async fn pods_with(&self, labels: &str) -> Result<Vec<(Address, Pod)>> {
-        let mut found = Vec::new();
-        for scope in self.cluster.all_pods() {
-            for pod in self.list::<Pod>(&scope, ("labelSelector", labels)).await? {
-                let scope = self.cluster.core(POD, &pod.namespace().unwrap_or_default())?;
-                found.push((scope.object(&pod.name_any())?, pod));
-            }
-        }
-        Ok(found)
+    /// The Pods that have these labels, wherever runs may act. A namespace that cannot be read hides no other's, and
+    /// gives the error.
+    pub async fn pods_with(&self, labels: &str) -> (Vec<(Address, Pod)>, Result<()>) {
+        let scopes = self.cluster.all_pods();
+        let lists = join_all(scopes.iter().map(|scope| self.list::<Pod>(scope, ("labelSelector", labels)))).await;
+        let outcome = lists.iter().find_map(|list| list.as_ref().err().cloned()).map_or(Ok(()), Err);
+        let placed = lists.into_iter().flatten().flatten().filter_map(|pod| {
+            Some((self.cluster.core(POD, &pod.namespace()?).ok()?.object(&pod.name_any()).ok()?, pod))
+        });
+        (placed.collect(), outcome)
     }
 }
 
@@ -94,6 +98,9 @@ fn stage(pod: &Pod) -> Stage {
     // The others may wait for ever for one that has failed, as at the two ends of a pipe.
     let is_final = pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Never"));
     let fault = containers().filter(|it| !is_sidecar(pod, &it.name)).find_map(fault_of);
+    let is_running = |it: &ContainerStatus| it.state.as_ref().is_some_and(|state| state.running.is_some());
+    let is_initialising =
+        status.init_container_statuses.iter().flatten().any(|it| is_running(it) && !is_sidecar(pod, &it.name));
     match (phase.as_deref().unwrap_or("Pending"), fault) {
         ("Succeeded", _) => Stage::Ended(None),
         // An eviction says more than the exit code that it causes.
@@ -101,6 +108,7 @@ fn stage(pod: &Pod) -> Stage {
             Stage::Ended(Some(Fault { cause: words(reason, message), container: None, is_exit: false }))
         }
         (phase, fault @ Some(_)) if is_final || phase == "Failed" => Stage::Ended(fault),
+        ("Pending", _) if is_initialising => Stage::Running,
         ("Pending", _) => containers().find_map(obstacle_of).unwrap_or_else(|| {
             let unscheduled = conditions.iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False");
             Stage::Starting(unscheduled.map(|it| words(&it.reason, &it.message)), None)
@@ -167,6 +175,8 @@ mod tests {
     #[test]
     fn a_pull_gets_a_few_attempts_and_a_slow_start_the_full_time() {
         let waiting = |reason| stage_of("Pending", &[json!({"waiting": {"reason": reason, "message": "why"}})]);
+        let status = json!({"phase": "Pending", "initContainerStatuses": [{"name": "init", "state": {"running": {}}}]});
+        assert_eq!(stage(&serde_json::from_value(json!({"status": status})).unwrap()), Stage::Running);
         assert_eq!(waiting("ContainerCreating"), Stage::Starting(None, None));
         assert_eq!(
             waiting("ErrImagePull"),

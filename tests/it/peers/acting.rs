@@ -5,7 +5,7 @@ pub mod stage;
 
 use serde_json::{Value, json};
 
-use self::stage::{Stage, action_set, claim_spec, phase};
+use self::stage::{Stage, action_set, claim_spec, phase, workload};
 use crate::support::*;
 
 fn task(more: Value) -> Value {
@@ -22,11 +22,13 @@ fn error(status: &Value) -> &str {
 #[ignore = "needs Kubernetes"]
 async fn the_next_leader_knows_the_workload_as_it_was_and_attaches_to_the_pod() {
     let (mut stage, mut server) = Stage::start(json!([]), &[]).await;
-    stage.deploy("StatefulSet", "db", 11).await;
+    stage.apply(&workload("StatefulSet", "db", 11, json!({"env": [{"name": "WORD", "value": "hunter2-env"}]}))).await;
+    stage.with_ready_pods(stage.until_ready("db", 11)).await;
     stage.plane.kubectl("-n shop create secret generic login --from-literal=word=hunter2-hunter2", "").await;
     stage.plane.kubectl("-n shop create configmap place --from-literal=dir=/srv", "").await;
     let seen = "{{ .StatefulSet.Pods }} {{ index .StatefulSet.Containers 0 }} {{ .ConfigMaps.c.Data.dir }} \
-                {{ index .StatefulSet.PersistentVolumeClaims \"db-1\" | toJson }} {{ .Secrets.s.Data.word | toString }}";
+                {{ index .StatefulSet.PersistentVolumeClaims \"db-1\" | toJson }} {{ .Secrets.s.Data.word | toString }} \
+                {{ range .Object.spec.template.spec.containers }}{{ (index .env 0).value }}{{ end }}";
     let blueprint_override =
         json!({"activeDeadlineSeconds": 600, "priority": null, "hostname": "blueprint", "subdomain": "kept"});
     let args =
@@ -46,6 +48,10 @@ async fn the_next_leader_knows_the_workload_as_it_was_and_attaches_to_the_pod() 
     });
     server.apply(&action_set("r", fields)).await.ok();
     until("it is scaled down", async || stage.replicas("statefulsets", "db").await == 0).await;
+    assert!(!stage.shelved.database.dump().await.contains("hunter2"));
+    server.act("b a --cluster=prod --object=sts/shop/db --detach --name=second").await;
+    server.until_run("second", |status| status["message"] == "waiting for another run on the same object to end").await;
+    server.run(&["cancel", "second"]).await.ok();
     let moved = action_set("r", json!({})).replace("prod", "other");
     assert_contains(&server.apply(&moved).await.failed(), "cannot change while");
     stage.replace(&mut server).await;
@@ -55,7 +61,7 @@ async fn the_next_leader_knows_the_workload_as_it_was_and_attaches_to_the_pod() 
     let pod = stage.pod_of(&server, "r").await;
     let (spec, labels) = (&pod["spec"], &pod["metadata"]["labels"]);
     let names = Vec::from_iter((0..11).map(|number| format!("db-{number}"))).join(" ");
-    let command = format!(r#"[{names}] [db] /srv {{"data-db-1":"/data"}} hunter2-hunter2"#);
+    let command = format!(r#"[{names}] [db] /srv {{"data-db-1":"/data"}} hunter2-hunter2 hunter2-env"#);
     assert_eq!(spec["containers"][0]["command"], json!(["work", command]));
     assert_eq!(spec["containers"][0]["volumeMounts"][0]["mountPath"], "/mnt/prepare_data/data-db-0");
     assert_eq!(
@@ -195,6 +201,15 @@ async fn objects_are_created_patched_awaited_and_deleted_under_the_runs_name() {
     ] {
         assert_contains(&server.fail(&format!("b a --cluster=prod {words}")).await, cause);
     }
+
+    stage
+        .apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "raw"}, "data": {"key": "//4BgA=="}}))
+        .await;
+    server
+        .apply(&blueprint(json!({"phases": [task(json!({"command": ["{{ .Secrets.s.Data.key | b64enc }}"]}))]})))
+        .await
+        .ok();
+    assert_contains(&server.fail("b a --cluster=prod --secret=s=raw").await, "a value that is not text");
 
     let scale = phase("one", "ScaleWorkload", json!({"replicas": 1, "waitForReady": false}));
     server.apply(&blueprint(json!({"phases": [scale]}))).await.ok();

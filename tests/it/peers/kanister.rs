@@ -135,12 +135,12 @@ async fn kanisters_examples_get_as_far_as_their_pods_and_commands() {
         .await
         .ok();
 
-    let mut runnable = Vec::new();
+    let (mut runnable, own_name) = (Vec::new(), Regex::new(r"(?m)^  name: .*$").unwrap());
     for path in files_in(&folder).iter().filter(|path| path.to_str().unwrap().ends_with("-blueprint.yaml")) {
         // Two of them have one name.
         let name = path.file_name().unwrap().to_str().unwrap().trim_end_matches("-blueprint.yaml");
         let text = std::fs::read_to_string(path).unwrap();
-        let text = Regex::new(r"(?m)^  name: .*$").unwrap().replace(&text, format!("  name: {name}"));
+        let text = own_name.replace(&text, format!("  name: {name}"));
         let warnings = server.apply(&text).await;
         assert!(warnings.success, "{warnings:?}");
         runnable.extend(warnings.stderr.is_empty().then(|| name.to_owned()));

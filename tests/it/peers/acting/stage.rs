@@ -65,7 +65,8 @@ impl Stage {
         .await;
         let flags = [
             format!("--act-on=prod={login}"),
-            "--act-in=shop".to_owned(),
+            // The login has no rights in the second.
+            "--act-in=shop,closed".to_owned(),
             format!("--kubernetes=prod={}", plane.kubeconfig()),
         ];
         let stage = Self { plane, shelved, flags: flags.into() };
