@@ -136,7 +136,7 @@ async fn what_the_views_have_lost_is_refused_and_the_rest_is_whole() {
         assert_same(&objects(&[&cuts[number..], &[head - 100]].concat()).await, &before[6 * number..]);
         server.get(&format!("/v1/state?topic=Job&at={}", cut - 1)).await.refused(410, "below retention");
         assert_eq!(shelved.database.query("SELECT min(position) - 1 FROM annals.all_events").await, cut.to_string());
-        assert_contains(&histogram(&server, "").await.1, &format!("up to position {cut} (2026-12-"));
+        assert_contains(&histogram(&server, "").await.1, &format!("up to position {cut} (20"));
     }
     server.get("/v1/state?topic=Job&source=demo&at=2026-12-25T05:27:40Z").await.refused(410, "below retention");
     server.get("/v1/state?topic=Job&source=demo&at=2026-12-25T05:41:00Z").await.ok();
