@@ -23,6 +23,19 @@ async fn saved(database: &TestDatabase, folder: &TempDir) -> (Server, String) {
     (server, path)
 }
 
+#[tokio::test]
+async fn a_refusal_is_the_servers_and_the_database_needs_no_client() {
+    let (database, folder) = (TestDatabase::new().await, tempfile::tempdir().unwrap());
+    let (server, path) = saved(&database, &folder).await;
+    let token = server.token_with(r#"node { policy = "read" }"#).await;
+    for verb in ["save", "restore"] {
+        let refused = run(server.command(&["snapshot", verb, &path]).env("ANNALS_TOKEN", &token), b"").await;
+        assert_contains(&refused.failed(), "a.snap: the server refused: Permission denied");
+    }
+    let mut direct = server.command(&["snapshot", "save", &path, "--database-url", database.url.as_str()]);
+    run(direct.env("ANNALS_CACERT", folder.path().join("missing.pem")), b"").await.ok();
+}
+
 async fn everything(server: &Server) -> Vec<Value> {
     server.replay("source=*&namespace=*").await
 }

@@ -14,7 +14,6 @@ use tokio_util::io::ReaderStream;
 
 use super::Direct;
 use super::bucket::Bucket;
-use crate::Client;
 use crate::api::snapshot::{Manifest, Outcome, Restored};
 use crate::archive::snapshot::{self, Contents, Overwrite};
 use crate::cli::{Connection, progress_bar, stop_on_signal};
@@ -23,6 +22,7 @@ use crate::event::text::harmless;
 use crate::event::time;
 use crate::server::{families, projections};
 use crate::views::Projections;
+use crate::{Error, ErrorKind};
 
 #[derive(Args)]
 pub struct Options {
@@ -62,14 +62,13 @@ enum Command {
 }
 
 pub async fn run(Options { command, connection }: Options) -> Result<()> {
-    let client = connection.client()?;
     let (path, work) = match &command {
         Command::Save { file, direct } => {
-            (file, stop_on_signal()?.run_until_cancelled(save(&client, direct, file)).await)
+            (file, stop_on_signal()?.run_until_cancelled(save(&connection, direct, file)).await)
         }
         Command::Inspect { file, bucket } => (file, Some(inspect(file, bucket).await)),
         Command::Restore { file, replace, direct, bucket } => {
-            (file, stop_on_signal()?.run_until_cancelled(restore(&client, direct, file, bucket, *replace)).await)
+            (file, stop_on_signal()?.run_until_cancelled(restore(&connection, direct, file, bucket, *replace)).await)
         }
     };
     let report = work.context("interrupted").flatten().with_context(|| path.display().to_string())?;
@@ -87,7 +86,7 @@ fn show(bar: &ProgressBar) -> impl Fn(u64, u64) + Sync {
     }
 }
 
-async fn save(client: &Client, direct: &Direct, path: &Path) -> Result<String> {
+async fn save(connection: &Connection, direct: &Direct, path: &Path) -> Result<String> {
     ensure!(path.metadata().ok().is_none_or(|metadata| metadata.is_file()), "is not a plain file");
     direct.require_log()?;
     // Only its owner can read it.
@@ -103,7 +102,7 @@ async fn save(client: &Client, direct: &Direct, path: &Path) -> Result<String> {
         None => {
             let bar = progress_bar("waiting for the server")?;
             bar.tick();
-            let mut response = client.take_snapshot().await?;
+            let mut response = connection.client()?.take_snapshot().await.map_err(explain_refusal)?;
             bar.set_message("downloading");
             bar.set_length(response.content_length().unwrap_or(0));
             while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
@@ -116,6 +115,14 @@ async fn save(client: &Client, direct: &Direct, path: &Path) -> Result<String> {
     file.as_file().sync_all()?;
     let size = HumanBytes(file.persist(path)?.metadata()?.len());
     Ok(format!("{}: saved the log up to position {}, in {size}", path.display(), manifest.position))
+}
+
+/// After a file's name, "Permission denied" alone would seem to be the file system's answer.
+fn explain_refusal(error: Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::Forbidden => anyhow::Error::from(error).context("the server refused"),
+        _ => error.into(),
+    }
 }
 
 fn check(file: &File) -> Result<Contents> {
@@ -148,7 +155,13 @@ async fn inspect(path: &Path, bucket: &Bucket) -> Result<String> {
     Ok(rows.map(|(name, value)| format!("{name:12}{}", harmless(&value))).join("\n"))
 }
 
-async fn restore(client: &Client, direct: &Direct, path: &Path, bucket: &Bucket, replace: bool) -> Result<String> {
+async fn restore(
+    connection: &Connection,
+    direct: &Direct,
+    path: &Path,
+    bucket: &Bucket,
+    replace: bool,
+) -> Result<String> {
     ensure!(!replace || direct.is_given(), "--replace needs access to the database: give --database-url or --data-dir");
     let (file, bar) = (open(path, bucket).await?, progress_bar("restoring")?);
     // The wrong file should not have a database made for it.
@@ -166,11 +179,8 @@ async fn restore(client: &Client, direct: &Direct, path: &Path, bucket: &Bucket,
         None => {
             bar.set_length(file.metadata()?.len());
             let (sent, chunks) = (bar.clone(), ReaderStream::with_capacity(tokio::fs::File::from_std(file), MIB / 4));
-            client
-                .restore_snapshot(reqwest::Body::wrap_stream(
-                    chunks.inspect_ok(move |chunk| sent.inc(chunk.len() as u64)),
-                ))
-                .await?
+            let body = reqwest::Body::wrap_stream(chunks.inspect_ok(move |chunk| sent.inc(chunk.len() as u64)));
+            connection.client()?.restore_snapshot(body).await.map_err(explain_refusal)?
         }
     };
     let key = key_fingerprint.map(|hex| {

@@ -269,7 +269,10 @@ impl Getter {
         let is_misspelt = warnings.iter().any(|warning| warning.code == WarningCode::UnknownName);
         let is_certain = !warnings.iter().any(Warning::casts_doubt);
         let topic = self.families.standard_topic(selector.topic()?).unwrap_or(selector.topic()?);
-        let what = if self.options.deleted { format!("deleted {topic}") } else { topic.to_owned() };
+        let Options { labels, field_selector, deleted, .. } = &self.options;
+        let is_narrowed = labels.is_some() || field_selector.is_some();
+        let what =
+            format!("{}{}{topic}", if is_narrowed { "matching " } else { "" }, if *deleted { "deleted " } else { "" });
         Ok(match &selector.key {
             Some(key) if !is_certain => Some(format!("whether there is a {what} {key:?} {when} is not known")),
             Some(key) if is_misspelt => Some(format!("there is no {what} {key:?} {when}")),

@@ -10,7 +10,7 @@ use super::{
 use crate::api::status::SourceStatus;
 use crate::api::warning::Warning;
 use crate::error::Result;
-use crate::event::source;
+use crate::event::{notices, source};
 use crate::filter::expression::Expression;
 use crate::filter::query::{ANY, Query};
 use crate::filter::{Filter, ReadRights};
@@ -136,6 +136,8 @@ async fn names(views: &Views, families: &Families, filter: &Filter, sources: &[S
     let sees_all = filter.rights.as_ref().is_none_or(|rights| rights.sees_all());
     let mut all = topics.clone();
     all.extend(filter.expression.iter().flat_map(Expression::topics));
+    // A log without gaps has never had this one, and every watch asks for it.
+    all.retain(|topic| *topic != notices::SOURCE);
     let absent = if sees_all && !all.is_empty() { views.absent_topics(&all).await? } else { Vec::new() };
     for topic in absent.iter().filter(|topic| !is_a_clusters(families, sources, topic)) {
         let meant = families.standard_topic(topic);

@@ -6,7 +6,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use super::spec::FIXED_COLUMNS;
-use super::{Definition, MAX_VIEWS, View, stored};
+use super::{Definition, MAX_VIEWS, Stored, View, stored};
 use crate::error::{Error, Result};
 use crate::log::read::timed;
 use crate::postgres::Connection;
@@ -108,11 +108,26 @@ impl Views {
             let view = View::new(row.try_get(0)?, definition.clone());
             client.batch_execute(&view.create_table()).await?;
             if !row.try_get(1)? {
-                claim_schema(&client, &definition.schema).await?;
-                let readers = readers(&client, definition).await?;
-                client.batch_execute(&format!("CREATE {}", view.as_view())).await?;
-                view.describe_and_grant(&client, &readers).await?;
+                view.show(&client).await?;
             }
+            Ok::<_, Error>(client.batch_execute("COMMIT").await?)
+        })
+        .await
+    }
+
+    /// Somebody may have dropped it, and a dump of the schema `annals` alone has only the table.
+    pub(super) async fn lacking_sql_view<'a>(&self, all: &'a [Stored]) -> Result<Vec<&'a View>> {
+        let shown = all.iter().filter(|it| !it.rebuilding).map(|it| &*it.view);
+        let names = Vec::from_iter(shown.clone().map(|view| view.definition.sql_name()));
+        let sql = "SELECT name FROM unnest($1::text[]) name WHERE to_regclass(name) IS NULL";
+        let missing: Vec<String> = timed(sqlx::query_scalar(sql).bind(names).fetch_all(self.pool())).await?;
+        Ok(shown.filter(|view| missing.contains(&view.definition.sql_name())).collect())
+    }
+
+    pub(super) async fn show_again(&self, view: &View) -> Result<()> {
+        let client = self.begin_ddl().await?;
+        timed(async {
+            view.show(&client).await?;
             Ok::<_, Error>(client.batch_execute("COMMIT").await?)
         })
         .await
@@ -168,6 +183,14 @@ impl View {
         let declared = columns.map(|(number, it)| format!(", {} AS {}", column(number), escape_identifier(&it.name)));
         let (name, fixed) = (self.definition.sql_name(), FIXED_COLUMNS.join(", "));
         format!("VIEW {name} AS SELECT {fixed}{} FROM {}", String::from_iter(declared), self.table())
+    }
+
+    /// Creates the SQL view, and its schema if that is missing.
+    async fn show(&self, client: &Client) -> Result<()> {
+        claim_schema(client, &self.definition.schema).await?;
+        let readers = readers(client, &self.definition).await?;
+        client.batch_execute(&format!("CREATE {}", self.as_view())).await?;
+        self.describe_and_grant(client, &readers).await
     }
 
     async fn describe_and_grant(&self, client: &Client, readers: &[String]) -> Result<()> {

@@ -105,7 +105,11 @@ impl ViewSupervisor {
                 note(&name, views.declare(definition).await);
             }
         }
-        self.replace_runners(stored(views.pool()).await?).await;
+        let existing = stored(views.pool()).await?;
+        for view in views.lacking_sql_view(&existing).await? {
+            note(view.name(), views.show_again(view).await);
+        }
+        self.replace_runners(existing).await;
         outcome
     }
 

@@ -104,6 +104,22 @@ async fn an_edit_fills_beside_the_old_table_which_stays_current_through_a_kill()
 }
 
 #[tokio::test]
+async fn a_view_comes_back_after_a_dump_that_left_its_schema_out() {
+    let (server, shelved) = Shelved::start(&[]).await;
+    let database = &shelved.database;
+    server.append(payment("old", json!({"amount": 1}))).await;
+    server.apply(&payments(json!([amount()]))).await.ok();
+    until_listed(&server, "views.payments", is_current).await;
+
+    database.execute("DROP SCHEMA views CASCADE").await;
+    server.append(payment("new", json!({"amount": 2}))).await;
+    until("the View is back", async || database.query("SELECT to_regclass('views.payments') IS NULL").await == "f")
+        .await;
+    until_listed(&server, "views.payments", is_current).await;
+    assert_eq!(database.query("SELECT sum(amount) FROM views.payments").await, "3");
+}
+
+#[tokio::test]
 async fn a_view_follows_a_log_that_a_restore_has_replaced() {
     let (server, shelved) = Shelved::start(&[]).await;
     server.append(payment("gone", json!({"amount": 1}))).await;

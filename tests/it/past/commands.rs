@@ -46,6 +46,7 @@ async fn get_has_kubectls_habits() {
 
     let partly = ask(&server, "get pods vault none -o name").await;
     assert!(partly.stdout == "Pod/vault\n" && partly.failed().contains(r#"there is no Pod "none""#));
+    assert_contains(&ask(&server, "get pods -l app=none").await.stderr, "no matching Pod");
     assert_contains(&ask(&server, "get pods --field-selector=a").await.failed(), "must be as status.phase");
 
     // A producer's own topic still means itself.

@@ -191,6 +191,8 @@ async fn a_watch_plays_history_and_goes_on_from_its_bookmark() {
             route(&format!("{},{speed}", at("01:59")), &format!("api/v1/namespaces/shop/pods?watch=true&{query}"));
         Lines::of(server.request(Method::GET, &path)).await
     };
+    let brief = route(&format!("{},600x", at("01:59")), "api/v1/namespaces/shop/pods?watch=true&timeoutSeconds=1");
+    assert_eq!(server.get(&brief).await.header("warning"), None);
     // The first change is due after a tenth of a second, and the next only after six.
     let (played, _) = open("600x", "allowWatchBookmarks=true&timeoutSeconds=2").await.rest().await;
     let played = json_lines(&played);
