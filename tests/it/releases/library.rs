@@ -5,6 +5,8 @@ use crate::support::*;
 
 #[path = "../../data/releases/0.1.0/library.rs"]
 mod release_0_1_0;
+#[path = "../../data/releases/0.2.0/library.rs"]
+mod release_0_2_0;
 
 #[test]
 fn the_items_of_each_release_are_compiled() {

@@ -81,7 +81,8 @@ impl Release {
         let retry = server.request(Method::POST, "/v1/events").header("Idempotency-Key", "once").body(ODD);
         assert_eq!(Answer::of(retry).await.header("idempotent-replayed"), Some("true"));
         let next = server.post("/v1/events?source=rebuilt", event("next")).await.ok();
-        assert_eq!((&next["Index"], position(&next)), (&3.into(), now.len() as u64 + 1));
+        // Reveals and Alerts may have written since the export.
+        assert!(next["Index"] == 3 && position(&next) > now.len() as u64, "{next}");
     }
 }
 
