@@ -81,7 +81,7 @@ async fn it_runs_with_the_charts_arguments_as_non_root_on_a_read_only_file_syste
     assert_contains(&ask(&["status"]).await.ok(), "kubernetes");
     assert_contains(&ask(&["acl", "bootstrap"]).await.failed(), "already done");
     assert_contains(&docker(&["exec", &name.0, "annals", "replay"]).await.failed(), "denied");
-    ask(&["acl", "token", "create", "--name=kept", "--type=management"]).await.ok();
+    ask(&["acl", "token", "create", "--name=kept", "--management"]).await.ok();
     for stop in ["stop", "kill"] {
         docker(&[stop, &name.0]).await.ok();
         docker(&["start", &name.0]).await.ok();
