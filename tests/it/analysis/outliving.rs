@@ -130,13 +130,16 @@ async fn what_the_views_have_lost_is_refused_and_the_rest_is_whole() {
         Vec::from_iter(states(&server, positions).await.iter().map(|it| it["Objects"].clone()))
     };
     let before = objects(&[cuts[0], cuts[1], head - 100]).await;
+    let latest = r#"SELECT to_char(max(time) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"') FROM annals.events"#;
+    let until = async |cut| shelved.database.query(&format!("{latest} WHERE position <= {cut}")).await;
+    let times = [until(cuts[0]).await, until(cuts[1]).await];
     server.complete(&format!("log prune -o through={head}")).await;
     for (number, cut) in cuts.into_iter().enumerate() {
         server.complete(&format!("log prune -o discard=true -o through={cut}")).await;
         assert_same(&objects(&[&cuts[number..], &[head - 100]].concat()).await, &before[6 * number..]);
         server.get(&format!("/v1/state?topic=Job&at={}", cut - 1)).await.refused(410, "below retention");
         assert_eq!(shelved.database.query("SELECT min(position) - 1 FROM annals.all_events").await, cut.to_string());
-        assert_contains(&histogram(&server, "").await.1, &format!("up to position {cut} (20"));
+        assert_contains(&histogram(&server, "").await.1, &format!("up to position {cut} ({})", times[number]));
     }
     server.get("/v1/state?topic=Job&source=demo&at=2026-12-25T05:27:40Z").await.refused(410, "below retention");
     server.get("/v1/state?topic=Job&source=demo&at=2026-12-25T05:41:00Z").await.ok();

@@ -80,9 +80,11 @@ impl Release {
 
         let retry = server.request(Method::POST, "/v1/events").header("Idempotency-Key", "once").body(ODD);
         assert_eq!(Answer::of(retry).await.header("idempotent-replayed"), Some("true"));
+        // Of all these requests, only those for sealed values write.
+        let later = batches(&server.run(&["export"]).await.ok());
+        assert!(later[now.len()..].iter().flat_map(|batch| &batch.events).all(|event| event.topic == "Reveal"));
         let next = server.post("/v1/events?source=rebuilt", event("next")).await.ok();
-        // Reveals and Alerts may have written since the export.
-        assert!(next["Index"] == 3 && position(&next) > now.len() as u64, "{next}");
+        assert_eq!((&next["Index"], position(&next)), (&3.into(), later.len() as u64 + 1));
     }
 }
 
