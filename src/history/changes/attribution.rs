@@ -7,6 +7,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::order::{self, Seen};
 use crate::api::changes::Evidence;
 use crate::error::Result;
 use crate::event::time;
@@ -89,6 +90,7 @@ struct Answer<'a> {
 impl Search {
     /// `seen` is the time of the version's event, and `last` that of the object's intent before.
     pub fn new(source: &str, clue: Clue, seen: Time, last: Option<Time>) -> Self {
+        let clue = Clue { written: clue.written.and_then(time::storable), ..clue };
         let written = clue.written.filter(|_| !clue.is_merged);
         let start = match written {
             Some(written) => (written - LONGEST_REQUEST).max(last.unwrap_or_default()),
@@ -154,7 +156,8 @@ fn attribute(fresh: impl Iterator<Item = Fresh>) -> Result<Statement> {
                 program: request.map(|it| &*it.program),
             }
         });
-        Ok(vec![Statement::new(include_str!("attribute.sql"), answers)?])
+        let seen = all.iter().map(|it| Seen { position: it.position, ord: it.ord, seen: it.question.seen });
+        Ok(vec![Statement::new(include_str!("attribute.sql"), answers)?, order::keep(seen)?])
     })
 }
 

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::attribution::{self, Search};
 use super::listings::Listings;
+use super::order::{self, Seen};
 use super::{Place, tags};
 use crate::api::changes::Edit;
 use crate::error::Result;
@@ -220,10 +221,12 @@ impl Ledger {
             has_causes: !it.causes.is_empty(),
         });
         let searched = self.changes.iter().filter(|it| it.search.is_some()).map(|it| (it.place.position, it.place.ord));
+        let late = self.changes.iter().filter(|it| it.time < it.place.time).map(|it| &it.place);
         Ok(vec![
             Statement::insert("intents", &self.intents)?,
             Statement::insert("changes", &self.changes)?,
             Statement::new(include_str!("fold.sql"), fresh)?,
+            order::keep(late.map(|it| Seen { position: it.position, ord: it.ord, seen: it.time }))?,
             attribution::of_changes(searched)?,
         ])
     }

@@ -6,15 +6,16 @@
 //! - [`ledger`] compares each intent with the last, which gives the changes.
 //! - [`health`] does the same with reports, which gives the states and the problems.
 //!
-//! Who made a change, and whether it merely follows from another, can depend on events that come later. So both are
-//! worked out again for each change that a new row may concern: by [`attribution`], and by `fold.sql`. They depend only
-//! on which rows there are, and not on the order in which those came.
+//! Who made a change, when, and whether it merely follows from another, can depend on events that come later. So these
+//! are worked out again for each change that a new row may concern: by [`attribution`], [`order`] and `fold.sql`. They
+//! depend only on which rows there are, and not on the order in which those came.
 
 mod attribution;
 mod forget;
 mod health;
 mod ledger;
 mod listings;
+mod order;
 pub mod tags;
 
 use std::borrow::Cow;

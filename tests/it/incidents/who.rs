@@ -180,3 +180,49 @@ async fn a_version_that_was_read_late_gets_the_time_of_its_request_whatever_its_
         ["changed"]
     );
 }
+
+#[tokio::test]
+async fn a_change_that_is_dated_back_does_not_pass_the_one_before() {
+    let mut play = Play::listing(&[config("c", "0")]);
+    let first = play.version(config("c", "1"));
+    play.request("ann", "patch", &first, json!({}));
+    let second = play.wait(1).version(config("c", "2"));
+    play.request("bob", "patch", &second, json!({}));
+    // The recorder falls behind: by 4 s for the first, and by 7 s for the second.
+    play.wait(3).write("Modified", first);
+    play.wait(4).write("Modified", second.clone());
+    let (server, _database) = play.serve().await;
+    let changes = async || rows(&server, "changes", &["Actor", "Time"]).await;
+    assert_eq!(changes().await, ["ann | 2026-03-01T09:01:00.998000Z", "bob | 2026-03-01T09:01:00.998000Z"]);
+
+    // A request beside the second takes back its name, and with that both times.
+    play.audit.clear();
+    play.wait(-7).request("eve", "patch", &second, json!({"auditID": "beside"}));
+    play.send_audit(&server).await;
+    assert_eq!(changes().await, ["ann | 2026-03-01T09:01:04.000000Z", " | 2026-03-01T09:01:08.000000Z"]);
+}
+
+#[tokio::test]
+async fn after_an_outage_a_change_without_a_time_stays_before_the_next() {
+    let edited = |text, time: &str| {
+        let entry = json!({"manager": "helm", "operation": "Update", "time": format!("2026-03-01T{time}Z")});
+        object("ConfigMap", "c", json!({"metadata": {"managedFields": [entry]}, "data": {"k": text}}))
+    };
+    let mut play = Play::listing(&[edited("0", "08:00:00")]);
+    play.wait(3600).notice("RecordingStarted", "ConfigMap");
+    play.write("Modified", edited("1", "08:00:00"));
+    play.write("Modified", edited("2", "09:30:00"));
+    // This one's clock is wrong, which must not move a change that has a time of its own.
+    play.write("Modified", edited("3", "09:40:00"));
+    play.write("Modified", edited("4", "09:35:00"));
+    let (server, _database) = play.serve().await;
+    assert_eq!(
+        rows(&server, "changes", &["Summary", "Time"]).await,
+        [
+            "k 0 -> 1 | 2026-03-01T09:30:00.000000Z",
+            "k 1 -> 2 | 2026-03-01T09:30:00.000000Z",
+            "k 3 -> 4 | 2026-03-01T09:35:00.000000Z",
+            "k 2 -> 3 | 2026-03-01T09:40:00.000000Z",
+        ]
+    );
+}
