@@ -39,6 +39,10 @@ fn deed(change: &Value) -> String {
     ["Topic", "Label", "Action"].map(|field| text(change, field)).join(" ")
 }
 
+fn named(change: &Value) -> bool {
+    ["exact", "name_and_time"].contains(&text(change, "Evidence"))
+}
+
 impl Diary {
     /// `deed` is a topic, a label and an action.
     fn note(&self, actor: &str, deed: &str) {
@@ -48,12 +52,17 @@ impl Diary {
         diary.entry((topic.to_owned(), label.to_owned())).or_default().push((action.to_owned(), actor.to_owned()));
     }
 
+    /// Whether `changes` names as many actors as there were actions.
+    async fn is_named_in(&self, server: &Server) -> bool {
+        let rows = json_lines(&server.run(&["changes", "--source=prod", "--json"]).await.ok());
+        rows.iter().filter(|row| named(row)).count() >= self.0.lock().unwrap().values().map(Vec::len).sum()
+    }
+
     /// Checks that `changes` has every action, in at most twice as many rows, and never a wrong actor. Returns the
     /// actions whose actor it does not name.
     async fn check(&self, server: &Server) -> Vec<String> {
         let rows = json_lines(&server.run(&["changes", "--source=prod", "--json"]).await.ok());
         let table = server.run(&["changes", "--source=prod"]).await.ok();
-        let named = |row: &Value| ["exact", "name_and_time"].contains(&text(row, "Evidence"));
         let diary = self.0.lock().unwrap();
         let mut unmatched = Vec::from_iter(&rows);
         let mut unnamed = Vec::new();

@@ -299,12 +299,8 @@ async fn kubernetes_incidents_have_their_actors_and_their_causes() {
         () = Box::pin(stage.kubelet.run()) => unreachable!(),
     };
 
-    // The audit log's batches have all come once the last deed has its name.
-    stage.kubectl("oncall", "ConfigMap last create", "create configmap last", "").await;
-    until("the audit log has caught up", async || {
-        stage.server.run(&["changes", "--actor=oncall", "--topic=ConfigMap:last"]).await.ok().contains("last")
-    })
-    .await;
+    // Each kind's watch, and the audit log, may be behind by another amount.
+    until("every action has a name", async || stage.diary.is_named_in(&stage.server).await).await;
     assert_eq!(stage.diary.check(&stage.server).await, [""; 0]);
     for incident in &incidents {
         incident.check(&stage.server).await;
