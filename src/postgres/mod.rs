@@ -71,8 +71,11 @@ impl Database {
     }
 
     /// Postgres does not notice that a connection has closed until its statement ends.
+    ///
+    /// A pooler is sent no cancel request. It drops one whose connection has closed, and PgBouncer 1.18 can crash on one
+    /// that comes a moment sooner.
     pub(crate) fn cancel_on_drop(&self, connection: &Connection) -> Canceller {
-        Canceller(Some((connection.cancel_token(), self.route.tls.clone())))
+        Canceller((!connection.is_pooled()).then(|| (connection.cancel_token(), self.route.tls.clone())))
     }
 }
 

@@ -67,3 +67,24 @@ async fn connections_that_go_silent_in_the_middle_of_queries_give_its_sessions_b
     until("the sessions are free", async || database.query(open).await == "0").await;
     until("it appends", async || server.post("/v1/events", event(1)).await.status == 200).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PgBouncer: make test-peers"]
+async fn a_query_whose_asker_has_left_ends_without_a_cancel_request_which_could_crash_it() {
+    let pair = Pair::start(Replication::Asynchronous).await;
+    let (database, password) = (&pair.primary.database, pair.primary.database.url.password().unwrap());
+    database.execute("ALTER DATABASE postgres SET client_connection_check_interval = '1s'").await;
+    database.execute(&format!("CREATE ROLE annals_sql LOGIN PASSWORD '{password}'")).await;
+    let pooler = Pooler::before(&database.url).await;
+    let proxy = Proxy::before(&pooler.url).await;
+    let mut login = proxy.url.clone();
+    login.set_username("annals_sql").unwrap();
+    let server = Server::on(&proxy.url, &[&format!("--sql-database-url={login}"), "--sql-timeout=10m"]).await;
+
+    let sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    let asker = server.command(&["sql", "SELECT pg_sleep(600)"]).spawn().unwrap();
+    until("the query runs", async || database.query(sleeping).await == "1").await;
+    drop(asker);
+    until("the query ends", async || database.query(sleeping).await == "0").await;
+    assert_eq!(proxy.cancels(), 0);
+}

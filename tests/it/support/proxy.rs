@@ -12,6 +12,8 @@ use url::Url;
 
 /// How long it takes both sides to find out that a silent connection is dead.
 const KEEPALIVE: Duration = Duration::from_secs(120);
+/// The length and the code with which a cancel request begins.
+const CANCEL_REQUEST: [u8; 8] = [0, 0, 0, 16, 4, 210, 22, 46];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -45,6 +47,7 @@ pub struct Proxy {
 struct State {
     fault: watch::Sender<Fault>,
     struck: AtomicUsize,
+    cancels: AtomicUsize,
 }
 
 impl Proxy {
@@ -54,7 +57,7 @@ impl Proxy {
         url.set_host(Some("127.0.0.1")).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
         url.set_query(Some("sslmode=disable"));
-        let state = Arc::new(State { fault: watch::Sender::new(Fault::None), struck: AtomicUsize::new(0) });
+        let state = Arc::new(State { fault: watch::Sender::new(Fault::None), struck: 0.into(), cancels: 0.into() });
         let (database, shared) = (database.clone(), state.clone());
         let task = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -71,6 +74,11 @@ impl Proxy {
     /// How many of the faults that happen once have happened.
     pub fn struck(&self) -> usize {
         self.state.struck.load(Ordering::SeqCst)
+    }
+
+    /// How many requests to cancel a statement have passed.
+    pub fn cancels(&self) -> usize {
+        self.state.cancels.load(Ordering::SeqCst)
     }
 }
 
@@ -117,6 +125,7 @@ async fn relay(
         }
         let (bytes, fault) = (&up[..length], *state.fault.borrow());
         let find = |text: &str| memchr::memmem::find(bytes, text.as_bytes());
+        state.cancels.fetch_add(bytes.starts_with(&CANCEL_REQUEST).into(), Ordering::SeqCst);
         is_writers |= find(super::log_tables::TAKE_TURN).is_some();
         let commit = || find("\0\0\0\x0bCOMMIT\0").filter(|_| is_writers);
         let delivered = match fault {
