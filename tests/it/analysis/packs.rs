@@ -140,7 +140,7 @@ async fn a_trickle_over_many_topics_ends_in_full_packs() {
         database.until_projected().await;
     }
     let packs = database.packs().await;
-    assert_eq!((packs.full, packs.events_in_full, packs.open), (40, 4000, 40));
+    assert_eq!((packs.full, packs.events_in_full, packs.events_in_open), (40, 4000, 200));
 }
 
 #[tokio::test]

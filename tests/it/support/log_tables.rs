@@ -119,7 +119,8 @@ pub async fn projections_lag(connection: &Connection) -> f64 {
 pub struct Packs {
     pub full: u64,
     pub events_in_full: u64,
-    pub open: u64,
+    /// How many packs these are in depends on where the rounds have ended.
+    pub events_in_open: u64,
 }
 
 /// The projections.
@@ -188,7 +189,7 @@ impl TestDatabase {
         Packs {
             full: number("count(*) FILTER (WHERE is_full)").await,
             events_in_full: number("coalesce(sum(event_count) FILTER (WHERE is_full), 0)").await,
-            open: number("count(*) FILTER (WHERE NOT is_full)").await,
+            events_in_open: number("coalesce(sum(event_count) FILTER (WHERE NOT is_full), 0)").await,
         }
     }
 
